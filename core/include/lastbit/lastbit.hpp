@@ -1,0 +1,8 @@
+#pragma once
+
+// The whole C++ interface.
+
+#include "lastbit/catalog.hpp"
+#include "lastbit/convert.hpp"
+#include "lastbit/names.hpp"
+#include "lastbit/operations.hpp"
