@@ -8,7 +8,8 @@
 namespace lastbit {
 
 enum class Backend : uint8_t {
-  automatic,  // CUDA for device tensors; for host tensors SIMD where there is a target, else scalar.
+  automatic,  // CUDA for device tensors; for host tensors SIMD where there is a target, else
+              // scalar.
   scalar,
   simd,
   cuda,  // Host tensors are copied to the device and back, and the call waits for the result.

@@ -17,7 +17,7 @@
 ///   are not wanted can then be reset to `Tensor{}`.
 /// - `scratch_size(args, context, bytes)` gives the size of `Context::scratch` that the call
 ///   needs. It reads no tensor's data either.
-#define LASTBIT_DECLARE_OPERATION(name, Args)                                 \
-  LASTBIT_API Status name(const Args& args, const Context& context = {});     \
+#define LASTBIT_DECLARE_OPERATION(name, Args)                                  \
+  LASTBIT_API Status name(const Args& args, const Context& context = {});      \
   LASTBIT_API Status describe_outputs(Args& args); /* NOLINT(*-parentheses) */ \
   LASTBIT_API Status scratch_size(const Args& args, const Context& context, size_t& bytes)

@@ -1,0 +1,105 @@
+// The checks of shapes and dtypes that operations combine, and the wording of errors.
+
+#include "checker.hpp"
+
+#include "lastbit/names.hpp"
+
+namespace lastbit::detail {
+
+Status& operator<<(Status& status, const Dims& dims) {
+  status << "[";
+  for (int axis = 0; axis < dims.rank; ++axis)
+    status << (axis > 0 ? ", " : "") << dims.values[axis];
+  return status << "]";
+}
+
+const char* Checker::name(const Tensor& tensor) const {
+  for (const TensorField& field : signature_.tensors) {
+    if (&this->tensor(field) == &tensor) return field.name;
+  }
+  return "a tensor";
+}
+
+Status& Checker::expected(const char* argument, Code code) {
+  status_ = Status(code);
+  return status_ << signature_.name << ": " << argument << ": expected ";
+}
+
+bool Checker::fail(const char* argument, const char* expected, const char* got) {
+  this->expected(argument) << expected << ", got " << got;
+  return false;
+}
+
+bool Checker::fail(const char* argument, const char* expected, int64_t got) {
+  this->expected(argument) << expected << ", got " << got;
+  return false;
+}
+
+bool Checker::fail(const char* argument, const char* expected, int64_t limit, int64_t got) {
+  this->expected(argument) << expected << limit << ", got " << got;
+  return false;
+}
+
+bool Checker::rank(const Tensor& tensor, int rank, const char* layout) {
+  if (!tensor.present() || tensor.rank == rank) return true;
+  expected(name(tensor)) << "shape " << layout << ", got " << tensor.dims();
+  return false;
+}
+
+bool Checker::shape(const Tensor& tensor, const Dims& dims, const char* layout) {
+  if (!tensor.present()) return true;
+  bool same = tensor.rank == dims.rank;
+  for (int axis = 0; same && axis < dims.rank; ++axis)
+    same = tensor.shape[axis] == dims.values[axis];
+  if (same) return true;
+  expected(name(tensor)) << "shape ";
+  if (layout != nullptr) status_ << layout << " = ";
+  status_ << dims << ", got " << tensor.dims();
+  return false;
+}
+
+bool Checker::same_dtype(const Tensor& tensor, const Tensor& model) {
+  if (!tensor.present() || tensor.dtype == model.dtype) return true;
+  expected(name(tensor), Code::invalid_dtype) << "dtype " << name_of(model.dtype) << " like "
+                                              << name(model) << ", got " << name_of(tensor.dtype);
+  return false;
+}
+
+bool Checker::like(const Tensor& tensor, const Tensor& model) {
+  return !tensor.present() || (shape(tensor, model.dims()) && same_dtype(tensor, model));
+}
+
+bool Checker::needs(const Tensor& tensor, const Tensor& other) {
+  if (!tensor.present() || other.present()) return true;
+  expected(name(other)) << "a tensor, since " << name(tensor) << " is given, got none";
+  return false;
+}
+
+bool Checker::excludes(const Tensor& tensor, const Tensor& other) {
+  if (!tensor.present() || !other.present()) return true;
+  expected(name(other)) << "none, since " << name(tensor) << " is given, got a tensor";
+  return false;
+}
+
+bool Checker::output(const Tensor& tensor, DType dtype, const Dims& dims, const Tensor* in_place) {
+  if (describing()) {
+    describe_as(tensor, Tensor::contiguous(nullptr, dtype, dims, device_));
+    for (const TensorField& field : signature_.tensors) {
+      Extent unused{};
+      if (&this->tensor(field) == &tensor) return view(field, unused);
+    }
+  }
+  if (!shape(tensor, dims)) return false;
+  if (!tensor.present() || tensor.dtype == dtype) return true;
+  if (in_place != nullptr && same_view(tensor, *in_place)) return true;
+  expected(name(tensor), Code::invalid_dtype)
+      << "dtype " << name_of(dtype) << ", got " << name_of(tensor.dtype);
+  return false;
+}
+
+void Checker::describe_as(const Tensor& tensor, const Tensor& view) const {
+  // describe_outputs takes its arguments by mutable reference.
+  if (describing()) const_cast<Tensor&>(tensor) = view;
+}
+
+}  // namespace lastbit::detail

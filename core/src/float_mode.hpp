@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+
+namespace lastbit::detail {
+
+/// Holds the calling thread in IEEE's default mode (round to nearest, subnormals kept, no traps)
+/// and restores the caller's afterwards. Hosts switch on flush-to-zero, and pool threads keep the
+/// mode that they were created with.
+class FloatMode {
+ public:
+  FloatMode() : saved_(read()) {
+    if (differs()) write((saved_ & ~kControlBits) | kDefaultBits);
+  }
+  ~FloatMode() {
+    if (differs()) write(saved_);
+  }
+  FloatMode(const FloatMode&) = delete;
+  FloatMode& operator=(const FloatMode&) = delete;
+
+ private:
+#if defined(__x86_64__) || defined(__SSE2_MATH__)
+  using Word = uint32_t;
+  static constexpr Word kControlBits = 0xFFC0;
+  static constexpr Word kDefaultBits = 0x1F80;
+  static Word read() {
+    Word word = 0;
+    asm volatile("stmxcsr %0" : "=m"(word) : : "memory");
+    return word;
+  }
+  static void write(Word word) { asm volatile("ldmxcsr %0" : : "m"(word) : "memory"); }
+#elif defined(__aarch64__)
+  using Word = uint64_t;
+  static constexpr Word kControlBits = 0x05C89F07;  // AHP, FZ, RMode, FZ16, traps, NEP, AH, FIZ.
+  static constexpr Word kDefaultBits = 0;
+  static Word read() {
+    Word word = 0;
+    asm volatile("mrs %0, fpcr" : "=r"(word) : : "memory");
+    return word;
+  }
+  static void write(Word word) { asm volatile("msr fpcr, %0" : : "r"(word) : "memory"); }
+#elif defined(__arm__) && defined(__ARM_FP)
+  using Word = uint32_t;
+  static constexpr Word kControlBits = 0x05C09F00;  // AHP, FZ, RMode, traps.
+  static constexpr Word kDefaultBits = 0;
+  static Word read() {
+    Word word = 0;
+    asm volatile("vmrs %0, fpscr" : "=r"(word) : : "memory");
+    return word;
+  }
+  static void write(Word word) { asm volatile("vmsr fpscr, %0" : : "r"(word) : "memory"); }
+#elif defined(__riscv_flen)
+  using Word = uintptr_t;
+  static constexpr Word kControlBits = 7;
+  static constexpr Word kDefaultBits = 0;
+  static Word read() {
+    Word word = 0;
+    asm volatile("frrm %0" : "=r"(word) : : "memory");
+    return word;
+  }
+  static void write(Word word) { asm volatile("fsrm %0" : : "r"(word) : "memory"); }
+#else
+  // Software floating point has no modes. On another processor the caller must keep the default.
+  using Word = uint32_t;
+  static constexpr Word kControlBits = 0;
+  static constexpr Word kDefaultBits = 0;
+  static Word read() { return 0; }
+  static void write(Word /*word*/) {}
+#endif
+
+  bool differs() const { return (saved_ & kControlBits) != kDefaultBits; }
+
+  Word saved_;
+};
+
+}  // namespace lastbit::detail

@@ -1,0 +1,22 @@
+#pragma once
+
+// Sums in a fixed order that vectors of any width and a GPU's warps can all follow.
+
+#include <cstdint>
+
+#include "math/ieee.hpp"
+
+namespace lastbit::detail {
+
+/// The sum of a(i) * b(i): term i joins accumulator i mod 32, and the accumulators fold in halves.
+template <class A, class B>
+LASTBIT_HOST_DEVICE float dot32(int64_t count, const A& a, const B& b) {
+  float sums[32] = {};
+  for (int64_t i = 0; i < count; ++i) sums[i % 32] = fma(a(i), b(i), sums[i % 32]);
+  for (int half = 16; half > 0; half /= 2) {
+    for (int j = 0; j < half; ++j) sums[j] = sums[j] + sums[j + half];
+  }
+  return sums[0];
+}
+
+}  // namespace lastbit::detail

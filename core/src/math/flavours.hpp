@@ -1,0 +1,78 @@
+#pragma once
+
+// exp, sigmoid and SiLU in a chosen flavour, and every function by its enumerator.
+
+#include "lastbit/math.hpp"
+#include "math/ieee.hpp"
+#include "math/portable.hpp"
+#include "math/precise.hpp"
+#include "math/sfu.hpp"
+
+namespace lastbit::detail {
+
+/// The flavour that a call asked for, given its operation's default.
+constexpr Math resolve(Math math, Math fallback) {
+  return math == Math::automatic ? fallback : math;
+}
+
+LASTBIT_HOST_DEVICE float exp_fast(float x) { return ex2_approx(x * from_bits(kLog2eBits)); }
+
+LASTBIT_HOST_DEVICE float exp(Math math, float x) {
+  if (math == Math::cuda_fast) return exp_fast(x);
+  return math == Math::cuda_precise ? exp_precise(x) : exp_portable(x);
+}
+
+/// numerator / (1 + exp(-x)).
+LASTBIT_HOST_DEVICE float logistic(Math math, float numerator, float x) {
+  const float denominator = 1.0F + exp(math, -x);
+  return math == Math::cuda_fast ? div_full(numerator, denominator) : numerator / denominator;
+}
+
+LASTBIT_HOST_DEVICE float sigmoid(Math math, float x) { return logistic(math, 1.0F, x); }
+LASTBIT_HOST_DEVICE float silu(Math math, float x) { return logistic(math, x, x); }
+
+LASTBIT_HOST_DEVICE float apply(Function function, float x, float divisor) {
+  switch (function) {
+    case Function::identity:
+      return x;
+    case Function::ex2_ftz:
+      return ex2_ftz(x);
+    case Function::rcp_ftz:
+      return rcp_ftz(x);
+    case Function::rsqrt_ftz:
+      return rsqrt_ftz(x);
+    case Function::ex2_approx:
+      return ex2_approx(x);
+    case Function::rsqrt_approx:
+      return rsqrt_approx(x);
+    case Function::div_full:
+      return div_full(x, divisor);
+    case Function::exp_fast:
+      return exp_fast(x);
+    case Function::sigmoid_fast:
+      return sigmoid(Math::cuda_fast, x);
+    case Function::silu_fast:
+      return silu(Math::cuda_fast, x);
+    case Function::exp_precise:
+      return exp_precise(x);
+    case Function::log_precise:
+      return log_precise(x);
+    case Function::sin_precise:
+      return sin_precise(x);
+    case Function::cos_precise:
+      return cos_precise(x);
+    case Function::sigmoid_precise:
+      return sigmoid(Math::cuda_precise, x);
+    case Function::silu_precise:
+      return silu(Math::cuda_precise, x);
+    case Function::exp_portable:
+      return exp_portable(x);
+    case Function::sigmoid_portable:
+      return sigmoid(Math::portable, x);
+    case Function::silu_portable:
+      return silu(Math::portable, x);
+  }
+  return not_a_number();
+}
+
+}  // namespace lastbit::detail

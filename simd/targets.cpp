@@ -1,0 +1,2 @@
+#include "backends.hpp"
+bool lastbit::detail::simd::is_supported(Target target) { return target == Target::avx2; }
