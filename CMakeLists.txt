@@ -1,17 +1,36 @@
 cmake_minimum_required(VERSION 3.21)
 project(lastbit VERSION 0.1.0 LANGUAGES C CXX)
 
-option(LASTBIT_SIMD "Build the Highway kernels" ON)
-option(LASTBIT_OPENMP "Use OpenMP threads if the compiler has them" ON)
+# Without an operating system the embedded profile is the default.
+string(COMPARE EQUAL "${CMAKE_SYSTEM_NAME}" Generic bare_metal)
+option(LASTBIT_EMBEDDED "No heap, exceptions, RTTI, threads, stdio or static constructors" ${bare_metal})
+
+set(hosted ON)
+set(developing ${PROJECT_IS_TOP_LEVEL})
+set(default_build_type Release)
+if(LASTBIT_EMBEDDED)
+  set(hosted OFF)
+  set(developing OFF)
+  set(default_build_type MinSizeRel)
+endif()
+
+option(LASTBIT_SIMD "Build the Highway kernels" ${hosted})
+option(LASTBIT_OPENMP "Use OpenMP threads if the compiler has them" ${hosted})
 option(LASTBIT_CUDA "Build the CUDA kernels" OFF)
-option(LASTBIT_TOOLS "Build the command line" ${PROJECT_IS_TOP_LEVEL})
-option(LASTBIT_BENCH "Build the benchmark" ${PROJECT_IS_TOP_LEVEL})
-option(LASTBIT_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(LASTBIT_TOOLS "Build the command line" ${developing})
+option(LASTBIT_BENCH "Build the benchmark" ${developing})
+option(LASTBIT_TESTS "Build the tests" ${developing})
 option(LASTBIT_PYTHON "Build the Python extension" OFF)
+option(LASTBIT_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
+
+if(LASTBIT_EMBEDDED AND (LASTBIT_OPENMP OR LASTBIT_CUDA))
+  message(FATAL_ERROR "LASTBIT_EMBEDDED: expected LASTBIT_OPENMP and LASTBIT_CUDA to be OFF, got "
+                      "${LASTBIT_OPENMP} and ${LASTBIT_CUDA}")
+endif()
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
-    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+    set(CMAKE_BUILD_TYPE ${default_build_type} CACHE STRING "" FORCE)
   endif()
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
   set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
@@ -21,6 +40,7 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
+include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 
 add_subdirectory(core)

@@ -1,25 +1,51 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-add_library(lastbit ${sources})
+if(LASTBIT_EMBEDDED)
+  add_library(lastbit STATIC ${sources})
+else()
+  add_library(lastbit ${sources})
+endif()
 add_library(lastbit::lastbit ALIAS lastbit)
-target_compile_features(lastbit PUBLIC cxx_std_20)
 target_include_directories(lastbit PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> PRIVATE src)
+# A project in C alone has no C++ compiler to ask this of.
+target_compile_features(lastbit PUBLIC $<$<BOOL:$<CXX_COMPILER_ID>>:cxx_std_20>)
 set_target_properties(lastbit PROPERTIES
-  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  POSITION_INDEPENDENT_CODE ${hosted} CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
+  INTERPROCEDURAL_OPTIMIZATION OFF UNITY_BUILD OFF)
 
-# These come after a consumer's flags, and so undo any that would change a bit.
-target_compile_options(lastbit PRIVATE
-  "$<$<COMPILE_LANGUAGE:CXX>:-fno-fast-math;-ffp-contract=off;-fno-math-errno;-fno-exceptions;-fno-rtti>")
+# These come after a consumer's flags, and so undo any that would change a bit. With link-time
+# optimisation a kernel could be inlined into a caller that was built with -ffast-math.
+set(options -fno-fast-math -ffp-contract=off -fno-math-errno -fno-lto
+            -fno-exceptions -fno-rtti -ffunction-sections -fdata-sections)
+get_directory_property(inherited_options COMPILE_OPTIONS)
+if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
+  list(APPEND options -fdenormal-fp-math=ieee)
+elseif("${CMAKE_CXX_FLAGS};${inherited_options}" MATCHES single-precision-constant)
+  list(APPEND options -fno-single-precision-constant)
+endif()
+if(LASTBIT_EMBEDDED)
+  list(APPEND options -fno-threadsafe-statics -fno-unwind-tables -fno-asynchronous-unwind-tables)
+  target_link_options(lastbit INTERFACE LINKER:--gc-sections)
+endif()
+target_compile_options(lastbit PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${options}>")
 
 if(LASTBIT_OPENMP)
   find_package(OpenMP COMPONENTS CXX)
 endif()
 target_compile_definitions(lastbit PRIVATE
   LASTBIT_VERSION="${PROJECT_VERSION}"
-  LASTBIT_WITH_HEAP=1
+  LASTBIT_WITH_HEAP=$<BOOL:${hosted}>
   LASTBIT_WITH_SIMD=$<BOOL:${LASTBIT_SIMD}>
   LASTBIT_WITH_CUDA=$<BOOL:${LASTBIT_CUDA}>
   LASTBIT_WITH_OPENMP=$<AND:$<BOOL:${LASTBIT_OPENMP}>,$<BOOL:${OpenMP_CXX_FOUND}>>)
 if(LASTBIT_OPENMP AND OpenMP_CXX_FOUND)
   target_sources(lastbit PRIVATE ${PROJECT_SOURCE_DIR}/simd/openmp.cpp)
-  target_link_libraries(lastbit PRIVATE OpenMP::OpenMP_CXX)
+  target_link_libraries(lastbit PRIVATE $<BUILD_INTERFACE:OpenMP::OpenMP_CXX>)
+endif()
+
+if(BUILD_SHARED_LIBS AND hosted)
+  target_compile_definitions(lastbit PUBLIC LASTBIT_SHARED PRIVATE LASTBIT_BUILDING)
+  set_target_properties(lastbit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  if(CMAKE_EXECUTABLE_FORMAT STREQUAL ELF)
+    target_link_options(lastbit PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  endif()
 endif()
