@@ -9,14 +9,18 @@ namespace lastbit {
 namespace {
 
 constexpr const Operation* kOperations[] = {
-    &detail::elementwise_operation, &detail::swiglu_operation,   &detail::residual_operation,
-    &detail::cast_rope_operation,   &detail::rms_rope_operation, &detail::silu_pad_frames_operation,
+    &detail::elementwise_operation,
+    &detail::swiglu_operation,
+    &detail::residual_operation,
+    &detail::cast_rope_operation,
+    &detail::rms_rope_operation,
+    &detail::silu_pad_frames_operation,
     &detail::gdn_gating_operation,
 
-    // PENDING &detail::causal_conv1d_operation,
-    // PENDING &detail::causal_conv1d_states_operation,
-    // PENDING &detail::causal_conv1d_update_operation,
-    // PENDING &detail::causal_conv1d_backward_operation,
+    &detail::causal_conv1d_operation,
+    &detail::causal_conv1d_states_operation,
+    &detail::causal_conv1d_update_operation,
+    &detail::causal_conv1d_backward_operation,
 
     // PENDING &detail::mamba3_siso_operation,
     // PENDING &detail::gated_delta_rule_operation,
