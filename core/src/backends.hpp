@@ -27,6 +27,9 @@ Scratch scratch(const Args& /*args*/) {
   return {};
 }
 
+Scratch scratch(const Mamba3SisoArgs& args);
+Scratch scratch(const GatedDeltaRuleArgs& args);
+
 }  // namespace reference
 
 /// The Highway kernels, in simd/.

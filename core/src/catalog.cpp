@@ -22,8 +22,8 @@ constexpr const Operation* kOperations[] = {
     &detail::causal_conv1d_update_operation,
     &detail::causal_conv1d_backward_operation,
 
-    // PENDING &detail::mamba3_siso_operation,
-    // PENDING &detail::gated_delta_rule_operation,
+    &detail::mamba3_siso_operation,
+    &detail::gated_delta_rule_operation,
 };
 
 const OptionField* find_option(const Operation& operation, std::string_view name, Status& status) {

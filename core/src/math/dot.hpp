@@ -19,4 +19,19 @@ LASTBIT_HOST_DEVICE float dot32(int64_t count, const A& a, const B& b) {
   return sums[0];
 }
 
+inline constexpr int64_t kDotRun = 16;
+
+/// The sum of a(i) * b(i): each run of 16 terms is chained from +0, and the runs are added in
+/// order.
+template <class A, class B>
+LASTBIT_HOST_DEVICE float dot16(int64_t count, const A& a, const B& b) {
+  float total = 0;
+  for (int64_t first = 0; first < count; first += kDotRun) {
+    float run = 0;
+    for (int64_t i = first; i < count && i < first + kDotRun; ++i) run = fma(a(i), b(i), run);
+    total = total + run;
+  }
+  return total;
+}
+
 }  // namespace lastbit::detail
