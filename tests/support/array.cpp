@@ -1,0 +1,182 @@
+#include "support/array.hpp"
+
+#include <bit>
+#include <cstring>
+#include <stdexcept>
+
+#include "lastbit/convert.hpp"
+#include "lastbit/names.hpp"
+
+namespace lastbit::test {
+namespace {
+
+template <class Word>
+Word read_as(const std::byte* address) {
+  Word word = 0;
+  std::memcpy(&word, address, sizeof word);
+  return word;
+}
+
+uint64_t read(DType dtype, const std::byte* address) {
+  if (size_of(dtype) == 2) return read_as<uint16_t>(address);
+  return size_of(dtype) == 4 ? read_as<uint32_t>(address) : read_as<uint64_t>(address);
+}
+
+void write(DType dtype, std::byte* address, uint64_t bits) {
+  static_assert(std::endian::native == std::endian::little);
+  if (size_of(dtype) == 2) std::memcpy(address, &bits, 2);
+  if (size_of(dtype) == 4) std::memcpy(address, &bits, 4);
+  if (size_of(dtype) == 8) std::memcpy(address, &bits, 8);
+}
+
+double decode(DType dtype, uint64_t bits) {
+  if (dtype == DType::f32) return std::bit_cast<float>(static_cast<uint32_t>(bits));
+  if (dtype == DType::f16) return f16_to_float(static_cast<uint16_t>(bits));
+  if (dtype == DType::bf16) return bf16_to_float(static_cast<uint16_t>(bits));
+  if (dtype == DType::i32) return static_cast<int32_t>(bits);
+  return static_cast<double>(static_cast<int64_t>(bits));
+}
+
+/// A NaN keeps its sign and part of its payload, unlike in the library's conversions.
+uint64_t encode_float(DType dtype, float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  if (dtype == DType::f32) return bits;
+  if (__builtin_isnan(value) != 0) return ((bits >> 16) & 0x8041) | 0x7F82;
+  return dtype == DType::f16 ? float_to_f16(value) : float_to_bf16(value);
+}
+
+uint64_t encode(DType dtype, double value) {
+  if (is_index(dtype)) return static_cast<uint64_t>(static_cast<int64_t>(value));
+  return encode_float(dtype, static_cast<float>(value));
+}
+
+std::byte* address_of(const Tensor& tensor, int64_t flat) {
+  if (flat < 0 || flat >= tensor.size()) throw std::out_of_range("a flat index is out of range");
+  int64_t offset = 0;
+  for (int axis = tensor.rank - 1; axis >= 0; --axis) {
+    offset += flat % tensor.shape[axis] * tensor.strides[axis];
+    flat /= tensor.shape[axis];
+  }
+  return static_cast<std::byte*>(tensor.data) + offset * size_of(tensor.dtype);
+}
+
+template <class Next>
+Array filled(DType dtype, const Dims& shape, const Next& next_bits) {
+  Array array = blank(dtype, shape);
+  for_each_element(array, [&](std::byte* address) { write(dtype, address, next_bits()); });
+  return array;
+}
+
+}  // namespace
+
+Array blank(DType dtype, const Dims& shape) {
+  Array array{Tensor::contiguous(nullptr, dtype, shape), nullptr};
+  const auto bytes = static_cast<size_t>(array.size() * size_of(dtype));
+  array.memory = std::make_shared<GuardedMemory>(bytes);
+  array.data = array.memory->end() - bytes;
+  return array;
+}
+
+Array full(DType dtype, const Dims& shape, double value) {
+  return filled(dtype, shape, [bits = encode(dtype, value)] { return bits; });
+}
+
+Array array_of(DType dtype, const Dims& shape, const std::vector<double>& values) {
+  size_t next = 0;
+  Array array = filled(dtype, shape, [&] { return encode(dtype, values.at(next++)); });
+  if (next != values.size()) throw std::length_error("more values than the shape holds");
+  return array;
+}
+
+Array indices_of(const std::vector<int64_t>& values, DType dtype) {
+  size_t next = 0;
+  return filled(dtype, {std::ssize(values)}, [&] { return static_cast<uint64_t>(values[next++]); });
+}
+
+Array normal(Random& random, DType dtype, const Dims& shape, float deviation,
+             double special_share) {
+  return filled(dtype, shape, [&] {
+    const bool special = special_share > 0 && random.chance(special_share);
+    return encode_float(dtype, special ? random.special() : random.normal() * deviation);
+  });
+}
+
+Array uniform(Random& random, DType dtype, const Dims& shape, double low, double high) {
+  return filled(dtype, shape, [&] { return encode(dtype, random.uniform(low, high)); });
+}
+
+Array copy_of(const Tensor& source) {
+  if (!source.present()) return {};
+  Array array = blank(source.dtype, source.dims());
+  copy_bits(source, array);
+  return array;
+}
+
+double value_at(const Tensor& tensor, int64_t flat) {
+  return decode(tensor.dtype, bits_at(tensor, flat));
+}
+
+double value_at(const Tensor& tensor, std::initializer_list<int64_t> index) {
+  if (std::ssize(index) != tensor.rank) throw std::out_of_range("an index has the wrong rank");
+  int64_t flat = 0;
+  const int64_t* length = tensor.shape;
+  for (const int64_t position : index) flat = flat * *length++ + position;
+  return value_at(tensor, flat);
+}
+
+uint64_t bits_at(const Tensor& tensor, int64_t flat) {
+  return read(tensor.dtype, address_of(tensor, flat));
+}
+
+void set_value(const Tensor& tensor, int64_t flat, double value) {
+  set_bits(tensor, flat, encode(tensor.dtype, value));
+}
+
+void set_bits(const Tensor& tensor, int64_t flat, uint64_t bits) {
+  write(tensor.dtype, address_of(tensor, flat), bits);
+}
+
+std::vector<double> values_of(const Tensor& tensor) {
+  std::vector<double> values;
+  for (const uint64_t bits : bits_of(tensor)) values.push_back(decode(tensor.dtype, bits));
+  return values;
+}
+
+std::vector<uint64_t> bits_of(const Tensor& tensor) {
+  std::vector<uint64_t> bits(static_cast<size_t>(tensor.size()));
+  uint64_t* next = bits.data();
+  for_each_element(tensor,
+                   [&](const std::byte* address) { *next++ = read(tensor.dtype, address); });
+  return bits;
+}
+
+void copy_bits(const Tensor& from, const Tensor& to) {
+  if (from.dtype != to.dtype || from.size() != to.size()) {
+    throw std::invalid_argument("cannot copy " + to_string(from) + " to " + to_string(to));
+  }
+  if (from.size() > 0 && from.is_contiguous() && to.is_contiguous()) {
+    std::memmove(to.data, from.data, static_cast<size_t>(from.size() * size_of(from.dtype)));
+    return;
+  }
+  const std::vector<uint64_t> bits = bits_of(from);
+  const uint64_t* next = bits.data();
+  for_each_element(to, [&](std::byte* address) { write(to.dtype, address, *next++); });
+}
+
+std::string to_string(const Dims& dims) {
+  std::string text = "[";
+  for (int axis = 0; axis < dims.rank && axis < kMaxRank; ++axis) {
+    if (axis > 0) text += ", ";
+    text += std::to_string(dims.values[axis]);
+  }
+  return text + "]";
+}
+
+std::string to_string(const Tensor& tensor) {
+  if (!tensor.present()) return "absent";
+  std::string text = name_of(tensor.dtype) + to_string(tensor.dims());
+  if (!tensor.is_contiguous()) text += " strides " + to_string(Dims(tensor.strides, tensor.rank));
+  return text;
+}
+
+}  // namespace lastbit::test

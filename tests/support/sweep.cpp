@@ -1,0 +1,74 @@
+#include "support/sweep.hpp"
+
+#include <cmath>
+#include <cstdlib>
+#include <string_view>
+
+namespace lastbit::test {
+namespace {
+
+struct Entry {
+  std::string_view operation;
+  Generator generator;
+};
+
+std::vector<Entry>& registry() {
+  static std::vector<Entry> entries;
+  return entries;
+}
+
+int scaled(int count) {
+  const char* scale = std::getenv("LASTBIT_SWEEP_SCALE");
+  return scale == nullptr ? count
+                          : static_cast<int>(std::ceil(count * std::strtod(scale, nullptr)));
+}
+
+/// The reference is slow and has no tiles, so large calls need not repeat it.
+std::vector<Setting> settings_for(bool large) {
+  std::vector<Setting> settings = all_settings();
+  std::erase_if(settings, [&](const Setting& setting) {
+    return large && setting.context.backend == Backend::scalar;
+  });
+  return settings;
+}
+
+void sweep_size(Generator generator, bool large, int calls) {
+  const std::vector<Setting> settings = settings_for(large);
+  for (int seed = 0; seed < calls; ++seed) {
+    INFO("seed ", seed, ", large ", large);
+    Source source(static_cast<uint64_t>(seed), large);
+    if (!CHECK_OK(agreement_fault(generator(source), source, settings))) return;
+  }
+}
+
+}  // namespace
+
+Source::Source(uint64_t seed, bool large)
+    : Random(2 * seed + (large ? 1 : 0)),
+      large(large),
+      special_share_(large ? pick({0.0, 0.0, 1e-4}) : pick({0.0, 0.0, 0.002, 0.02, 0.4})) {}
+
+Tensor Source::values(DType dtype, const Dims& shape, float deviation) {
+  return keep(test::normal(*this, dtype, shape, deviation, special_share_));
+}
+
+Tensor Source::keep(const Array& array) { return kept_.emplace_back(array); }
+
+Generator find_generator(const Operation& operation) {
+  for (const Entry& entry : registry()) {
+    if (entry.operation == operation.name) return entry.generator;
+  }
+  return nullptr;
+}
+
+bool register_generator(const char* operation, Generator generator) {
+  registry().push_back({operation, generator});
+  return true;
+}
+
+void sweep(Generator generator, int small_calls, int large_calls) {
+  sweep_size(generator, false, scaled(small_calls));
+  sweep_size(generator, true, scaled(large_calls));
+}
+
+}  // namespace lastbit::test
