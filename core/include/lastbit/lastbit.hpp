@@ -6,3 +6,4 @@
 #include "lastbit/convert.hpp"
 #include "lastbit/names.hpp"
 #include "lastbit/operations.hpp"
+#include "lastbit/self_test.hpp"

@@ -14,6 +14,7 @@ enum class Code : uint8_t {
   unavailable,  // The backend or target is not in this build, or not on this machine.
   out_of_memory,
   device_error,
+  self_test_failed,
 };
 
 /// The result of a call. It holds its message inline, so reporting an error needs no heap.
