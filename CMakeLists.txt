@@ -54,7 +54,7 @@ if((LASTBIT_TOOLS OR LASTBIT_TESTS) AND EXISTS ${PROJECT_SOURCE_DIR}/tools/CMake
   add_subdirectory(tools)
 endif()
 
-if(LASTBIT_BENCH AND EXISTS ${PROJECT_SOURCE_DIR}/tools/bench/CMakeLists.txt) # PENDING
+if(LASTBIT_BENCH)
   add_subdirectory(tools/bench)
 endif()
 

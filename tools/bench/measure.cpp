@@ -1,0 +1,167 @@
+#include "measure.hpp"
+
+#include <algorithm>
+#include <optional>
+
+#include "lastbit/names.hpp"
+#include "limits.hpp"
+#include "verify.hpp"
+
+namespace lastbit::bench {
+namespace {
+
+constexpr double kMostFixedNanoseconds = 200;
+constexpr double kMostTimesPortable = 3;
+constexpr double kMostTimesTenth = 11;
+constexpr double kLeastSpeedupPerThread = 0.9;
+/// A longer run at the peak rate is cut to this, some 10 ms, and its time scaled.
+constexpr double kMostPeakOperationsPerThread = 5e8;
+
+template <class Work>
+Contender repeated(Work work) {
+  return {[work](int64_t count) {
+    while (count-- > 0) work();
+  }};
+}
+
+/// The contenders whose times give the limit.
+struct Limit {
+  std::vector<Contender> contenders;
+  double scale = 1;
+  bool all_needed = false;  // The slowest then sets the limit, and otherwise the fastest.
+};
+
+/// Copies half of the bytes, which reads and writes as many as the operation.
+Limit copy_limit(const Problem& problem, Size size, int threads, Arena& arena) {
+  const size_t bytes = static_cast<size_t>(problem.bytes_moved()) / 2 / 64 * 64;
+  const std::byte* from = arena.begin();
+  std::byte* to = arena.allocate(bytes);
+  Limit limit;
+  const auto add = [&](Copy copy, int count) {
+    limit.contenders.push_back(repeated([=] { copy_on_threads(copy, to, from, bytes, count); }));
+  };
+  for (const Copy copy : plain_copies()) add(copy, threads);
+  if (size == Size::cache && threads > 1) add(plain_copies().front(), 1);
+  return limit;
+}
+
+/// The multiplications cannot beat the fma pipes, nor all operations together all the pipes.
+Limit peak_limit(const Problem& problem, const Context& context) {
+  const double all =
+      std::min(problem.lane_operations, kMostPeakOperationsPerThread * context.threads);
+  const auto peak = [&](Mix mix, double count) {
+    return repeated([=] { run_at_peak(mix, count, context.target, context.threads); });
+  };
+  return {{peak(Mix::fma_only, all * problem.multiplying_share), peak(Mix::fma_and_add, all)},
+          problem.lane_operations / all,
+          true};
+}
+
+/// A contender that a target compares the row with; the check's value is the row's time over its
+/// time, or for a lower bound the inverse.
+struct Comparison {
+  Contender contender;
+  Check check;
+};
+
+bool is_f32_in_cuda_flavour(const Row& row) {
+  return row.dtype == DType::f32 && row.math && row.math != Math::portable;
+}
+
+std::vector<Comparison> comparisons_of_large(const Row& row, const Problem& problem,
+                                             const Context& context, bool scaling) {
+  if (row.workload->variant == kTenfold) {
+    return {{contender_for(problem, problem.part({{'T', 10}}, 0), context),
+             {"x a tenth", 0, kMostTimesTenth, true}}};
+  }
+  std::vector<Comparison> comparisons;
+  const bool scan = problem.lane_operations > 0;
+  if (is_f32_in_cuda_flavour(row) && !scan) {
+    Call portable = problem.call();
+    require(portable.set_choice("math", "portable"));
+    comparisons.push_back(
+        {contender_for(problem, portable, context), {"x portable", 0, kMostTimesPortable, true}});
+  }
+  const bool compute_bound =
+      scan ? row.dtype == DType::bf16 : row.dtype == DType::f32 && row.math == Math::cuda_fast;
+  if (scaling && compute_bound && context.threads > 1) {
+    Context alone = context;
+    alone.threads = 1;
+    comparisons.push_back({contender_for(problem, problem.call(), alone),
+                           {"thread speedup", 0, kLeastSpeedupPerThread * context.threads}});
+  }
+  return comparisons;
+}
+
+}  // namespace
+
+Result describe(const Row& row, const Context& context) {
+  const Target target = context.target == Target::best ? best_target() : context.target;
+  const bool simd = context.backend != Backend::scalar && target != Target::best;
+  Result result;
+  result.op = row.workload->op;
+  result.variant = row.workload->variant;
+  result.dtype = name_of(row.dtype);
+  result.math = row.math ? name_of(*row.math) : "";
+  result.size = kSizeNames[static_cast<size_t>(row.workload->size)];
+  result.backend = name_of(simd ? Backend::simd : Backend::scalar);
+  result.target = simd ? name_of(target) : "";
+  result.threads = context.threads > 0 ? context.threads : default_threads();
+  return result;
+}
+
+Contender contender_for(const Problem& problem, const Call& call, const Context& context) {
+  Contender contender = repeated([call, context] { require(call.run(context)); });
+  contender.prepare = [&problem] { problem.restore(); };
+  return contender;
+}
+
+Result measure(const Row& row, const Options& options, Arena& arena) {
+  const Workload& workload = *row.workload;
+  const bool large = workload.size == Size::large;
+  Result result = describe(row, options.context);
+  const Problem problem = build(row, arena);
+  result.bytes = problem.bytes_moved();
+  result.verified_values = verify(problem, options.context, arena);
+
+  Context context = options.context;
+  context.threads = result.threads;
+  const bool scan = problem.lane_operations > 0;
+  Limit limit;
+  if (workload.size != Size::decode) {
+    limit = scan ? peak_limit(problem, context)
+                 : copy_limit(problem, workload.size, context.threads, arena);
+  }
+  std::vector<Comparison> comparisons;
+  if (large) comparisons = comparisons_of_large(row, problem, context, options.scaling);
+
+  std::vector<Contender> contenders{contender_for(problem, problem.call(), options.context)};
+  for (const Comparison& comparison : comparisons) contenders.push_back(comparison.contender);
+  contenders.insert(contenders.end(), limit.contenders.begin(), limit.contenders.end());
+  const auto seconds = median_seconds(contenders, options.seconds / (large ? 1 : 5));
+  result.seconds = seconds.front();
+
+  if (!limit.contenders.empty()) {
+    const auto [fastest, slowest] =
+        std::ranges::minmax(std::span(seconds).last(limit.contenders.size()));
+    const double least = limit.scale * (limit.all_needed ? slowest : fastest);
+    result.limit_seconds = least;
+    if (large && (scan || !is_f32_in_cuda_flavour(row))) {
+      result.checks.push_back(
+          {"of limit", least / result.seconds,
+           row.dtype == DType::f32 ? workload.target_f32 : workload.target_16_bit});
+    }
+  }
+  for (size_t index = 0; index < comparisons.size(); ++index) {
+    Check check = comparisons[index].check;
+    const double ratio = result.seconds / seconds[index + 1];
+    check.value = check.at_most ? ratio : 1 / ratio;
+    result.checks.push_back(check);
+  }
+  if (workload.variant == kFixedCost) {
+    result.checks.push_back({"ns", result.seconds * 1e9, kMostFixedNanoseconds, true});
+  }
+  return result;
+}
+
+}  // namespace lastbit::bench

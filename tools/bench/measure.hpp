@@ -1,0 +1,20 @@
+#pragma once
+
+#include "options.hpp"
+#include "result.hpp"
+#include "timer.hpp"
+#include "workloads.hpp"
+
+namespace lastbit::bench {
+
+/// The fields that name a row and say where it runs.
+Result describe(const Row& row, const Context& context);
+
+/// Repeats a call, from the problem's first state. The problem must outlive it.
+Contender contender_for(const Problem& problem, const Call& call, const Context& context);
+
+/// Builds and verifies a row, then times it in turns with its limit and whatever else its targets
+/// compare it with.
+Result measure(const Row& row, const Options& options, Arena& arena);
+
+}  // namespace lastbit::bench

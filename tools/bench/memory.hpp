@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "lastbit/context.hpp"
+#include "lastbit/tensor.hpp"
+
+namespace lastbit::bench {
+
+/// One mapping that every row reuses, so that a page is faulted once a run and never in a timing.
+class Arena {
+ public:
+  Arena();
+  Arena(const Arena&) = delete;
+  Arena& operator=(const Arena&) = delete;
+  ~Arena();
+
+  /// Aligned as PyTorch's allocations are, and already backed by pages.
+  std::byte* allocate(size_t bytes);
+  /// A contiguous tensor with unspecified contents.
+  Tensor allocate(DType dtype, const Dims& shape);
+  std::byte* begin() const { return base_; }
+  void clear() { used_ = 0; }
+
+ private:
+  std::byte* base_;
+  size_t used_ = 0;
+  size_t faulted_ = 0;
+};
+
+inline int64_t bytes_of(const Tensor& tensor) { return tensor.size() * size_of(tensor.dtype); }
+
+/// Calls `visit(address)` for each element, in row-major order.
+template <class Visit>
+void for_each_element(const Tensor& tensor, const Visit& visit) {
+  if (tensor.rank > 1) {
+    for (int64_t index = 0; index < tensor.shape[0]; ++index) {
+      for_each_element(tensor.select(0, index), visit);
+    }
+    return;
+  }
+  for (int64_t index = 0; index < tensor.width(); ++index) {
+    visit(static_cast<std::byte*>(tensor.data) + index * tensor.step() * size_of(tensor.dtype));
+  }
+}
+
+/// Calls `task(thread)` on each of the threads that the library itself would use.
+template <class Task>
+void on_threads(int threads, const Task& task) {
+  if (threads == 1) return task(0);
+#ifdef _OPENMP
+#pragma omp parallel for num_threads(threads) schedule(static, 1)
+#endif
+  for (int thread = 0; thread < threads; ++thread) task(thread);
+}
+
+}  // namespace lastbit::bench

@@ -1,0 +1,84 @@
+#include "options.hpp"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+
+#include "lastbit/names.hpp"
+
+namespace lastbit::bench {
+namespace {
+
+bool allows(const std::vector<std::string>& wanted, std::string_view value) {
+  return wanted.empty() || std::ranges::find(wanted, value) != wanted.end();
+}
+
+bool is_quick(const Row& row) {
+  const Workload& workload = *row.workload;
+  const std::string_view op = workload.op;
+  if (row.dtype != DType::bf16) return false;
+  if (workload.size == Size::decode) return workload.variant.empty() || workload.variant == "B1";
+  if (workload.size == Size::cache) return false;
+  if (op == "causal_conv1d") return workload.variant == "BTD";
+  return workload.variant.empty() &&
+         (op == "swiglu" || op == "residual" || op == "gated_delta_rule");
+}
+
+CLI::Validator one_of(std::span<const char* const> names) {
+  return CLI::IsMember(std::vector<std::string>(names.begin(), names.end()));
+}
+
+}  // namespace
+
+bool Options::selects(const Row& row) const {
+  const Workload& workload = *row.workload;
+  return std::string_view(workload.op).find(filter) != std::string_view::npos &&
+         (op.empty() || op == workload.op) && allows(variants, workload.variant) &&
+         allows(sizes, kSizeNames[static_cast<size_t>(workload.size)]) &&
+         allows(dtypes, name_of(row.dtype)) && (!row.math || allows(maths, name_of(*row.math))) &&
+         (!quick || is_quick(row));
+}
+
+std::optional<int> parse_options(int argc, char** argv, Options& options) {
+  CLI::App app{"Times lastbit's kernels against this machine's limits, after checking their bits.",
+               "lastbit-bench"};
+  const auto add_list = [&](const char* name, std::vector<std::string>& list, const char* help) {
+    return app.add_option(name, list, help)->delimiter(',');
+  };
+  std::string backend = name_of(Backend::automatic);
+  std::string target = name_of(Target::best);
+  app.add_flag("--json", options.json, "Print a JSON list instead of a table");
+  app.add_option("--filter", options.filter, "Only operations whose name contains this text");
+  app.add_option("--op", options.op, "Only the operation of exactly this name");
+  add_list("--variant", options.variants,
+           "Only these: BTD, BDT, B1, B32, 'fixed cost', "
+           "'10x length', or '' for rows without one");
+  add_list("--size", options.sizes, "Only these sizes")->check(one_of(kSizeNames));
+  add_list("--dtype", options.dtypes, "Only these dtypes")->check(one_of(names(DType{}).first(3)));
+  add_list("--math", options.maths, "Only these flavours, where an operation has any")
+      ->check(one_of(names(Math{}).subspan(1)));
+  app.add_flag("--quick", options.quick, "Only a few bf16 rows, in a few seconds");
+  app.add_flag("--list", options.list, "Name the selected rows without running them");
+  app.add_option("--backend", backend, "Where to run")->check(one_of(names(Backend{})));
+  app.add_option("--target", target, "The instruction set")->check(one_of(names(Target{})));
+  app.add_option("--threads", options.context.threads, "Default: as many as OpenMP uses")
+      ->check(CLI::Range(1, 4096));
+  const auto* time =
+      app.add_option("--time", options.seconds, "Seconds for a large row; others take a fifth")
+          ->check(CLI::Range(0.0, 3600.0))
+          ->capture_default_str();
+  app.add_flag("!--no-scaling", options.scaling, "Do not also time one thread");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  require(parse("--backend", backend, options.context.backend));
+  require(parse("--target", target, options.context.target));
+  if (options.quick) {
+    options.scaling = false;
+    if (time->count() == 0) options.seconds = 0.2;
+  }
+  return std::nullopt;
+}
+
+}  // namespace lastbit::bench

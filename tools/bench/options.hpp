@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lastbit/context.hpp"
+#include "workloads.hpp"
+
+namespace lastbit::bench {
+
+struct Options {
+  bool json = false;
+  bool quick = false;
+  bool scaling = true;
+  bool list = false;
+  /// For the timed rounds of one large row; the smaller rows take a fifth of it.
+  double seconds = 0.5;
+  Context context;
+
+  std::string filter;
+  std::string op;
+  /// An empty list selects everything.
+  std::vector<std::string> variants;
+  std::vector<std::string> sizes;
+  std::vector<std::string> dtypes;
+  std::vector<std::string> maths;
+
+  bool selects(const Row& row) const;
+};
+
+/// Returns the exit status if the program should end: after --help, or after reporting bad usage.
+std::optional<int> parse_options(int argc, char** argv, Options& options);
+
+}  // namespace lastbit::bench

@@ -1,0 +1,104 @@
+#include "result.hpp"
+
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+namespace lastbit::bench {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json to_json(const Result& result) {
+  Json checks = Json::array();
+  for (const Check& check : result.checks) {
+    checks.push_back({{"name", check.name},
+                      {"value", check.value},
+                      {check.at_most ? "at_most" : "at_least", check.target},
+                      {"holds", check.holds()}});
+  }
+  const auto& limit = result.limit_seconds;
+  return {{"op", result.op},
+          {"variant", result.variant},
+          {"dtype", result.dtype},
+          {"math", result.math.empty() ? Json() : Json(result.math)},
+          {"size", result.size},
+          {"backend", result.backend},
+          {"target", result.target},
+          {"threads", result.threads},
+          {"seconds", result.seconds},
+          {"fraction_of_limit", limit ? Json(*limit / result.seconds) : Json()},
+          {"limit_seconds", limit ? Json(*limit) : Json()},
+          {"bytes", result.bytes},
+          {"verified_values", result.verified_values},
+          {"checks", checks}};
+}
+
+void print_header(const Result& first) {
+  std::printf("Backend %s%s%s", first.backend.c_str(), first.target.empty() ? "" : " on ",
+              first.target.c_str());
+  if (first.threads > 0) std::printf(", %d thread%s", first.threads, first.threads > 1 ? "s" : "");
+  std::printf(". Each row's bits are checked against the scalar reference.\n\n");
+  std::printf("%-32s %-6s %-5s %-12s %10s %7s %8s  %s\n", "operation", "size", "dtype", "math",
+              "time", "GB/s", "of limit", "targets");
+}
+
+void print_row(const Result& result) {
+  std::printf("%-32s %-6s %-5s %-12s ", (result.op + " " + result.variant).c_str(),
+              result.size.c_str(), result.dtype.c_str(), result.math.c_str());
+  if (result.seconds < 1e-6) {
+    std::printf("%7.0f ns", result.seconds * 1e9);
+  } else if (result.seconds < 1e-3) {
+    std::printf("%7.2f us", result.seconds * 1e6);
+  } else {
+    std::printf("%7.2f ms", result.seconds * 1e3);
+  }
+  std::printf(" %7.1f ", static_cast<double>(result.bytes) / result.seconds / 1e9);
+  if (result.limit_seconds) {
+    std::printf("%8.2f", *result.limit_seconds / result.seconds);
+  } else {
+    std::printf("%8s", "-");
+  }
+  for (const Check& check : result.checks) {
+    std::printf("%s %s %.3g %s %g %s", &check == result.checks.data() ? " " : ";",
+                check.name.c_str(), check.value, check.at_most ? "<=" : ">=", check.target,
+                check.holds() ? "holds" : "MISSED");
+  }
+  std::printf("\n");
+  std::fflush(stdout);
+}
+
+}  // namespace
+
+std::string Result::name() const {
+  std::string text = op;
+  for (const std::string& word : {variant, size, dtype, math}) {
+    if (!word.empty()) text += " " + word;
+  }
+  return text;
+}
+
+void Report::add(const Result& result) {
+  if (!json_ && results_.empty()) print_header(result);
+  if (!json_) print_row(result);
+  results_.push_back(result);
+}
+
+void Report::finish() const {
+  if (json_) {
+    Json list = Json::array();
+    for (const Result& result : results_) list.push_back(to_json(result));
+    std::puts(list.dump(1).c_str());
+    return;
+  }
+  int targets = 0;
+  int held = 0;
+  for (const Result& result : results_) {
+    for (const Check& check : result.checks) {
+      ++targets;
+      if (check.holds()) ++held;
+    }
+  }
+  if (targets > 0) std::printf("\n%d of %d targets hold.\n", held, targets);
+}
+
+}  // namespace lastbit::bench

@@ -1,0 +1,73 @@
+// Google Benchmark sizes and times the samples; the turns and the medians are ours.
+
+#include "timer.hpp"
+
+#include <benchmark/benchmark.h>
+
+#include <algorithm>
+#include <chrono>
+
+namespace lastbit::bench {
+namespace {
+
+constexpr size_t kMinRounds = 3;
+constexpr double kSampleSeconds = 1e-3;
+
+class Collector : public benchmark::BenchmarkReporter {
+ public:
+  bool ReportContext(const Context& /*context*/) override { return true; }
+  void ReportRuns(const std::vector<Run>& reported) override {
+    runs.insert(runs.end(), reported.begin(), reported.end());
+  }
+
+  std::vector<Run> runs;
+};
+
+/// One sample of each contender: of `iterations[i]` calls, or without those, of enough calls.
+std::vector<Collector::Run> run_round(const std::vector<Contender>& contenders,
+                                      const std::vector<int64_t>& iterations) {
+  for (size_t index = 0; index < contenders.size(); ++index) {
+    const auto sample = [&contender = contenders[index]](benchmark::State& state) {
+      if (contender.prepare) contender.prepare();
+      while (state.KeepRunningBatch(state.max_iterations)) contender.repeat(state.max_iterations);
+    };
+    auto* registered = benchmark::RegisterBenchmark("contender", sample)->UseRealTime();
+    if (iterations.empty()) {
+      registered->MinTime(kSampleSeconds);
+    } else {
+      registered->Iterations(iterations[index]);
+    }
+  }
+  Collector collector;
+  benchmark::RunSpecifiedBenchmarks(&collector);
+  benchmark::ClearRegisteredBenchmarks();
+  return std::move(collector.runs);
+}
+
+double median(std::vector<double> samples) {
+  std::ranges::sort(samples);
+  return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
+}
+
+}  // namespace
+
+std::vector<double> median_seconds(const std::vector<Contender>& contenders, double seconds) {
+  using Clock = std::chrono::steady_clock;
+  const auto deadline = Clock::now() + std::chrono::duration<double>(seconds);
+  std::vector<int64_t> iterations;
+  for (const auto& run : run_round(contenders, {})) iterations.push_back(run.iterations);
+
+  std::vector<std::vector<double>> samples(contenders.size());
+  while (samples.front().size() < kMinRounds || Clock::now() < deadline) {
+    const auto runs = run_round(contenders, iterations);
+    for (size_t index = 0; index < samples.size(); ++index) {
+      const auto& run = runs.at(index);
+      samples[index].push_back(run.real_accumulated_time / static_cast<double>(run.iterations));
+    }
+  }
+  std::vector<double> medians(samples.size());
+  std::ranges::transform(samples, medians.begin(), median);
+  return medians;
+}
+
+}  // namespace lastbit::bench

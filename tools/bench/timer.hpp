@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+namespace lastbit::bench {
+
+struct Contender {
+  /// Does the work this many times.
+  std::function<void(int64_t)> repeat;
+  /// Optional: runs before each sample, outside the timing.
+  std::function<void()> prepare{};
+};
+
+/// The median time of one call of each contender. They take turns, a sample each, for about
+/// `seconds` in all and at least three rounds, after a first round that warms up.
+std::vector<double> median_seconds(const std::vector<Contender>& contenders, double seconds);
+
+}  // namespace lastbit::bench

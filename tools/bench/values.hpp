@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+
+#include "lastbit/tensor.hpp"
+
+namespace lastbit::bench {
+
+/// A distribution of finite values. `cosine` and `sine` draw the same angles as each other.
+struct Values {
+  enum class Kind : uint8_t { normal, uniform, cosine, sine };
+  Kind kind = Kind::normal;
+  float offset = 0;
+  float scale = 1;
+};
+
+constexpr Values normal(float deviation = 1) { return {Values::Kind::normal, 0, deviation}; }
+constexpr Values uniform(float low, float high) { return {Values::Kind::uniform, low, high - low}; }
+inline constexpr Values kCosines{Values::Kind::cosine};
+inline constexpr Values kSines{Values::Kind::sine};
+
+/// Fills a contiguous tensor. A large one repeats about a million values, with a prime period.
+void fill(const Tensor& tensor, const Values& values, uint64_t seed);
+
+}  // namespace lastbit::bench
