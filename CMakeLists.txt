@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(lastbit VERSION 0.1.0 LANGUAGES C CXX)
+project(lastbit VERSION 0.1.0 DESCRIPTION "Bit-exact kernels for hybrid and video models" LANGUAGES C CXX)
 
 # Without an operating system the embedded profile is the default.
 string(COMPARE EQUAL "${CMAKE_SYSTEM_NAME}" Generic bare_metal)
@@ -42,9 +42,13 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
+if(LASTBIT_OPENMP)
+  find_package(OpenMP COMPONENTS CXX)
+endif()
 
 add_subdirectory(core)
 add_subdirectory(simd)
+include(cmake/runtime.cmake)
 
 if(LASTBIT_CUDA)
   add_subdirectory(gpu)
@@ -65,4 +69,8 @@ endif()
 
 if(LASTBIT_PYTHON)
   add_subdirectory(python)
+endif()
+
+if(LASTBIT_INSTALL)
+  include(cmake/install.cmake)
 endif()

@@ -28,9 +28,6 @@ if(LASTBIT_EMBEDDED)
 endif()
 target_compile_options(lastbit PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${options}>")
 
-if(LASTBIT_OPENMP)
-  find_package(OpenMP COMPONENTS CXX)
-endif()
 target_compile_definitions(lastbit PRIVATE
   LASTBIT_VERSION="${PROJECT_VERSION}"
   LASTBIT_WITH_HEAP=$<BOOL:${hosted}>
