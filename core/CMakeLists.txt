@@ -24,6 +24,9 @@ elseif("${CMAKE_CXX_FLAGS};${inherited_options}" MATCHES single-precision-consta
 endif()
 if(LASTBIT_EMBEDDED)
   list(APPEND options -fno-threadsafe-statics -fno-unwind-tables -fno-asynchronous-unwind-tables)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    list(APPEND options -fno-tree-loop-distribute-patterns) # A short loop is smaller than memmove.
+  endif()
   target_link_options(lastbit INTERFACE LINKER:--gc-sections)
 endif()
 target_compile_options(lastbit PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${options}>")

@@ -1,9 +1,8 @@
 // The checks that every operation shares: each view on its own, then views against each other.
 
-#include <string_view>
-
 #include "checker.hpp"
 #include "lastbit/names.hpp"
+#include "launch.hpp"
 
 namespace lastbit::detail {
 namespace {
@@ -20,6 +19,11 @@ bool is_nested(const Tensor& tensor) {
     covered += tensor.strides[axis] * (tensor.shape[axis] - 1);
   }
   return true;
+}
+
+bool same_name(const char* first, const char* second) {
+  while (*first != '\0' && *first == *second) ++first, ++second;
+  return *first == *second;
 }
 
 }  // namespace
@@ -59,8 +63,8 @@ bool Checker::view(const TensorField& field, Extent& extent) {
     int64_t span = 0;
     empty = empty || length == 0;
     if (length == 0 || length == 1) continue;
-    if (length < 0 || __builtin_mul_overflow(count, length, &count) ||
-        __builtin_mul_overflow(given.strides[axis], length - 1, &span) || span > kMaxSpan ||
+    if (length < 0 || product_overflows(count, length, count) ||
+        product_overflows(given.strides[axis], length - 1, span) || span > kMaxSpan ||
         span < -kMaxSpan) {
       return bad_sizes(field.name, given);
     }
@@ -99,7 +103,7 @@ bool Checker::views_and_options() {
     }
   }
   for (const OptionField& field : signature_.options) {
-    const auto count = static_cast<int64_t>(choices(field.type).size());
+    const int count = choice_count(field.type);
     const auto value = static_cast<int64_t>(args_[field.offset]);
     if (count > 0 && value >= count) return fail(field.name, "an enumerator below ", count, value);
   }
@@ -120,7 +124,7 @@ bool Checker::apart(const TensorField& written, const TensorField& other) {
   if (&first == exempt_[0] && &second == exempt_[1]) return true;
   if (other.role == Role::input && same_view(first, second)) {
     for (const char* partner : written.in_place_of) {
-      if (partner != nullptr && std::string_view(partner) == other.name) return true;
+      if (partner != nullptr && same_name(partner, other.name)) return true;
     }
   }
   return report(overlap(first, second), written.name, other.name);

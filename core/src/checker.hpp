@@ -88,6 +88,9 @@ class Checker {
   Extent extents_[kMaxTensors];
 };
 
+/// `choices(type).size()`, without linking the names.
+int choice_count(OptionType type);
+
 /// Writes "[2, 3]".
 Status& operator<<(Status& status, const Dims& dims);
 

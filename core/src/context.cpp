@@ -103,7 +103,8 @@ bool choose_backend(Checker& checker, Launch& launch, Backend& backend) {
 bool total_scratch(Checker& checker, const Scratch& need, int threads, size_t& bytes) {
   bytes = 0;
   if (need.shared == 0 && need.per_worker == 0) return true;
-  if (__builtin_mul_overflow(aligned(need.per_worker), threads, &bytes) ||
+  if (__builtin_add_overflow(aligned(need.per_worker), 0, &bytes) ||
+      __builtin_mul_overflow(bytes, static_cast<size_t>(threads), &bytes) ||
       __builtin_add_overflow(bytes, aligned(need.shared) + kScratchAlignment, &bytes)) {
     checker.expected("scratch", Code::out_of_memory)
         << "a size that fits in memory, got a larger one";

@@ -2,6 +2,7 @@
 
 // Reading and writing one element of a tensor whose dtype is known at run time.
 
+#include <cstddef>
 #include <cstdint>
 
 #include "lastbit/convert.hpp"
@@ -17,12 +18,14 @@ inline float round_to(DType dtype, float value) {
   return f16_to_float(float_to_f16(value));
 }
 
-/// The offset, in elements, of the given indices on the first axes.
+/// The offset, in elements, of the given indices on the first axes. A checked view lies within the
+/// address space, so a 32-bit processor needs no 64-bit products.
 template <class... Index>
 constexpr int64_t offset_of(const Tensor& tensor, Index... indices) {
-  int64_t offset = 0;
+  ptrdiff_t offset = 0;
   int axis = 0;
-  ((offset += static_cast<int64_t>(indices) * tensor.strides[axis++]), ...);
+  ((offset += static_cast<ptrdiff_t>(indices) * static_cast<ptrdiff_t>(tensor.strides[axis++])),
+   ...);
   return offset;
 }
 

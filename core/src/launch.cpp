@@ -29,7 +29,7 @@ void run_range(void* state, int worker) {
 
 int Launch::workers_for(int64_t count, int64_t cost) const {
   int64_t work = 0;
-  if (__builtin_mul_overflow(count, cost, &work)) work = INT64_MAX;
+  if (product_overflows(count, cost, work)) work = INT64_MAX;
   if (threads == 1 || work / 2 < context.min_work_per_thread) return 1;
   return static_cast<int>(std::min({int64_t{threads}, count, work / context.min_work_per_thread}));
 }

@@ -59,6 +59,14 @@ void for_each_index(const Launch& launch, int64_t count, int64_t cost, const Bod
 /// What the scalar reference spends on an element, in copies of one.
 inline constexpr int64_t kScalarCost = 32;
 
+#if UINTPTR_MAX == UINT32_MAX
+[[gnu::noinline]]  // Hundreds of bytes of code on a 32-bit processor.
+#endif
+inline bool
+product_overflows(int64_t a, int64_t b, int64_t& product) {
+  return __builtin_mul_overflow(a, b, &product);
+}
+
 constexpr int64_t ceil_div(int64_t count, int64_t size) { return (count + size - 1) / size; }
 constexpr int64_t round_up(int64_t count, int64_t size) { return ceil_div(count, size) * size; }
 

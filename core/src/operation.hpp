@@ -84,12 +84,32 @@ Status run(const Signature& signature, Check<Args> check, const Args& args,
   return status;
 }
 
+inline constexpr int kMaxOutputs = 6;
+
+constexpr int count_outputs(std::span<const TensorField> tensors) {
+  int count = 0;
+  for (const TensorField& field : tensors) count += field.role == Role::output ? 1 : 0;
+  return count;
+}
+
 template <class Args>
 Status describe(const Signature& signature, Check<Args> check, Args& args) {
   Status status;
-  Args described = args;
-  Checker checker(signature, &described, Checker::Mode::describe, status);
-  if (checker.views_and_options() && check(checker, described)) args = described;
+  // Only the outputs are saved for a failure: all the arguments would overflow a small stack.
+  Tensor saved[kMaxOutputs];
+  const auto for_each_output = [&](const auto& visit) {
+    Tensor* copy = saved;
+    for (const TensorField& field : signature.tensors) {
+      if (field.role != Role::output) continue;
+      visit(*reinterpret_cast<Tensor*>(reinterpret_cast<std::byte*>(&args) + field.offset),
+            *copy++);
+    }
+  };
+  for_each_output([](Tensor& output, Tensor& copy) { copy = output; });
+  Checker checker(signature, &args, Checker::Mode::describe, status);
+  if (!checker.views_and_options() || !check(checker, args)) {
+    for_each_output([](Tensor& output, Tensor& copy) { output = copy; });
+  }
   return status;
 }
 
@@ -139,6 +159,7 @@ LASTBIT_FOR_EACH_OPERATION(LASTBIT_DECLARE_ENTRY)
 /// Defines an operation's public functions and its catalog entry. Use it in namespace lastbit.
 #define LASTBIT_DEFINE_OPERATION(name)                                                   \
   static_assert(std::size(detail::kTensors) <= detail::Checker::kMaxTensors);            \
+  static_assert(detail::count_outputs(detail::kTensors) <= detail::kMaxOutputs);         \
   constexpr Signature kSignature{#name, detail::kTensors, detail::kOptions};             \
   Status name(const detail::Args& args, const Context& context) {                        \
     return detail::run(kSignature, detail::check, args, context);                        \

@@ -12,7 +12,11 @@ Status& Status::operator<<(std::string_view text) {
   return *this;
 }
 
-Status& Status::operator<<(const char* text) { return *this << std::string_view(text); }
+Status& Status::operator<<(const char* text) {
+  // Not strlen, which in a microcontroller's C library is larger than this whole file.
+  for (; *text != '\0'; ++text) *this << std::string_view(text, 1);
+  return *this;
+}
 
 Status& Status::operator<<(int64_t number) {
   char digits[20];

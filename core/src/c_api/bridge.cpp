@@ -60,8 +60,9 @@ bool read_context(const char* function, const lb_context* given, Context& contex
 
 lb_code report(const Status& status, lb_error* error) {
   static_assert(Status::kCapacity <= sizeof error->message);
-  if (error != nullptr) {
-    std::memcpy(error->message, status.message(), std::strlen(status.message()) + 1);
+  for (size_t i = 0; error != nullptr; ++i) {
+    error->message[i] = status.message()[i];
+    if (error->message[i] == '\0') break;
   }
   return static_cast<lb_code>(status.code());
 }

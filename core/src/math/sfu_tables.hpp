@@ -7,11 +7,20 @@
 
 namespace lastbit::detail {
 
+#if UINTPTR_MAX > UINT32_MAX
 struct SfuRow {
   int64_t c0;
   int32_t c1;
   int32_t c2;
 };
+#else
+/// Nine bytes in place of sixteen, for a microcontroller's flash.
+struct [[gnu::packed]] SfuRow {
+  int64_t c0 : 42;
+  int32_t c1 : 19;
+  uint32_t c2 : 11;
+};
+#endif
 
 inline constexpr SfuRow kEx2Table[64] = {
     {1099511750536, 90852, 494},  {1111484620680, 91840, 501},  {1123587940232, 92840, 506},

@@ -62,9 +62,10 @@ bool final_state_is_implied(const Args& args) {
   return args.state_indices.present() && !args.final_state.present();
 }
 
-Args with_final_state(Args args) {
-  args.final_state = args.initial_state;
-  return args;
+Args with_final_state(const Args& args) {
+  Args named = args;
+  named.final_state = args.initial_state;
+  return named;
 }
 
 void read_row(const Args& a, const Tensor& x, int64_t b, int64_t t, int64_t head, float* row) {
