@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "cases/bytes.hpp"
+#include "lastbit/convert.hpp"
+#include "lastbit/tensor.hpp"
+
+namespace lastbit::cases {
+
+/// The number that the bits of a dtype stand for.
+inline double value_of(DType dtype, uint64_t bits) {
+  if (dtype == DType::f32) return std::bit_cast<float>(static_cast<uint32_t>(bits));
+  if (dtype == DType::bf16) return bf16_to_float(static_cast<uint16_t>(bits));
+  if (dtype == DType::f16) return f16_to_float(static_cast<uint16_t>(bits));
+  if (dtype == DType::i32) return static_cast<int32_t>(bits);
+  return static_cast<double>(static_cast<int64_t>(bits));
+}
+
+/// The bits of `value` in a float dtype, rounded to nearest even.
+inline uint32_t bits_of(DType dtype, float value) {
+  if (dtype == DType::f32) return std::bit_cast<uint32_t>(value);
+  return dtype == DType::bf16 ? float_to_bf16(value) : float_to_f16(value);
+}
+
+/// The number of elements. Refuses a negative length, too many axes and a size past the limit.
+int64_t checked_size(const Dims& shape);
+/// The indices of the element at a row-major position.
+Dims unravel(const Dims& shape, int64_t position);
+bool same_shape(const Tensor& first, const Tensor& second);
+
+/// A dense, row-major tensor on the host that keeps its memory alive. Copies share the memory,
+/// which is read-only if it came from a file.
+struct Array {
+  Tensor view;
+  Bytes bytes;
+
+  static Array allocate(DType dtype, const Dims& shape);
+  /// Over `bytes`, or over a copy if they are misaligned. Refuses a size that does not fit.
+  static Array over(const Bytes& bytes, DType dtype, const Dims& shape);
+  /// A dense copy of a view with any strides.
+  static Array gather(const Tensor& source);
+  /// The view's own memory if it is dense, which must then outlive the Array; else a copy.
+  static Array borrow(const Tensor& source);
+
+  Array copy() const { return over(bytes.copy(), dtype(), view.dims()); }
+  DType dtype() const { return view.dtype; }
+  int64_t size() const { return view.size(); }
+
+  uint64_t bits(int64_t position) const {
+    const auto at = static_cast<size_t>(position);
+    if (size_of(dtype()) == 2) return bytes.load<uint16_t>(2 * at);
+    return size_of(dtype()) == 4 ? bytes.load<uint32_t>(4 * at) : bytes.load<uint64_t>(8 * at);
+  }
+  double value(int64_t position) const { return value_of(dtype(), bits(position)); }
+  int64_t integer(int64_t position) const {
+    return dtype() == DType::i32 ? static_cast<int32_t>(bits(position))
+                                 : static_cast<int64_t>(bits(position));
+  }
+  void set_bits(int64_t position, uint64_t bits) const {
+    const int64_t width = size_of(dtype());
+    std::memcpy(bytes.writable() + position * width, &bits, static_cast<size_t>(width));
+  }
+};
+
+using Arrays = std::map<std::string, Array>;
+
+}  // namespace lastbit::cases

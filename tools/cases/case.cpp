@@ -1,0 +1,195 @@
+#include "cases/case.hpp"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "cases/c_header.hpp"
+#include "cases/text.hpp"
+#include "lastbit/names.hpp"
+
+namespace lastbit::cases {
+namespace {
+
+[[noreturn]] void refuse_name(const Operation& operation, std::string_view name, bool input) {
+  std::vector<std::string> known;
+  for (const TensorField& field : operation.tensors) {
+    if (input ? field.is_read() : field.is_written()) known.emplace_back(field.name);
+  }
+  fail(operation.name, ": got the ", input ? "input " : "output ", quote(name),
+       ", expected one of ", join(known));
+}
+
+void read_metadata(const std::map<std::string, std::string>& metadata, Case& into) {
+  const auto text = [&](const char* key) {
+    const auto found = metadata.find(key);
+    return found == metadata.end() ? nullptr : &found->second;
+  };
+  if (text("format") == nullptr || *text("format") != kCaseFormat) {
+    fail("format: expected the metadata '", kCaseFormat, "', got ",
+         text("format") == nullptr ? "none" : quote(*text("format")),
+         "; for loose tensors name the operation with --op");
+  }
+  if (text("op") == nullptr) fail("op: expected an operation's name in the metadata, got none");
+  into.operation = &operation_named(*text("op"));
+  if (const std::string* const origin = text("origin")) into.origin = *origin;
+  if (const std::string* const params = text("params")) {
+    into.params = within("params", [&] { return Json::parse(*params); });
+    into.params.expect(Json::Kind::object, "params");
+  }
+  if (const std::string* const inexact = text("inexact")) {
+    const Json list = within("inexact", [&] { return Json::parse(*inexact); });
+    for (const Json& item : list.expect(Json::Kind::array, "inexact").items) {
+      into.inexact.push_back(item.expect(Json::Kind::string, "inexact").text);
+      within("inexact", [&] { require_output(*into.operation, item.text); });
+    }
+  }
+  if (const std::string* const tolerance = text("tolerance")) {
+    into.tolerance = parse_tolerance(*tolerance);
+  }
+}
+
+Json option_value(const OptionField& field, const std::string& text) {
+  if (const auto known = choices(field.type); !known.empty()) {
+    uint8_t index = 0;
+    require(parse_choice(field.name, text, known, index));
+    return known[index];
+  }
+  if (field.type == OptionType::boolean) {
+    if (text == "true" || text == "True" || text == "1") return true;
+    if (text == "false" || text == "False" || text == "0") return false;
+    fail(field.name, ": expected true or false, got ", quote(text));
+  }
+  if (field.type == OptionType::real || field.type == OptionType::optional_real) {
+    return parse_real(field.name, text);
+  }
+  return parse_integer(field.name, text);
+}
+
+}  // namespace
+
+bool Case::is_inexact(const std::string& output) const {
+  return std::find(inexact.begin(), inexact.end(), output) != inexact.end();
+}
+
+void Case::set_option(const std::string& name, const std::string& text) {
+  for (const OptionField& field : operation->options) {
+    if (name == field.name) {
+      params.set(name, option_value(field, text));
+      return;
+    }
+  }
+  require(Call(*operation).set_choice(name, text));  // Its error lists the options.
+}
+
+const Operation& operation_named(std::string_view name) {
+  if (const Operation* const operation = find_operation(name)) return *operation;
+  std::vector<std::string> known;
+  for (const Operation* operation : operations()) known.emplace_back(operation->name);
+  fail("op: got ", quote(name), ", expected one of ", join(known));
+}
+
+const TensorField* input_field(const Operation& operation, std::string_view name) {
+  for (const TensorField& field : operation.tensors) {
+    if (field.is_read() && name == field.name) return &field;
+  }
+  return nullptr;
+}
+
+const TensorField* output_field(const Operation& operation, std::string_view name) {
+  // The gate half of swiglu's x is no view of an input, so the catalog does not list it.
+  if (name == "x" && operation.name == std::string_view("swiglu")) name = "y";
+  for (const TensorField& field : operation.tensors) {
+    if (field.is_written() && name == field.name) return &field;
+  }
+  for (const TensorField& field : operation.tensors) {
+    for (const char* input : field.in_place_of) {
+      if (input != nullptr && name == input) return &field;
+    }
+  }
+  return nullptr;
+}
+
+void require_input(const Operation& operation, std::string_view name) {
+  if (input_field(operation, name) == nullptr) refuse_name(operation, name, true);
+}
+
+void require_output(const Operation& operation, std::string_view name) {
+  if (output_field(operation, name) == nullptr) refuse_name(operation, name, false);
+}
+
+double parse_tolerance(std::string_view text) {
+  const double tolerance = parse_real("tolerance", text);
+  if (tolerance < 0) fail("tolerance: expected at least 0, got ", tolerance);
+  return tolerance;
+}
+
+Case case_from_file(const TensorFile& file) {
+  Case result;
+  read_metadata(file.metadata, result);
+  for (const auto& [name, array] : file.all()) {
+    if (name.starts_with(kInputPrefix)) {
+      result.inputs[name.substr(kInputPrefix.size())] = array;
+    } else if (name.starts_with(kOutputPrefix)) {
+      result.outputs[name.substr(kOutputPrefix.size())] = array;
+    } else {
+      fail("expected tensors named in.NAME and out.NAME, got ", quote(name));
+    }
+  }
+  for (const auto& input : result.inputs) require_input(*result.operation, input.first);
+  for (const auto& output : result.outputs) require_output(*result.operation, output.first);
+  return result;
+}
+
+TensorFile case_to_file(const Case& contents) {
+  TensorFile file;
+  file.metadata = {{"format", std::string(kCaseFormat)},
+                   {"op", contents.operation->name},
+                   {"params", contents.params.dump()},
+                   {"origin", contents.origin},
+                   {"inexact", Json(contents.inexact).dump()}};
+  if (contents.tolerance) file.metadata["tolerance"] = Json(*contents.tolerance).dump();
+  for (const auto& [name, array] : contents.inputs)
+    file.tensors[concat(kInputPrefix, name)] = array;
+  for (const auto& [name, array] : contents.outputs) {
+    file.tensors[concat(kOutputPrefix, name)] = array;
+  }
+  return file;
+}
+
+Case read_case(const std::string& path, const ReadOptions& options) {
+  const TensorFile file = read_tensor_file(path, options);
+  return within(path, [&] { return case_from_file(file); });
+}
+
+void write_case(const std::string& path, const Case& contents) {
+  if (path.ends_with(".h")) {
+    write_c_header(path, contents);
+  } else {
+    write_tensor_file(path, case_to_file(contents));
+  }
+}
+
+std::vector<std::string> find_files(const std::string& path,
+                                    const std::vector<std::string>& suffixes) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  if (!fs::is_directory(path, error)) return {path};
+  std::vector<std::string> files;
+  for (fs::recursive_directory_iterator at(path, error), end; !error && at != end;
+       at.increment(error)) {
+    const std::string name = at->path().string();
+    std::error_code ignored;  // A broken link is listed, and reported when it is opened.
+    if (!at->is_directory(ignored) &&
+        std::any_of(suffixes.begin(), suffixes.end(),
+                    [&](const std::string& suffix) { return name.ends_with(suffix); })) {
+      files.push_back(name);
+    }
+  }
+  if (error) fail(path, ": cannot list it: ", error.message());
+  if (files.empty())
+    fail(path, ": expected files that end in ", join(suffixes, " or "), ", got none");
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
+}  // namespace lastbit::cases

@@ -1,0 +1,60 @@
+#pragma once
+
+// The format lastbit-case-1: one call of an operation, with its inputs and outputs.
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cases/json.hpp"
+#include "cases/tensor_file.hpp"
+#include "lastbit/catalog.hpp"
+
+namespace lastbit::cases {
+
+inline constexpr std::string_view kCaseFormat = "lastbit-case-1";
+inline constexpr std::string_view kInputPrefix = "in.";
+inline constexpr std::string_view kOutputPrefix = "out.";
+
+struct Case {
+  const Operation* operation = nullptr;
+  Json params{Json::Kind::object};
+  Arrays inputs{};  // Without their prefixes.
+  Arrays outputs{};
+  std::string origin{};
+  std::vector<std::string> inexact{};
+  std::optional<double> tolerance{};
+
+  bool is_inexact(const std::string& output) const;
+  /// Sets an option from its text on a command line. Refuses one that the operation lacks.
+  void set_option(const std::string& name, const std::string& text);
+};
+
+/// The error lists the operations.
+const Operation& operation_named(std::string_view name);
+/// Null if the operation reads no tensor of that name.
+const TensorField* input_field(const Operation& operation, std::string_view name);
+/// The field that a case's output comes from. That is the output of that name or, for the name of
+/// an input, the output that can overwrite it. Null if there is none.
+const TensorField* output_field(const Operation& operation, std::string_view name);
+/// Each refuses an unknown name, and lists the known ones.
+void require_input(const Operation& operation, std::string_view name);
+void require_output(const Operation& operation, std::string_view name);
+double parse_tolerance(std::string_view text);
+
+Case case_from_file(const TensorFile& file);
+TensorFile case_to_file(const Case& contents);
+
+/// Reads safetensors or .npz. The tensors are read-only.
+Case read_case(const std::string& path, const ReadOptions& options = {});
+/// Writes .npz or a C header (.h) if the path ends so, else safetensors; whole or not at all.
+void write_case(const std::string& path, const Case& contents);
+
+/// The path itself, or for a folder the files in and below it that end in one of `suffixes`,
+/// sorted. A folder without any is an error.
+std::vector<std::string> find_files(const std::string& path,
+                                    const std::vector<std::string>& suffixes = {".safetensors",
+                                                                                ".npz"});
+
+}  // namespace lastbit::cases

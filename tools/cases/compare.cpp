@@ -1,0 +1,156 @@
+#include "cases/compare.hpp"
+
+#include <algorithm>
+
+#include "cases/text.hpp"
+
+namespace lastbit::cases {
+namespace {
+
+constexpr size_t kZeroSignBin = 8;
+constexpr size_t kNonFiniteBin = 9;
+constexpr int64_t kFewestForBias = 128;
+
+double default_tolerance(DType dtype) {
+  if (dtype == DType::f32) return 2e-6;
+  return dtype == DType::f16 ? 0x1p-10 : 0x1p-7;
+}
+
+/// A float's place among all the values of its dtype, with both zeros at 0.
+double ordinal(DType dtype, uint64_t bits) {
+  if (!is_float(dtype)) return value_of(dtype, bits);
+  const uint64_t sign = uint64_t{1} << (8 * size_of(dtype) - 1);
+  const auto magnitude = static_cast<double>(bits & (sign - 1));
+  return (bits & sign) != 0 ? -magnitude : magnitude;
+}
+
+size_t bin_of(double ulp) {
+  constexpr double kUpperEdges[] = {0, 1, 2, 4, 8, 16, 256};
+  if (std::isinf(ulp)) return kNonFiniteBin;
+  if (ulp == 0) return kZeroSignBin;
+  return static_cast<size_t>(std::lower_bound(std::begin(kUpperEdges), std::end(kUpperEdges), ulp) -
+                             std::begin(kUpperEdges));
+}
+
+/// Running sums over the pairs that differ.
+struct Errors {
+  bool rank_by_ulp;
+  double worst_rank = -1;
+  double sum = 0;
+  double magnitude_sum = 0;
+  double magnitude_ulp_sum = 0;
+
+  void add(Difference& difference, Comparison& result) {
+    const DType dtype = result.dtype;
+    const double actual = value_of(dtype, difference.actual_bits);
+    const double reference = value_of(dtype, difference.reference_bits);
+    double rank = difference.ulp = INFINITY;
+    if (std::isfinite(actual) && std::isfinite(reference)) {
+      const double actual_place = ordinal(dtype, difference.actual_bits);
+      const double reference_place = ordinal(dtype, difference.reference_bits);
+      difference.ulp =
+          std::max(std::abs(actual_place - reference_place), is_float(dtype) ? 0. : 1.);
+      rank = rank_by_ulp ? difference.ulp : std::abs(actual - reference);
+      result.max_abs_error = std::max(result.max_abs_error, std::abs(actual - reference));
+      sum += actual - reference;
+      magnitude_sum += std::abs(actual) - std::abs(reference);
+      magnitude_ulp_sum += std::abs(actual_place) - std::abs(reference_place);
+    }
+    ++result.histogram[bin_of(difference.ulp)];
+    if (result.differing++ == 0) result.first = difference;
+    if (rank > worst_rank) {
+      worst_rank = rank;
+      result.worst = difference;
+    }
+  }
+};
+
+/// Of the finite values under test.
+struct Magnitudes {
+  int64_t count = 0;
+  double largest = 0;
+  double sum = 0;
+};
+
+/// Calls `body(begin, end)` on runs of elements, and releases each run's pages after it.
+template <class Body>
+void stream(const Array& first, const Array& second, const Body& body) {
+  const auto width = static_cast<size_t>(size_of(first.dtype()));
+  for (size_t offset = 0; offset < first.bytes.size(); offset += kStreamingChunkBytes) {
+    const Bytes parts[] = {first.bytes.part(offset, kStreamingChunkBytes),
+                           second.bytes.part(offset, kStreamingChunkBytes)};
+    body(static_cast<int64_t>(offset / width),
+         static_cast<int64_t>((offset + parts[0].size()) / width), parts[0].view == parts[1].view);
+    for (const Bytes& part : parts) part.release_pages();
+  }
+}
+
+Magnitudes measure(const Array& actual, const Array& reference) {
+  Magnitudes found;
+  stream(actual, reference, [&](int64_t begin, int64_t end, bool /*identical*/) {
+    for (int64_t i = begin; i < end; ++i) {
+      const double magnitude = std::abs(actual.value(i));
+      if (!std::isfinite(magnitude) || !std::isfinite(reference.value(i))) continue;
+      ++found.count;
+      found.largest = std::max(found.largest, magnitude);
+      found.sum += magnitude;
+    }
+  });
+  return found;
+}
+
+std::string inexact_failure(const Comparison& result, double tolerance, double magnitude_error,
+                            const Magnitudes& magnitudes) {
+  if (result.histogram[kNonFiniteBin] > 0) return "the non-finite values differ";
+  if (result.max_abs_error > tolerance * magnitudes.largest) {
+    return concat("the largest difference, ", result.max_abs_error, ", is past the tolerance of ",
+                  tolerance, " x ", magnitudes.largest);
+  }
+  if (size_of(result.dtype) == 2 && result.count >= kFewestForBias &&
+      std::abs(magnitude_error) > tolerance / 8 * magnitudes.sum) {
+    return concat("biased ",
+                  magnitude_error < 0 ? "towards zero, as truncation is" : "away from zero",
+                  ": the magnitudes are off by ", magnitude_error / magnitudes.sum,
+                  " of their sum, past the limit of ", tolerance / 8);
+  }
+  return {};
+}
+
+}  // namespace
+
+Comparison compare(const Array& actual, const Array& reference, const Rule& rule,
+                   const std::function<void(const Difference&)>& visit) {
+  if (actual.dtype() != reference.dtype() || !same_shape(actual.view, reference.view)) {
+    fail("expected ", reference.dtype(), " ", reference.view.dims(), ", got ", actual.dtype(), " ",
+         actual.view.dims());
+  }
+  Comparison result;
+  result.dtype = actual.dtype();
+  result.shape = actual.view.dims();
+  result.count = actual.size();
+  if (rule.inexact && is_float(result.dtype)) {
+    result.tolerance = rule.tolerance.value_or(default_tolerance(result.dtype));
+  }
+  Errors errors{!result.tolerance};
+  stream(actual, reference, [&](int64_t begin, int64_t end, bool identical) {
+    for (int64_t i = begin; !identical && i < end; ++i) {
+      Difference difference{i, actual.bits(i), reference.bits(i)};
+      if (same_value(result.dtype, difference.actual_bits, difference.reference_bits)) continue;
+      errors.add(difference, result);
+      if (visit) visit(difference);
+    }
+  });
+  result.histogram[0] = result.count - result.differing;
+  if (result.differing == 0) return result;
+
+  const Magnitudes magnitudes = measure(actual, reference);
+  const auto pairs = static_cast<double>(std::max<int64_t>(magnitudes.count, 1));
+  result.mean_signed_error = errors.sum / pairs;
+  result.mean_magnitude_ulp = errors.magnitude_ulp_sum / pairs;
+  result.failure = result.tolerance ? inexact_failure(result, *result.tolerance,
+                                                      errors.magnitude_sum, magnitudes)
+                                    : "the bits differ";
+  return result;
+}
+
+}  // namespace lastbit::cases

@@ -1,0 +1,64 @@
+#pragma once
+
+// Whether two tensors agree under the case format's rules, and by how much they differ.
+
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "cases/array.hpp"
+
+namespace lastbit::cases {
+
+/// Bit for bit with all NaNs equal, or the rule for outputs without a fixed order of summation.
+struct Rule {
+  bool inexact = false;
+  std::optional<double> tolerance{};  // Replaces the dtype's default.
+};
+
+/// The bins of the histogram: distances in ULP of the tensor's dtype, then the two kinds of
+/// difference that have none.
+inline constexpr std::array<const char*, 10> kBinNames = {
+    "0", "1", "2", "3-4", "5-8", "9-16", "17-256", ">256", "sign of zero", "non-finite"};
+
+struct Difference {
+  int64_t position = -1;  // Row-major; -1 if nothing differs.
+  uint64_t actual_bits = 0;
+  uint64_t reference_bits = 0;
+  double ulp = 0;  // Infinite if a side is NaN or infinite.
+};
+
+/// Errors are actual minus reference, over the pairs in which both are finite.
+struct Comparison {
+  DType dtype = DType::f32;
+  Dims shape;
+  int64_t count = 0;
+  int64_t differing = 0;
+  std::array<int64_t, kBinNames.size()> histogram{};
+  Difference first;
+  Difference worst;  // By ULP; under the inexact rule by absolute error.
+  double max_abs_error = 0;
+  double mean_signed_error = 0;
+  /// The mean of |actual| - |reference| in ULP, which truncation takes to about -0.5.
+  double mean_magnitude_ulp = 0;
+  std::optional<double> tolerance;  // Set under the inexact rule.
+  std::string failure;              // Which rule is broken; empty if none.
+
+  bool passed() const { return failure.empty(); }
+};
+
+/// Whether two bit patterns count as equal.
+inline bool same_value(DType dtype, uint64_t first, uint64_t second) {
+  return first == second ||
+         (std::isnan(value_of(dtype, first)) && std::isnan(value_of(dtype, second)));
+}
+
+/// `actual` is the tensor under test, as a case file's output is. Refuses different shapes or
+/// dtypes. Calls `visit` for each difference, in order. Mapped pages are released on the way.
+Comparison compare(const Array& actual, const Array& reference, const Rule& rule = {},
+                   const std::function<void(const Difference&)>& visit = {});
+
+}  // namespace lastbit::cases

@@ -1,0 +1,176 @@
+#include "cases/compute.hpp"
+
+#include <algorithm>
+#include <optional>
+
+#include "cases/text.hpp"
+
+namespace lastbit::cases {
+namespace {
+
+using Names = std::map<const TensorField*, std::string>;
+
+void set_options(const Json& params, Call& call) {
+  const Operation& operation = call.operation();
+  for (size_t i = 0; i < params.keys.size(); ++i) {
+    const std::string& name = params.keys[i];
+    const Json& value = params.items[i];
+    const bool is_flag = std::any_of(
+        operation.options.begin(), operation.options.end(),
+        [&](const auto& field) { return name == field.name && field.type == OptionType::boolean; });
+    if (value.kind == Json::Kind::string) {
+      require(call.set_choice(name, value.text));
+    } else if (value.kind == Json::Kind::integer || value.kind == Json::Kind::real ||
+               (value.kind == Json::Kind::boolean && is_flag)) {
+      require(call.set_number(name, value.real));
+    } else if (value.kind != Json::Kind::null) {
+      fail(operation.name, ": option ", quote(name), ": expected a name or a number, got ",
+           quote(value.dump()));
+    }
+  }
+  for (const OptionField& field : operation.options) {
+    const Json* const value = params.find(field.name);
+    if (field.presence == Presence::required &&
+        (value == nullptr || value->kind == Json::Kind::null)) {
+      fail(operation.name, ": ", field.name, ": expected a value (it has no default), got none");
+    }
+  }
+}
+
+Tensor without_data(Tensor view) {
+  view.data = nullptr;
+  return view;
+}
+
+/// A call whose outputs are described but not allocated, and the inputs that they overwrite.
+struct Plan {
+  Call call;
+  Names overwritten{};
+
+  /// The view that an output has when it overwrites `input`.
+  Tensor in_place_view(const std::string& input) {
+    const Tensor& view = *call.input(input);
+    const bool gate_half = input == "x" && call.operation().name == std::string_view("swiglu");
+    return gate_half ? view.slice(-1, 0, view.width() / 2) : view;
+  }
+};
+
+/// The outputs in `held` choose among the forms that the operation allows: a state's length, a
+/// stream state, the dtype of a conversion, in place or not.
+Plan make_plan(const Case& contents, const Arrays& held) {
+  const Operation& operation = *contents.operation;
+  Plan plan{bind_inputs(contents)};
+  Call& call = plan.call;
+  std::map<const TensorField*, Tensor> wanted;
+  for (const auto& [name, array] : held) {
+    require_output(operation, name);
+    const TensorField* const field = output_field(operation, name);
+    if (field->role == Role::output && name == field->name) {
+      call.tensor(*field) = wanted[field] = without_data(array.view);
+    } else if (!contents.inputs.contains(name)) {
+      fail("out.", name, ": a tensor changed in place needs in.", name, " too");
+    } else if (!plan.overwritten.emplace(field, name).second) {
+      fail("out.", name, ": out.", plan.overwritten[field], " is already changed in place");
+    }
+  }
+  require(call.describe_outputs());
+  for (const TensorField& field : operation.tensors) {
+    Tensor& view = call.tensor(field);
+    if (!field.is_written()) continue;
+    if (view.data != nullptr) {  // The operation works in place whatever the caller asks.
+      plan.overwritten.emplace(&field,
+                               field.role == Role::inout ? field.name : field.in_place_of[0]);
+    }
+    if (plan.overwritten.contains(&field)) {
+      view = plan.in_place_view(plan.overwritten[&field]);
+    } else if (wanted.contains(&field)) {
+      view = wanted[&field];
+    }
+  }
+  size_t scratch = 0;
+  require(call.scratch_size({}, scratch));  // Validates the outputs without their memory.
+  return plan;
+}
+
+void check_budget(const Case& contents, const Call& call, int64_t max_bytes) {
+  int64_t beyond = 0;
+  for (const TensorField& field : call.operation().tensors) {
+    const Tensor& view = call.tensor(field);
+    if (!field.is_written() || !view.present()) continue;
+    beyond += within(field.name, [&] { return checked_size(view.dims()); }) * size_of(view.dtype);
+  }
+  for (const Arrays* arrays : {&contents.inputs, &contents.outputs}) {
+    for (const auto& entry : *arrays) beyond -= static_cast<int64_t>(entry.second.bytes.size());
+  }
+  if (beyond > max_bytes) {
+    fail("the outputs need ", beyond, " bytes more than the case holds, past the limit of ",
+         max_bytes, "; raise it with --max-bytes");
+  }
+}
+
+Arrays execute(const Case& contents, Plan plan, const Context& context, int64_t max_bytes) {
+  Call& call = plan.call;
+  check_budget(contents, call, max_bytes);
+  Arrays results;
+  for (const TensorField& field : call.operation().tensors) {
+    Tensor& view = call.tensor(field);
+    if (!field.is_written() || !view.present()) continue;
+    if (plan.overwritten.contains(&field)) {
+      const std::string& name = plan.overwritten[&field];
+      *call.input(name) = (results[name] = contents.inputs.at(name).copy()).view;
+      view = plan.in_place_view(name);
+    } else {
+      view = (results[field.name] = Array::allocate(view.dtype, view.dims())).view;
+    }
+  }
+  require(call.run(context));
+  for (const auto& [field, name] : plan.overwritten) {
+    const Tensor& view = call.tensor(*field);
+    results[field->name] =
+        same_shape(view, results[name].view) ? results[name] : Array::gather(view);
+  }
+  for (const auto& input : contents.inputs) input.second.bytes.release_pages();
+  return results;
+}
+
+}  // namespace
+
+Call bind_inputs(const Case& contents) {
+  Call call(*contents.operation);
+  set_options(contents.params, call);
+  for (const auto& [name, array] : contents.inputs) {
+    require_input(*contents.operation, name);
+    *call.input(name) = array.view;
+  }
+  return call;
+}
+
+Arrays recompute(const Case& contents, const Context& context, int64_t max_bytes) {
+  const Arrays results =
+      execute(contents, make_plan(contents, contents.outputs), context, max_bytes);
+  Arrays held;
+  for (const auto& [name, array] : contents.outputs) {
+    const Array& result = held[name] = results.at(name);
+    if (result.dtype() != array.dtype() || !same_shape(result.view, array.view)) {
+      fail(contents.operation->name, ": out.", name, ": expected ", result.dtype(), " ",
+           result.view.dims(), ", got ", array.dtype(), " ", array.view.dims());
+    }
+  }
+  return held;
+}
+
+Case complete(Case contents, const Context& context, int64_t max_bytes) {
+  std::optional<Plan> plan;
+  try {
+    plan = make_plan(contents, contents.outputs);
+  } catch (const Error&) {  // Old outputs that do not fit are simply replaced.
+    plan = make_plan(contents, {});
+  }
+  contents.outputs = execute(contents, *plan, context, max_bytes);
+  contents.origin = concat("lastbit ", version());
+  contents.inexact.clear();
+  contents.tolerance.reset();
+  return contents;
+}
+
+}  // namespace lastbit::cases

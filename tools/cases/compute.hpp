@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cases/case.hpp"
+
+namespace lastbit::cases {
+
+/// A call with the case's options and inputs, and no outputs yet.
+Call bind_inputs(const Case& contents);
+
+/// Recomputes the outputs that the case holds, in their shapes and dtypes, which the operation must
+/// accept. The inputs stay as they are.
+Arrays recompute(const Case& contents, const Context& context = {},
+                 int64_t max_bytes = kDefaultMaxBytes);
+
+/// The case with every output computed anew, none of them inexact.
+Case complete(Case contents, const Context& context = {}, int64_t max_bytes = kDefaultMaxBytes);
+
+}  // namespace lastbit::cases

@@ -1,0 +1,47 @@
+#pragma once
+
+// The readers and writers behind tensor_file.hpp.
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "cases/tensor_file.hpp"
+
+namespace lastbit::cases {
+
+inline constexpr std::string_view kMetadataName = "__metadata__";
+inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
+
+/// An element type as a file gives it: NumPy's letter for its kind, and its size in bytes.
+struct StoredType {
+  char kind;  // 'V', opaque bytes, is how NumPy saves bfloat16.
+  int64_t size;
+};
+
+/// The dtype that a stored type is read as; or none, and then the `cause`.
+std::optional<DType> usable_dtype(StoredType type, std::string_view spelling,
+                                  const ReadOptions& options, std::string& cause);
+[[noreturn]] void refuse_pytorch_file();
+
+TensorFile parse_safetensors(const Bytes& bytes, const ReadOptions& options);
+void write_safetensors(OutputFile& file, const TensorFile& contents);
+
+/// Adds the array to `into`; an array of the name kMetadataName becomes its metadata.
+void parse_npy(const Bytes& bytes, const ReadOptions& options, const std::string& name,
+               TensorFile& into);
+/// What precedes the array's data in a .npy file.
+std::string npy_header(const Array& array);
+/// A whole .npy file that holds the metadata as one JSON string.
+std::string npy_metadata(const std::map<std::string, std::string>& metadata);
+
+/// Whether this build has the zip library, without which the two below refuse.
+bool supports_npz();
+TensorFile parse_npz(const Bytes& bytes, const ReadOptions& options);
+void write_npz(OutputFile& file, const TensorFile& contents);
+
+struct Json;
+std::map<std::string, std::string> metadata_from_json(const Json& object);
+Json metadata_to_json(const std::map<std::string, std::string>& metadata);
+
+}  // namespace lastbit::cases

@@ -1,0 +1,171 @@
+#include <algorithm>
+#include <vector>
+
+#include "cases/formats.hpp"
+#include "cases/json.hpp"
+#include "cases/text.hpp"
+#include "lastbit/names.hpp"
+
+namespace lastbit::cases {
+namespace {
+
+using Kind = Json::Kind;
+constexpr size_t kLengthBytes = sizeof(uint64_t);
+
+struct TypeName {
+  const char* name;
+  StoredType type;
+};
+/// The first five are in the order of DType.
+constexpr TypeName kTypes[] = {{"F32", {'f', 4}}, {"F16", {'f', 2}}, {"BF16", {'V', 2}},
+                               {"I32", {'i', 4}}, {"I64", {'i', 8}}, {"F64", {'f', 8}},
+                               {"I16", {'i', 2}}, {"U16", {'u', 2}}};
+
+StoredType stored_type(const std::string& spelling) {
+  for (const TypeName& known : kTypes) {
+    if (spelling == known.name) return known.type;
+  }
+  DType dtype{};
+  if (spelling.size() < 20 && parse("dtype", spelling, dtype).ok()) {
+    return kTypes[static_cast<size_t>(dtype)].type;
+  }
+  return {'?', 0};
+}
+
+struct Entry {
+  std::string name;
+  std::string dtype;
+  Dims shape;
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
+const Json& member(const Json& object, const char* key, Kind kind) {
+  const Json* const value = object.find(key);
+  if (value == nullptr) fail(key, " is missing");
+  return value->expect(kind, key);
+}
+
+std::vector<int64_t> integers(const Json& object, const char* key) {
+  std::vector<int64_t> values;
+  for (const Json& item : member(object, key, Kind::array).items) {
+    if (item.kind != Kind::integer || item.integer < 0) {
+      fail(key, ": expected integers from 0 to 2^63 - 1, got ", quote(item.dump()));
+    }
+    values.push_back(item.integer);
+  }
+  return values;
+}
+
+Entry parse_entry(const std::string& name, const Json& object, int64_t data_bytes) {
+  object.expect(Kind::object, "its description");
+  const std::vector<int64_t> shape = integers(object, "shape");
+  const std::vector<int64_t> offsets = integers(object, "data_offsets");
+  if (offsets.size() != 2 || offsets[0] > offsets[1]) {
+    fail("data_offsets: expected [begin, end], got ", quote(object.find("data_offsets")->dump()));
+  }
+  if (offsets[1] > data_bytes) {
+    fail("truncated: data_offsets end at byte ", offsets[1], " of ", data_bytes);
+  }
+  return {name, member(object, "dtype", Kind::string).text,
+          Dims(shape.data(), static_cast<int>(shape.size())), offsets[0], offsets[1]};
+}
+
+void check_layout(std::vector<Entry>& entries, int64_t data_bytes) {
+  std::sort(entries.begin(), entries.end(),
+            [](const Entry& a, const Entry& b) { return a.begin < b.begin; });
+  const Entry* previous = nullptr;
+  int64_t end = 0;
+  for (const Entry& entry : entries) {
+    end = std::max(end, entry.end);
+    if (entry.begin == entry.end) continue;
+    if (previous != nullptr && entry.begin < previous->end) {
+      fail("the data_offsets of ", quote(previous->name), " and ", quote(entry.name), " overlap");
+    }
+    previous = &entry;
+  }
+  if (end < data_bytes)
+    fail("damaged: ", counted(data_bytes - end, "byte"), " after the last tensor");
+}
+
+size_t header_size(const Bytes& bytes) {
+  if (bytes.size() < kLengthBytes) {
+    fail("empty or truncated: ", bytes.size(), " bytes are too few for a tensor file");
+  }
+  const auto size = bytes.load<uint64_t>(0);
+  if (size > kMaxJsonBytes) {
+    fail("not a .npy or .npz file, and as safetensors its header of ", size,
+         " bytes is past the limit of ", kMaxJsonBytes);
+  }
+  if (size > bytes.size() - kLengthBytes) {
+    fail("truncated: a header of ", size, " bytes in a file of ", bytes.size());
+  }
+  return static_cast<size_t>(size);
+}
+
+}  // namespace
+
+TensorFile parse_safetensors(const Bytes& bytes, const ReadOptions& options) {
+  const size_t size = header_size(bytes);
+  const Json header =
+      within("header", [&] { return Json::parse(bytes.view.substr(kLengthBytes, size)); });
+  header.expect(Kind::object, "header");
+  const Bytes data = bytes.part(kLengthBytes + size);
+  const auto data_bytes = static_cast<int64_t>(data.size());
+
+  TensorFile file;
+  std::vector<Entry> entries;
+  for (size_t i = 0; i < header.keys.size(); ++i) {
+    const std::string& name = header.keys[i];
+    if (name == kMetadataName) {
+      file.metadata = metadata_from_json(header.items[i]);
+    } else {
+      entries.push_back(within("tensor " + quote(name),
+                               [&] { return parse_entry(name, header.items[i], data_bytes); }));
+    }
+  }
+  check_layout(entries, data_bytes);
+  for (const Entry& entry : entries) {
+    std::string cause;
+    if (const auto dtype = usable_dtype(stored_type(entry.dtype), entry.dtype, options, cause)) {
+      const Bytes part =
+          data.part(static_cast<size_t>(entry.begin), static_cast<size_t>(entry.end - entry.begin));
+      file.tensors[entry.name] = within("tensor " + quote(entry.name),
+                                        [&] { return Array::over(part, *dtype, entry.shape); });
+    } else {
+      file.unusable[entry.name] = cause;
+    }
+  }
+  return file;
+}
+
+void write_safetensors(OutputFile& file, const TensorFile& contents) {
+  Json header(Kind::object);
+  if (!contents.metadata.empty()) header.set(kMetadataName, metadata_to_json(contents.metadata));
+  std::vector<const Array*> order;
+  int64_t end = 0;
+  // The widest dtypes go first, which aligns every tensor without leaving holes.
+  for (const int64_t width : {8, 4, 2}) {
+    for (const auto& [name, array] : contents.tensors) {
+      if (size_of(array.dtype()) != width) continue;
+      const int64_t begin = end;
+      end += array.size() * width;
+      header.set(name, Json()
+                           .set("dtype", kTypes[static_cast<size_t>(array.dtype())].name)
+                           .set("shape", array.view.dims())
+                           .set("data_offsets", Dims{begin, end}));
+      order.push_back(&array);
+    }
+  }
+  std::string text = header.dump();
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  const uint64_t size = text.size();
+  file.write({reinterpret_cast<const char*>(&size), sizeof size});
+  file.write(text);
+  for (const Array* array : order) {
+    file.write(array->bytes.view);
+    array->bytes.release_pages();
+  }
+}
+
+}  // namespace lastbit::cases

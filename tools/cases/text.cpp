@@ -1,0 +1,103 @@
+#include "cases/text.hpp"
+
+#include <charconv>
+#include <cmath>
+#include <cstdio>
+
+#include "lastbit/names.hpp"
+
+namespace lastbit::cases {
+namespace {
+
+template <class Number>
+bool parse_whole(std::string_view text, Number& value) {
+  const char* const end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  return error == std::errc{} && stop == end;
+}
+
+}  // namespace
+
+std::string escaped(std::string_view text) {
+  std::string safe;
+  for (const char letter : text) {
+    if (letter >= ' ' && letter <= '~') {
+      safe += letter;
+    } else {
+      safe += "\\x" + hex(static_cast<unsigned char>(letter), 2);
+    }
+  }
+  return safe;
+}
+
+std::string quote(std::string_view text) {
+  constexpr size_t kLongest = 80;
+  return concat("'", escaped(text.substr(0, kLongest)), text.size() > kLongest ? "...'" : "'");
+}
+
+void append(std::string& text, std::string_view part) { text += part; }
+
+void append(std::string& text, double part) {
+  char digits[32];
+  text.append(digits, static_cast<size_t>(std::snprintf(digits, sizeof digits, "%.4g", part)));
+}
+
+void append(std::string& text, const Dims& part) {
+  text += '[';
+  for (int axis = 0; axis < part.rank && axis < kMaxRank; ++axis) {
+    if (axis > 0) text += ", ";
+    text += std::to_string(part.values[axis]);
+  }
+  text += ']';
+}
+
+void append(std::string& text, DType part) { text += name_of(part); }
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator) {
+  std::string text;
+  for (const std::string& part : parts) {
+    if (&part != parts.data()) text += separator;
+    text += part;
+  }
+  return text;
+}
+
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> parts(text.empty() ? 0 : 1);
+  for (const char letter : text) {
+    if (letter == separator) {
+      parts.emplace_back();
+    } else {
+      parts.back() += letter;
+    }
+  }
+  return parts;
+}
+
+std::string counted(int64_t count, std::string_view noun) {
+  return concat(count, " ", noun, count == 1 ? "" : "s");
+}
+
+std::string hex(uint64_t value, int digits) {
+  std::string text;
+  for (int digit = digits - 1; digit >= 0; --digit) {
+    text += "0123456789ABCDEF"[(value >> (4 * digit)) & 15];
+  }
+  return text;
+}
+
+int64_t parse_integer(std::string_view argument, std::string_view text) {
+  int64_t value = 0;
+  if (!parse_whole(text, value)) fail(argument, ": expected an integer, got ", quote(text));
+  return value;
+}
+
+double parse_real(std::string_view argument, std::string_view text) {
+  double value = 0;
+  if (!parse_whole(text, value) || !std::isfinite(value)) {
+    fail(argument, ": expected a finite number, got ", quote(text));
+  }
+  return value;
+}
+
+}  // namespace lastbit::cases

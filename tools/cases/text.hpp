@@ -1,0 +1,74 @@
+#pragma once
+
+// Building messages, and the one exception of the tools.
+
+#include <concepts>
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lastbit/status.hpp"
+#include "lastbit/tensor.hpp"
+
+namespace lastbit::cases {
+
+/// Bytes outside printable ASCII become \xNN, so a file's text cannot drive a terminal.
+std::string escaped(std::string_view text);
+/// Escaped, cut to a readable length and put in single quotes.
+std::string quote(std::string_view text);
+
+void append(std::string& text, std::string_view part);
+/// Four significant digits.
+void append(std::string& text, double part);
+/// "[2, 3]".
+void append(std::string& text, const Dims& part);
+void append(std::string& text, DType part);
+void append(std::string& text, std::integral auto part) { text += std::to_string(part); }
+
+template <class... Parts>
+std::string concat(const Parts&... parts) {
+  std::string text;
+  (append(text, parts), ...);
+  return text;
+}
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ");
+/// Empty text has no parts.
+std::vector<std::string> split(std::string_view text, char separator);
+/// "1 case", "2 cases".
+std::string counted(int64_t count, std::string_view noun);
+/// Upper case, padded with zeros to `digits`.
+std::string hex(uint64_t value, int digits);
+
+/// Bad input or usage. Its message is safe to print.
+class Error : public std::runtime_error {
+ public:
+  explicit Error(std::string_view message) : std::runtime_error(escaped(message)) {}
+};
+
+template <class... Parts>
+[[noreturn]] void fail(const Parts&... parts) {
+  throw Error(concat(parts...));
+}
+
+inline void require(const Status& status) {
+  if (!status.ok()) throw Error(status.message());
+}
+
+/// Calls `body`, and puts "`where`: " before the message of any Error.
+template <class Body>
+auto within(std::string_view where, const Body& body) {
+  try {
+    return body();
+  } catch (const Error& error) {
+    fail(where, ": ", error.what());
+  }
+}
+
+/// The whole of `text` as a number; the error names `argument`.
+int64_t parse_integer(std::string_view argument, std::string_view text);
+double parse_real(std::string_view argument, std::string_view text);
+
+}  // namespace lastbit::cases

@@ -1,0 +1,39 @@
+#pragma once
+
+// Makes cases of what the command line names: case files, loose tensors and options.
+
+#include <string>
+#include <vector>
+
+#include "cases/case.hpp"
+#include "cli/flags.hpp"
+
+namespace lastbit::cli {
+
+/// "FILE" or "FILE:KEY", read. With a key only that tensor is kept, under the empty name.
+cases::TensorFile read_selection(const std::string& selection, const cases::ReadOptions& options);
+
+class CaseSource {
+ public:
+  explicit CaseSource(std::vector<Flag>& flags);
+
+  /// With --op all paths make one case; otherwise each is a case file.
+  bool is_loose() const { return op_.has_value(); }
+  bool has_tensor_flags() const { return !inputs_.empty() || !outputs_.empty(); }
+  /// The files that a report names for the case.
+  std::string describe(const Texts& paths) const;
+  cases::ReadOptions read_options() const { return read_flags_.options(); }
+  cases::Case load(const Texts& paths) const;
+
+ private:
+  cases::Case load_loose(const Texts& paths) const;
+
+  Text op_;
+  Texts inputs_;
+  Texts outputs_;
+  Texts transposed_;
+  OptionFlags option_flags_;
+  ReadFlags read_flags_;
+};
+
+}  // namespace lastbit::cli

@@ -1,0 +1,88 @@
+#include "cases/text.hpp"
+#include "cli/case_source.hpp"
+#include "cli/reporter.hpp"
+
+namespace lastbit::cli {
+namespace {
+
+class Check final : public Command {
+ public:
+  Check()
+      : Command("check", "Recompute cases, compare with their outputs and explain differences") {
+    flags.push_back({"PATH", "", "Cases or folders of cases; with --op, of tensors", &paths_});
+    flags.push_back({"--brief", "", "Skip the float64 errors and the search for a cause", &brief_});
+    flags.push_back({"--progress", "", "Show progress even without a terminal", &progress_});
+    examples =
+        "Examples:\n"
+        "lastbit check cases/ --backend scalar\n"
+        "lastbit check case.safetensors --out y=mine.npy\n"
+        "lastbit check --op swiglu --in x=x.npy --out y=y.npy --math cuda_precise";
+  }
+
+  int run() override {
+    const Context context = context_flags_.context();
+    const cases::CheckOptions options{!brief_, reporter_.verbose() && !brief_,
+                                      source_.read_options().max_bytes};
+    reporter_.validate();
+    const std::vector<Texts> jobs = find_jobs();
+    Progress progress(jobs.size(), progress_);
+    for (const Texts& paths : jobs) {
+      const std::string name = source_.describe(paths);
+      progress.begin(name);
+      try {
+        const cases::Case contents = load(paths);
+        cases::Report report =
+            cases::within(name, [&] { return check_case(contents, context, options); });
+        report.path = name;
+        progress.clear();
+        reporter_.add(std::move(report));
+      } catch (const cases::Error& error) {
+        progress.clear();
+        reporter_.add_error(name, error.what());
+      }
+    }
+    return reporter_.finish();
+  }
+
+ private:
+  /// The paths of each case.
+  std::vector<Texts> find_jobs() {
+    if (source_.is_loose() || source_.has_tensor_flags()) return {paths_};
+    if (paths_.empty()) cases::fail("expected cases or folders of cases, got none; see --help");
+    std::vector<Texts> jobs;
+    for (const std::string& path : paths_) {
+      try {
+        for (const std::string& file : cases::find_files(path)) jobs.push_back({file});
+      } catch (const cases::Error& error) {
+        reporter_.add_error(path, error.what());
+      }
+    }
+    return jobs;
+  }
+
+  cases::Case load(const Texts& paths) const {
+    cases::Case contents = source_.load(paths);
+    for (const std::string& output : reporter_.inexact()) {
+      cases::within("--inexact", [&] { cases::require_output(*contents.operation, output); });
+      contents.inexact.push_back(output);
+    }
+    if (reporter_.tolerance()) contents.tolerance = reporter_.tolerance();
+    return contents;
+  }
+
+  Texts paths_;
+  bool brief_ = false;
+  bool progress_ = false;
+  ContextFlags context_flags_{flags};
+  Reporter reporter_{flags};
+  CaseSource source_{flags};
+};
+
+}  // namespace
+
+Command& check_command() {
+  static Check command;
+  return command;
+}
+
+}  // namespace lastbit::cli

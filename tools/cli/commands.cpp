@@ -1,0 +1,30 @@
+#include <cstdio>
+
+#include "cases/text.hpp"
+#include "cli/command.hpp"
+
+namespace lastbit::cli {
+
+Command& run_command();
+Command& check_command();
+Command& info_command();
+
+std::vector<Command*> commands() {
+  return {
+      &run_command(),
+      &check_command(),
+      &info_command(),
+  };
+}
+
+void print(const std::string& text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    cases::fail("cannot write to standard output");
+  }
+}
+
+void print_error(const std::string& message) {
+  static_cast<void>(std::fprintf(stderr, "lastbit: %s\n", cases::escaped(message).c_str()));
+}
+
+}  // namespace lastbit::cli

@@ -1,0 +1,112 @@
+#include "cli/reporter.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "cases/text.hpp"
+#include "cli/flags.hpp"
+
+namespace lastbit::cli {
+namespace {
+
+using cases::concat;
+
+constexpr size_t kMostDrawn = 32;
+
+void show(const std::string& text) { static_cast<void>(std::fputs(text.c_str(), stderr)); }
+
+}  // namespace
+
+Progress::Progress(size_t total, bool forced)
+    : total_(total), forced_(forced), on_terminal_(isatty(STDERR_FILENO) == 1) {}
+
+void Progress::begin(const std::string& name) {
+  clear();
+  const std::string file = cases::escaped(name.substr(name.rfind('/') + 1));
+  const std::string line = concat("[", ++begun_, "/", total_, "] ", file);
+  showing_ = on_terminal_ && (forced_ || total_ > 1);
+  if (showing_) {
+    show(line.substr(0, 79));
+  } else if (forced_) {
+    show(line + "\n");
+  }
+}
+
+void Progress::clear() {
+  if (showing_) show("\r\x1b[K");
+  showing_ = false;
+}
+
+Reporter::Reporter(std::vector<Flag>& flags) {
+  const char* const group = "The report";
+  flags.push_back({"--inexact", "NAMES", "Outputs summed in another order: allow the tolerance",
+                   &inexact_, false, group});
+  flags.push_back({"--tolerance", "NUMBER", "Replace the default tolerance of inexact outputs",
+                   &tolerance_, false, group});
+  flags.push_back({"--json", "", "Print one JSON object instead of text", &json_, false, group});
+  flags.push_back({"--picture", "FILE", "Draw where the differences lie, as .svg or .png",
+                   &picture_, false, group});
+  flags.push_back({"-v,--verbose", "", "Also report on what passes", &verbose_, false, group});
+  flags.push_back({"-q,--quiet", "", "Print only failures and the summary", &quiet_, false, group});
+}
+
+Texts Reporter::inexact() const { return listed(inexact_); }
+
+std::optional<double> Reporter::tolerance() const {
+  if (!tolerance_) return std::nullopt;
+  return cases::parse_tolerance(*tolerance_);
+}
+
+void Reporter::validate() const {
+  static_cast<void>(tolerance());
+  if (picture_ && !picture_->ends_with(".svg") && !picture_->ends_with(".png")) {
+    cases::fail("--picture: expected a .svg or .png file, got ", cases::quote(*picture_));
+  }
+}
+
+void Reporter::add(cases::Report report) {
+  ++(report.passed() ? passed_ : failed_);
+  for (const cases::TensorReport& tensor : report.tensors) {
+    if (!first_mismatch_.empty() || tensor.comparison.passed()) continue;
+    first_mismatch_ = concat(report.path, ": ", tensor.name, ": ", tensor.comparison.failure);
+  }
+  if (json_) {
+    results_.push(to_json(report));
+  } else if (!quiet_ || !report.passed()) {
+    print(to_text(report, verbose_));
+  }
+  if (picture_ && drawn_.size() < kMostDrawn && (verbose_ || !report.passed())) {
+    drawn_.push_back(std::move(report));
+  }
+}
+
+void Reporter::add_error(const std::string& path, const std::string& message) {
+  ++errors_;
+  print_error(message);
+  results_.push(cases::Json().set("path", path).set("passed", false).set("error", message));
+}
+
+int Reporter::finish() const {
+  if (json_) {
+    cases::Json json;
+    json.set("passed", passed_)
+        .set("failed", failed_)
+        .set("errors", errors_)
+        .set("cases", results_);
+    print(json.dump() + "\n");
+  } else if (passed_ + failed_ > 0) {
+    print(concat(passed_, " passed, ", failed_, " failed",
+                 errors_ > 0 ? concat(", ", errors_, " could not be checked") : "", "\n"));
+  }
+  if (failed_ > 0) {
+    print_error(concat("mismatch in ", first_mismatch_,
+                       failed_ > 1 ? concat(" (and in ", failed_ - 1, " more)") : ""));
+  }
+  // PICTURE
+  if (errors_ > 0) return kBadInput;
+  return failed_ > 0 ? kMismatch : kSuccess;
+}
+
+}  // namespace lastbit::cli

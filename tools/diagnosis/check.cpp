@@ -1,0 +1,32 @@
+#include <algorithm>
+
+#include "cases/compute.hpp"
+#include "cases/text.hpp"
+#include "diagnosis/report.hpp"
+
+namespace lastbit::cases {
+
+bool Report::passed() const {
+  return std::all_of(tensors.begin(), tensors.end(),
+                     [](const TensorReport& tensor) { return tensor.comparison.passed(); });
+}
+
+TensorReport compare_tensors(const std::string& name, const Array& actual, const Array& reference,
+                             const Rule& rule, const Case* /*source*/) {
+  return {name, within(quote(name), [&] { return compare(actual, reference, rule); })};
+}
+
+Report check_case(const Case& contents, const Context& context, const CheckOptions& options) {
+  if (contents.outputs.empty()) {
+    fail("expected an output to check, got none; 'lastbit run' computes them");
+  }
+  Report report{"", contents.operation->name, contents.origin};
+  const Arrays results = recompute(contents, context, options.max_bytes);
+  for (const auto& [name, actual] : contents.outputs) {
+    const Rule rule{contents.is_inexact(name), contents.tolerance};
+    report.tensors.push_back(compare_tensors(name, actual, results.at(name), rule, &contents));
+  }
+  return report;
+}
+
+}  // namespace lastbit::cases

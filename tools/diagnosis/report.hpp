@@ -1,0 +1,96 @@
+#pragma once
+
+// Checking a case, and what is found: the reports of `lastbit check` and `lastbit compare`.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cases/case.hpp"
+#include "cases/compare.hpp"
+
+namespace lastbit::cases {
+
+/// A part of one axis that holds far more than its share of the differences.
+struct Cluster {
+  int axis = 0;
+  std::string kind;         // index, range, tile_tail, tile_edge, sequence_start or sequence_end.
+  std::string description;  // Such as "head 3".
+  int64_t differing = 0;    // Inside it.
+  double coverage = 0;      // Its share of the tensor.
+};
+
+/// The tensor seen as a matrix and cut into cells, for the picture.
+struct ErrorMap {
+  int row_axes = 0;  // The first axes make the rows, the others the columns.
+  int64_t height = 0;
+  int64_t width = 0;
+  int rows = 0;
+  int columns = 0;
+  std::vector<double> worst_ulp;  // For each cell; negative where nothing differs.
+};
+
+struct Accuracy {
+  double max_abs = 0;
+  double rms = 0;
+  int64_t non_finite = 0;  // Values that are not finite although the float64 result fits the dtype.
+};
+
+/// Each side's error against the formula in float64, without any intermediate rounding.
+struct Float64Errors {
+  Accuracy actual;
+  Accuracy reference;
+  /// "worse", "better" or "as accurate", said of the actual values.
+  const char* verdict() const;
+};
+
+struct Variant {
+  std::string name;  // Stable, such as "truncated_store".
+  std::string description;
+};
+
+struct TensorReport {
+  std::string name;
+  Comparison comparison;
+  std::vector<std::string> axes{};  // Such as "batch" and "token", or "axis 0".
+  std::vector<Cluster> clusters{};
+  ErrorMap map{};
+  std::optional<Float64Errors> float64{};
+  /// Each of the smallest sets of variants that reproduce every bit. Unset if none was tried.
+  std::optional<std::vector<std::vector<Variant>>> causes{};
+};
+
+struct Report {
+  std::string path{};
+  std::string op{};
+  std::string origin{};
+  std::vector<TensorReport> tensors{};
+
+  bool passed() const;
+};
+
+struct CheckOptions {
+  bool diagnose = true;         // Float64 errors and causes for the outputs that fail.
+  bool always_float64 = false;  // Float64 errors for those that pass too.
+  int64_t max_bytes = kDefaultMaxBytes;
+};
+
+/// Recomputes a case and compares its outputs. A case without any is an error.
+Report check_case(const Case& contents, const Context& context = {},
+                  const CheckOptions& options = {});
+
+/// Compares two tensors and finds where they differ. A `source` that has an output `name` names
+/// the axes and gives the sequences.
+TensorReport compare_tensors(const std::string& name, const Array& actual, const Array& reference,
+                             const Rule& rule = {}, const Case* source = nullptr);
+
+/// Lines for people. With `verbose` a Report also shows the tensors that pass.
+std::string to_text(const TensorReport& report);
+std::string to_text(const Report& report, bool verbose = false);
+Json to_json(const TensorReport& report);
+Json to_json(const Report& report);
+
+/// Draws where the tensors differ, as .svg or .png by the path's ending.
+void write_picture(const std::string& path, const std::vector<Report>& reports);
+
+}  // namespace lastbit::cases

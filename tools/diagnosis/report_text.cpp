@@ -1,0 +1,128 @@
+#include <cstdio>
+
+#include "cases/text.hpp"
+#include "diagnosis/report.hpp"
+
+namespace lastbit::cases {
+namespace {
+
+std::string line(std::string label, const std::string& text) {
+  label.resize(19, ' ');
+  return concat("    ", label, text, "\n");
+}
+
+std::string percent(double share) {
+  char digits[32];
+  return {digits, static_cast<size_t>(std::snprintf(digits, sizeof digits, "%.3g%%", 100 * share))};
+}
+
+std::string value_text(DType dtype, uint64_t bits) {
+  char digits[32];
+  const int length = std::snprintf(digits, sizeof digits, size_of(dtype) == 2 ? "%.5g" : "%.9g",
+                                   value_of(dtype, bits));
+  return concat(std::string_view(digits, static_cast<size_t>(length)), " (0x",
+                hex(bits, 2 * static_cast<int>(size_of(dtype))), ")");
+}
+
+std::string difference_text(const Comparison& result, const Difference& difference) {
+  return concat(
+      unravel(result.shape, difference.position), ": actual ",
+      value_text(result.dtype, difference.actual_bits), ", reference ",
+      value_text(result.dtype, difference.reference_bits),
+      std::isinf(difference.ulp) ? "" : concat(", ", std::llround(difference.ulp), " ULP"));
+}
+
+std::string statistics(const Comparison& result) {
+  std::vector<std::string> bins;
+  for (size_t bin = 0; bin < kBinNames.size(); ++bin) {
+    if (result.histogram[bin] > 0)
+      bins.push_back(concat(kBinNames[bin], ": ", result.histogram[bin]));
+  }
+  std::string text = line("ULP histogram", join(bins, " | "));
+  text += line("mean signed error", concat(result.mean_signed_error, "; in magnitude ",
+                                           result.mean_magnitude_ulp, " ULP"));
+  text += line("worst", difference_text(result, result.worst));
+  if (result.first.position != result.worst.position) {
+    text += line("first", difference_text(result, result.first));
+  }
+  return text;
+}
+
+std::string clusters_text(const TensorReport& report) {
+  const auto differing = static_cast<double>(report.comparison.differing);
+  std::string text;
+  for (const Cluster& cluster : report.clusters) {
+    text += line("cluster",
+                 concat(cluster.description, ": ",
+                        percent(static_cast<double>(cluster.differing) / differing),
+                        " of the differences in ", percent(cluster.coverage), " of the values"));
+  }
+  return text.empty() && differing > 1 ? line("cluster", "none stands out") : text;
+}
+
+std::string accuracy_text(const Accuracy& accuracy) {
+  return concat("rms ", accuracy.rms, ", max ", accuracy.max_abs,
+                accuracy.non_finite > 0 ? concat(", ", accuracy.non_finite, " not finite") : "");
+}
+
+std::string causes_text(const std::vector<std::vector<Variant>>& causes) {
+  if (causes.empty()) return line("cause", "no known variant reproduces these bits");
+  std::string text;
+  for (const std::vector<Variant>& cause : causes) {
+    for (const Variant& variant : cause) {
+      const char* label = &cause == causes.data() ? "cause" : "or";
+      text += line(&variant == cause.data() ? label : "  together with",
+                   concat(variant.name, ": ", variant.description));
+    }
+  }
+  return text + line("", "which reproduces every bit");
+}
+
+}  // namespace
+
+const char* Float64Errors::verdict() const {
+  constexpr double kMargin = 1.25;  // Two orders of rounding rarely differ by more.
+  if (actual.non_finite != reference.non_finite) {
+    return actual.non_finite > reference.non_finite ? "worse" : "better";
+  }
+  if (actual.rms > kMargin * reference.rms) return "worse";
+  return kMargin * actual.rms < reference.rms ? "better" : "as accurate";
+}
+
+std::string to_text(const TensorReport& report) {
+  const Comparison& result = report.comparison;
+  std::string text =
+      concat("  ", escaped(report.name), ": ", result.dtype, " ", result.shape, ", ");
+  if (result.differing == 0) {
+    text += concat("all ", result.count, " values equal\n");
+  } else {
+    const double share = static_cast<double>(result.differing) / static_cast<double>(result.count);
+    text +=
+        concat(result.differing, " of ", result.count, " values differ (", percent(share), ")\n");
+    if (result.tolerance) {
+      text +=
+          line("inexact", result.passed() ? concat("within ", *result.tolerance) : result.failure);
+    }
+    text += statistics(result) + clusters_text(report);
+  }
+  if (report.float64) {
+    text += line("against float64", concat("actual ", accuracy_text(report.float64->actual),
+                                           "; reference ", accuracy_text(report.float64->reference),
+                                           ": actual is ", report.float64->verdict()));
+  }
+  if (report.causes) text += causes_text(*report.causes);
+  return text;
+}
+
+std::string to_text(const Report& report, bool verbose) {
+  std::string text = concat(report.passed() ? "ok    " : "FAIL  ", escaped(report.path), "\n");
+  if ((verbose || !report.passed()) && !report.origin.empty()) {
+    text += concat("  ", escaped(report.op), " from ", quote(report.origin), "\n");
+  }
+  for (const TensorReport& tensor : report.tensors) {
+    if (verbose || !tensor.comparison.passed()) text += to_text(tensor);
+  }
+  return text;
+}
+
+}  // namespace lastbit::cases
