@@ -46,6 +46,7 @@ if(LASTBIT_OPENMP)
   find_package(OpenMP COMPONENTS CXX)
 endif()
 
+include(cmake/simd_targets.cmake)
 add_subdirectory(core)
 add_subdirectory(simd)
 include(cmake/runtime.cmake)

@@ -36,11 +36,10 @@ Scratch scratch(const GatedDeltaRuleArgs& args);
 namespace simd {
 
 bool is_supported(Target target);
-void run();  // PENDING
 
-// PENDING void run(const ElementwiseArgs& args, const Launch& launch);
-// PENDING void run(const SwigluArgs& args, const Launch& launch);
-// PENDING void run(const ResidualArgs& args, const Launch& launch);
+void run(const ElementwiseArgs& args, const Launch& launch);
+void run(const SwigluArgs& args, const Launch& launch);
+void run(const ResidualArgs& args, const Launch& launch);
 // PENDING void run(const CastRopeArgs& args, const Launch& launch);
 // PENDING void run(const RmsRopeArgs& args, const Launch& launch);
 // PENDING void run(const SiluPadFramesArgs& args, const Launch& launch);

@@ -1,0 +1,114 @@
+#pragma once
+
+// Sigmoid and SiLU that are rounded to 16 bits at once. An estimate within a few float32 units of
+// the definition rounds as the definition does, unless it lies next to a rounding boundary; only
+// the blocks that have such a lane pay for the GPU's tables.
+
+#include <cstdint>
+
+#include "lastbit/math.hpp"
+#include "simd/math.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lastbit::detail::simd::LASTBIT_TARGET {
+
+/// For |x| below `limit`, n / estimate_denominator(x) is less than `margin` units in the last place
+/// from the flavour's sigmoid(x) (n = 1), and from its silu(x) and x * sigmoid(x) (n = x).
+struct Tolerance {
+  float limit;
+  uint32_t margin;
+
+  /// The estimate rounds x * log2(e) as cuda_fast does. The others do not, so they drift from it.
+  explicit Tolerance(Math math)
+      : limit(math == Math::cuda_fast ? 80.0F : 22.0F), margin(math == Math::cuda_fast ? 8 : 20) {}
+};
+
+/// About 1 + exp(-x), for |x| below 80.
+HWY_INLINE VF estimate_denominator(VF x) {
+  const VF power = hn::Mul(x, splat(-kLog2e));
+  const VF shifted = hn::Add(power, splat(kRoundingShift + 127.0F));
+  const VF r = hn::Sub(power, hn::Sub(shifted, splat(kRoundingShift + 127.0F)));
+  // The minimax polynomial of 2^r on [-1/2, 1/2], with a relative error of 9.2e-8.
+  VF p = hn::MulAdd(splat(0x1.5BBA14p-10F), r, splat(0x1.3CEA88p-7F));
+  p = hn::MulAdd(p, r, splat(0x1.C6B752p-5F));
+  p = hn::MulAdd(p, r, splat(0x1.EBF9BCp-3F));
+  p = hn::MulAdd(p, r, splat(0x1.62E42Ap-1F));
+  p = hn::MulAdd(p, r, splat(1.0F));
+  return hn::MulAdd(p, as_float(hn::ShiftLeft<23>(bits_of(shifted))), splat(1.0F));
+}
+
+/// The lanes where either input is too large for the estimate, or NaN, as all ones.
+HWY_INLINE VU16 beyond_limit(const Tolerance& tolerance, VF a, VF b) {
+  const VI largest = hn::Max(bits_of(hn::Abs(a)), bits_of(hn::Abs(b)));
+  return hn::BitCast(du16, hn::VecFromMask(di, hn::Gt(largest, bits_of(splat(tolerance.limit)))));
+}
+
+/// The same for a block of 16-bit inputs.
+template <DType kType>
+HWY_INLINE VU16 beyond_limit(const Tolerance& tolerance, VU16 packed) {
+  // The limits are normal and exact in both formats.
+  const uint32_t bits = to_bits(tolerance.limit);
+  const auto limit =
+      static_cast<int16_t>(kType == DType::bf16 ? bits >> 16 : (bits >> 13) - (112 << 10));
+  const auto size = hn::BitCast(di16, hn::And(packed, hn::Set(du16, 0x7FFF)));
+  return hn::BitCast(du16, hn::VecFromMask(di16, hn::Gt(size, hn::Set(di16, limit))));
+}
+
+/// Rounds a pair of estimates into `packed`. False if a lane might round otherwise, or if `doubts`,
+/// from `beyond_limit`, has a lane set.
+template <DType kType>
+HWY_INLINE bool try_pack(const Tolerance& tolerance, VF a, VF b, VU16 doubts, VU16& packed) {
+  if constexpr (kType == DType::bf16) {
+    // Away from ties, rounding half up is rounding to nearest even.
+    const VU offset = hn::Set(du, 0x8000 + tolerance.margin);
+    const VU even = hn::Add(hn::BitCast(du, a), offset);
+    const VU odd = hn::Add(hn::BitCast(du, b), offset);
+    packed = top_halves(even, odd);
+    const VU16 low = hn::Min(hn::BitCast(du16, even), hn::BitCast(du16, odd));
+    // Nonzero where a low half is within twice the margin; the top halves are compared with 0.
+    doubts =
+        hn::Or(doubts, hn::SaturatedSub(hn::BitCast(du16, hn::Set(du, 2 * tolerance.margin)), low));
+  } else {
+    const float spread = static_cast<float>(tolerance.margin) * 0x1p-23F;
+    const auto scaled = [&](float factor) HWY_ATTR {
+      return pack<kType, true>(hn::Mul(a, splat(factor)), hn::Mul(b, splat(factor)));
+    };
+    packed = scaled(1.0F + spread);
+    doubts = hn::Or(doubts, hn::Xor(packed, scaled(1.0F - spread)));
+  }
+  return hn::AllTrue(du16, hn::Eq(doubts, hn::Zero(du16)));
+}
+
+/// silu or sigmoid of a block of 16-bit values, by the definition.
+template <DType kType, bool kSilu>
+HWY_NOINLINE void exact_logistic(Math math, const uint16_t* x, uint16_t* y) {
+  HWY_ALIGN float values[kMaxBlock];
+  VF a;
+  VF b;
+  load_pair<kType>(x, a, b);
+  store_pair<DType::f32, true>(a, b, values);
+  (kSilu ? silu : sigmoid)(math, values, values, block());
+  load_pair<DType::f32>(values, a, b);
+  store_pair<kType>(a, b, y);
+}
+
+/// silu or sigmoid of a block of 16-bit values, rounded to their dtype.
+template <DType kType, bool kSilu>
+HWY_INLINE VU16 rounded_logistic(Math math, const Tolerance& tolerance, const uint16_t* x) {
+  VF a;
+  VF b;
+  load_pair<kType>(x, a, b);
+  a = hn::Div(kSilu ? a : splat(1.0F), estimate_denominator(a));
+  b = hn::Div(kSilu ? b : splat(1.0F), estimate_denominator(b));
+  VU16 packed;
+  if (HWY_LIKELY(try_pack<kType>(tolerance, a, b,
+                                 beyond_limit<kType>(tolerance, hn::LoadU(du16, x)), packed))) {
+    return packed;
+  }
+  HWY_ALIGN uint16_t exact[kMaxBlock];
+  exact_logistic<kType, kSilu>(math, x, exact);
+  return hn::Load(du16, exact);
+}
+
+}  // namespace lastbit::detail::simd::LASTBIT_TARGET
+HWY_AFTER_NAMESPACE();

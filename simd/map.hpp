@@ -1,0 +1,51 @@
+#pragma once
+
+// The loop around every elementwise kernel: it merges axes, shares the elements among threads, and
+// hands the kernel dense runs of whole blocks, through buffers where the tensors are not like that.
+
+#include <cstdint>
+#include <initializer_list>
+
+#include "launch.hpp"
+#include "simd/vectors.hpp"
+
+namespace lastbit::detail::simd {
+
+inline constexpr int kMaxInputs = 3;
+
+struct Span {
+  const void* inputs[kMaxInputs];
+  void* output;   // May be an input.
+  int64_t count;  // A multiple of the block. Elements added to fill one are zero, and are dropped.
+  int64_t first;  // The first element's index in the tensor, in row-major order.
+  bool stream;    // The output is aligned, and is to be written past the caches.
+
+  template <DType kType>
+  const auto* input(int index) const {
+    return static_cast<const std::conditional_t<kType == DType::f32, float, uint16_t>*>(
+        inputs[index]);
+  }
+};
+
+/// A tensor of the output's shape, and the dtype in which the kernel wants it.
+struct Operand {
+  const Tensor& tensor;
+  DType dtype = tensor.dtype;
+};
+
+struct Kernel {
+  void (*run)(const Span& span, const void* state);
+  const void* state;
+  int64_t cost;  // Of an element, as in Launch::workers_for.
+};
+
+}  // namespace lastbit::detail::simd
+
+HWY_BEFORE_NAMESPACE();
+namespace lastbit::detail::simd::LASTBIT_TARGET {
+
+void map_elements(const Launch& launch, std::initializer_list<Operand> inputs,
+                  const Operand& output, const Kernel& kernel);
+
+}  // namespace lastbit::detail::simd::LASTBIT_TARGET
+HWY_AFTER_NAMESPACE();

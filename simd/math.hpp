@@ -1,0 +1,141 @@
+#pragma once
+
+// The functions of core/src/math on vectors, with the same bits. Those made of IEEE operations are
+// inline. Those that need the GPU's tables work on arrays, in several short passes that keep the
+// processor's pipes full; math.cpp has them.
+
+#include <cstdint>
+
+#include "lastbit/math.hpp"
+#include "math/portable.hpp"
+#include "math/precise.hpp"
+#include "simd/vectors.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lastbit::detail::simd::LASTBIT_TARGET {
+
+/// y[i] = f(x[i]) for `count` elements, a multiple of block(). `y` may be `x`. A NaN result may
+/// have any payload. Calls of 64 to 256 elements leave time for memory to work in the background.
+void apply(Function function, const float* x, float* y, int64_t count);
+void div_full(const float* a, const float* b, float* y, int64_t count);
+void exp(Math math, const float* x, float* y, int64_t count);
+/// Anything for a NaN.
+void one_plus_exp(Math math, const float* x, float* y, int64_t count);
+void sigmoid(Math math, const float* x, float* y, int64_t count);
+void silu(Math math, const float* x, float* y, int64_t count);
+/// rcp_ftz(1 + ex2_ftz(-x * log2(e))): the sigmoid of the convolution's bias_first order.
+void sigmoid_ftz(const float* x, float* y, int64_t count);
+void sincos(const float* x, float* sin, float* cos, int64_t count);
+
+/// What a NaN becomes depends on the target, so callers bring NaNs back another way.
+HWY_INLINE VF clamp(VF x, float lowest, float highest) {
+  return hn::Min(hn::Max(x, splat(lowest)), splat(highest));
+}
+HWY_INLINE VF keep_nan(VF x, VF result) { return hn::IfThenElse(hn::IsNaN(x), x, result); }
+
+HWY_INLINE VF flush_subnormal(VF x) {
+  const auto tiny = hn::Lt(hn::Abs(x), splat(kSmallestNormal));
+  return hn::IfThenElse(tiny, hn::And(x, splat_bits(kSignBit)), x);
+}
+
+/// exp(x) / 2^n, where n is in the low bits of `shifted`.
+HWY_INLINE VF exp_portable_mantissa(VF x, VF& shifted) {
+  shifted = hn::MulAdd(x, splat(kLog2e), splat(kRoundingShift));
+  const VF n = hn::Sub(shifted, splat(kRoundingShift));
+  const VF r = hn::MulAdd(n, splat(-kLn2Low), hn::MulAdd(n, splat(-kLn2High), x));
+  VF p = hn::MulAdd(splat_bits(kExpC6), r, splat_bits(kExpC5));
+  p = hn::MulAdd(p, r, splat_bits(kExpC4));
+  p = hn::MulAdd(p, r, splat_bits(kExpC3));
+  p = hn::MulAdd(p, r, splat_bits(kExpC2));
+  p = hn::MulAdd(p, r, splat(1.0F));
+  return hn::MulAdd(p, r, splat(1.0F));
+}
+
+/// For exponents from -126 to 127.
+HWY_INLINE VF power_of_two(VI exponent) {
+  return as_float(hn::ShiftLeft<23>(hn::Add(exponent, hn::Set(di, 127))));
+}
+
+HWY_INLINE VF exp_portable(VF x) {
+  VF shifted;
+  const VF p = exp_portable_mantissa(clamp(x, kExpLowest, kExpHighest), shifted);
+  const VI exponent = hn::Sub(bits_of(shifted), bits_of(splat(kRoundingShift)));
+  const VI half = hn::ShiftRight<1>(exponent);
+  return keep_nan(x,
+                  hn::Mul(hn::Mul(p, power_of_two(half)), power_of_two(hn::Sub(exponent, half))));
+}
+
+/// 1 + exp_portable(x), or anything for a NaN. The sum hides a tiny exponential, so the scaling can
+/// be an integer addition.
+HWY_INLINE VF one_plus_exp_portable(VF x) {
+  VF shifted;
+  const VF p = exp_portable_mantissa(clamp(x, -64.0F, kExpHighest), shifted);
+  const VI scaled = hn::Add(bits_of(p), hn::ShiftLeft<23>(bits_of(shifted)));
+  return hn::Add(as_float(hn::Min(scaled, hn::Set(di, kInfinityBits))), splat(1.0F));
+}
+
+/// Anything for a NaN, which does no harm in x * sigmoid(x).
+HWY_INLINE VF sigmoid_portable_of_number(VF x) {
+  return hn::Div(splat(1.0F), one_plus_exp_portable(hn::Neg(x)));
+}
+HWY_INLINE VF silu_portable(VF x) { return hn::Div(x, one_plus_exp_portable(hn::Neg(x))); }
+
+/// log_precise of a positive, normal, finite x, plus `octaves` * log(2).
+HWY_INLINE VF log_of_normal(VF x, VI octaves) {
+  const VI exponent = hn::ShiftRight<23>(hn::Sub(bits_of(x), hn::Set(di, 0x3F2AAAAB)));
+  const VF m = hn::Sub(as_float(hn::Sub(bits_of(x), hn::ShiftLeft<23>(exponent))), splat(1.0F));
+  VF p = hn::MulAdd(splat_bits(0xBE055027), m, splat_bits(0x3E1039F6));
+  p = hn::MulAdd(p, m, splat_bits(0xBDF8CDCC));
+  p = hn::MulAdd(p, m, splat_bits(0x3E0F2955));
+  p = hn::MulAdd(p, m, splat_bits(0xBE2AD8B9));
+  p = hn::MulAdd(p, m, splat_bits(0x3E4CED0B));
+  p = hn::MulAdd(p, m, splat_bits(0xBE7FFF22));
+  p = hn::MulAdd(p, m, splat_bits(0x3EAAAA78));
+  p = hn::MulAdd(p, m, splat(-0.5F));
+  return hn::MulAdd(hn::ConvertTo(df, hn::Add(exponent, octaves)), splat_bits(0x3F317218),
+                    hn::MulAdd(hn::Mul(m, p), m, m));
+}
+
+HWY_INLINE VF log_precise(VF x) {
+  const auto subnormal = hn::Lt(x, splat(kSmallestNormal));
+  const VF result =
+      log_of_normal(hn::IfThenElse(subnormal, hn::Mul(x, splat(0x1p23F)), x),
+                    hn::IfThenElseZero(hn::RebindMask(di, subnormal), hn::Set(di, -23)));
+  const VF outside = hn::IfThenElse(hn::Eq(x, hn::Zero(df)), splat_bits(kSignBit | kInfinityBits),
+                                    splat_bits(kNan32));
+  return hn::IfThenElse(hn::Gt(x, hn::Zero(df)),
+                        hn::IfThenElse(hn::Lt(x, splat_bits(kInfinityBits)), result, x), outside);
+}
+
+/// Folds the lanes in halves, as dot32 folds its accumulators; the sum is in lane 0.
+HWY_INLINE VF fold_lanes(VF v) {
+  if (lanes() > 8) v = hn::Add(v, hn::SlideDownLanes(df, v, 8));
+  if (lanes() > 4) v = hn::Add(v, hn::SlideDownLanes(df, v, 4));
+  v = hn::Add(v, hn::Shuffle1032(v));
+  return hn::Add(v, hn::Shuffle2301(v));
+}
+
+/// dot32's accumulators, folded down to one vector for `fold_lanes` to finish. `term(i, sum)` adds
+/// the products of elements i to i + lanes() to `sum`; `count` is a multiple of 32.
+template <class Term>
+HWY_INLINE VF dot32_lanes(int64_t count, const Term& term) {
+  // One pass for each two or four vectors of accumulators, of which 4-lane targets have eight.
+  const auto fold = [&](int64_t first, int64_t distance) HWY_ATTR {
+    VF sum0 = hn::Zero(df);
+    VF sum1 = sum0;
+    VF sum2 = sum0;
+    VF sum3 = sum0;
+    for (int64_t i = first; i < count; i += 32) {
+      sum0 = term(i, sum0);
+      sum2 = term(i + 16, sum2);
+      if (distance == 16) continue;
+      sum1 = term(i + 8, sum1);
+      sum3 = term(i + 24, sum3);
+    }
+    return distance == 16 ? hn::Add(sum0, sum2) : hn::Add(hn::Add(sum0, sum2), hn::Add(sum1, sum3));
+  };
+  return lanes() == 4 ? hn::Add(fold(0, 8), fold(4, 8)) : fold(0, lanes());
+}
+
+}  // namespace lastbit::detail::simd::LASTBIT_TARGET
+HWY_AFTER_NAMESPACE();

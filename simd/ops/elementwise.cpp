@@ -1,0 +1,48 @@
+#include <algorithm>
+
+#include "simd/map.hpp"
+#include "simd/math.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lastbit::detail::simd::LASTBIT_TARGET {
+namespace {
+
+constexpr int64_t kTile = 256;
+
+void apply_span(const Span& span, const void* state) {
+  const Function function = *static_cast<const Function*>(state);
+  HWY_ALIGN float results[kTile];
+  for (int64_t first = 0; first < span.count; first += kTile) {
+    const int64_t size = std::min(kTile, span.count - first);
+    const float* x = span.input<DType::f32>(0) + first;
+    if (function == Function::div_full) {
+      div_full(x, span.input<DType::f32>(1) + first, results, size);
+    } else {
+      apply(function, x, results, size);
+    }
+    for (int64_t i = 0; i < size; i += lanes()) {
+      write(canonical(hn::Load(df, results + i)), df, static_cast<float*>(span.output) + first + i,
+            span.stream);
+    }
+  }
+}
+
+}  // namespace
+
+void run(const ElementwiseArgs& args, const Launch& launch) {
+  const Kernel kernel{apply_span, &args.function, 8};
+  const Operand x{args.x, DType::f32};
+  const Operand y{args.y, DType::f32};
+  if (args.divisor.present()) {
+    map_elements(launch, {x, {args.divisor, DType::f32}}, y, kernel);
+  } else {
+    map_elements(launch, {x}, y, kernel);
+  }
+}
+
+}  // namespace lastbit::detail::simd::LASTBIT_TARGET
+HWY_AFTER_NAMESPACE();
+
+namespace lastbit::detail::simd {
+LASTBIT_SIMD_DISPATCH(ElementwiseArgs);
+}  // namespace lastbit::detail::simd

@@ -1,0 +1,52 @@
+#include "simd/map.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lastbit::detail::simd::LASTBIT_TARGET {
+namespace {
+
+template <DType kType, DType kScaleType>
+void residual_span(const Span& span, const void* /*state*/) {
+  const auto* branch = span.input<kType>(0);
+  const auto* scale = span.input<kScaleType>(1);
+  const auto* residual = span.input<kType>(2);
+  auto* y = static_cast<Raw<kType>*>(span.output);
+  const int64_t count = span.count;
+  const bool stream = span.stream;
+  for (int64_t i = 0; i < count; i += block()) {
+    prefetch_block(branch + i);
+    prefetch_block(residual + i);
+    VF a;
+    VF b;
+    VF other_a;
+    VF other_b;
+    load_pair<kType>(branch + i, a, b);
+    load_pair<kScaleType, kType>(scale + i, other_a, other_b);
+    a = round_to<kType, kType == kScaleType>(hn::Mul(a, other_a));
+    b = round_to<kType, kType == kScaleType>(hn::Mul(b, other_b));
+    load_pair<kType>(residual + i, other_a, other_b);
+    store_pair<kType>(hn::Add(a, other_a), hn::Add(b, other_b), y + i, stream);
+  }
+}
+
+}  // namespace
+
+void run(const ResidualArgs& args, const Launch& launch) {
+  Dims strides = args.y.dims();
+  for (int64_t& stride : strides.values) stride = 0;
+  strides.values[strides.rank - 1] = args.scale.step();
+  const Tensor scale = Tensor::strided(args.scale.data, args.scale.dtype, args.y.dims(), strides);
+  const DType scale_type = scale.dtype == args.y.dtype ? scale.dtype : DType::f32;
+  const auto span = with_dtype(args.y.dtype, [&](auto type) HWY_ATTR {
+    constexpr DType kType = decltype(type)::value;
+    return scale_type == kType ? residual_span<kType, kType> : residual_span<kType, DType::f32>;
+  });
+  map_elements(launch, {{args.branch}, {scale, scale_type}, {args.residual}}, {args.y},
+               {span, nullptr, 2});
+}
+
+}  // namespace lastbit::detail::simd::LASTBIT_TARGET
+HWY_AFTER_NAMESPACE();
+
+namespace lastbit::detail::simd {
+LASTBIT_SIMD_DISPATCH(ResidualArgs);
+}  // namespace lastbit::detail::simd

@@ -1,0 +1,77 @@
+#include "ops/swiglu.hpp"
+
+#include <algorithm>
+
+#include "simd/estimate.hpp"
+#include "simd/map.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lastbit::detail::simd::LASTBIT_TARGET {
+namespace {
+
+template <DType kType>
+void swiglu_16_bits(const Span& span, const void* state) {
+  const Math math = *static_cast<const Math*>(state);
+  const Tolerance tolerance(math);
+  auto* y = static_cast<uint16_t*>(span.output);
+  const int64_t count = span.count;
+  const bool stream = span.stream;
+  const uint16_t* gate = span.input<kType>(0);
+  const uint16_t* value = span.input<kType>(1);
+  for (int64_t i = 0; i < count; i += block()) {
+    prefetch(gate + i);
+    prefetch(value + i);
+    VF silu_a;
+    VF silu_b;
+    VF a;
+    VF b;
+    unpack<kType>(rounded_logistic<kType, true>(math, tolerance, gate + i), silu_a, silu_b);
+    load_pair<kType>(value + i, a, b);
+    store_pair<kType>(hn::Mul(silu_a, a), hn::Mul(silu_b, b), y + i, stream);
+  }
+}
+
+void swiglu_f32(const Span& span, const void* state) {
+  constexpr int64_t kTile = 128;
+  const Math math = *static_cast<const Math*>(state);
+  const float* gate = span.input<DType::f32>(0);
+  const float* value = span.input<DType::f32>(1);
+  auto* y = static_cast<float*>(span.output);
+  const bool stream = span.stream;
+  HWY_ALIGN float activated[kTile];
+  for (int64_t first = 0; first < span.count; first += kTile) {
+    const int64_t end = std::min(first + kTile, span.count);
+    if (math != Math::portable) silu(math, gate + first, activated, end - first);
+    for (int64_t i = first; i < end; i += block()) {
+      prefetch_block(gate + i);
+      prefetch_block(value + i);
+      VF a;
+      VF b;
+      if (math == Math::portable) {
+        a = silu_portable(hn::LoadU(df, gate + i));
+        b = silu_portable(hn::LoadU(df, gate + i + lanes()));
+      } else {
+        load_pair<DType::f32>(activated + (i - first), a, b);
+      }
+      store_pair<DType::f32>(hn::Mul(a, hn::LoadU(df, value + i)),
+                             hn::Mul(b, hn::LoadU(df, value + i + lanes())), y + i, stream);
+    }
+  }
+}
+
+}  // namespace
+
+void run(const SwigluArgs& args, const Launch& launch) {
+  const Math math = math_of(args);
+  Kernel kernel{swiglu_f32, &math, math == Math::portable ? 4 : 10};
+  if (args.y.dtype == DType::f16) kernel = {swiglu_16_bits<DType::f16>, &math, 4};
+  if (args.y.dtype == DType::bf16) kernel = {swiglu_16_bits<DType::bf16>, &math, 4};
+  map_elements(launch, {{gate_of(args)}, {value_of(args)}}, {args.y}, kernel);
+}
+
+}  // namespace lastbit::detail::simd::LASTBIT_TARGET
+HWY_AFTER_NAMESPACE();
+
+namespace lastbit::detail::simd {
+LASTBIT_SIMD_DISPATCH(SwigluArgs);
+}  // namespace lastbit::detail::simd

@@ -1,0 +1,233 @@
+#pragma once
+
+// Vector types, and loads and stores that widen to float32 and round back.
+//
+// A *pair* is two float vectors that hold one block of consecutive elements. For bf16 they are the
+// even and the odd elements, which costs no shuffle; for the other dtypes the two halves.
+
+#include <cstdint>
+#include <type_traits>
+
+#include "lastbit/tensor.hpp"
+#include "math/ieee.hpp"
+#include "simd/target.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lastbit::detail::simd::LASTBIT_TARGET {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+inline constexpr int64_t kMaxLanes = 16;
+/// A multiple of every target's block.
+inline constexpr int64_t kMaxBlock = 2 * kMaxLanes;
+inline constexpr int64_t kCacheLine = 64;
+
+using DF = hn::CappedTag<float, kMaxLanes>;
+inline constexpr DF df;
+inline constexpr hn::RebindToSigned<DF> di;
+inline constexpr hn::RebindToUnsigned<DF> du;
+inline constexpr hn::Repartition<uint16_t, DF> du16;  // A block of 16-bit elements.
+inline constexpr hn::Repartition<int16_t, DF> di16;
+inline constexpr hn::Rebind<uint16_t, DF> dhalf;  // A vector's worth of them.
+inline constexpr hn::Rebind<hwy::float16_t, DF> df16;
+using VF = hn::Vec<DF>;
+using VI = hn::Vec<hn::RebindToSigned<DF>>;
+using VU = hn::Vec<hn::RebindToUnsigned<DF>>;
+using VU16 = hn::Vec<hn::Repartition<uint16_t, DF>>;
+using VHalf = hn::Vec<hn::Rebind<uint16_t, DF>>;
+
+HWY_INLINE int64_t lanes() { return static_cast<int64_t>(hn::Lanes(df)); }
+HWY_INLINE int64_t block() { return 2 * lanes(); }
+
+template <DType kType>
+using Raw = std::conditional_t<kType == DType::f32, float, uint16_t>;
+
+/// Calls body(std::integral_constant<DType, dtype>) for a float dtype.
+template <class Body>
+HWY_INLINE decltype(auto) with_dtype(DType dtype, const Body& body) {
+  if (dtype == DType::f32) return body(std::integral_constant<DType, DType::f32>());
+  if (dtype == DType::f16) return body(std::integral_constant<DType, DType::f16>());
+  return body(std::integral_constant<DType, DType::bf16>());
+}
+
+HWY_INLINE VF splat(float value) { return hn::Set(df, value); }
+HWY_INLINE VF splat_bits(uint32_t bits) { return hn::BitCast(df, hn::Set(du, bits)); }
+HWY_INLINE VI bits_of(VF v) { return hn::BitCast(di, v); }
+HWY_INLINE VF as_float(VI bits) { return hn::BitCast(df, bits); }
+
+/// Gives every NaN the bits that the GPU stores.
+HWY_INLINE VF canonical(VF v) { return hn::IfThenElse(hn::IsNaN(v), splat_bits(kNan32), v); }
+
+HWY_INLINE VU plus_half_bf16(VF v) { return hn::Add(hn::BitCast(du, v), hn::Set(du, 0x8000)); }
+/// After `plus_half_bf16` a low half of zero marks a tie; its mask clears the result's last bit.
+HWY_INLINE VU16 ties_to_even_mask(VU16 low_halves) {
+  return hn::SaturatedAdd(low_halves, hn::Set(du16, 0xFFFE));
+}
+
+/// The bits of the nearest bf16, widened. A NaN's low half must be zero, as it is in any result of
+/// 16-bit operands; otherwise use `tame_nan` first.
+HWY_INLINE VU rounded_bf16_bits(VF v) {
+  const VU raised = plus_half_bf16(v);
+  return hn::And(raised,
+                 hn::ShiftLeft<16>(hn::BitCast(du, ties_to_even_mask(hn::BitCast(du16, raised)))));
+}
+/// Replaces a NaN by one that rounds to the canonical bf16 NaN.
+HWY_INLINE VF tame_nan(VF v) { return hn::IfThenElse(hn::IsNaN(v), splat_bits(0x7FFF0000), v); }
+
+HWY_INLINE VF widen_f16(VHalf bits) { return hn::PromoteTo(df, hn::BitCast(df16, bits)); }
+HWY_INLINE VHalf narrow_f16(VF v) { return hn::BitCast(dhalf, hn::DemoteTo(df16, v)); }
+
+/// Rounds to the dtype and widens again. `kTame` promises what `rounded_bf16_bits` needs.
+template <DType kType, bool kTame = false>
+HWY_INLINE VF round_to(VF v) {
+  if constexpr (kType == DType::f16) return widen_f16(narrow_f16(v));
+  if constexpr (kType == DType::bf16) {
+    return hn::BitCast(df, rounded_bf16_bits(kTame ? v : tame_nan(v)));
+  }
+  return v;
+}
+
+template <DType kType>
+HWY_INLINE VF widen(VHalf bits) {
+  if constexpr (kType == DType::f16) return widen_f16(bits);
+  return hn::BitCast(df, hn::ShiftLeft<16>(hn::PromoteTo(du, bits)));
+}
+
+/// `kNoNan`, here and below, promises that no lane is NaN.
+template <DType kType, bool kNoNan = false>
+HWY_INLINE VHalf narrow(VF v) {
+  if constexpr (kType == DType::f16) return narrow_f16(kNoNan ? v : canonical(v));
+  return hn::TruncateTo(dhalf, hn::ShiftRight<16>(rounded_bf16_bits(kNoNan ? v : tame_nan(v))));
+}
+
+/// One vector of consecutive elements, in order.
+template <DType kType>
+HWY_INLINE VF load(const Raw<kType>* from) {
+  if constexpr (kType == DType::f32) {
+    return hn::LoadU(df, from);
+  } else {
+    return widen<kType>(hn::LoadU(dhalf, from));
+  }
+}
+
+template <DType kType, bool kNoNan = false>
+HWY_INLINE void store(VF v, Raw<kType>* to) {
+  if constexpr (kType == DType::f32) {
+    hn::StoreU(kNoNan ? v : canonical(v), df, to);
+  } else {
+    hn::StoreU(narrow<kType, kNoNan>(v), dhalf, to);
+  }
+}
+
+/// At most `count` elements; the other lanes are +0. No memory beyond them is touched.
+template <DType kType>
+HWY_INLINE VF load_n(const Raw<kType>* from, int64_t count) {
+  if constexpr (kType == DType::f32) {
+    return hn::LoadN(df, from, static_cast<size_t>(count));
+  } else {
+    return widen<kType>(hn::LoadN(dhalf, from, static_cast<size_t>(count)));
+  }
+}
+
+template <DType kType>
+HWY_INLINE void store_n(VF v, Raw<kType>* to, int64_t count) {
+  if constexpr (kType == DType::f32) {
+    hn::StoreN(canonical(v), df, to, static_cast<size_t>(count));
+  } else {
+    hn::StoreN(narrow<kType>(v), dhalf, to, static_cast<size_t>(count));
+  }
+}
+
+template <DType kType>
+HWY_INLINE void unpack(VU16 packed, VF& a, VF& b) {
+  if constexpr (kType == DType::f16) {
+    a = widen_f16(hn::LowerHalf(dhalf, packed));
+    b = widen_f16(hn::UpperHalf(dhalf, packed));
+  } else {
+    a = hn::BitCast(df, hn::ShiftLeft<16>(hn::BitCast(du, packed)));
+    b = hn::BitCast(df, hn::And(hn::BitCast(du, packed), hn::Set(du, 0xFFFF0000)));
+  }
+}
+
+/// The top halves of the lanes of `even` and `odd`, interleaved.
+HWY_INLINE VU16 top_halves(VU even, VU odd) {
+  return hn::OddEven(hn::BitCast(du16, odd), hn::BitCast(du16, hn::ShiftRight<16>(even)));
+}
+
+HWY_INLINE bool any_nan(VF a, VF b) { return !hn::AllFalse(df, hn::IsEitherNaN(a, b)); }
+
+template <DType kType, bool kNoNan = false>
+HWY_INLINE VU16 pack(VF a, VF b) {
+  if (!kNoNan && HWY_UNLIKELY(any_nan(a, b))) {
+    a = tame_nan(a);
+    b = tame_nan(b);
+    if constexpr (kType == DType::f16) {
+      a = canonical(a);
+      b = canonical(b);
+    }
+  }
+  if constexpr (kType == DType::f16) return hn::Combine(du16, narrow_f16(b), narrow_f16(a));
+  const VU even = plus_half_bf16(a);
+  const VU odd = plus_half_bf16(b);
+  const VU16 low_halves =
+      hn::OddEven(hn::BitCast(du16, hn::ShiftLeft<16>(odd)), hn::BitCast(du16, even));
+  return hn::And(top_halves(even, odd), ties_to_even_mask(low_halves));
+}
+
+/// A block of `kType`, in the lane order of `kOrder`'s pairs. Only float32 can take another's
+/// order.
+template <DType kType, DType kOrder = kType>
+HWY_INLINE void load_pair(const Raw<kType>* from, VF& a, VF& b) {
+  static_assert(kType == kOrder || kType == DType::f32);
+  if constexpr (kType == DType::bf16) {
+    unpack<kType>(hn::LoadU(du16, from), a, b);
+  } else if constexpr (kOrder == DType::bf16) {
+    hn::LoadInterleaved2(df, from, a, b);
+  } else {
+    a = load<kType>(from);
+    b = load<kType>(from + lanes());
+  }
+}
+
+/// `stream` writes past the caches: `to` must then be aligned to the vector, and the thread must
+/// call hwy::FlushStream() before it ends its range.
+template <class D>
+HWY_INLINE void write(hn::Vec<D> v, D d, hn::TFromD<D>* to, bool stream) {
+  if (stream) {
+    hn::Stream(v, d, to);
+  } else {
+    hn::StoreU(v, d, to);
+  }
+}
+
+template <DType kType, bool kNoNan = false>
+HWY_INLINE void store_pair(VF a, VF b, Raw<kType>* to, bool stream = false) {
+  if constexpr (kType == DType::f32) {
+    if (!kNoNan && HWY_UNLIKELY(any_nan(a, b))) {
+      a = canonical(a);
+      b = canonical(b);
+    }
+    write(a, df, to, stream);
+    write(b, df, to + lanes(), stream);
+  } else {
+    write(pack<kType, kNoNan>(a, b), du16, to, stream);
+  }
+}
+
+/// Asks for the line `kAhead` bytes on, which need not be inside the tensor: a prefetch cannot
+/// fault.
+template <int kAhead = 1024>
+HWY_INLINE void prefetch(const void* position) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the tensor.
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(position) + kAhead));
+}
+
+/// `prefetch` for every line of a block.
+template <class T>
+HWY_INLINE void prefetch_block(const T* position) {
+  prefetch(position);
+  if (block() * int64_t{sizeof(T)} > kCacheLine) prefetch<1024 + kCacheLine>(position);
+}
+
+}  // namespace lastbit::detail::simd::LASTBIT_TARGET
+HWY_AFTER_NAMESPACE();
