@@ -26,12 +26,10 @@ void copy_with_memcpy(std::byte* to, const std::byte* from, size_t bytes) {
 
 /// Enough independent chains to hide the latency of every pipe, within 16 registers.
 constexpr int kChains = 14;
-/// An addition's latency is shorter, so fewer of the chains could add; half is close enough.
-constexpr int kAddingChains = kChains / 2;
 
 /// The empty assembly statement keeps a chain in its register, and its work from being dropped.
 #define LASTBIT_DEFINE_PEAK(name, kLanes, ...)                                                 \
-  template <int kAdding>                                                                       \
+  template <Mix kMix>                                                                          \
   __VA_ARGS__ void name(double lane_operations) {                                              \
     using Vector __attribute__((vector_size(4 * (kLanes)))) = float;                           \
     Vector half = Vector{} + 0.5F;                                                             \
@@ -40,7 +38,7 @@ constexpr int kAddingChains = kChains / 2;
     for (auto steps = static_cast<int64_t>(lane_operations / (kChains * (kLanes))); steps > 0; \
          --steps) {                                                                            \
       _Pragma("GCC unroll 16") for (int chain = 0; chain < kChains; ++chain) {                 \
-        const bool adds = chain % 2 == 1 && chain / 2 < kAdding;                               \
+        const bool adds = kMix == Mix::fma_and_add && chain % 2 == 1;                          \
         Vector value = adds ? chains[chain] + half : chains[chain] * half + half;              \
         asm volatile("" : LASTBIT_VECTOR_REGISTER(value));                                     \
         chains[chain] = value;                                                                 \
@@ -73,13 +71,13 @@ __attribute__((target("avx512f"))) void stream_512(std::byte* to, const std::byt
 }
 #endif
 
-template <int kAdding>
+template <Mix kMix>
 void peak([[maybe_unused]] Target target, double lane_operations) {
 #ifdef __x86_64__
-  if (target == Target::avx512) return peak_avx512<kAdding>(lane_operations);
-  if (target == Target::avx2) return peak_avx2<kAdding>(lane_operations);
+  if (target == Target::avx512) return peak_avx512<kMix>(lane_operations);
+  if (target == Target::avx2) return peak_avx2<kMix>(lane_operations);
 #endif
-  peak_128<kAdding>(lane_operations);
+  peak_128<kMix>(lane_operations);
 }
 
 }  // namespace
@@ -107,7 +105,7 @@ void copy_on_threads(Copy copy, std::byte* to, const std::byte* from, size_t byt
 
 void run_at_peak(Mix mix, double lane_operations, Target target, int threads) {
   if (target == Target::best) target = best_target();
-  const auto run = mix == Mix::fma_only ? peak<0> : peak<kAddingChains>;
+  const auto run = mix == Mix::fma_only ? peak<Mix::fma_only> : peak<Mix::fma_and_add>;
   on_threads(threads, [&](int) { run(target, lane_operations / threads); });
 }
 

@@ -17,13 +17,6 @@ constexpr double kLeastSpeedupPerThread = 0.9;
 /// A longer run at the peak rate is cut to this, some 10 ms, and its time scaled.
 constexpr double kMostPeakOperationsPerThread = 5e8;
 
-template <class Work>
-Contender repeated(Work work) {
-  return {[work](int64_t count) {
-    while (count-- > 0) work();
-  }};
-}
-
 /// The contenders whose times give the limit.
 struct Limit {
   std::vector<Contender> contenders;

@@ -41,9 +41,11 @@ class Problem {
   /// Allocates an output, once inputs and options are set; `transposed` swaps its last two axes in
   /// memory.
   void output(std::string_view name, std::string_view axes, bool transposed = false);
-  /// An input that the call replaces with `output_name`. `restore` brings its contents back.
+  /// An input that the call replaces with `output_name`. It is saved.
   void state(std::string_view input_name, std::string_view output_name, std::string_view axes,
              const Tensor& dense);
+  /// Keeps a contiguous tensor's contents for `restore`, lest repeated calls make them drift.
+  void save(const Tensor& dense);
   void restore() const;
 
   /// The bytes that the operation must read and write.

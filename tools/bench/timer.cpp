@@ -55,13 +55,13 @@ std::vector<double> median_seconds(const std::vector<Contender>& contenders, dou
   using Clock = std::chrono::steady_clock;
   const auto deadline = Clock::now() + std::chrono::duration<double>(seconds);
   std::vector<int64_t> iterations;
-  for (const auto& run : run_round(contenders, {})) iterations.push_back(run.iterations);
-
   std::vector<std::vector<double>> samples(contenders.size());
   while (samples.front().size() < kMinRounds || Clock::now() < deadline) {
     const auto runs = run_round(contenders, iterations);
+    iterations.resize(contenders.size());
     for (size_t index = 0; index < samples.size(); ++index) {
       const auto& run = runs.at(index);
+      iterations[index] = run.iterations;
       samples[index].push_back(run.real_accumulated_time / static_cast<double>(run.iterations));
     }
   }

@@ -13,8 +13,15 @@ struct Contender {
   std::function<void()> prepare{};
 };
 
+template <class Work>
+Contender repeated(Work work) {
+  return {[work](int64_t count) {
+    while (count-- > 0) work();
+  }};
+}
+
 /// The median time of one call of each contender. They take turns, a sample each, for about
-/// `seconds` in all and at least three rounds, after a first round that warms up.
+/// `seconds` in all and at least three rounds. The caller has warmed them up.
 std::vector<double> median_seconds(const std::vector<Contender>& contenders, double seconds);
 
 }  // namespace lastbit::bench

@@ -23,11 +23,17 @@ uint64_t random_bits(uint64_t counter) {
 
 float unit(uint64_t bits) { return static_cast<float>(bits & 0xFFFFFF) * 0x1p-24F; }
 
-float draw(const Values& values, uint64_t seed, uint64_t index) {
-  const auto angle = [&] { return 2 * std::numbers::pi_v<float> * unit(random_bits(index)); };
-  if (values.kind == Values::Kind::cosine) return std::cos(angle());
-  if (values.kind == Values::Kind::sine) return std::sin(angle());
-  const uint64_t bits = random_bits((seed << 32) + index);
+float rotary_angle(int64_t index, int64_t width) {
+  const int64_t position = kFirstPosition + index / width;
+  const auto pair = static_cast<float>(index % (width / 2));
+  return static_cast<float>(position) *
+         std::pow(kRotaryBase, -2 * pair / static_cast<float>(width));
+}
+
+float draw(const Values& values, uint64_t seed, int64_t index, int64_t width) {
+  if (values.kind == Values::Kind::cosine) return std::cos(rotary_angle(index, width));
+  if (values.kind == Values::Kind::sine) return std::sin(rotary_angle(index, width));
+  const uint64_t bits = random_bits((seed << 32) + static_cast<uint64_t>(index));
   if (values.kind == Values::Kind::uniform) return values.offset + values.scale * unit(bits);
   // Four uniform terms are near enough to a Gaussian, and far cheaper.
   const float sum = unit(bits) + unit(bits >> 13) + unit(bits >> 26) + unit(bits >> 40);
@@ -39,7 +45,7 @@ float draw(const Values& values, uint64_t seed, uint64_t index) {
 void fill(const Tensor& tensor, const Values& values, uint64_t seed) {
   const int64_t drawn = std::min(tensor.size(), kPeriod);
   for (int64_t index = 0; index < drawn; ++index) {
-    const float value = draw(values, seed, static_cast<uint64_t>(index));
+    const float value = draw(values, seed, index, tensor.width());
     if (tensor.dtype == DType::f32) {
       static_cast<float*>(tensor.data)[index] = value;
     } else {

@@ -6,7 +6,10 @@
 
 namespace lastbit::bench {
 
-/// A distribution of finite values. `cosine` and `sine` draw the same angles as each other.
+inline constexpr int kFirstPosition = 1000;
+inline constexpr float kRotaryBase = 10000;
+
+/// A distribution of finite values, or a rotary table: a row for each position from the first.
 struct Values {
   enum class Kind : uint8_t { normal, uniform, cosine, sine };
   Kind kind = Kind::normal;

@@ -26,7 +26,6 @@ void residual(Problem& p, const Shape& shape) {
   p.verified_cuts = {{'R', 512}};
 }
 
-/// True rotations, so that repeating an in-place call keeps the values' size.
 void rotary_tables(Problem& p, const Shape& shape) {
   const Dims dims{1, shape[1], 1, shape[3] * 3 / 4};
   p.input("cos", "_T_C", p.random(dims, kCosines));
@@ -47,6 +46,8 @@ void rms_rope(Problem& p, const Shape& shape) {
   p.input("k", "BTHD", qkv.slice(-1, width, 2 * width));
   rotary_tables(p, shape);
   require(p.call().set_number("eps", 1e-6));
+  // Rounded rotations drift only over thousands of calls, which a large row never gets.
+  if (batch == 1) p.save(qkv);
 }
 
 void silu_pad_frames(Problem& p, const Shape& shape) {
@@ -228,12 +229,12 @@ bool has_flavours(const Operation& operation) {
                              [](const auto& option) { return option.type == OptionType::math; });
 }
 
+}  // namespace
+
 Math default_math(std::string_view op, DType dtype) {
   const bool precise = op == "mamba3_siso" || (op == "silu_pad_frames" && dtype == DType::f16);
   return precise ? Math::cuda_precise : Math::cuda_fast;
 }
-
-}  // namespace
 
 std::vector<Row> all_rows() {
   std::vector<Row> rows;

@@ -38,6 +38,8 @@ struct Row {
   std::optional<Math> math;  // Never `automatic`; empty if the operation has no flavours.
 };
 
+/// The flavour that `Math::automatic` stands for.
+Math default_math(std::string_view op, DType dtype);
 /// Every workload in each of its dtypes and flavours.
 std::vector<Row> all_rows();
 /// Clears the arena and builds the row's tensors in it.

@@ -1,0 +1,45 @@
+# Runs BENCH as scripts do, and checks what they rely on. It asserts nothing about speed.
+cmake_minimum_required(VERSION 3.21)
+
+function(bench expected_status)
+  execute_process(COMMAND ${BENCH} ${ARGN} RESULT_VARIABLE status OUTPUT_VARIABLE out ERROR_VARIABLE err)
+  if(NOT status STREQUAL expected_status)
+    message(FATAL_ERROR "${ARGN}: expected status ${expected_status}, got ${status}: ${err}")
+  endif()
+  set(out "${out}" PARENT_SCOPE)
+  set(err "${err}" PARENT_SCOPE)
+endfunction()
+
+function(expect what text pattern)
+  if(NOT text MATCHES "${pattern}")
+    message(FATAL_ERROR "${what}: expected ${pattern}, got '${text}'")
+  endif()
+endfunction()
+
+set(positive "^[0-9.]*[1-9][0-9.]*(e-[0-9]+)?$")
+set(fields op dtype math size backend threads seconds verified_values)
+set(patterns "^gdn_gating$" "^(bf16|f16|f32)$" "^(cuda_fast|cuda_precise|portable)$" "^(cache|decode)$"
+  "^(simd|scalar)$" "^2$" ${positive} ${positive})
+
+bench(0 --json --filter gating --size cache,decode --threads 2 --time 0)
+string(JSON count LENGTH "${out}")
+expect("rows" ${count} "^11$")
+foreach(row RANGE 10)
+  foreach(field pattern IN ZIP_LISTS fields patterns)
+    string(JSON ${field} GET "${out}" ${row} ${field})
+    expect(${field} "${${field}}" "${pattern}")
+  endforeach()
+  string(JSON type TYPE "${out}" ${row} fraction_of_limit)
+  expect("fraction_of_limit" "${size} ${type}" "^(cache NUMBER|decode NULL)$")
+endforeach()
+
+bench(0 --size cache,decode --dtype bf16 --time 0)
+expect("the table" "${out}" "\ngated_delta_rule +cache +bf16.*\n[0-9]+ of [0-9]+ targets hold")
+
+bench(0 --list --size large)
+expect("--list" "${out}" "\ncausal_conv1d BDT large f32 portable\n")
+
+bench(2 --filter no_such_operation)
+expect("an empty selection" "${err}" "no row matches")
+bench(2 --dtype f64)
+expect("a bad dtype" "${err}" "--dtype.*f64")

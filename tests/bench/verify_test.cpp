@@ -1,0 +1,86 @@
+// The benchmark must refuse to time a kernel whose bits are wrong.
+
+#include "verify.hpp"
+
+#include <doctest/doctest.h>
+
+#include "workloads.hpp"
+
+namespace lastbit::bench {
+namespace {
+
+constexpr int64_t kRows = 10;
+constexpr int64_t kWidth = 8;
+
+/// Residual, with a fault on every backend but the reference.
+template <void (*kFault)(const Tensor& y), bool kRuns = true>
+Status faulty_residual(const void* args, const Context& context) {
+  const auto& typed = *static_cast<const ResidualArgs*>(args);
+  if (context.backend == Backend::scalar) return residual(typed, context);
+  const Status status = kRuns ? residual(typed, context) : Status();
+  kFault(typed.y);
+  return status;
+}
+
+void no_fault(const Tensor& /*y*/) {}
+
+template <int64_t kIndex>
+void flip_last_bit(const Tensor& y) {
+  static_cast<uint16_t*>(y.data)[kIndex] ^= 1;
+}
+
+int64_t verify_residual(decltype(Operation::run) run, const std::vector<Cut>& cuts, Arena& arena) {
+  Operation operation = *find_operation("residual");
+  operation.run = run;
+  arena.clear();
+  Problem problem(operation, DType::bf16, arena);
+  problem.input("branch", "RD", problem.random({kRows, kWidth}));
+  problem.input("scale", "D", problem.random({kWidth}));
+  problem.input("residual", "RD", problem.random({kRows, kWidth}));
+  problem.output("y", "RD");
+  problem.verified_cuts = cuts;
+  return verify(problem, {}, arena);
+}
+
+TEST_CASE("bench: verification finds one wrong bit, at either end") {
+  Arena arena;
+  for (const auto& cuts : {std::vector<Cut>{}, std::vector<Cut>{{'R', kRows}}}) {
+    CHECK(verify_residual(faulty_residual<no_fault>, cuts, arena) ==
+          (cuts.empty() ? kRows : 3) * kWidth);
+    CHECK_THROWS_AS(verify_residual(faulty_residual<flip_last_bit<0>>, cuts, arena), Mismatch);
+    CHECK_THROWS_AS(
+        verify_residual(faulty_residual<flip_last_bit<kRows * kWidth - 1>>, cuts, arena), Mismatch);
+  }
+}
+
+TEST_CASE("bench: a right result left by an earlier row does not pass for a new one") {
+  Arena arena;
+  verify_residual(faulty_residual<no_fault>, {}, arena);
+  CHECK_THROWS_AS(verify_residual(faulty_residual<no_fault, false>, {}, arena), Mismatch);
+}
+
+TEST_CASE("bench: the default flavours are the library's") {
+  Arena arena;
+  for (const Row& row : all_rows()) {
+    const bool is_default = row.math == default_math(row.workload->op, row.dtype);
+    if (!is_default || row.dtype != DType::f32 || row.workload->size != Size::cache) continue;
+    CAPTURE(row.workload->op);
+    const Problem problem = build(row, arena);
+    Call call = problem.call();
+    const auto outputs = [&] {
+      require(call.run());
+      std::vector<std::byte> bytes;
+      for (const TensorField& field : call.operation().tensors) {
+        if (!field.is_written() || !call.tensor(field).present()) continue;
+        for_each_element(call.tensor(field), [&](std::byte* value) { bytes.push_back(*value); });
+      }
+      return bytes;
+    };
+    const auto named = outputs();
+    require(call.set_choice("math", "automatic"));
+    CHECK((outputs() == named));
+  }
+}
+
+}  // namespace
+}  // namespace lastbit::bench
