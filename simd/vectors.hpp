@@ -12,15 +12,19 @@
 #include "math/ieee.hpp"
 #include "simd/target.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace lastbit::detail::simd::LASTBIT_TARGET {
-
-namespace hn = hwy::HWY_NAMESPACE;
+namespace lastbit::detail::simd {
 
 inline constexpr int64_t kMaxLanes = 16;
 /// A multiple of every target's block.
 inline constexpr int64_t kMaxBlock = 2 * kMaxLanes;
 inline constexpr int64_t kCacheLine = 64;
+
+}  // namespace lastbit::detail::simd
+
+HWY_BEFORE_NAMESPACE();
+namespace lastbit::detail::simd::LASTBIT_TARGET {
+
+namespace hn = hwy::HWY_NAMESPACE;
 
 using DF = hn::CappedTag<float, kMaxLanes>;
 inline constexpr DF df;

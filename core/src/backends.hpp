@@ -40,10 +40,14 @@ bool is_supported(Target target);
 void run(const ElementwiseArgs& args, const Launch& launch);
 void run(const SwigluArgs& args, const Launch& launch);
 void run(const ResidualArgs& args, const Launch& launch);
-// PENDING void run(const CastRopeArgs& args, const Launch& launch);
-// PENDING void run(const RmsRopeArgs& args, const Launch& launch);
-// PENDING void run(const SiluPadFramesArgs& args, const Launch& launch);
-// PENDING void run(const GdnGatingArgs& args, const Launch& launch);
+void run(const CastRopeArgs& args, const Launch& launch);
+Scratch scratch(const CastRopeArgs& args);
+void run(const RmsRopeArgs& args, const Launch& launch);
+Scratch scratch(const RmsRopeArgs& args);
+void run(const SiluPadFramesArgs& args, const Launch& launch);
+Scratch scratch(const SiluPadFramesArgs& args);
+void run(const GdnGatingArgs& args, const Launch& launch);
+Scratch scratch(const GdnGatingArgs& args);
 
 // PENDING void run(const CausalConv1dArgs& args, const Launch& launch);
 // PENDING void run(const CausalConv1dStatesArgs& args, const Launch& launch);

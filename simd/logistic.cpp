@@ -1,0 +1,62 @@
+#include "simd/logistic.hpp"
+
+#include <algorithm>
+
+#include "simd/estimate.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lastbit::detail::simd::LASTBIT_TARGET {
+namespace {
+
+template <DType kType, bool kSilu>
+void run_16_bits(Math math, const void* input, void* output, int64_t count, bool stream) {
+  const Tolerance tolerance(math);
+  const auto* x = static_cast<const uint16_t*>(input);
+  auto* y = static_cast<uint16_t*>(output);
+  for (int64_t i = 0; i < count; i += block()) {
+    prefetch(x + i);
+    write(rounded_logistic<kType, kSilu>(math, tolerance, x + i), du16, y + i, stream);
+  }
+}
+
+template <bool kSilu>
+void run_f32(Math math, const void* input, void* output, int64_t count, bool stream) {
+  constexpr int64_t kTile = 128;
+  const auto* x = static_cast<const float*>(input);
+  auto* y = static_cast<float*>(output);
+  if (math == Math::portable) {
+    const auto at = [&](int64_t i) HWY_ATTR {
+      const VF v = hn::LoadU(df, x + i);
+      return kSilu ? silu_portable(v) : keep_nan(v, sigmoid_portable_of_number(v));
+    };
+    for (int64_t i = 0; i < count; i += block()) {
+      prefetch_block(x + i);
+      store_pair<DType::f32>(at(i), at(i + lanes()), y + i, stream);
+    }
+    return;
+  }
+  HWY_ALIGN float results[kTile];
+  for (int64_t first = 0; first < count; first += kTile) {
+    const int64_t size = std::min(kTile, count - first);
+    (kSilu ? silu : sigmoid)(math, x + first, results, size);
+    for (int64_t i = 0; i < size; i += block()) {
+      prefetch_block(x + first + i);
+      store_pair<DType::f32>(hn::Load(df, results + i), hn::Load(df, results + i + lanes()),
+                             y + first + i, stream);
+    }
+  }
+}
+
+template <bool kSilu>
+LogisticRun choose(DType dtype) {
+  if (dtype == DType::f32) return run_f32<kSilu>;
+  return dtype == DType::f16 ? run_16_bits<DType::f16, kSilu> : run_16_bits<DType::bf16, kSilu>;
+}
+
+}  // namespace
+
+LogisticRun sigmoid_run(DType dtype) { return choose<false>(dtype); }
+LogisticRun silu_run(DType dtype) { return choose<true>(dtype); }
+
+}  // namespace lastbit::detail::simd::LASTBIT_TARGET
+HWY_AFTER_NAMESPACE();
