@@ -1,0 +1,57 @@
+#pragma once
+
+// Random calls of the two scans, and parts of them.
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "support/sweep.hpp"
+
+namespace lastbit::test {
+
+struct ScanShape {
+  int64_t batch = 1;
+  int64_t tokens = 1;
+  int64_t key_heads = 1;
+  int64_t heads = 1;
+  int64_t key_width = 1;
+  int64_t value_width = 1;
+  /// Of q, k and v. Without it each tensor draws its own, and may hold special values.
+  std::optional<DType> dtype{};
+};
+
+ScanShape random_scan_shape(Source& source);
+/// From 0 to `tokens` in `parts` steps, of which some are empty and some one token long.
+std::vector<int64_t> random_offsets(Random& random, int64_t tokens, int64_t parts);
+
+/// Inputs and options, without states or outputs.
+Mamba3SisoArgs mamba_inputs(Source& source, const ScanShape& shape);
+GatedDeltaRuleArgs delta_inputs(Source& source, const ScanShape& shape);
+
+enum class StateForm : uint8_t { none, four_part, stream };
+inline constexpr StateForm kStateForms[] = {StateForm::none, StateForm::four_part,
+                                            StateForm::stream};
+
+/// Random and finite, in the dtypes of an output.
+Mamba3State mamba_state(Source& source, const Mamba3SisoArgs& args, int64_t sequences,
+                        StateForm form);
+/// `transposed` stores it as [slots, HV, V, K].
+Tensor delta_state(Source& source, const GatedDeltaRuleArgs& args, int64_t slots, bool transposed);
+
+inline constexpr Tensor Mamba3State::*kStateParts[] = {
+    &Mamba3State::angle, &Mamba3State::ssm, &Mamba3State::k, &Mamba3State::v, &Mamba3State::gamma};
+
+Mamba3State copy_of(Source& source, Mamba3State state);
+/// One sequence's, as a batch of one.
+Mamba3State state_of(Mamba3State state, int64_t sequence);
+
+/// The call cut down to the tokens [begin, end) of one batch row, y included, with no cu_seqlens.
+Mamba3SisoArgs part_of(Mamba3SisoArgs args, int64_t row, int64_t begin, int64_t end);
+GatedDeltaRuleArgs part_of(GatedDeltaRuleArgs args, int64_t row, int64_t begin, int64_t end);
+
+/// The call with a blank y.
+Mamba3SisoArgs with_y(Source& source, Mamba3SisoArgs args);
+GatedDeltaRuleArgs with_y(Source& source, GatedDeltaRuleArgs args);
+
+}  // namespace lastbit::test
