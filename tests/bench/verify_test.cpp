@@ -1,9 +1,13 @@
-// The benchmark must refuse to time a kernel whose bits are wrong.
+// The benchmark must time right bits only, on values like a model's.
 
 #include "verify.hpp"
 
 #include <doctest/doctest.h>
 
+#include <cmath>
+
+#include "lastbit/convert.hpp"
+#include "measure.hpp"
 #include "workloads.hpp"
 
 namespace lastbit::bench {
@@ -80,6 +84,48 @@ TEST_CASE("bench: the default flavours are the library's") {
     require(call.set_choice("math", "automatic"));
     CHECK((outputs() == named));
   }
+}
+
+/// Counts the values of the bf16 and f32 outputs whose squares are neither zero nor normal.
+int64_t count_extreme_outputs(const Call& call) {
+  int64_t count = 0;
+  for (const TensorField& field : call.operation().tensors) {
+    const Tensor& tensor = call.tensor(field);
+    if (!field.is_written() || !tensor.present()) continue;
+    for_each_element(tensor, [&](const void* element) {
+      const float value = tensor.dtype == DType::f32
+                              ? *static_cast<const float*>(element)
+                              : bf16_to_float(*static_cast<const uint16_t*>(element));
+      if (value != 0 && !std::isnormal(value * value)) ++count;
+    });
+  }
+  return count;
+}
+
+TEST_CASE("bench: rows that work in place do not drift towards subnormals") {
+  Arena arena;
+  for (const Row& row : all_rows()) {
+    const Workload& workload = *row.workload;
+    const bool rotates =
+        std::string_view(workload.op) == "rms_rope" && workload.size != Size::large;
+    if (row.dtype != DType::bf16 || !(rotates || workload.variant == kFixedCost)) continue;
+    CAPTURE(describe(row, {}).name());
+    const Problem problem = build(row, arena);
+    Contender contender = contender_for(problem, problem.call(), {.threads = 1});
+    contender.prepare();
+    contender.repeat(kMostCallsInARow);
+    CHECK(count_extreme_outputs(problem.call()) == 0);
+  }
+}
+
+TEST_CASE("bench: the timer resets a state before it can drift, however quick the call") {
+  int64_t calls = 0;
+  int64_t most_calls = 0;
+  const Contender counter{[&](int64_t count) { most_calls = std::max(most_calls, calls += count); },
+                          [&] { calls = 0; }};
+  median_seconds({counter}, 0);
+  CHECK(most_calls > 0);
+  CHECK(most_calls <= kMostCallsInARow);
 }
 
 }  // namespace

@@ -63,7 +63,7 @@ bool is_f32_in_cuda_flavour(const Row& row) {
 
 std::vector<Comparison> comparisons_of_large(const Row& row, const Problem& problem,
                                              const Context& context, bool scaling) {
-  if (row.workload->variant == kTenfold) {
+  if (row.workload->is_tenfold()) {
     return {{contender_for(problem, problem.part({{'T', 10}}, 0), context),
              {"x a tenth", 0, kMostTimesTenth, true}}};
   }
@@ -139,7 +139,7 @@ Result measure(const Row& row, const Options& options, Arena& arena) {
         std::ranges::minmax(std::span(seconds).last(limit.contenders.size()));
     const double least = limit.scale * (limit.all_needed ? slowest : fastest);
     result.limit_seconds = least;
-    if (large && (scan || !is_f32_in_cuda_flavour(row))) {
+    if (workload.target_f32 > 0 && (scan || !is_f32_in_cuda_flavour(row))) {
       result.checks.push_back(
           {"of limit", least / result.seconds,
            row.dtype == DType::f32 ? workload.target_f32 : workload.target_16_bit});

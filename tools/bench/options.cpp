@@ -35,7 +35,7 @@ bool Options::selects(const Row& row) const {
          (op.empty() || op == workload.op) && allows(variants, workload.variant) &&
          allows(sizes, kSizeNames[static_cast<size_t>(workload.size)]) &&
          allows(dtypes, name_of(row.dtype)) && (!row.math || allows(maths, name_of(*row.math))) &&
-         (!quick || is_quick(row));
+         (!quick || is_quick(row)) && (scaling || !variants.empty() || !workload.is_tenfold());
 }
 
 std::optional<int> parse_options(int argc, char** argv, Options& options) {
@@ -50,8 +50,7 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
   app.add_option("--filter", options.filter, "Only operations whose name contains this text");
   app.add_option("--op", options.op, "Only the operation of exactly this name");
   add_list("--variant", options.variants,
-           "Only these: BTD, BDT, B1, B32, 'fixed cost', "
-           "'10x length', or '' for rows without one");
+           "Only these, as --list names them: BTD, B32, 'fixed cost' and so on, or '' for none");
   add_list("--size", options.sizes, "Only these sizes")->check(one_of(kSizeNames));
   add_list("--dtype", options.dtypes, "Only these dtypes")->check(one_of(names(DType{}).first(3)));
   add_list("--math", options.maths, "Only these flavours, where an operation has any")
@@ -59,14 +58,16 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
   app.add_flag("--quick", options.quick, "Only a few bf16 rows, in a few seconds");
   app.add_flag("--list", options.list, "Name the selected rows without running them");
   app.add_option("--backend", backend, "Where to run")->check(one_of(names(Backend{})));
-  app.add_option("--target", target, "The instruction set")->check(one_of(names(Target{})));
+  app.add_option("--target", target, "The instruction set, such as avx2")
+      ->check(one_of(names(Target{})));
   app.add_option("--threads", options.context.threads, "Default: as many as OpenMP uses")
       ->check(CLI::Range(1, 4096));
   const auto* time =
       app.add_option("--time", options.seconds, "Seconds for a large row; others take a fifth")
           ->check(CLI::Range(0.0, 3600.0))
           ->capture_default_str();
-  app.add_flag("!--no-scaling", options.scaling, "Do not also time one thread");
+  app.add_flag("!--no-scaling", options.scaling,
+               "Do not also time one thread, nor ten times the length");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

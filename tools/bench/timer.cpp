@@ -1,4 +1,4 @@
-// Google Benchmark sizes and times the samples; the turns and the medians are ours.
+// Google Benchmark sizes and runs the samples; the turns and the medians are ours.
 
 #include "timer.hpp"
 
@@ -9,6 +9,8 @@
 
 namespace lastbit::bench {
 namespace {
+
+using Clock = std::chrono::steady_clock;
 
 constexpr size_t kMinRounds = 3;
 constexpr double kSampleSeconds = 1e-3;
@@ -23,15 +25,27 @@ class Collector : public benchmark::BenchmarkReporter {
   std::vector<Run> runs;
 };
 
+double seconds_for(const Contender& contender, int64_t calls) {
+  Clock::duration total{};
+  for (int64_t done = 0; done < calls; done += kMostCallsInARow) {
+    if (contender.prepare) contender.prepare();
+    const auto start = Clock::now();
+    contender.repeat(std::min(kMostCallsInARow, calls - done));
+    total += Clock::now() - start;
+  }
+  return std::chrono::duration<double>(total).count();
+}
+
 /// One sample of each contender: of `iterations[i]` calls, or without those, of enough calls.
 std::vector<Collector::Run> run_round(const std::vector<Contender>& contenders,
                                       const std::vector<int64_t>& iterations) {
   for (size_t index = 0; index < contenders.size(); ++index) {
     const auto sample = [&contender = contenders[index]](benchmark::State& state) {
-      if (contender.prepare) contender.prepare();
-      while (state.KeepRunningBatch(state.max_iterations)) contender.repeat(state.max_iterations);
+      while (state.KeepRunningBatch(state.max_iterations)) {
+        state.SetIterationTime(seconds_for(contender, state.max_iterations));
+      }
     };
-    auto* registered = benchmark::RegisterBenchmark("contender", sample)->UseRealTime();
+    auto* registered = benchmark::RegisterBenchmark("contender", sample)->UseManualTime();
     if (iterations.empty()) {
       registered->MinTime(kSampleSeconds);
     } else {
@@ -52,7 +66,6 @@ double median(std::vector<double> samples) {
 }  // namespace
 
 std::vector<double> median_seconds(const std::vector<Contender>& contenders, double seconds) {
-  using Clock = std::chrono::steady_clock;
   const auto deadline = Clock::now() + std::chrono::duration<double>(seconds);
   std::vector<int64_t> iterations;
   std::vector<std::vector<double>> samples(contenders.size());

@@ -6,10 +6,13 @@
 
 namespace lastbit::bench {
 
+/// Repeated in place, rounded rotations and decays end in subnormals. This many calls stay far off.
+inline constexpr int64_t kMostCallsInARow = 256;
+
 struct Contender {
   /// Does the work this many times.
   std::function<void(int64_t)> repeat;
-  /// Optional: runs before each sample, outside the timing.
+  /// Optional: runs outside the timing, before each sample and every `kMostCallsInARow` calls.
   std::function<void()> prepare{};
 };
 

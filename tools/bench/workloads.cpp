@@ -193,6 +193,7 @@ constexpr Workload kWorkloads[] = {
 
     {"silu_pad_frames", "", large, silu_pad_frames, {17, 64, 256, 256}, 0.85, 0.5},
     {"silu_pad_frames", "", cache, silu_pad_frames, {4, 2, 64, 64}},
+    {"silu_pad_frames", kFixedCost, decode, silu_pad_frames, {1, 1, 2, 2}},
 
     {"gdn_gating", "", large, gdn_gating, {1048576, 32}, 0.6, 0.4},
     {"gdn_gating", "", cache, gdn_gating, {512, 32}},
@@ -201,11 +202,16 @@ constexpr Workload kWorkloads[] = {
 
     {"causal_conv1d", "BTD", large, conv<kBTD>, {4, 4096, 4096}, 0.85, 0.5},
     {"causal_conv1d", "BDT", large, conv<kBDT>, {4, 4096, 4096}, 0.85, 0.5},
+    {"causal_conv1d", "BTD 10x length", large, conv<kBTD>, {1, 40960, 4096}},
+    {"causal_conv1d", "BDT 10x length", large, conv<kBDT>, {1, 40960, 4096}},
     {"causal_conv1d", "BTD", cache, conv<kBTD>, {1, 128, 256}},
     {"causal_conv1d", "BDT", cache, conv<kBDT>, {1, 256, 128}},
+    {"causal_conv1d", kFixedCost, decode, conv<kBTD>, {1, 1, 16}},
 
     {"causal_conv1d_backward", "BTD", large, conv_backward<kBTD>, {4, 4096, 4096}, 0.6, 0.4},
     {"causal_conv1d_backward", "BDT", large, conv_backward<kBDT>, {4, 4096, 4096}, 0.6, 0.4},
+    {"causal_conv1d_backward", "BTD 10x length", large, conv_backward<kBTD>, {1, 40960, 4096}},
+    {"causal_conv1d_backward", "BDT 10x length", large, conv_backward<kBDT>, {1, 40960, 4096}},
     {"causal_conv1d_backward", "BTD", cache, conv_backward<kBTD>, {1, 96, 256}},
     {"causal_conv1d_backward", "BDT", cache, conv_backward<kBDT>, {1, 256, 96}},
 
@@ -214,14 +220,16 @@ constexpr Workload kWorkloads[] = {
     {"causal_conv1d_update", kFixedCost, decode, conv_update, {1, 1, 16}},
 
     {"mamba3_siso", "", large, mamba3_siso, {2048, 32, 128, 64}, 0.6, 0.6},
-    {"mamba3_siso", kTenfold, large, mamba3_siso, {20480, 32, 128, 64}, 0.6, 0.6},
+    {"mamba3_siso", kTenfold, large, mamba3_siso, {20480, 32, 128, 64}},
     {"mamba3_siso", "", cache, mamba3_siso, {48, 4, 128, 64}},
     {"mamba3_siso", "", decode, mamba3_siso, {1, 32, 128, 64}},
+    {"mamba3_siso", kFixedCost, decode, mamba3_siso, {1, 1, 16, 1}},
 
     {"gated_delta_rule", "", large, gated_delta_rule, {2048, 16, 32, 128}, 0.6, 0.6},
-    {"gated_delta_rule", kTenfold, large, gated_delta_rule, {20480, 16, 32, 128}, 0.6, 0.6},
+    {"gated_delta_rule", kTenfold, large, gated_delta_rule, {20480, 16, 32, 128}},
     {"gated_delta_rule", "", cache, gated_delta_rule, {48, 1, 2, 128}},
     {"gated_delta_rule", "", decode, gated_delta_rule, {1, 16, 32, 128}},
+    {"gated_delta_rule", kFixedCost, decode, gated_delta_rule, {1, 1, 1, 4}},
 };
 
 bool has_flavours(const Operation& operation) {
@@ -245,7 +253,7 @@ std::vector<Row> all_rows() {
       rows.push_back({&workload, dtype, flavours ? std::optional(math) : std::nullopt});
     };
     add(DType::bf16, default_math(workload.op, DType::bf16));
-    if (workload.variant == kFixedCost || workload.variant == kTenfold) continue;
+    if (workload.variant == kFixedCost || workload.is_tenfold()) continue;
     add(DType::f16, default_math(workload.op, DType::f16));
     add(DType::f32, Math::portable);
     if (!flavours) continue;

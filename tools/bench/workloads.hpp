@@ -29,6 +29,9 @@ struct Workload {
   /// The least share of the limit that a large row should reach.
   double target_f32 = 0;
   double target_16_bit = 0;
+
+  /// Whether it is there to be compared with its own first tenth.
+  bool is_tenfold() const { return variant.ends_with(kTenfold); }
 };
 
 /// One line of the results.
