@@ -88,6 +88,13 @@ Array array_of(DType dtype, const Dims& shape, const std::vector<double>& values
   return array;
 }
 
+Array array_of_bits(DType dtype, const Dims& shape, const std::vector<uint64_t>& bits) {
+  size_t next = 0;
+  Array array = filled(dtype, shape, [&] { return bits.at(next++); });
+  if (next != bits.size()) throw std::length_error("more values than the shape holds");
+  return array;
+}
+
 Array indices_of(const std::vector<int64_t>& values, DType dtype) {
   size_t next = 0;
   return filled(dtype, {std::ssize(values)}, [&] { return static_cast<uint64_t>(values[next++]); });

@@ -24,6 +24,7 @@ Array blank(DType dtype, const Dims& shape);
 Array full(DType dtype, const Dims& shape, double value);
 /// Rounds the values to the dtype, which may be an index dtype.
 Array array_of(DType dtype, const Dims& shape, const std::vector<double>& values);
+Array array_of_bits(DType dtype, const Dims& shape, const std::vector<uint64_t>& bits);
 Array indices_of(const std::vector<int64_t>& values, DType dtype = DType::i32);
 /// `special_share` of the elements are Random::special.
 Array normal(Random& random, DType dtype, const Dims& shape, float deviation = 1,

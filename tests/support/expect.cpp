@@ -150,6 +150,14 @@ std::string agreement_fault(const Call& call, Random& random,
   return fault;
 }
 
+std::string golden_fault(const Call& call, const char* output, const Tensor& expected) {
+  for (const Setting& setting : backend_settings()) {
+    const std::string fault = bits_fault(result_of(call, setting).output(output), expected);
+    if (!fault.empty()) return fault + "\non " + setting.name + ": " + to_string(call);
+  }
+  return {};
+}
+
 Sample result_of(const Call& call, const Setting& setting) {
   Sample sample(call);
   const Status status = run(sample.call, setting);

@@ -30,6 +30,9 @@ std::string refusal_fault(const Call& call, std::initializer_list<const char*> w
 std::string agreement_fault(const Call& call, Random& random,
                             const std::vector<Setting>& settings = all_settings());
 
+/// Runs copies of the call on each backend. The output must have these bits.
+std::string golden_fault(const Call& call, const char* output, const Tensor& expected);
+
 /// Runs a copy of the call, whose outputs may have null data, and throws if it fails.
 Sample result_of(const Call& call, const Setting& setting = reference_setting());
 /// The call with all its outputs described; throws if that fails.

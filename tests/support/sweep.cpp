@@ -52,6 +52,19 @@ Tensor Source::values(DType dtype, const Dims& shape, float deviation) {
   return keep(test::normal(*this, dtype, shape, deviation, special_share_));
 }
 
+Dims Source::rows_shape(int least_rank) {
+  if (large) {
+    const auto width = pick<int64_t>({33, 1152, 3072, 4097, 5120, 14336, 70001, 131072});
+    return {between(1, 2), between(1, 131072 / width), width};
+  }
+  Dims shape;
+  shape.rank = chance(0.7) ? 2 : static_cast<int>(between(least_rank, kMaxRank));
+  for (int axis = 0; axis < shape.rank; ++axis) {
+    shape.values[axis] = length(axis + 1 < shape.rank ? 12 / shape.rank : 400 / shape.rank);
+  }
+  return shape;
+}
+
 Tensor Source::keep(const Array& array) { return kept_.emplace_back(array); }
 
 Generator find_generator(const Operation& operation) {

@@ -20,6 +20,8 @@ class Source : public Random {
 
   /// Normal values. Some calls get special values in all such tensors, few or many.
   Tensor values(DType dtype, const Dims& shape, float deviation = 1);
+  /// Of any rank from `least_rank`, with a last axis, for operations that work row by row.
+  Dims rows_shape(int least_rank);
   Tensor keep(const Array& array);
 
  private:
