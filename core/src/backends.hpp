@@ -54,8 +54,10 @@ Scratch scratch(const GdnGatingArgs& args);
 // PENDING void run(const CausalConv1dUpdateArgs& args, const Launch& launch);
 // PENDING void run(const CausalConv1dBackwardArgs& args, const Launch& launch);
 
-// PENDING void run(const Mamba3SisoArgs& args, const Launch& launch);
-// PENDING void run(const GatedDeltaRuleArgs& args, const Launch& launch);
+void run(const Mamba3SisoArgs& args, const Launch& launch);
+Scratch scratch(const Mamba3SisoArgs& args);
+void run(const GatedDeltaRuleArgs& args, const Launch& launch);
+Scratch scratch(const GatedDeltaRuleArgs& args);
 
 template <class Args>
 Scratch scratch(const Args& /*args*/) {
