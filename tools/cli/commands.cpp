@@ -7,12 +7,14 @@ namespace lastbit::cli {
 
 Command& run_command();
 Command& check_command();
+Command& math_command();
 Command& info_command();
 
 std::vector<Command*> commands() {
   return {
       &run_command(),
       &check_command(),
+      &math_command(),
       &info_command(),
   };
 }

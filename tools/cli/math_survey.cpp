@@ -1,0 +1,138 @@
+#include "cli/math_survey.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <numeric>
+#include <string_view>
+
+#include "cases/text.hpp"
+#include "lastbit/names.hpp"
+
+namespace lastbit::cli {
+namespace {
+
+struct Recording {
+  std::string_view function;
+  uint64_t checksums[kMathRuns];
+};
+constexpr Recording kRecordings[] =
+#include "math_checksums.inc"
+    ;
+
+/// A CPU works on pieces that stay in its cache; a GPU's are worth the trip there.
+constexpr size_t kHostPiece = size_t{1} << 13;
+constexpr size_t kDevicePiece = size_t{1} << 22;
+
+class Worker {
+ public:
+  Worker(Function function, const Context& context, std::optional<Backend> model)
+      : function_(function),
+        context_(context),
+        model_(model),
+        piece_(context.backend == Backend::cuda ? kDevicePiece : kHostPiece),
+        got_(piece_),
+        expected_(model ? piece_ : 0),
+        divisors_(function == Function::div_full ? piece_ : 0) {
+    context_.threads = 1;
+  }
+
+  RunResult run(int index) {
+    RunResult result;
+    for (size_t done = 0; done < kInputsPerRun; done += piece_) {
+      const auto first = static_cast<uint32_t>(static_cast<size_t>(index) * kInputsPerRun + done);
+      for (uint32_t i = 0; i < divisors_.size(); ++i) divisors_[i] = divisor_for(first + i);
+      compute(first, got_, context_);
+      result.checksum += checksum(first);
+      if (!model_) continue;
+      compute(first, expected_, {.backend = *model_, .threads = 1});
+      if (got_ != expected_) count_differences(first, result);
+    }
+    return result;
+  }
+
+ private:
+  void compute(uint32_t first, std::vector<uint32_t>& values, const Context& context) const {
+    const auto view = [](const std::vector<uint32_t>& bits) {
+      return bits.empty() ? Tensor{}
+                          : Tensor::contiguous(bits.data(), DType::f32, {std::ssize(bits)});
+    };
+    std::iota(values.begin(), values.end(), first);
+    cases::require(elementwise(
+        {.x = view(values), .divisor = view(divisors_), .y = view(values), .function = function_},
+        context));
+  }
+
+  uint64_t checksum(uint32_t first) const {
+    uint64_t weighted = 0;
+    uint64_t plain = 0;
+    for (uint32_t i = 0; i < piece_; ++i) {
+      weighted += uint64_t{got_[i]} * (first + i);
+      plain += got_[i];
+    }
+    return 2 * weighted + plain;
+  }
+
+  void count_differences(uint32_t first, RunResult& result) const {
+    for (uint32_t i = 0; i < piece_; ++i) {
+      if (got_[i] != expected_[i] && result.differences++ == 0) {
+        result.first = {first + i, got_[i], expected_[i]};
+      }
+    }
+  }
+
+  Function function_;
+  Context context_;
+  std::optional<Backend> model_;
+  size_t piece_;
+  std::vector<uint32_t> got_;
+  std::vector<uint32_t> expected_;
+  std::vector<uint32_t> divisors_;
+};
+
+}  // namespace
+
+std::vector<int> sample_of_runs(int count) {
+  // A run is a top byte: around 1, where exp underflows and overflows, subnormals, infinities and
+  // NaNs, the first large angles, and where a reciprocal underflows.
+  std::vector<int> runs = {0x3F, 0xC2, 0x42, 0x00, 0x7F, 0xBF, 0x47, 0x7E, 0x80, 0xFF};
+  constexpr int kOddStep = 157;
+  for (int i = 0; i < kMathRuns; ++i) {
+    const int run = i * kOddStep % kMathRuns;
+    if (std::ranges::find(runs, run) == runs.end()) runs.push_back(run);
+  }
+  runs.resize(static_cast<size_t>(count));
+  std::ranges::sort(runs);
+  return runs;
+}
+
+std::span<const uint64_t> recorded_checksums(Function function) {
+  for (const Recording& recording : kRecordings) {
+    if (recording.function == name_of(function)) return recording.checksums;
+  }
+  return {};
+}
+
+uint32_t divisor_for(uint32_t input) {
+  const uint32_t mixed = input * 0x9E3779B1U;
+  return (mixed ^ (mixed >> 15)) * 0x85EBCA6BU;
+}
+
+std::vector<RunResult> survey(Function function, const std::vector<int>& runs,
+                              const Context& context, std::optional<Backend> model) {
+  std::vector<RunResult> results(runs.size());
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    Worker worker(function, context, model);
+    for (size_t i = next++; i < runs.size(); i = next++) results[i] = worker.run(runs[i]);
+  };
+  const auto threads =
+      static_cast<size_t>(context.threads > 0 ? context.threads : default_threads());
+  std::vector<std::future<void>> helpers(std::min(threads, runs.size()) - 1);
+  for (std::future<void>& helper : helpers) helper = std::async(std::launch::async, work);
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
+  return results;
+}
+
+}  // namespace lastbit::cli

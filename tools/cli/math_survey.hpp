@@ -1,0 +1,44 @@
+#pragma once
+
+// Runs a float32 function on all its inputs, in 256 runs of 2^24 consecutive bit patterns.
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "lastbit/context.hpp"
+#include "lastbit/math.hpp"
+
+namespace lastbit::cli {
+
+inline constexpr int kMathRuns = 256;
+inline constexpr int64_t kInputsPerRun = int64_t{1} << 24;
+
+/// The first runs are those where most can go wrong; 256 of them are all.
+std::vector<int> sample_of_runs(int count);
+
+/// For each run, what a Hopper GPU gave. Empty if the function was not recorded.
+std::span<const uint64_t> recorded_checksums(Function function);
+
+/// `div_full` has too many pairs to try, so each dividend gets one divisor, a scramble of its bits.
+uint32_t divisor_for(uint32_t input);
+
+struct Difference {
+  uint32_t input = 0;
+  uint32_t got = 0;
+  uint32_t expected = 0;
+};
+
+struct RunResult {
+  /// The sum of result * (2 * input + 1) modulo 2^64, both taken as bits.
+  uint64_t checksum = 0;
+  int64_t differences = 0;  // From the model.
+  Difference first;
+};
+
+/// One result for each run. The context's threads share the runs out.
+std::vector<RunResult> survey(Function function, const std::vector<int>& runs,
+                              const Context& context, std::optional<Backend> model);
+
+}  // namespace lastbit::cli
