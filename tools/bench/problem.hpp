@@ -53,6 +53,7 @@ class Problem {
   /// The call on one part of each cut's axis; a `position` of 0 is the first, and 1 the last.
   Call part(const std::vector<Cut>& cuts, double position) const;
 
+  int64_t batch = 1;
   /// Without cuts the reference checks the whole call.
   std::vector<Cut> verified_cuts;
   /// For a scan, the least lane operations that its formula needs, and the share that multiply.

@@ -117,53 +117,53 @@ void conv_update(Problem& p, const Shape& shape) {
 void mamba3_siso(Problem& p, const Shape& shape) {
   const auto [tokens, heads, n, width] = shape;
   const int64_t angles = n / 4;
-  p.input("Q", "BT_N", p.random({1, tokens, 1, n}));
-  p.input("K", "BT_N", p.random({1, tokens, 1, n}));
-  p.input("V", "BTHP", p.random({1, tokens, heads, width}));
-  p.input("ADT", "BHT", p.random({1, heads, tokens}, uniform(-0.3F, -0.005F), DType::f32));
-  p.input("DT", "BHT", p.random({1, heads, tokens}, uniform(0.001F, 0.1F), DType::f32));
-  p.input("Trap", "BHT", p.random({1, heads, tokens}));
+  p.input("Q", "BT_N", p.random({p.batch, tokens, 1, n}));
+  p.input("K", "BT_N", p.random({p.batch, tokens, 1, n}));
+  p.input("V", "BTHP", p.random({p.batch, tokens, heads, width}));
+  p.input("ADT", "BHT", p.random({p.batch, heads, tokens}, uniform(-0.3F, -0.005F), DType::f32));
+  p.input("DT", "BHT", p.random({p.batch, heads, tokens}, uniform(0.001F, 0.1F), DType::f32));
+  p.input("Trap", "BHT", p.random({p.batch, heads, tokens}));
   p.input("Q_bias", "HN", p.random({heads, n}, normal(0.5F), DType::f32));
   p.input("K_bias", "HN", p.random({heads, n}, normal(0.5F), DType::f32));
-  p.input("Angles", "BTHA", p.random({1, tokens, heads, angles}, normal(), DType::f32));
+  p.input("Angles", "BTHA", p.random({p.batch, tokens, heads, angles}, normal(), DType::f32));
   p.input("D", "H", p.random({heads}, normal(), DType::f32));
-  p.input("Z", "BTHP", p.random({1, tokens, heads, width}));
+  p.input("Z", "BTHP", p.random({p.batch, tokens, heads, width}));
   const auto state = [&p, decoding = tokens == 1](const char* name, const char* axes,
                                                   const Dims& dims, DType dtype) {
     if (!decoding) return p.output(name, axes);
     p.state(name, name, axes, p.random(dims, uniform(0, 0.1F), dtype));
   };
-  state("angle_state", "BHA", {1, heads, angles}, DType::f32);
-  state("ssm_state", "BHPN", {1, heads, width, n}, DType::f32);
-  state("k_state", "BHN", {1, heads, n}, p.dtype());
-  state("v_state", "BHP", {1, heads, width}, p.dtype());
-  if (tokens == 1) state("gamma_state", "BH", {1, heads}, DType::f32);
+  state("angle_state", "BHA", {p.batch, heads, angles}, DType::f32);
+  state("ssm_state", "BHPN", {p.batch, heads, width, n}, DType::f32);
+  state("k_state", "BHN", {p.batch, heads, n}, p.dtype());
+  state("v_state", "BHP", {p.batch, heads, width}, p.dtype());
+  if (tokens == 1) state("gamma_state", "BH", {p.batch, heads}, DType::f32);
   p.output("y", "BTHP");
   p.verified_cuts = {{'H', heads}, {'P', 32}};
   // For each token and state element: the decay, the fma of the dot, v * k, and its addition.
-  p.lane_operations = 4.0 * static_cast<double>(tokens * heads * n * width);
+  p.lane_operations = 4.0 * static_cast<double>(p.batch * tokens * heads * n * width);
   p.multiplying_share = 0.75;
 }
 
 /// Tokens, key heads, value heads, K = V. One token advances the state in place.
 void gated_delta_rule(Problem& p, const Shape& shape) {
   const auto [tokens, key_heads, heads, width] = shape;
-  p.input("q", "BTHK", p.random({1, tokens, key_heads, width}));
-  p.input("k", "BTHK", p.random({1, tokens, key_heads, width}));
-  p.input("v", "BTHV", p.random({1, tokens, heads, width}));
-  p.input("g", "BTH", p.random({1, tokens, heads}, uniform(-0.3F, -0.005F), DType::f32));
-  p.input("beta", "BTH", p.random({1, tokens, heads}, uniform(0.05F, 0.95F)));
+  p.input("q", "BTHK", p.random({p.batch, tokens, key_heads, width}));
+  p.input("k", "BTHK", p.random({p.batch, tokens, key_heads, width}));
+  p.input("v", "BTHV", p.random({p.batch, tokens, heads, width}));
+  p.input("g", "BTH", p.random({p.batch, tokens, heads}, uniform(-0.3F, -0.005F), DType::f32));
+  p.input("beta", "BTH", p.random({p.batch, tokens, heads}, uniform(0.05F, 0.95F)));
   require(p.call().set_number("l2norm", 1));
   if (tokens == 1) {
     p.state("initial_state", "final_state", "BHKV",
-            p.random({1, heads, width, width}, normal(0.1F), DType::f32));
+            p.random({p.batch, heads, width, width}, normal(0.1F), DType::f32));
   } else {
     p.output("final_state", "BHKV");
   }
   p.output("y", "BTHV");
   p.verified_cuts = {{'H', key_heads}, {'V', 128}};
   // For each token and state element: the decay, and an fma each for S^T k, the update and S^T q.
-  p.lane_operations = 4.0 * static_cast<double>(tokens * heads * width * width);
+  p.lane_operations = 4.0 * static_cast<double>(p.batch * tokens * heads * width * width);
   p.multiplying_share = 1;
 }
 
@@ -267,6 +267,7 @@ Problem build(const Row& row, Arena& arena) {
   arena.clear();
   Problem problem(*find_operation(row.workload->op), row.dtype, arena);
   if (row.math) require(problem.call().set_choice("math", name_of(*row.math)));
+  problem.batch = row.workload->batch;
   row.workload->build(problem, row.workload->shape);
   if (row.workload->size != large) problem.verified_cuts.clear();
   return problem;

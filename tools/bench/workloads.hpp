@@ -29,6 +29,7 @@ struct Workload {
   /// The least share of the limit that a large row should reach.
   double target_f32 = 0;
   double target_16_bit = 0;
+  int64_t batch = 1;  // Of a scan.
 
   /// Whether it is there to be compared with its own first tenth.
   bool is_tenfold() const { return variant.ends_with(kTenfold); }
