@@ -46,6 +46,10 @@ if(LASTBIT_OPENMP)
   find_package(OpenMP COMPONENTS CXX)
 endif()
 
+if(LASTBIT_CUDA)
+  include(gpu/language.cmake)
+endif()
+
 include(cmake/simd_targets.cmake)
 add_subdirectory(core)
 add_subdirectory(simd)

@@ -11,11 +11,38 @@
 
 namespace lastbit::detail {
 
+/// Between float32 and f16 or bf16. A GPU has instructions that give the same bits.
+LASTBIT_HOST_DEVICE float from_16_bits(DType dtype, uint16_t bits) {
+#ifdef __CUDA_ARCH__
+  float half;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(half) : "h"(bits));
+  return dtype == DType::bf16 ? from_bits(uint32_t{bits} << 16) : half;
+#else
+  return dtype == DType::bf16 ? bf16_to_float(bits) : f16_to_float(bits);
+#endif
+}
+
+LASTBIT_HOST_DEVICE uint16_t to_16_bits(DType dtype, float value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  uint32_t brain;  // The conversions of pairs are the faster ones.
+  uint32_t half;
+  asm("cvt.rn.bf16x2.f32 %0, 0f00000000, %1;" : "=r"(brain) : "f"(value));
+  asm("cvt.rn.f16x2.f32 %0, 0f00000000, %1;" : "=r"(half) : "f"(value));
+  return static_cast<uint16_t>(dtype == DType::bf16 ? brain : half);
+#elif defined(__CUDA_ARCH__)
+  uint16_t half;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(value));
+  return dtype == DType::bf16 ? float_to_bf16(value) : half;
+#else
+  return dtype == DType::bf16 ? float_to_bf16(value) : float_to_f16(value);
+#endif
+}
+
 /// Rounds to the dtype and widens again.
-inline float round_to(DType dtype, float value) {
+LASTBIT_HOST_DEVICE float round_to(DType dtype, float value) {
   if (dtype == DType::f32) return value;
-  if (dtype == DType::bf16) return bf16_to_float(float_to_bf16(value));
-  return f16_to_float(float_to_f16(value));
+  if (dtype == DType::bf16) return from_16_bits(DType::bf16, to_16_bits(DType::bf16, value));
+  return from_16_bits(DType::f16, to_16_bits(DType::f16, value));
 }
 
 /// The offset, in elements, of the given indices on the first axes. A checked view lies within the
@@ -39,33 +66,31 @@ constexpr int64_t row_offset(const Tensor& tensor, int64_t row) {
   return offset + row * tensor.strides[0];
 }
 
-inline float load(const Tensor& tensor, int64_t offset) {
+LASTBIT_HOST_DEVICE float load(const Tensor& tensor, int64_t offset) {
   if (tensor.dtype == DType::f32) return static_cast<const float*>(tensor.data)[offset];
-  const uint16_t bits = static_cast<const uint16_t*>(tensor.data)[offset];
-  return tensor.dtype == DType::bf16 ? bf16_to_float(bits) : f16_to_float(bits);
+  return from_16_bits(tensor.dtype, static_cast<const uint16_t*>(tensor.data)[offset]);
 }
 
-inline void store(const Tensor& tensor, int64_t offset, float value) {
+LASTBIT_HOST_DEVICE void store(const Tensor& tensor, int64_t offset, float value) {
   if (tensor.dtype == DType::f32) {
     static_cast<float*>(tensor.data)[offset] = is_nan(value) ? not_a_number() : value;
   } else {
-    static_cast<uint16_t*>(tensor.data)[offset] =
-        tensor.dtype == DType::bf16 ? float_to_bf16(value) : float_to_f16(value);
+    static_cast<uint16_t*>(tensor.data)[offset] = to_16_bits(tensor.dtype, value);
   }
 }
 
 /// `load` and `store` by indices.
 template <class... Index>
-float get(const Tensor& tensor, Index... indices) {
+LASTBIT_HOST_DEVICE float get(const Tensor& tensor, Index... indices) {
   return load(tensor, offset_of(tensor, indices...));
 }
 template <class... Index>
-void put(float value, const Tensor& tensor, Index... indices) {
+LASTBIT_HOST_DEVICE void put(float value, const Tensor& tensor, Index... indices) {
   store(tensor, offset_of(tensor, indices...), value);
 }
 
 template <class... Index>
-int64_t get_index(const Tensor& tensor, Index... indices) {
+LASTBIT_HOST_DEVICE int64_t get_index(const Tensor& tensor, Index... indices) {
   const int64_t offset = offset_of(tensor, indices...);
   return tensor.dtype == DType::i32 ? static_cast<const int32_t*>(tensor.data)[offset]
                                     : static_cast<const int64_t*>(tensor.data)[offset];

@@ -27,5 +27,5 @@ add_executable(lastbit-bench main.cpp options.cpp)
 target_include_directories(lastbit-bench SYSTEM PRIVATE ${LASTBIT_CLI11_DIR})
 target_link_libraries(lastbit-bench PRIVATE lastbit-bench-parts)
 if(LASTBIT_CUDA)
-  include(cuda.cmake OPTIONAL) # PENDING: drop OPTIONAL once it exists.
+  include(cuda.cmake)
 endif()

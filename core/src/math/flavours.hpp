@@ -24,6 +24,14 @@ LASTBIT_HOST_DEVICE float exp(Math math, float x) {
 
 /// numerator / (1 + exp(-x)).
 LASTBIT_HOST_DEVICE float logistic(Math math, float numerator, float x) {
+#ifdef __CUDA_ARCH__
+  if (math == Math::cuda_fast) {
+    // The same bits in fewer instructions: adding 1 hides a subnormal, and the sum is never small.
+    const float sum = 1.0F + ex2_ftz(-x * from_bits(kLog2eBits));
+    const bool huge = sum > 0x1p126F;
+    return (huge ? numerator * 0.25F : numerator) * rcp_ftz(huge ? sum * 0.25F : sum);
+  }
+#endif
   const float denominator = 1.0F + exp(math, -x);
   return math == Math::cuda_fast ? div_full(numerator, denominator) : numerator / denominator;
 }

@@ -46,8 +46,13 @@ inline constexpr float kRoundingShift = 0x1.8p23F;
 
 LASTBIT_HOST_DEVICE float not_a_number() { return from_bits(kNan32); }
 LASTBIT_HOST_DEVICE float infinity() { return from_bits(kInfinityBits); }
+#ifdef __CUDA_ARCH__
+LASTBIT_HOST_DEVICE bool is_nan(float x) { return x != x; }
+LASTBIT_HOST_DEVICE float magnitude(float x) { return fabsf(x); }
+#else
 LASTBIT_HOST_DEVICE bool is_nan(float x) { return __builtin_isnan(x) != 0; }
 LASTBIT_HOST_DEVICE float magnitude(float x) { return __builtin_fabsf(x); }
+#endif
 LASTBIT_HOST_DEVICE float with_sign_of(float x, float positive) {
   return from_bits(to_bits(positive) | (to_bits(x) & kSignBit));
 }
@@ -57,7 +62,13 @@ LASTBIT_HOST_DEVICE float power_of_two(int32_t exponent) {
 }
 /// A subnormal becomes a zero of its sign.
 LASTBIT_HOST_DEVICE float flush_subnormal(float x) {
+#ifdef __CUDA_ARCH__
+  float flushed;
+  asm("mul.rn.ftz.f32 %0, %1, 0f3F800000;" : "=f"(flushed) : "f"(x));
+  return flushed;
+#else
   return magnitude(x) < kSmallestNormal ? with_sign_of(x, 0.0F) : x;
+#endif
 }
 
 LASTBIT_HOST_DEVICE float sqrt(float x) {

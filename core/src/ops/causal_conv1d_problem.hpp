@@ -20,7 +20,7 @@ struct ConvSequence {
   int64_t slot;  // In the states; negative for padding.
   int64_t ring;  // The position after the newest entry of the state, modulo its length.
 
-  int64_t length() const { return end - begin; }
+  constexpr int64_t length() const { return end - begin; }
 };
 
 struct ConvProblem {

@@ -1,0 +1,81 @@
+#include "gpu/ops/rotary.cuh"
+
+namespace lastbit::detail::gpu {
+namespace {
+
+using Args = CastRopeArgs;
+constexpr DType kOut = DType::bf16;
+
+template <DType kType>
+__global__ void cast_rope_packed(LASTBIT_IN_PLACE Args a, HeadGrid grid) {
+  constexpr int N = lanes_of(kType);
+  const HeadPlace at = grid.locate<N>();
+  const int64_t apart = grid.groups.value();
+  const auto exists = [&](int i) { return at.active && at.head + i * apart < a.x.shape[2]; };
+  const auto offset = [&](const Tensor& tensor, int i) {
+    return offset_of(tensor, at.batch, at.token, at.head) + at.channel +
+           i * (apart * tensor.strides[2]);
+  };
+  Bits<N> heads[kHeadsPerThread] = {};
+#pragma unroll
+  for (int i = 0; i < kHeadsPerThread; ++i) {
+    if (exists(i)) heads[i] = fetch<N>(kType, a.x.data, offset(a.x, i));
+  }
+  const Rotation<N> rotation(a.cos, a.sin, at);
+  const Pack<N> cos = rounded(kOut, rotation.cos);
+  const Pack<N> sin = rounded(kOut, make_pack<N>([&](int c) {
+                                return rotation.is_low ? -rotation.sin[c] : rotation.sin[c];
+                              }));
+#pragma unroll
+  for (int i = 0; i < kHeadsPerThread; ++i) {
+    Bits<N> bits = narrow(kOut, widen(kType, heads[i]));
+    const Pack<N> own = widen(kOut, bits);
+    const Pack<N> other = widen(kOut, rotation.partner_of(kOut, bits));
+    const Pack<N> first = rounded(kOut, make_pack<N>([&](int c) { return own[c] * cos[c]; }));
+    const Pack<N> second = rounded(kOut, make_pack<N>([&](int c) { return other[c] * sin[c]; }));
+    if (rotation.rotates) {
+      bits = narrow(kOut, make_pack<N>([&](int c) { return first[c] + second[c]; }));
+    }
+    if (exists(i)) deposit(kOut, a.y.data, offset(a.y, i), bits);
+  }
+}
+
+/// A thread takes a pair of channels that rotate together, or one that does not rotate.
+__global__ void cast_rope_strided(LASTBIT_IN_PLACE Args a, Divisor items, Divisor heads,
+                                  Divisor tokens) {
+  const auto [row, item] = items.divide(thread_index());
+  const auto [token_row, head] = heads.divide(row);
+  const auto [batch, token] = tokens.divide(token_row);
+  if (batch >= a.x.shape[0]) return;
+  const int64_t half = rotary_half(a.cos);
+  const float high = round_to(kOut, get(a.x, batch, token, head, item + half));
+  if (item >= half) return put(high, a.y, batch, token, head, item + half);
+  const float low = round_to(kOut, get(a.x, batch, token, head, item));
+  const auto times = [&, b = batch, t = token](float value, const Tensor& table, int64_t c) {
+    return round_to(kOut, value * round_to(kOut, table_at(table, b, t, c)));
+  };
+  const float new_low = times(low, a.cos, item) - times(high, a.sin, item);
+  const float new_high = times(high, a.cos, item + half) + times(low, a.sin, item + half);
+  put(new_low, a.y, batch, token, head, item);
+  put(new_high, a.y, batch, token, head, item + half);
+}
+
+}  // namespace
+
+size_t scratch(const Args& /*args*/) { return 0; }
+
+Status run(const Args& a, const Context& context) {
+  Queue queue("cast_rope", context);
+  if (fits_a_warp(a.x, a.cos, a.sin) && is_packable(a.y, lanes_of(a.x.dtype))) {
+    const HeadGrid heads(a.x, a.x.shape[2], 0);
+    queue.launch(with_constant(a.x.dtype, [](auto type) { return cast_rope_packed<type>; }),
+                 heads.grid(), a, heads);
+  } else {
+    const int64_t items = a.x.width() - rotary_half(a.cos);
+    queue.launch(cast_rope_strided, threads_for(a.x.rows() * items), a, Divisor(items),
+                 Divisor(a.x.shape[2]), Divisor(a.x.shape[1]));
+  }
+  return queue.status();
+}
+
+}  // namespace lastbit::detail::gpu

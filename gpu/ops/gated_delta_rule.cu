@@ -1,0 +1,210 @@
+#include "gpu/ops/scan.cuh"
+#include "ops/gated_delta_rule.hpp"
+
+namespace lastbit::detail::gpu {
+namespace {
+
+using Args = GatedDeltaRuleArgs;
+
+/// Offsets in shared memory. The scan's rows are the columns of the [K, V] state.
+struct Layout {
+  int q, k;        // [tile, padded width]
+  int v;           // [tile, rows]
+  int gates;       // [tile, 2]: the decay and beta.
+  int key_sums;    // [2, runs, rows]: tokens alternate, which saves a barrier.
+  int query_sums;  // [tile, runs, rows]
+  int floats;
+
+  explicit Layout(const ScanPlan& plan) {
+    SharedFloats shared;
+    q = shared.take(plan.tile * plan.padded_width());
+    k = shared.take(plan.tile * plan.padded_width());
+    v = shared.take(plan.tile * plan.rows());
+    gates = shared.take(plan.tile * 2);
+    key_sums = shared.take(2 * plan.runs * plan.rows());
+    query_sums = shared.take(plan.tile * plan.runs * plan.rows());
+    floats = shared.used();
+  }
+};
+
+struct Problem {
+  Args args;
+  ScanPlan plan;
+  Layout layout;
+  float scale;
+  Divisor passes;
+  Divisor heads;
+  Divisor heads_per_group;
+};
+
+/// A token's inputs on their way from memory.
+struct Token {
+  Bits<kStrip> q, k, v;
+  Bits<1> g, beta;
+};
+
+/// A block's work: some rows of one head of one sequence.
+class Scan {
+ public:
+  LASTBIT_DEVICE explicit Scan(const Problem& problem)
+      : p_(problem), a_(problem.args), plan_(problem.plan), me_(problem.plan) {
+    const auto [unit, pass] = p_.passes.divide(blockIdx.x);
+    const auto [index, head] = p_.heads.divide(unit);
+    sequence_ = bounded_sequence(a_.cu_seqlens, a_.v.shape[1], index);
+    slot_ = bounded_slot(a_.state_indices, a_.initial_state, index);
+    head_ = head;
+    group_ = p_.heads_per_group.divide(head).quotient;
+    first_row_ = pass * plan_.rows();
+    rows_ = static_cast<int>(least(a_.v.shape[3] - first_row_, plan_.rows()));
+  }
+
+  LASTBIT_DEVICE void run() {
+    Token token = fetch_token(sequence_.begin + me_.warp);
+#pragma unroll
+    for (int r = 0; r < kRowsPerThread; ++r) {
+      const Tensor& in = a_.initial_state;
+      state_[r] = read_run(in, state_offset(in, r), in.strides[2], state_count(in, r));
+    }
+    for (int64_t first = sequence_.begin; first < sequence_.end; first += plan_.tile) {
+      const auto count = static_cast<int>(least(sequence_.end - first, plan_.tile));
+      if (me_.warp < count) prepare(first + me_.warp, token);
+      token = fetch_token(first + plan_.tile + me_.warp);
+      __syncthreads();
+      plan_.width % kRun == 0 ? advance<true>(count) : advance<false>(count);
+      __syncthreads();
+      if (me_.warp < count) finish(first + me_.warp);
+    }
+#pragma unroll
+    for (int r = 0; r < kRowsPerThread; ++r) {
+      const Tensor& out = a_.final_state;
+      write_run(out, state_offset(out, r), out.strides[2], state_count(out, r), state_[r]);
+    }
+  }
+
+ private:
+  LASTBIT_DEVICE int64_t state_offset(const Tensor& state, int r) const {
+    return offset_of(state, slot_, head_, me_.run * kRun, first_row_ + me_.row + r);
+  }
+  LASTBIT_DEVICE int state_count(const Tensor& state, int r) const {
+    return state.present() && slot_ >= 0 && me_.row + r < rows_ ? me_.count : 0;
+  }
+  LASTBIT_DEVICE int64_t key_row(const Tensor& keys, int64_t t) const {
+    return offset_of(keys, sequence_.batch, t, group_);
+  }
+
+  LASTBIT_DEVICE Token fetch_token(int64_t t) const {
+    if (t >= sequence_.end || me_.warp >= plan_.tile) return {};
+    const int64_t b = sequence_.batch;
+    return {fetch_strip(a_.q, key_row(a_.q, t), 0, plan_.width),
+            fetch_strip(a_.k, key_row(a_.k, t), 0, plan_.width),
+            fetch_strip(a_.v, offset_of(a_.v, b, t, head_, first_row_), 0, rows_),
+            fetch_one(a_.g, offset_of(a_.g, b, t, head_)),
+            fetch_one(a_.beta, offset_of(a_.beta, b, t, head_))};
+  }
+
+  LASTBIT_DEVICE void prepare_row(const Tensor& keys, int64_t t, const Bits<kStrip>& bits,
+                                  float scale, int layout) const {
+    float* const row = shared_floats(layout + me_.warp * plan_.padded_width());
+    float sum = 0.0F;
+    for_each_in_row(keys, key_row(keys, t), plan_.width, bits, [&](int i, float x) {
+      sum = fma(x, x, sum);
+      row[i] = a_.l2norm ? x : x * scale;
+    });
+    if (!a_.l2norm) return;
+    const float norm = l2_norm(fold_lanes(sum));
+#pragma unroll 4
+    for (int i = lane_index(); i < plan_.width; i += kWarp) row[i] = row[i] / norm * scale;
+  }
+
+  LASTBIT_DEVICE void prepare(int64_t t, const Token& token) const {
+    prepare_row(a_.q, t, token.q, p_.scale, p_.layout.q);
+    prepare_row(a_.k, t, token.k, 1.0F, p_.layout.k);
+    float* const v = shared_floats(p_.layout.v + me_.warp * plan_.rows());
+    for_each_in_strip(a_.v.dtype, token.v, 0, rows_, [&](int i, float x) { v[i] = x; });
+    if (lane_index() != 0) return;
+    write_shared<2>(
+        shared_floats(p_.layout.gates + 2 * me_.warp),
+        {exp(math_of(a_), widen_one(a_.g.dtype, token.g)), widen_one(a_.beta.dtype, token.beta)});
+  }
+
+  template <bool kWhole>
+  LASTBIT_DEVICE void advance(int count) {
+    const Layout& layout = p_.layout;
+    const int all_sums = plan_.runs * plan_.rows();
+    const int own_sum = me_.run * plan_.rows() + me_.row;
+#pragma unroll 1
+    for (int t = 0; t < count; ++t) {
+      const int own_run = t * plan_.padded_width() + me_.run * kRun;
+      const int key_sums = layout.key_sums + t % 2 * all_sums;
+      Run k;
+      Pack<2> gates;
+      if (me_.count > 0) {
+        gates = read_shared<2>(shared_floats(layout.gates + 2 * t));
+        k = read_shared<kRun>(shared_floats(layout.k + own_run));
+#pragma unroll
+        for (Run& row : state_) row = make_pack<kRun>([&](int i) { return row[i] * gates[0]; });
+        write_shared(shared_floats(key_sums + own_sum), chain<kWhole>(state_, k, me_.count));
+      }
+      __syncthreads();
+      if (me_.count == 0) continue;
+      const PerRow seen = add_runs<kRowsPerThread>(shared_floats(key_sums + me_.row), plan_);
+      const PerRow v =
+          read_shared<kRowsPerThread>(shared_floats(layout.v + t * plan_.rows() + me_.row));
+      const Run q = read_shared<kRun>(shared_floats(layout.q + own_run));
+#pragma unroll
+      for (int r = 0; r < kRowsPerThread; ++r) {
+        const float u = gates[1] * (v[r] - seen[r]);
+        state_[r] = make_pack<kRun>([&](int i) { return fma(k[i], u, state_[r][i]); });
+      }
+      write_shared(shared_floats(layout.query_sums + t * all_sums + own_sum),
+                   chain<kWhole>(state_, q, me_.count));
+    }
+  }
+
+  LASTBIT_DEVICE void finish(int64_t t) const {
+    const float* sums = shared_floats(p_.layout.query_sums + me_.warp * plan_.runs * plan_.rows());
+    const int64_t first = offset_of(a_.y, sequence_.batch, t, head_, first_row_);
+#pragma unroll 1
+    for (int i = lane_index(); i < rows_; i += kWarp) {
+      store(a_.y, first + i * a_.y.strides[3], slot_ < 0 ? 0.0F : add_runs<1>(sums + i, plan_)[0]);
+    }
+  }
+
+  const Problem& p_;
+  const Args& a_;
+  const ScanPlan& plan_;
+  const ScanThread me_;
+  Sequence sequence_;
+  int64_t slot_;
+  int64_t head_;
+  int64_t group_;
+  int64_t first_row_;
+  int rows_;
+  Run state_[kRowsPerThread];
+};
+
+__global__ void __launch_bounds__(kScanThreads) delta_kernel(LASTBIT_IN_PLACE Problem problem) {
+  Scan(problem).run();
+}
+
+}  // namespace
+
+size_t scratch(const Args& /*args*/) { return 0; }
+
+Status run(const Args& a, const Context& context) {
+  Queue queue("gated_delta_rule", context);
+  const int64_t sequences = sequence_count(a.cu_seqlens, a.v);
+  const int64_t heads = a.v.shape[2];
+  const ScanPlan plan = plan_scan(queue, "k", a.k.width(), a.v, sequences, true,
+                                  [](const ScanPlan& tried) { return Layout(tried).floats; });
+  queue.check_offsets(a.cu_seqlens, a.v.shape[1]);
+  queue.check_slots(a.state_indices, a.initial_state.shape[0]);
+  const Layout layout(plan);
+  queue.launch(delta_kernel,
+               {sequences * heads * plan.passes, plan.threads, layout.floats * sizeof(float)},
+               {a, plan, layout, scale_of(a), Divisor(plan.passes), Divisor(heads),
+                Divisor(heads / a.k.shape[2])});
+  return queue.status();
+}
+
+}  // namespace lastbit::detail::gpu

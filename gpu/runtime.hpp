@@ -1,0 +1,71 @@
+#pragma once
+
+// The host's side of a call: launching kernels, and turning CUDA's errors into a status.
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "backends.hpp"
+
+namespace lastbit::detail::gpu {
+
+inline constexpr int kWarp = 32;
+inline constexpr int kBlock = 256;
+
+struct Grid {
+  int64_t blocks;
+  int threads;
+  size_t shared_bytes = 0;
+};
+
+/// One thread for each of `count` items.
+constexpr Grid threads_for(int64_t count, int block = kBlock) {
+  return {ceil_div(count, block), block};
+}
+
+/// The work of one call on its stream. After an error nothing more is queued.
+class Queue {
+ public:
+  Queue(const char* operation, const Context& context)
+      : operation_(operation),
+        stream_(static_cast<cudaStream_t>(context.stream)),
+        device_error_(context.device_error) {}
+
+  bool ok() const { return status_.ok(); }
+  const Status& status() const { return status_; }
+  cudaStream_t stream() const { return stream_; }
+
+  /// Records an error as "operation: <activity>: <CUDA's text>", and returns `ok()`.
+  bool check(cudaError_t error, const char* activity);
+  /// Records "operation: <argument>: expected <expected><limit>, got <got>".
+  void refuse(const char* argument, const char* expected, int64_t limit, int64_t got);
+  /// Of the current device; 0 after an error.
+  int attribute(cudaDeviceAttr which);
+
+  /// An empty grid is skipped.
+  template <class... Parameters>
+  void launch(void (*kernel)(Parameters...), const Grid& grid,
+              const std::type_identity_t<Parameters>&... arguments) {
+    const void* pointers[] = {&arguments...};
+    launch_untyped(reinterpret_cast<const void*>(kernel), grid, pointers);
+  }
+
+  /// Each sets the context's `device_error`, if there is one, when the tensor holds bad values.
+  /// They only report: every kernel keeps itself within the tensors.
+  void check_offsets(const Tensor& cu_seqlens, int64_t tokens);
+  void check_slots(const Tensor& indices, int64_t slots);
+  void check_not_negative(const Tensor& indices);
+
+ private:
+  void launch_untyped(const void* kernel, const Grid& grid, const void** arguments);
+
+  const char* operation_;
+  cudaStream_t stream_;
+  int32_t* device_error_;
+  Status status_;
+};
+
+}  // namespace lastbit::detail::gpu
