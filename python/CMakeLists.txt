@@ -1,0 +1,30 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+find_package(nanobind CONFIG REQUIRED)
+
+if(NOT TARGET lastbit_cases)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/tools ${PROJECT_BINARY_DIR}/tools)
+endif()
+
+# NOMINSIZE: this code is most of the time of a small call.
+nanobind_add_module(lastbit_python NOMINSIZE NB_SUPPRESS_WARNINGS
+  src/arrays.cpp src/cases.cpp src/module.cpp src/options.cpp src/plan.cpp)
+target_link_libraries(lastbit_python PRIVATE lastbit_cases)
+set_source_files_properties(src/cases.cpp src/module.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set(package ${CMAKE_CURRENT_BINARY_DIR}/lastbit)
+set_target_properties(lastbit_python PROPERTIES
+  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY $<1:${package}>)
+
+if(SKBUILD)
+  install(TARGETS lastbit_python LIBRARY DESTINATION lastbit COMPONENT python)
+  install(TARGETS lastbit_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+else()
+  # Links complete the package, so that PYTHONPATH=build/python imports it without an install.
+  file(MAKE_DIRECTORY ${package})
+  file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/lastbit lastbit/*)
+  list(REMOVE_ITEM entries __pycache__)
+  foreach(entry IN LISTS entries)
+    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/lastbit/${entry} ${package}/${entry} SYMBOLIC)
+  endforeach()
+endif()

@@ -1,0 +1,168 @@
+"""The Mamba-3 scan and the gated delta rule."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from lastbit._form import Form, parts
+from lastbit._types import AngleMode, Array, ArrayLike, Math
+
+_STATE = "angle_state ssm_state k_state v_state gamma_state"
+_MAMBA3 = Form(
+    "mamba3_siso",
+    f"Q K V ADT DT Trap Q_bias K_bias Angles D Z cu_seqlens {_STATE}",
+    f"y {_STATE}",
+    "angles math",
+)
+_DELTA_RULE = Form(
+    "gated_delta_rule",
+    "q k v g beta initial_state cu_seqlens state_indices",
+    "y final_state",
+    "scale l2norm math",
+)
+_FOUR_PARTS = ("angle", "ssm", "k", "v")
+
+
+def _state_parts(argument: str, state: Any) -> tuple[Any, ...]:
+    if isinstance(state, (tuple, list)) and len(state) == len(_FOUR_PARTS) + 1:
+        return tuple(state)
+    return (*parts("mamba3_siso", argument, state, _FOUR_PARTS), None)
+
+
+def _for_every_head(angles: Any, values: Any) -> Any:
+    if getattr(angles, "ndim", 0) != 4 or getattr(values, "ndim", 0) != 4 or angles.shape[2] != 1:
+        return angles
+    shape = (angles.shape[0], angles.shape[1], values.shape[2], angles.shape[3])
+    if hasattr(angles, "expand"):
+        return angles.expand(shape)
+    import numpy as np
+
+    return np.broadcast_to(angles, shape)
+
+
+def mamba3_siso(
+    Q: Array,
+    K: Array,
+    V: Array,
+    ADT: Array,
+    DT: Array,
+    Trap: Array,
+    Q_bias: Array,
+    K_bias: Array,
+    Angles: Array,
+    D: Array | None = None,
+    Z: Array | None = None,
+    *,
+    initial_state: Sequence[Array | None] | None = None,
+    final_state: Sequence[Array] | Literal["stream"] | bool | None = False,
+    cu_seqlens: ArrayLike | None = None,
+    angles: AngleMode | None = None,
+    math: Math | None = None,
+    out: Array | None = None,
+) -> tuple[Array, tuple[Array, ...] | None]:
+    """The single-input, single-output scan of Mamba-3. Returns `(y, final_state)`.
+
+    A state is `(angle, ssm, k, v)`, or a stream state `(angle, ssm, k, v, gamma)`, which continues
+    a sequence with the bits of one call. `final_state` is True for a new one of four parts,
+    "stream" for a new stream state, or arrays to write, which may be the initial state's.
+    `Angles` may have one head, which all heads share.
+    """
+    final: tuple[Any, ...]
+    if final_state is None or isinstance(final_state, bool):
+        final = (bool(final_state),) * 4 + (False,)
+    elif isinstance(final_state, str):
+        if final_state != "stream":
+            raise ValueError(f"mamba3_siso: final_state: expected 'stream', got {final_state!r}")
+        final = (True,) * 5
+    else:
+        final = tuple([False if p is None else p for p in _state_parts("final_state", final_state)])
+    inputs = (Q, K, V, ADT, DT, Trap, Q_bias, K_bias, _for_every_head(Angles, V), D, Z, cu_seqlens)
+    results = _MAMBA3.run(
+        inputs + _state_parts("initial_state", initial_state), (out, *final), (angles, math)
+    )
+    if results[1] is None:
+        return results[0], None
+    return results[0], results[1:5] if results[5] is None else results[1:]
+
+
+def mamba3_siso_combined(
+    Q: Array,
+    K: Array,
+    V: Array,
+    ADT: Array,
+    DT: Array,
+    Trap: Array,
+    Q_bias: Array,
+    K_bias: Array,
+    Angles: Array,
+    D: Array | None = None,
+    Z: Array | None = None,
+    Input_States: Sequence[Array | None] | None = None,
+    chunk_size: int = 64,
+    return_final_states: bool = False,
+    cu_seqlens: ArrayLike | None = None,
+) -> Any:
+    """`mamba3_siso` as Mamba-3 models call it. Returns `y`, or `(y, angle, ssm, k, v)`.
+
+    `chunk_size` changes nothing.
+    """
+    y, state = mamba3_siso(
+        *(Q, K, V, ADT, DT, Trap, Q_bias, K_bias, Angles, D, Z),
+        initial_state=Input_States,
+        final_state=bool(return_final_states),
+        cu_seqlens=cu_seqlens,
+    )
+    return y if state is None else (y, *state)
+
+
+def gated_delta_rule(
+    q: Array,
+    k: Array,
+    v: Array,
+    g: Array,
+    beta: Array,
+    *,
+    initial_state: Array | None = None,
+    final_state: Array | bool | None = False,
+    cu_seqlens: ArrayLike | None = None,
+    state_indices: ArrayLike | None = None,
+    scale: float | None = None,
+    l2norm: bool = False,
+    math: Math | None = None,
+    out: Array | None = None,
+) -> tuple[Array, Array | None]:
+    """The recurrence of Gated DeltaNet, for prefill and decoding. Returns `(y, final_state)`.
+
+    `final_state` is True for a new one, or an array to write, which may be `initial_state`. With
+    `state_indices`, the chosen slots of `initial_state` change in place, and it is returned.
+    """
+    if state_indices is not None and (final_state is None or isinstance(final_state, bool)):
+        final_state = initial_state
+    return _DELTA_RULE.run(
+        (q, k, v, g, beta, initial_state, cu_seqlens, state_indices),
+        (out, False if final_state is None else final_state),
+        (scale, l2norm, math),
+    )
+
+
+def chunk_gated_delta_rule(
+    q: Array,
+    k: Array,
+    v: Array,
+    g: Array,
+    beta: Array,
+    scale: float | None = None,
+    initial_state: Array | None = None,
+    output_final_state: bool = False,
+    use_qk_l2norm_in_kernel: bool = False,
+    cu_seqlens: ArrayLike | None = None,
+) -> tuple[Array, Array | None]:
+    """`gated_delta_rule` with the signature of flash-linear-attention."""
+    return _DELTA_RULE.run(
+        (q, k, v, g, beta, initial_state, cu_seqlens, None),
+        (None, bool(output_final_state)),
+        (scale, use_qk_l2norm_in_kernel, None),
+    )
+
+
+# One kernel serves prefill and decoding, so that they agree to the bit.
+fused_recurrent_gated_delta_rule = chunk_gated_delta_rule

@@ -1,0 +1,46 @@
+"""Where calls run. Nothing here changes a bit of a result."""
+
+import contextlib
+from collections.abc import Iterator
+
+from lastbit import _native
+from lastbit._types import Backend
+
+
+def backends() -> list[str]:
+    """Those of "scalar", "simd" and "cuda" that this build can run on this machine."""
+    return _native.backends()
+
+
+def targets() -> list[str]:
+    """The SIMD instruction sets, such as "avx2", that this build can run on this machine."""
+    return _native.targets()
+
+
+@contextlib.contextmanager
+def using(
+    *,
+    backend: Backend | None = None,
+    target: str | None = None,
+    threads: int | None = None,
+    check_device_indices: bool | None = None,
+) -> Iterator[None]:
+    """Changes how the calling thread's calls run, within a `with` block.
+
+    `threads=0`, the default, follows PyTorch if it is imported and otherwise OpenMP. With
+    `check_device_indices`, a call with offsets or slots on a GPU waits for its kernels, and raises
+    ValueError if they were bad.
+    """
+    before = _native.get_settings()
+    if threads is not None and threads < 0:
+        raise ValueError(f"threads: expected at least 0, got {threads}")
+    _native.set_settings(
+        before[0] if backend is None else backend,
+        before[1] if target is None else target,
+        before[2] if threads is None else threads,
+        before[3] if check_device_indices is None else check_device_indices,
+    )
+    try:
+        yield
+    finally:
+        _native.set_settings(*before)

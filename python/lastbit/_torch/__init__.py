@@ -1,0 +1,1 @@
+"""Everything that needs PyTorch. It is imported only once the program has imported that."""

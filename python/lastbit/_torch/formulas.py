@@ -1,0 +1,144 @@
+"""The operations as plain PyTorch, without their roundings, for autograd to differentiate.
+
+Each takes the catalog's arguments, with `cu_seqlens` as a list, and returns results by name.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace as Arguments
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+Results = dict[str, Tensor]
+
+# By the part of a function's name before its flavour.
+FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "identity": lambda x: x,
+    "relu": torch.relu,
+    "ex2": torch.exp2,
+    "rcp": torch.reciprocal,
+    "rsqrt": torch.rsqrt,
+    "exp": torch.exp,
+    "log": torch.log,
+    "sin": torch.sin,
+    "cos": torch.cos,
+    "sigmoid": torch.sigmoid,
+    "silu": F.silu,
+}
+
+
+def elementwise(a: Arguments) -> Results:
+    if a.function == "div_full":
+        return {"y": a.x / a.divisor}
+    return {"y": FUNCTIONS[(a.function or "identity").partition("_")[0]](a.x)}
+
+
+def swiglu(a: Arguments) -> Results:
+    gate, value = (a.gate, a.value) if a.x is None else a.x.tensor_split(2, dim=-1)
+    return {"y": F.silu(gate) * value}
+
+
+def residual(a: Arguments) -> Results:
+    return {"y": a.branch * a.scale + a.residual}
+
+
+def _rotate_halves(x: Tensor, cos: Tensor | None, sin: Tensor | None) -> Tensor:
+    if cos is None or sin is None:
+        return x
+    turned, rest = x.tensor_split([cos.shape[-1]], dim=-1)
+    low, high = turned.tensor_split(2, dim=-1)
+    return torch.cat([turned * cos + torch.cat([-high, low], dim=-1) * sin, rest], dim=-1)
+
+
+def cast_rope(a: Arguments) -> Results:
+    return {"y": _rotate_halves(a.x, a.cos, a.sin)}
+
+
+def rms_rope(a: Arguments) -> Results:
+    return {
+        name: _rotate_halves(x * (x.square().mean(-1, keepdim=True) + a.eps).rsqrt(), a.cos, a.sin)
+        for name, x in (("q", a.q), ("k", a.k))
+        if x is not None
+    }
+
+
+def silu_pad_frames(a: Arguments) -> Results:
+    frames = F.silu(a.x[:, :, 0])
+    if a.padding > 0:
+        frames = F.pad(frames, (a.padding,) * 4, mode="reflect")
+    video = frames.unflatten(0, (a.batch, a.frames)).transpose(1, 2)
+    return {"y": F.pad(video, (0, 0, 0, 0, a.front, 0))}
+
+
+def gdn_gating(a: Arguments) -> Results:
+    beta = 1.0 if a.beta is None else a.beta
+    soft = F.softplus(a.a + a.dt_bias, beta, 20.0 if a.threshold is None else a.threshold)
+    return {"g": -a.A_log.exp() * soft, "beta_out": a.b.sigmoid()}
+
+
+def sequences(cu_seqlens: list[int] | None) -> Iterator[tuple[slice, slice]]:
+    """For each group of sequences of one length: its rows of a state, and its tokens."""
+    if cu_seqlens is None or len(cu_seqlens) == 1:
+        yield slice(None), slice(None)
+        return
+    for index, (begin, end) in enumerate(itertools.pairwise(cu_seqlens)):
+        yield slice(index, index + 1), slice(begin, end)
+
+
+def read_slots(pool: Tensor, indices: Tensor | None) -> Tensor:
+    return pool if indices is None else pool[indices.clamp(min=0)]
+
+
+def write_slots(pool: Tensor, indices: Tensor | None, rows: Tensor) -> Tensor:
+    if indices is None:
+        return rows
+    # Padding goes to a spare slot, which is then dropped.
+    spare = torch.cat([pool, pool.new_zeros(1, *pool.shape[1:])])
+    return spare.index_put((torch.where(indices < 0, len(pool), indices),), rows)[:-1]
+
+
+def convolve(
+    x: Tensor, history: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None
+) -> tuple[Tensor, Tensor]:
+    """Channels first: `x[B, D, T]` after `history[B, D, S]`, with `weight[D, W]`. Gives (y, state)."""
+    tokens, kept, width = x.shape[-1], history.shape[-1], weight.shape[-1]
+    joined = torch.cat([history, x], dim=-1)
+    z = joined[..., kept:] * weight[:, -1:]
+    for age in range(1, width):
+        z = z.addcmul(joined[..., kept - age : kept - age + tokens], weight[:, -1 - age, None])
+    if bias is not None:
+        z = z + bias[:, None]
+    return FUNCTIONS[activation or "identity"](z), joined[..., tokens:]
+
+
+def causal_conv1d_states(a: Arguments) -> Results:
+    states = []
+    for rows, tokens in sequences(a.cu_seqlens):
+        x = a.x[:, tokens].mT
+        if a.initial_state is None:
+            joined = F.pad(x, (a.state_len, 0))
+        else:
+            joined = torch.cat([a.initial_state[rows], x], dim=-1)
+        states.append(joined[..., x.shape[-1] :])
+    return {"final_state": torch.cat(states)}
+
+
+def _rolled(ring: Tensor, shift: Tensor) -> Tensor:
+    length = ring.shape[-1]
+    positions = (shift[:, None] + torch.arange(length, device=ring.device)) % max(length, 1)
+    return ring.gather(-1, positions[:, None].expand_as(ring))
+
+
+def causal_conv1d_update(a: Arguments) -> Results:
+    history = read_slots(a.state, a.state_indices)
+    if a.cache_seqlens is not None:
+        history = _rolled(history, a.cache_seqlens)
+    y, state = convolve(a.x.mT, history, a.weight.T, a.bias, a.activation)
+    if a.cache_seqlens is not None:
+        state = _rolled(state, -(a.cache_seqlens.long() + a.x.shape[1]))
+    y = y.mT if a.residual is None else y.mT + a.residual
+    if a.state_indices is not None:
+        y = y.masked_fill(a.state_indices[:, None, None] < 0, 0)
+    return {"y": y, "state": write_slots(a.state, a.state_indices, state)}

@@ -1,0 +1,57 @@
+"""What the extension needs of PyTorch. Dtypes are numbered as in lastbit::DType.
+
+A call has about a microsecond, so these are PyTorch's C functions wherever it has them.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad as forward_ad
+from torch.nn import Parameter as Parameter
+
+dtypes = (torch.float32, torch.float16, torch.bfloat16, torch.int32, torch.int64)
+exchange_api = getattr(Tensor, "__dlpack_c_exchange_api__", None)
+
+
+def describe(tensor: Tensor, operation: str, argument: str) -> tuple[Any, ...] | None:
+    """`(address, dtype, GPU or -1, shape, strides)`, or None if only the dispatcher can read it."""
+    if tensor.dtype not in dtypes:
+        expected, got = "float32, float16, bfloat16, int32 or int64", str(tensor.dtype)
+    elif tensor.is_nested or tensor.layout is not torch.strided:
+        expected, got = (
+            "a strided tensor",
+            "a nested one" if tensor.is_nested else str(tensor.layout),
+        )
+    elif tensor.is_meta or tensor.is_neg() or not torch._C._has_storage(tensor):
+        return None
+    elif tensor.is_cpu or (tensor.is_cuda and torch.version.hip is None):
+        code = dtypes.index(tensor.dtype)
+        return tensor.data_ptr(), code, tensor.get_device(), tensor.shape, tensor.stride()
+    else:
+        expected, got = "a tensor on the CPU or an NVIDIA GPU", f"one on {tensor.device}"
+    raise TypeError(f"{operation}: {argument}: expected {expected}, got {got}")
+
+
+def _empty(device: str, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Tensor:
+    return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+
+def _allocator(device: str) -> Callable[..., Tensor]:
+    """The one that compiled graphs use, which is three times as fast as `torch.empty_strided`."""
+    guards = torch._C._dynamo.guards
+    return getattr(guards, f"_empty_strided_{device}", functools.partial(_empty, device))
+
+
+empty_cpu = _allocator("cpu")
+empty_cuda = _allocator("cuda")
+dispatch_modes = torch._C._len_torch_dispatch_stack
+is_tracing = torch._C._is_tracing
+is_grad_enabled = torch.is_grad_enabled
+threads = torch.get_num_threads
+bump_version = torch._C._increment_version
+enter_device = torch.cuda._exchange_device
+restore_device = torch.cuda._maybe_exchange_device
+current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)

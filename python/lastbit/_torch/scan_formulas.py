@@ -1,0 +1,144 @@
+"""The scans as plain PyTorch, for autograd to differentiate.
+
+They work on a chunk of tokens at a time with matrix products, so that autograd keeps one state for
+each chunk and not for each token. Tensors are `[batch, heads, tokens, ...]` throughout.
+"""
+
+import math
+from types import SimpleNamespace as Arguments
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lastbit._torch.formulas import Results, read_slots, sequences, write_slots
+
+_CHUNK = 64
+
+
+def _chunks(*tensors: Tensor) -> list[tuple[Tensor, ...]]:
+    if tensors[0].shape[2] == 0:
+        return []
+    return list(zip(*(tensor.split(_CHUNK, dim=2) for tensor in tensors), strict=True))
+
+
+def _decays(log_decay: Tensor) -> tuple[Tensor, Tensor]:
+    """The decay from before a chunk to each token, and `[i, j]` from token j to token i >= j."""
+    # Sums of ranges, since differences of running sums lose the small terms after a large one.
+    between = log_decay[..., None].expand(*log_decay.shape, log_decay.shape[-1]).tril(-1).cumsum(-2)
+    return log_decay.cumsum(-1).exp()[..., None], between.exp().tril()
+
+
+def _heads_first(x: Tensor, heads: int) -> Tensor:
+    return x.repeat_interleave(heads // x.shape[2], dim=2).transpose(1, 2)
+
+
+def _delta_scan(state: Tensor, *tensors: Tensor) -> tuple[Tensor, Tensor]:
+    outputs = [tensors[2][:, :, :0]]
+    for q, k, v, g, beta in _chunks(*tensors):
+        since_start, between = _decays(g)
+        # Each token's correction depends on the earlier ones in its chunk: a triangular system.
+        corrections = torch.linalg.solve_triangular(
+            beta[..., None] * (k @ k.mT * between).tril(-1),
+            beta[..., None] * (v - (k * since_start) @ state),
+            upper=False,
+            unitriangular=True,
+        )
+        outputs.append((q * since_start) @ state + (q @ k.mT * between) @ corrections)
+        state = state * since_start[:, :, -1:] + (k * between[:, :, -1, :, None]).mT @ corrections
+    return torch.cat(outputs, dim=2), state
+
+
+def gated_delta_rule(a: Arguments) -> Results:
+    heads = a.v.shape[2]
+    q, k = a.q, a.k
+    if a.l2norm:
+        q, k = (x * (x.square().sum(-1, keepdim=True) + 1e-6).rsqrt() for x in (q, k))
+    q = q * (q.shape[-1] ** -0.5 if a.scale is None else a.scale)
+    tensors = [_heads_first(x, heads) for x in (q, k, a.v, a.g, a.beta)]
+    initial = None if a.initial_state is None else read_slots(a.initial_state, a.state_indices)
+    outputs, states = [], []
+    for rows, tokens in sequences(a.cu_seqlens):
+        state = (
+            k.new_zeros(len(k), heads, k.shape[-1], a.v.shape[-1])
+            if initial is None
+            else initial[rows]
+        )
+        y, state = _delta_scan(state, *(x[:, :, tokens] for x in tensors))
+        if a.state_indices is not None:
+            y = y.masked_fill(a.state_indices[rows, None, None, None] < 0, 0)
+        outputs.append(y)
+        states.append(state)
+    return {
+        "y": torch.cat(outputs, dim=2).transpose(1, 2),
+        "final_state": write_slots(a.initial_state, a.state_indices, torch.cat(states)),
+    }
+
+
+def _rotate_pairs(x: Tensor, theta: Tensor) -> Tensor:
+    turned, rest = x.tensor_split([2 * theta.shape[-1]], dim=-1)
+    even, odd, cos, sin = turned[..., 0::2], turned[..., 1::2], theta.cos(), theta.sin()
+    pairs = torch.stack([even * cos - odd * sin, even * sin + odd * cos], dim=-1)
+    return torch.cat([pairs.flatten(-2), rest], dim=-1)
+
+
+def _mamba_scan(a: Arguments, state: list[Tensor], *tensors: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """`state` is a stream state. A four-part one is the same with a gamma of 0."""
+    q, k, v, log_decay, gamma, back, turns = tensors
+    angle, ssm, last_k, last_v, last_gamma = state
+    if v.shape[2] == 0:
+        return v, state
+    theta = angle[:, :, None] + turns.double().cumsum(2)
+    if a.angles == "tanh_wrapped":
+        theta = theta.remainder(2 * math.pi)
+    theta = theta.to(angle.dtype)
+    q, k = _rotate_pairs(q, theta), _rotate_pairs(k, theta)
+    ssm = ssm + (last_v * (last_gamma + back[:, :, 0])[..., None])[..., None] * last_k[:, :, None]
+    # A token's term is added once the next token gives its weight, so the last one's waits.
+    weighted_k = k * F.pad(gamma[:, :, :-1] + back[:, :, 1:], (0, 1))[..., None]
+    outputs = []
+    for q_chunk, k_chunk, v_chunk, decay_chunk in _chunks(q, weighted_k, v, log_decay):
+        since_start, between = _decays(decay_chunk)
+        within = (q_chunk @ k_chunk.mT * between).tril(-1) @ v_chunk
+        outputs.append((q_chunk * since_start) @ ssm.mT + within)
+        ssm = ssm * since_start[:, :, -1:] + (v_chunk * between[:, :, -1, :, None]).mT @ k_chunk
+    y = torch.cat(outputs, dim=2) + ((q * k).sum(-1) * gamma)[..., None] * v
+    return y, [theta[:, :, -1], ssm, k[:, :, -1], v[:, :, -1], gamma[:, :, -1]]
+
+
+def mamba3_siso(a: Arguments) -> Results:
+    batch, _, heads, width = a.V.shape
+    names = ("angle_state", "ssm_state", "k_state", "v_state", "gamma_state")
+    count = batch if a.cu_seqlens is None else len(a.cu_seqlens) - 1
+    shapes = ((a.Angles.shape[-1],), (width, a.K.shape[-1]), (a.K.shape[-1],), (width,), ())
+    initial = [
+        a.V.new_zeros(count, heads, *shape) if vars(a)[name] is None else vars(a)[name]
+        for name, shape in zip(names, shapes, strict=True)
+    ]
+    rates = a.Angles.tanh() * math.pi if a.angles == "tanh_wrapped" else a.Angles
+    share = a.Trap.sigmoid()
+    tensors = (
+        _heads_first(a.Q, heads) + a.Q_bias[:, None],
+        _heads_first(a.K, heads) + a.K_bias[:, None],
+        a.V.transpose(1, 2),
+        a.ADT,
+        a.DT * share,
+        a.DT * (1 - share),
+        rates.transpose(1, 2) * a.DT[..., None],
+    )
+    scans = [
+        _mamba_scan(a, [part[rows] for part in initial], *(x[:, :, tokens] for x in tensors))
+        for rows, tokens in sequences(a.cu_seqlens)
+    ]
+    y = torch.cat([y for y, _ in scans], dim=2).transpose(1, 2)
+    if a.D is not None:
+        y = y + a.D[:, None] * a.V
+    if a.Z is not None:
+        y = y * F.silu(a.Z)
+    final = {name: torch.cat([state[i] for _, state in scans]) for i, name in enumerate(names)}
+    if "gamma_state" not in a.results:
+        weighted_v = final["v_state"] * final["gamma_state"][..., None]
+        final["ssm_state"] = (
+            final["ssm_state"] + weighted_v[..., None] * final["k_state"][:, :, None]
+        )
+    return {"y": y} | final

@@ -1,0 +1,87 @@
+"""The convolution with the interface and the bits of the causal-conv1d package."""
+
+from typing import Any
+
+from torch import Tensor
+
+from lastbit._convolution import CHANNEL_FIRST_STEP, CHANNEL_FIRST_UPDATE
+from lastbit.compat import _channel_first
+
+
+class UnsupportedActivationError(ValueError, NotImplementedError):
+    """The package raises NotImplementedError where the rest of lastbit raises ValueError."""
+
+
+def _checked(activation: str | None) -> str | None:
+    if (
+        activation is None
+        or activation in ("silu", "swish")
+        or str(activation).lower() in ("silu", "swish")
+    ):
+        return activation
+    raise UnsupportedActivationError(
+        f"causal_conv1d: activation: expected None, 'silu' or 'swish', got {activation!r}"
+    )
+
+
+def causal_conv1d_fn(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    seq_idx: Tensor | None = None,
+    initial_states: Tensor | None = None,
+    return_final_states: bool = False,
+    final_states_out: Tensor | None = None,
+    activation: str | None = None,
+) -> Any:
+    """Convolves `x[B, D, T]` with `weight[D, W]`. Returns `y`, or `(y, final_states[B, D, W - 1])`."""
+    inputs = (x, weight, bias, seq_idx, initial_states)
+    return _channel_first.forward(
+        inputs, return_final_states, final_states_out, _checked(activation), "bias_first"
+    )
+
+
+def causal_conv1d_update(
+    x: Tensor,
+    conv_state: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    activation: str | None = None,
+    cache_seqlens: Tensor | None = None,
+    conv_state_indices: Tensor | None = None,
+) -> Tensor:
+    """Convolves `x[B, D]` or `x[B, D, T]`, and advances `conv_state` in place."""
+    return (CHANNEL_FIRST_STEP if getattr(x, "ndim", 0) == 2 else CHANNEL_FIRST_UPDATE).run(
+        (x, conv_state, weight, bias, None, conv_state_indices, cache_seqlens),
+        (None,),
+        (_checked(activation), "bias_first", None),
+    )[0]
+
+
+def causal_conv1d_ref(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    initial_states: Tensor | None = None,
+    return_final_states: bool = False,
+    final_states_out: Tensor | None = None,
+    activation: str | None = None,
+) -> Any:
+    """`causal_conv1d_fn` in plain PyTorch."""
+    return _channel_first.forward_reference(
+        x, weight, bias, initial_states, return_final_states, final_states_out, _checked(activation)
+    )
+
+
+def causal_conv1d_update_ref(
+    x: Tensor,
+    conv_state: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    activation: str | None = None,
+    cache_seqlens: Tensor | None = None,
+) -> Tensor:
+    """`causal_conv1d_update` in plain PyTorch."""
+    return _channel_first.update_reference(
+        x, conv_state, weight, bias, _checked(activation), cache_seqlens
+    )

@@ -1,0 +1,284 @@
+#include "arrays.hpp"
+
+#include <algorithm>
+#include <cstdint>
+
+namespace lastbit::python {
+
+/// DLPack 1's DLTensor and DLPackExchangeAPI, through which PyTorch lends a view without a call
+/// into Python. Their layout is fixed within a major version.
+struct ExchangedTensor {
+  void* data;
+  int32_t device_type, device_index, rank;
+  uint8_t kind, bits;
+  uint16_t lanes;
+  const int64_t* shape;
+  const int64_t* strides;
+  uint64_t byte_offset;
+};
+struct ExchangeApi {
+  uint32_t major, minor;
+  const void* unused[4];
+  int (*view)(void* object, ExchangedTensor* out);
+};
+
+namespace {
+
+/// What NumPy's __array_struct__ points to. The buffer protocol and DLPack both refuse bfloat16.
+struct ArrayInterface {
+  int two, rank;
+  char kind;
+  int item_size, flags;
+  const Py_ssize_t* shape;
+  const Py_ssize_t* strides;
+  void* data;
+};
+
+nb::object own(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+/// nanobind's own call costs more, and a call from Python makes several.
+template <class... Handles>
+nb::object call(nb::handle function, const Handles&... handles) {
+  PyObject* arguments[] = {handles.ptr()..., nullptr};
+  return own(PyObject_Vectorcall(function.ptr(), arguments, sizeof...(handles), nullptr));
+}
+
+nb::object attribute(nb::handle object, nb::handle name) {
+  return own(PyObject_GetAttr(object.ptr(), name.ptr()));
+}
+
+nb::object interned(const char* text) { return own(PyUnicode_InternFromString(text)); }
+
+bool is_instance(nb::handle object, nb::handle type) {
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr())) != 0;
+}
+
+nb::object tuple_of(const int64_t* values, int count, int64_t factor = 1) {
+  nb::object tuple = own(PyTuple_New(count));
+  for (int i = 0; i < count; ++i) {
+    PyTuple_SET_ITEM(tuple.ptr(), i, own(PyLong_FromLongLong(values[i] * factor)).release().ptr());
+  }
+  return tuple;
+}
+
+nb::object lookup(nb::handle table, DType dtype) {
+  return own(PyObject_GetItem(table.ptr(), nb::int_(static_cast<int>(dtype)).ptr()));
+}
+
+void check_rank(size_t rank, const Label& label) {
+  if (rank <= kMaxRank) return;
+  label.refuse(PyExc_ValueError, "a rank of at most " + std::to_string(kMaxRank),
+               std::to_string(rank));
+}
+
+std::optional<DType> dtype_of(const ExchangedTensor& tensor) {
+  constexpr uint8_t kInt = 0;
+  constexpr uint8_t kFloat = 2;
+  constexpr uint8_t kBfloat = 4;
+  if (tensor.kind == kFloat && tensor.bits == 32) return DType::f32;
+  if (tensor.kind == kFloat && tensor.bits == 16) return DType::f16;
+  if (tensor.kind == kBfloat && tensor.bits == 16) return DType::bf16;
+  if (tensor.kind == kInt && tensor.bits == 32) return DType::i32;
+  if (tensor.kind == kInt && tensor.bits == 64) return DType::i64;
+  return std::nullopt;
+}
+
+/// Only the imaginary part of a conjugate is lazily negated, and its elements are never adjacent.
+bool may_be_negated(const Tensor& tensor) {
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    if (tensor.strides[axis] == 1 && tensor.shape[axis] > 1) return false;
+  }
+  return is_float(tensor.dtype);
+}
+
+}  // namespace
+
+NumPy::NumPy(nb::handle module)
+    : array_type_(module.attr("ndarray")),
+      dtype_codes_(module.attr("dtype_codes")),
+      dtypes_(module.attr("dtypes")),
+      dtype_name_(interned("dtype")),
+      struct_name_(interned("__array_struct__")) {}
+
+// The instances outlive the interpreter, so they are never destroyed. An import may release the
+// GIL, so they are not made under the lock of a static's initialiser either.
+const NumPy& NumPy::get() {
+  static const NumPy* instance = nullptr;
+  if (instance == nullptr) instance = new NumPy(nb::module_::import_("lastbit._numpy"));
+  return *instance;
+}
+
+bool NumPy::owns(nb::handle object) const { return is_instance(object, array_type_); }
+
+View NumPy::view(nb::handle array, const Label& label) const {
+  constexpr int kWritable = 0x400;
+  const nb::object dtype = attribute(array, dtype_name_);
+  const nb::object code = own(PyObject_GetItem(dtype_codes_.ptr(), dtype.ptr()));
+  if (code.is_none()) {
+    label.refuse(PyExc_TypeError, "float32, float16, bfloat16, int32 or int64 in native byte order",
+                 nb::str(dtype).c_str());
+  }
+  const nb::object capsule = attribute(array, struct_name_);
+  const auto* given = static_cast<ArrayInterface*>(PyCapsule_GetPointer(capsule.ptr(), nullptr));
+  if (given == nullptr) throw nb::python_error();
+  check_rank(static_cast<size_t>(given->rank), label);
+  View view{{given->data, static_cast<DType>(nb::cast<int>(code)), Device::cpu, given->rank}};
+  view.writable = (given->flags & kWritable) != 0;
+  for (int axis = 0; axis < given->rank; ++axis) {
+    const auto stride = static_cast<int64_t>(given->strides[axis]);
+    if (given->shape[axis] > 1 && stride % given->item_size != 0) {
+      label.refuse(PyExc_ValueError, "strides that are whole elements",
+                   "one of " + std::to_string(stride) + " bytes");
+    }
+    view.tensor.shape[axis] = given->shape[axis];
+    view.tensor.strides[axis] = stride / given->item_size;
+  }
+  return view;
+}
+
+nb::object NumPy::allocate(const Tensor& model) const {
+  const nb::object shape = tuple_of(model.shape, model.rank);
+  const nb::object dtype = lookup(dtypes_, model.dtype);
+  if (model.is_contiguous()) return call(array_type_, shape, dtype);
+  return call(array_type_, shape, dtype, nb::none(), nb::int_(0),
+              tuple_of(model.strides, model.rank, size_of(model.dtype)));
+}
+
+Torch::Torch(nb::handle module)
+    : tensor_type_(module.attr("Tensor")),
+      parameter_type_(module.attr("Parameter")),
+      describe_(module.attr("describe")),
+      dtypes_(module.attr("dtypes")),
+      empty_cpu_(module.attr("empty_cpu")),
+      empty_cuda_(module.attr("empty_cuda")),
+      dispatch_modes_(module.attr("dispatch_modes")),
+      is_tracing_(module.attr("is_tracing")),
+      forward_ad_(module.attr("forward_ad")),
+      is_grad_enabled_(module.attr("is_grad_enabled")),
+      threads_(module.attr("threads")),
+      bump_version_(module.attr("bump_version")),
+      enter_device_(module.attr("enter_device")),
+      restore_device_(module.attr("restore_device")),
+      current_stream_(module.attr("current_stream")),
+      level_name_(interned("_current_level")),
+      requires_grad_name_(interned("requires_grad")),
+      is_neg_name_(interned("is_neg")) {
+  constexpr const char* kCapsuleName = "dlpack_exchange_api";
+  const nb::object capsule = module.attr("exchange_api");
+  if (PyCapsule_IsValid(capsule.ptr(), kCapsuleName) == 0) return;
+  const auto* api = static_cast<ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), kCapsuleName));
+  if (api->major == 1 && api->view != nullptr) exchange_ = api;
+}
+
+const Torch* Torch::get() {
+  static const Torch* instance = nullptr;
+  if (instance != nullptr) return instance;
+  static PyObject* const name = interned("torch").release().ptr();
+  const PyObject* module = PyDict_GetItem(PyImport_GetModuleDict(), name);
+  if (module == nullptr || module == Py_None) return nullptr;
+  instance = new Torch(nb::module_::import_("lastbit._torch.hooks"));
+  return instance;
+}
+
+bool Torch::owns(nb::handle object) const { return is_instance(object, tensor_type_); }
+
+bool Torch::is_plain(nb::handle tensor) const {
+  return tensor.type().is(tensor_type_) || tensor.type().is(parameter_type_);
+}
+
+bool Torch::is_intercepted() const {
+  return PyLong_AsLong(call(dispatch_modes_).ptr()) != 0 || call(is_tracing_).is(Py_True) ||
+         PyLong_AsLong(attribute(forward_ad_, level_name_).ptr()) >= 0;
+}
+
+bool Torch::is_grad_enabled() const { return call(is_grad_enabled_).is(Py_True); }
+
+bool Torch::requires_grad(nb::handle tensor) const {
+  return attribute(tensor, requires_grad_name_).is(Py_True);
+}
+
+int Torch::threads() const { return nb::cast<int>(call(threads_)); }
+
+std::optional<View> Torch::exchanged_view(nb::handle tensor) const {
+  constexpr int32_t kCpu = 1;
+  constexpr int32_t kCuda = 2;
+  ExchangedTensor given{};
+  if (exchange_->view(tensor.ptr(), &given) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  const std::optional<DType> dtype = dtype_of(given);
+  const bool cuda = given.device_type == kCuda;
+  if (!dtype || given.rank > kMaxRank || (!cuda && given.device_type != kCpu)) return std::nullopt;
+  View view{{static_cast<char*>(given.data) + given.byte_offset, *dtype,
+             cuda ? Device::cuda : Device::cpu, given.rank},
+            cuda ? given.device_index : -1};
+  std::copy_n(given.shape, given.rank, view.tensor.shape);
+  std::copy_n(given.strides, given.rank, view.tensor.strides);
+  if (may_be_negated(view.tensor) &&
+      own(PyObject_CallMethodNoArgs(tensor.ptr(), is_neg_name_.ptr())).is(Py_True)) {
+    return std::nullopt;
+  }
+  return view;
+}
+
+std::optional<View> Torch::view(nb::handle tensor, const Label& label) const {
+  if (exchange_ != nullptr) {
+    if (std::optional<View> view = exchanged_view(tensor)) return view;
+  }
+  // The slower way serves older versions of PyTorch, and says what is wrong with a tensor.
+  const nb::object described = describe_(tensor, label.operation, label.argument);
+  if (described.is_none()) return std::nullopt;
+  const nb::object shape = described[3];
+  const nb::object strides = described[4];
+  const size_t rank = nb::len(shape);
+  check_rank(rank, label);
+  const int index = nb::cast<int>(described[2]);
+  View view{{PyLong_AsVoidPtr(described[0].ptr()), static_cast<DType>(nb::cast<int>(described[1])),
+             index < 0 ? Device::cpu : Device::cuda, static_cast<int>(rank)},
+            index};
+  for (size_t axis = 0; axis < rank; ++axis) {
+    view.tensor.shape[axis] = nb::cast<int64_t>(shape[axis]);
+    view.tensor.strides[axis] = nb::cast<int64_t>(strides[axis]);
+  }
+  return view;
+}
+
+nb::object Torch::allocate(const Tensor& model) const {
+  return call(model.device == Device::cuda ? empty_cuda_ : empty_cpu_,
+              tuple_of(model.shape, model.rank), tuple_of(model.strides, model.rank),
+              lookup(dtypes_, model.dtype));
+}
+
+void Torch::bump_version(nb::handle tensor) const {
+  call(bump_version_, own(PyTuple_Pack(1, tensor.ptr())));
+}
+
+nb::object Torch::enter_device(int index) const { return call(enter_device_, nb::int_(index)); }
+
+void Torch::restore_device(nb::handle previous) const noexcept {
+  PyObject* result = PyObject_CallOneArg(restore_device_.ptr(), previous.ptr());
+  if (result == nullptr) PyErr_WriteUnraisable(restore_device_.ptr());
+  Py_XDECREF(result);
+}
+
+void* Torch::current_stream(int index) const {
+  return PyLong_AsVoidPtr(call(current_stream_, nb::int_(index)).ptr());
+}
+
+View view_of(nb::handle array, const Label& label) {
+  const Torch* torch = Torch::get();
+  if (torch != nullptr && torch->owns(array)) {
+    if (const std::optional<View> view = torch->view(array, label)) return *view;
+    label.refuse(PyExc_TypeError, "a tensor with its values in memory", "one without");
+  }
+  if (!NumPy::get().owns(array)) {
+    label.refuse(PyExc_TypeError, "a torch.Tensor or a numpy.ndarray", type_of(array));
+  }
+  return NumPy::get().view(array, label);
+}
+
+}  // namespace lastbit::python

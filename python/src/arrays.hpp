@@ -1,0 +1,75 @@
+#pragma once
+
+// NumPy arrays and PyTorch tensors as views, without the headers or the binaries of either. What
+// is needed of them comes from the modules lastbit._numpy and lastbit._torch.hooks.
+
+#include <optional>
+
+#include "errors.hpp"
+#include "lastbit/tensor.hpp"
+
+namespace lastbit::python {
+
+struct View {
+  Tensor tensor;
+  int cuda_index = -1;
+  bool writable = true;
+};
+
+class NumPy {
+ public:
+  static const NumPy& get();
+
+  bool owns(nb::handle object) const;
+  View view(nb::handle array, const Label& label) const;
+  /// A new array with the dtype, shape and strides of a dense `model`.
+  nb::object allocate(const Tensor& model) const;
+
+ private:
+  explicit NumPy(nb::handle module);
+
+  nb::object array_type_, dtype_codes_, dtypes_, dtype_name_, struct_name_;
+};
+
+struct ExchangeApi;
+
+class Torch {
+ public:
+  /// Null until the program has imported PyTorch.
+  static const Torch* get();
+
+  bool owns(nb::handle object) const;
+  /// False for a subclass, whose operations may be overridden or have no memory behind them.
+  bool is_plain(nb::handle tensor) const;
+  /// Whether something records or transforms PyTorch's operations, other than reverse autograd.
+  bool is_intercepted() const;
+  bool is_grad_enabled() const;
+  bool requires_grad(nb::handle tensor) const;
+  int threads() const;
+
+  /// Empty for a tensor whose values are not simply in its memory: meta, batched or negated.
+  std::optional<View> view(nb::handle tensor, const Label& label) const;
+  /// A new tensor with the dtype, shape and strides of `model`, on the CPU or the current GPU.
+  nb::object allocate(const Tensor& model) const;
+  void bump_version(nb::handle tensor) const;
+
+  /// Makes a GPU current, and returns the index to give to `restore_device`.
+  nb::object enter_device(int index) const;
+  void restore_device(nb::handle previous) const noexcept;
+  void* current_stream(int index) const;
+
+ private:
+  explicit Torch(nb::handle module);
+  std::optional<View> exchanged_view(nb::handle tensor) const;
+
+  const ExchangeApi* exchange_ = nullptr;
+  nb::object tensor_type_, parameter_type_, describe_, dtypes_, empty_cpu_, empty_cuda_;
+  nb::object dispatch_modes_, is_tracing_, forward_ad_, is_grad_enabled_, threads_, bump_version_;
+  nb::object enter_device_, restore_device_, current_stream_;
+  nb::object level_name_, requires_grad_name_, is_neg_name_;
+};
+
+/// The view of either kind of array, for callers that only read it.
+View view_of(nb::handle array, const Label& label);
+
+}  // namespace lastbit::python

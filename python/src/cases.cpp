@@ -1,0 +1,127 @@
+// A case crosses to and from Python as its file holds it: (metadata, tensors), two dicts.
+
+#include "cases.hpp"
+
+#include <cstring>
+#include <string>
+
+#include "arrays.hpp"
+#include "cases/compute.hpp"
+#include "cases/text.hpp"
+#include "diagnosis/report.hpp"
+#include "settings.hpp"
+
+namespace lastbit::python {
+namespace {
+
+using cases::Array;
+using cases::Case;
+
+nb::str text_of(const std::string& text) {
+  return nb::steal<nb::str>(
+      PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
+}
+
+std::string string_of(nb::handle text) { return nb::cast<const char*>(text); }
+
+/// Calls `body` without the GIL, and raises its refusals as ValueError.
+template <class Body>
+auto unlocked(const Body& body) {
+  try {
+    const nb::gil_scoped_release released;
+    return body();
+  } catch (const cases::Error& error) {
+    raise(PyExc_ValueError, error.what());
+  }
+}
+
+Array borrowed(nb::handle array, const std::string& name) {
+  const Label label{"lastbit.testing", name.c_str()};
+  const Tensor tensor = view_of(array, label).tensor;
+  if (tensor.device != Device::cpu) label.refuse(PyExc_ValueError, "a host tensor", "a device one");
+  return unlocked([&] { return Array::borrow(tensor); });
+}
+
+nb::object copied(const Array& array, bool as_torch) {
+  const Torch* torch = as_torch ? Torch::get() : nullptr;
+  nb::object copy =
+      torch != nullptr ? torch->allocate(array.view) : NumPy::get().allocate(array.view);
+  if (array.size() > 0) {
+    std::memcpy(view_of(copy, {"lastbit.testing", "copy"}).tensor.data, array.view.data,
+                static_cast<size_t>(array.size() * size_of(array.dtype())));
+  }
+  return copy;
+}
+
+Case from_python(const nb::dict& metadata, const nb::dict& tensors) {
+  cases::TensorFile file;
+  for (const auto& [key, value] : metadata) file.metadata[string_of(key)] = string_of(value);
+  for (const auto& [key, array] : tensors) {
+    file.tensors[string_of(key)] = borrowed(array, string_of(key));
+  }
+  return unlocked([&] { return cases::case_from_file(file); });
+}
+
+nb::tuple to_python(const Case& contents, bool as_torch) {
+  const cases::TensorFile file = cases::case_to_file(contents);
+  const nb::dict metadata;
+  const nb::dict tensors;
+  for (const auto& [key, value] : file.metadata) metadata[text_of(key)] = text_of(value);
+  for (const auto& [key, array] : file.tensors) tensors[text_of(key)] = copied(array, as_torch);
+  return nb::make_tuple(metadata, tensors);
+}
+
+nb::tuple read_case(const nb::bytes& path, bool as_torch) {
+  const std::string name = path.c_str();
+  return to_python(unlocked([&] { return cases::read_case(name); }), as_torch);
+}
+
+void write_case(const nb::bytes& path, const nb::dict& metadata, const nb::dict& tensors) {
+  const std::string name = path.c_str();
+  const Case contents = from_python(metadata, tensors);
+  unlocked([&] {
+    cases::bind_inputs(contents);  // Refuses bad options before they reach a file.
+    cases::write_case(name, contents);
+  });
+}
+
+nb::tuple run_case(const nb::dict& metadata, const nb::dict& tensors, bool as_torch) {
+  const Case contents = from_python(metadata, tensors);
+  const Context context = current_context();
+  return to_python(unlocked([&] { return cases::complete(contents, context); }), as_torch);
+}
+
+nb::tuple check_case(const nb::dict& metadata, const nb::dict& tensors, const char* title) {
+  const Case contents = from_python(metadata, tensors);
+  const Context context = current_context();
+  cases::Report report = unlocked([&] { return cases::check_case(contents, context); });
+  report.path = title;
+  return nb::make_tuple(report.passed(), text_of(to_text(report)), text_of(to_json(report).dump()));
+}
+
+nb::tuple compare(const char* name, nb::handle actual, nb::handle reference, bool inexact,
+                  nb::handle tolerance) {
+  const Array ours = borrowed(reference, "reference");
+  const Array theirs = borrowed(actual, "actual");
+  const std::string limit = tolerance.is_none() ? "" : string_of(tolerance);
+  const cases::TensorReport report = unlocked([&] {
+    cases::Rule rule{inexact};
+    if (!limit.empty()) rule.tolerance = cases::parse_tolerance(limit);
+    return cases::compare_tensors(name, theirs, ours, rule);
+  });
+  return nb::make_tuple(report.comparison.passed(), text_of(to_text(report)),
+                        text_of(to_json(report).dump()));
+}
+
+}  // namespace
+
+void define_case_functions(nb::module_& module) {
+  module.def("read_case", read_case);
+  module.def("write_case", write_case);
+  module.def("run_case", run_case);
+  module.def("check_case", check_case);
+  module.def("compare", compare, nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(),
+             nb::arg().none());
+}
+
+}  // namespace lastbit::python

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "arrays.hpp"
+#include "lastbit/catalog.hpp"
+
+namespace lastbit::python {
+
+/// A tensor argument of a plan.
+struct Slot {
+  const TensorField* field = nullptr;
+  /// The axes as the caller and as the library order them, a letter each; empty if they agree.
+  /// An axis that only one side has is of length 1.
+  std::string theirs, ours;
+  /// An input: a new output has its last two axes swapped in memory if that one has.
+  const TensorField* like = nullptr;
+};
+
+/// An option of a plan, with the last name it parsed, since callers repeat themselves.
+struct Option {
+  const OptionField* field = nullptr;
+  nb::object last_name;
+  uint8_t last_choice = 0;
+};
+
+/// One way to call an operation: which of its arguments come, in which order and with which axes.
+/// Names are looked up once, when it is made.
+class Plan {
+ public:
+  /// Inputs are (name, their axes, our axes); outputs also have the name of `Slot::like`, or "".
+  Plan(const char* operation, const nb::tuple& inputs, const nb::tuple& outputs,
+       const nb::tuple& options);
+
+  /// An input or an option may be None. An output is an array to write, True or None for a new
+  /// one, or False. Returns the outputs; or, unless `direct`, None if the call has to go through
+  /// PyTorch's dispatcher, for a gradient or a trace.
+  nb::object run(const nb::tuple& inputs, const nb::tuple& outputs, const nb::tuple& options,
+                 bool direct);
+
+ private:
+  class Invocation;
+
+  const Operation* operation_;
+  std::vector<Slot> inputs_, outputs_;
+  std::vector<Option> options_;
+};
+
+}  // namespace lastbit::python

@@ -1,0 +1,222 @@
+"""A small call of each public function, beside the same thing in plain PyTorch."""
+
+import dataclasses
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+
+import lastbit
+import references
+
+B, T, H, D = 2, 70, 4, 8  # More tokens than one chunk of the scans' formulas.
+CUTS = [0, 3, 3, T]
+
+
+@dataclasses.dataclass
+class Example:
+    shapes: list[tuple[int, ...]]
+    ours: Callable
+    reference: Callable
+    tolerance: float = 2e-4
+
+    def inputs(self, device):
+        return [torch.randn(shape).to(device) for shape in self.shapes]
+
+
+def indices(values, like):
+    return torch.tensor(values, dtype=torch.int32, device=like.device)
+
+
+def convolve(x, weight, bias, state, activation="silu"):
+    y, state = references.convolve(x.mT, weight.T, bias, state, activation)
+    return y.mT, state
+
+
+def packed(scan, tensors, states, axes=None):
+    """Runs `scan` on each sequence of CUTS alone. `axes` are the tensors' token axes."""
+    outputs, finals = [], []
+    for i, (begin, end) in enumerate(zip(CUTS, CUTS[1:], strict=False)):
+        final = [state[i : i + 1] for state in states]
+        if end > begin:
+            parts = [
+                x if axis is None else x.narrow(axis, begin, end - begin)
+                for x, axis in zip(tensors, axes or [1] * len(tensors), strict=True)
+            ]
+            y, *final = scan(*parts, *final)
+            outputs.append(y)
+        finals.append(final)
+    return torch.cat(outputs, dim=1), *(torch.cat(part) for part in zip(*finals, strict=True))
+
+
+def update(x, pool, weight, bias):
+    pool = pool * 1
+    slots = indices([2, -1], x)
+    y = lastbit.causal_conv1d_update(x, pool, weight, bias, state_indices=slots, activation="silu")
+    return y, pool
+
+
+def update_reference(x, pool, weight, bias):
+    y, state = convolve(x[:1], weight, bias, pool[2:])
+    return torch.cat([y, torch.zeros_like(y)]), torch.cat([pool[:2], state])
+
+
+def ring(x, state, weight):
+    state = state * 1
+    return lastbit.causal_conv1d_update(x, state, weight, cache_seqlens=indices([7], x)), state
+
+
+def ring_reference(x, state, weight):
+    y, line = convolve(x[:, None], weight, None, state.roll(-7, -1), None)
+    return y[:, 0], line.roll(8, -1)
+
+
+def rms_rope(fused, cos, sin):
+    fused = fused * 1
+    lastbit.rms_rope_(fused[..., :D], fused[..., D:], (cos, sin), 1e-5)
+    return fused
+
+
+def rms_rope_reference(fused, cos, sin):
+    normed = (F.rms_norm(x, (D,), eps=1e-5) for x in fused.chunk(2, dim=-1))
+    return torch.cat([references.rotate(x, cos, sin) for x in normed], dim=-1)
+
+
+def frames_reference(x):
+    video = F.silu(x).reshape(2, 3, 2, 4, 5).transpose(1, 2)
+    return F.pad(F.pad(video, (1, 1, 1, 1, 0, 0), mode="reflect"), (0, 0, 0, 0, 2, 0))
+
+
+def gated(scan):
+    """Turns normal values into a decay and a rate."""
+    return lambda q, k, v, g, beta, state: scan(q, k, v, -g.abs(), beta.sigmoid(), state)
+
+
+def delta(q, k, v, g, beta, state, cu_seqlens=None):
+    flags = {"output_final_state": True, "use_qk_l2norm_in_kernel": True}
+    return lastbit.chunk_gated_delta_rule(
+        q, k, v, g=g, beta=beta, initial_state=state, cu_seqlens=cu_seqlens, **flags
+    )
+
+
+def delta_slots(q, k, v, g, beta, pool):
+    slots = indices([2, -1], q)
+    return lastbit.gated_delta_rule(
+        q, k, v, g, beta, initial_state=pool * 1, state_indices=slots, l2norm=True
+    )
+
+
+def delta_slots_reference(*tensors):
+    pool = tensors[-1]
+    y, state = references.gated_delta_rule(*(x[:1] for x in tensors[:-1]), pool[2:])
+    return torch.cat([y, torch.zeros_like(y)]), torch.cat([pool[:2], state])
+
+
+def delta_shapes(batch, tokens, states):
+    keys, rates = (batch, tokens, 2, D), (batch, tokens, H)
+    return [keys, keys, (batch, tokens, H, 6), rates, rates, (states, H, D, 6)]
+
+
+def stable(scan):
+    return lambda Q, K, V, ADT, DT, *rest: scan(Q, K, V, -ADT.abs(), DT.abs() / 4, *rest)
+
+
+def mamba(*tensors, cu_seqlens=None):
+    return lastbit.mamba3_siso_combined(
+        *tensors[:11], Input_States=tensors[11:], return_final_states=True, cu_seqlens=cu_seqlens
+    )
+
+
+def mamba_in_two(*tensors):
+    """Through a stream state."""
+    state, outputs = tensors[11:], []
+    for begin, length, form in ((0, 2, "stream"), (2, 3, True)):
+        parts = [
+            x if axis is None else x.narrow(axis, begin, length)
+            for x, axis in zip(tensors[:11], MAMBA_AXES, strict=True)
+        ]
+        y, state = lastbit.mamba3_siso(
+            *parts, initial_state=state, final_state=form, angles="tanh_wrapped"
+        )
+        outputs.append(y)
+    return torch.cat(outputs, dim=1), *state
+
+
+def mamba_shapes(batch, tokens, states, angle_heads=H):
+    keys, values, rates = (batch, tokens, 2, D), (batch, tokens, H, 6), (batch, H, tokens)
+    angles = (batch, tokens, angle_heads, 3)
+    inputs = [keys, keys, values, rates, rates, rates, (H, D), (H, D), angles, (H,), values]
+    return [*inputs, (states, H, 3), (states, H, 6, D), (states, H, D), (states, H, 6)]
+
+
+MAMBA_AXES = [1, 1, 1, 2, 2, 2, None, None, 1, None, 1]
+ROTARY = [(1, 3, 1, 6)] * 2
+EXAMPLES = {
+    "elementwise": Example([(3, D)], lambda x: lastbit.elementwise(x, "sin_precise"), torch.sin),
+    "swiglu": Example([(3, 2 * D)], lastbit.swiglu, lambda x: F.silu(x[:, :D]) * x[:, D:]),
+    "swiglu_split": Example([(3, D)] * 2, lastbit.swiglu, lambda a, b: F.silu(a) * b),
+    "swiglu_": Example(
+        [(3, 2 * D)], lambda x: lastbit.swiglu_(x * 1), lambda x: F.silu(x[:, :D]) * x[:, D:]
+    ),
+    "residual_": Example(
+        [(3, D), (D,), (3, D)],
+        lambda x, scale, skip: lastbit.residual_(x * 1, scale, skip),
+        lambda x, scale, skip: x * scale + skip,
+    ),
+    "cast_rope": Example(
+        [(B, 3, H, D), *ROTARY],
+        lambda x, *rotary: lastbit.cast_rope(x, rotary),
+        references.rotate,
+        tolerance=2e-2,
+    ),
+    "rms_rope_": Example([(B, 3, H, 2 * D), *ROTARY], rms_rope, rms_rope_reference),
+    "silu_pad_frames": Example(
+        [(6, 2, 1, 4, 5)], lambda x: lastbit.silu_pad_frames(x, 2, 3, 1, 2), frames_reference
+    ),
+    "fused_gdn_gating": Example(
+        [(H,), (3, H), (3, H), (H,)],
+        lambda *tensors: lastbit.fused_gdn_gating(*tensors, beta=0.7),
+        lambda A, a, b, bias: (-A.exp() * F.softplus(a + bias, 0.7)[None], b.sigmoid()[None]),
+    ),
+    "causal_conv1d": Example(
+        [(B, T, D), (4, D), (D,), (B, T, D), (B, D, 5)],
+        lambda *tensors: lastbit.causal_conv1d_fwd_impl(*tensors, True, "silu"),
+        lambda x, w, b, skip, s: (convolve(x, w, b, s)[0] + skip, convolve(x, w, b, s)[1]),
+    ),
+    "causal_conv1d_packed": Example(
+        [(1, T, D), (4, D), (D,), (3, D, 4)],
+        lambda x, w, b, s: lastbit.causal_conv1d_fwd_impl(
+            x, w, b, None, s, True, "silu", indices(CUTS, x)
+        ),
+        lambda x, w, b, s: packed(convolve, [x, w, b], [s], [1, None, None]),
+    ),
+    "causal_conv1d_states": Example(
+        [(B, 2, D), (B, D, 4)],
+        lambda x, state: lastbit.causal_conv1d_update_states(x, 4, state),
+        lambda x, state: torch.cat([state[..., 2:], x.mT], dim=-1),
+    ),
+    "causal_conv1d_update": Example([(B, 2, D), (3, D, 4), (4, D), (D,)], update, update_reference),
+    "causal_conv1d_ring": Example([(1, D), (1, D, 5), (4, D)], ring, ring_reference),
+    "gated_delta_rule": Example(
+        delta_shapes(B, T, B), gated(delta), gated(references.gated_delta_rule)
+    ),
+    "gated_delta_rule_packed": Example(
+        delta_shapes(1, T, 3),
+        gated(lambda *tensors: delta(*tensors, indices(CUTS, tensors[0]))),
+        gated(lambda *tensors: packed(references.gated_delta_rule, tensors[:5], tensors[5:])),
+    ),
+    "gated_delta_rule_slots": Example(
+        delta_shapes(B, 2, 3), gated(delta_slots), gated(delta_slots_reference)
+    ),
+    "mamba3_siso": Example(mamba_shapes(B, T, B, 1), stable(mamba), stable(references.mamba3)),
+    "mamba3_siso_packed": Example(
+        mamba_shapes(1, T, 3),
+        stable(lambda *tensors: mamba(*tensors, cu_seqlens=indices(CUTS, tensors[0]))),
+        stable(lambda *x: packed(references.mamba3, x[:11], x[11:], MAMBA_AXES)),
+    ),
+    "mamba3_siso_stream": Example(
+        mamba_shapes(B, 5, B),
+        stable(mamba_in_two),
+        stable(lambda *tensors: references.mamba3(*tensors, wrapped=True)),
+    ),
+}

@@ -1,0 +1,90 @@
+"""Living in one process with Python's threads and with PyTorch."""
+
+import sys
+import threading
+
+import numpy as np
+import pytest
+import torch
+
+import lastbit
+from support import ROOT, assert_same_bits, run_python
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+def test_the_package_has_the_librarys_version():
+    assert f'version = "{lastbit.__version__}"' in (ROOT / "pyproject.toml").read_text()
+
+
+def test_numpy_users_need_no_pytorch():
+    run_python(
+        "import sys; sys.modules['torch'] = None\n"
+        "import numpy as np, lastbit\n"
+        "y = lastbit.swiglu(np.array([0, 1], np.float32))\n"
+        "lastbit.testing.assert_equal(y, np.zeros(1, np.float32))"
+    )
+
+
+@linux_only
+@pytest.mark.parametrize("imports", ["lastbit, torch", "torch, lastbit"])
+def test_pytorchs_thread_count_and_its_openmp_threads_are_used(imports):
+    run_python(f"""
+import os, {imports}
+def count(): return len(os.listdir('/proc/self/task'))
+torch.set_num_threads(1)
+x = torch.ones(512, 8192)
+alone = count()
+expected = lastbit.swiglu(x)
+assert count() == alone
+torch.set_num_threads(3)
+before = count()
+y = lastbit.swiglu(x)
+assert count() == before + 2
+assert torch.equal(y, expected) and (x + 1).sum() > 0
+assert count() == before + 2
+if os.fork() == 0:
+    os._exit(lastbit.swiglu(x).numpy().tobytes() != expected.numpy().tobytes())
+assert os.wait()[1] == 0
+""")
+
+
+def test_another_thread_runs_during_a_call():
+    x = np.ones((2048, 2048), np.float32)
+    out = np.zeros((2048, 1024), np.float32)
+
+    def work():
+        with lastbit.using(backend="scalar", threads=1):
+            lastbit.swiglu(x, out=out)
+
+    # Only a thread that runs meanwhile can see the first value written and the last not yet.
+    seen = False
+    for _ in range(20):
+        out[:] = 0
+        worker = threading.Thread(target=work)
+        worker.start()
+        while worker.is_alive():
+            seen = seen or (out[0, 0] != 0 and out[-1, -1] == 0)
+        if seen:
+            break
+    assert seen
+
+
+def test_no_setting_changes_a_bit():
+    x = torch.randn(300, 2048) * torch.logspace(-42, 1, 2048)
+    with lastbit.using(backend="scalar", threads=1):
+        expected = lastbit.swiglu(x)
+    torch.set_flush_denormal(True)
+    try:
+        for target in ["best", *lastbit.targets()]:
+            with lastbit.using(target=target, threads=3):
+                assert_same_bits(lastbit.swiglu(x), expected)
+    finally:
+        torch.set_flush_denormal(False)
+
+
+def test_settings_reach_the_library_and_end_with_their_block():
+    absent = next(name for name in ("neon", "avx2") if name not in lastbit.targets())
+    with lastbit.using(target=absent), pytest.raises(RuntimeError, match=f"target: .*{absent}"):
+        lastbit.swiglu(torch.ones(2))
+    assert lastbit.swiglu(torch.zeros(2)).item() == 0

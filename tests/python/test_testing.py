@@ -1,0 +1,112 @@
+import json
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+import lastbit
+from lastbit import testing
+from support import CASES, assert_same_bits
+
+
+def swiglu_case(device="cpu"):
+    x = torch.randn(64, 128).to(device, torch.bfloat16)
+    return testing.Case("swiglu", {"x": x}, {"y": lastbit.swiglu(x)})
+
+
+def test_one_flipped_bit_fails_and_is_located(device):
+    reference = torch.randn(4, 9, device=device).T
+    actual = reference.clone()
+    testing.assert_equal(actual, reference.cpu().numpy())
+    actual.view(torch.int32)[5, 2] ^= 1
+    with pytest.raises(AssertionError, match=r"(?s)1 of 36 values differ.*\[5, 2\]") as caught:
+        testing.assert_equal(actual, reference)
+    assert not caught.value.report
+    testing.assert_equal(actual, reference, inexact=True)
+    assert not testing.compare(actual, reference, tolerance=1e-12)
+
+
+def test_nans_are_equal_and_zeros_keep_their_sign():
+    assert testing.compare(np.float32([np.nan]), np.float32([-np.nan]))
+    assert not testing.compare(np.float32([0.0]), np.float32([-0.0]))
+
+
+def test_different_shapes_and_dtypes_never_pass():
+    for other in (torch.ones(1, 3), torch.ones(3).half()):
+        with pytest.raises(ValueError, match="expected"):
+            testing.assert_equal(torch.ones(3), other)
+
+
+def test_truncation_fails_even_the_inexact_rule():
+    x = torch.randn(4096)
+    truncated = (x.view(torch.int32) & -65536).view(torch.float32).bfloat16()
+    with pytest.raises(AssertionError, match="mean signed error"):
+        testing.assert_equal(truncated, x.bfloat16(), inexact=True)
+
+
+def test_a_kernels_output_is_checked_against_its_inputs(device):
+    case = swiglu_case(device)
+    testing.assert_case(case)
+    case.outputs["y"][3, 7] += 1
+    with pytest.raises(testing.Mismatch, match="1 of 4096 values differ"):
+        testing.assert_case(case)
+
+
+@pytest.mark.skipif(shutil.which("lastbit") is None, reason="the command is not on PATH")
+def test_the_report_is_that_of_the_command(tmp_path):
+    case, path = swiglu_case(), tmp_path / "case.safetensors"
+    case.outputs["y"][:, -1] = 0
+    testing.save_case(path, case)
+    command = subprocess.run(["lastbit", "check", path], capture_output=True, text=True)
+    assert command.returncode == 1
+    assert testing.check_case(path).text in command.stdout
+
+
+def test_a_saved_case_reads_back_here_and_in_safetensors(tmp_path):
+    x, weight = torch.randn(2, 8, 5).bfloat16().mT, torch.randn(4, 8)
+    params = {"activation": "silu", "state_len": np.int64(3)}
+    case = testing.run_case(
+        testing.Case("causal_conv1d", {"x": x, "weight": weight}, params=params)
+    )
+    expected = lastbit.causal_conv1d(x, weight, final_state=True, **params)
+    assert_same_bits([case.outputs["y"], case.outputs["final_state"]], expected)
+
+    case.origin, case.inexact, case.tolerance = "a test", ["y"], 0.25
+    path = tmp_path / "case.safetensors"
+    testing.save_case(path, case)
+    loaded = testing.load_case(path, "torch")
+    assert (loaded.op, loaded.params) == ("causal_conv1d", params)
+    assert (loaded.origin, loaded.inexact, loaded.tolerance) == ("a test", ("y",), 0.25)
+    assert_same_bits([loaded.inputs["x"], loaded.outputs["y"]], [x, expected[0]])
+    with safetensors.safe_open(path, "pt") as file:
+        assert json.loads(file.metadata()["params"]) == params
+        assert_same_bits(file.get_tensor("in.x"), x)
+
+
+def test_checking_leaves_a_state_that_the_operation_overwrites():
+    case = testing.load_case(CASES / "causal_conv1d_update-biasfirst-step-bf16.safetensors")
+    before = case.inputs["state"].tobytes()
+    testing.assert_case(case)
+    assert case.inputs["state"].tobytes() == before
+
+
+def test_bad_cases_and_files_are_refused(tmp_path):
+    path, x = tmp_path / "case.safetensors", torch.ones(4)
+    path.write_bytes(b"precious")
+    for case, message in (
+        (testing.Case("swigloo", {"x": x}), "swigloo"),
+        (testing.Case("swiglu", {"z": x}), "'z'"),
+        (testing.Case("swiglu", {"x": x}, params={"eps": 1}), "eps"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            testing.save_case(path, case)
+    assert path.read_bytes() == b"precious"
+    with pytest.raises(ValueError, match="case.safetensors"):
+        testing.load_case(path)
+    with pytest.raises(FileNotFoundError):
+        testing.load_case(tmp_path / "absent")
+    with pytest.raises(ValueError, match="expected an output"):
+        testing.assert_case(testing.Case("swiglu", {"x": x}))
