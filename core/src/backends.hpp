@@ -49,10 +49,14 @@ Scratch scratch(const SiluPadFramesArgs& args);
 void run(const GdnGatingArgs& args, const Launch& launch);
 Scratch scratch(const GdnGatingArgs& args);
 
-// PENDING void run(const CausalConv1dArgs& args, const Launch& launch);
-// PENDING void run(const CausalConv1dStatesArgs& args, const Launch& launch);
-// PENDING void run(const CausalConv1dUpdateArgs& args, const Launch& launch);
-// PENDING void run(const CausalConv1dBackwardArgs& args, const Launch& launch);
+void run(const CausalConv1dArgs& args, const Launch& launch);
+Scratch scratch(const CausalConv1dArgs& args);
+void run(const CausalConv1dStatesArgs& args, const Launch& launch);
+Scratch scratch(const CausalConv1dStatesArgs& args);
+void run(const CausalConv1dUpdateArgs& args, const Launch& launch);
+Scratch scratch(const CausalConv1dUpdateArgs& args);
+void run(const CausalConv1dBackwardArgs& args, const Launch& launch);
+Scratch scratch(const CausalConv1dBackwardArgs& args);
 
 void run(const Mamba3SisoArgs& args, const Launch& launch);
 Scratch scratch(const Mamba3SisoArgs& args);

@@ -1,0 +1,244 @@
+// The forward convolution, its states and its update, with vectors along the channels.
+
+#include <hwy/cache_control.h>
+
+#include "simd/ops/causal_conv1d_activation.hpp"
+#include "simd/ops/causal_conv1d_lines.hpp"
+
+namespace lastbit::detail::simd {
+namespace {
+
+/// The blocks of channels whose filters a worker keeps, so that it can follow whole rows of x.
+constexpr int64_t kPanelBlocks = 8;
+
+TileSizes sizes_of(const ConvProblem& p) { return TileSizes(p.weight.present() ? p.taps() : 1); }
+
+}  // namespace
+}  // namespace lastbit::detail::simd
+
+HWY_BEFORE_NAMESPACE();
+namespace lastbit::detail::simd::LASTBIT_TARGET {
+namespace {
+
+/// How the outputs are cut up. A task is a group of one row's tokens, across a panel of blocks.
+struct Plan {
+  int64_t channels;  // Of a block.
+  int64_t rows;      // Of a tile.
+  int64_t group;
+  int64_t panel;  // In channels.
+  int64_t groups;
+  bool stream;
+  bool with_states;  // A task holds whole sequences, so it can write their states too.
+
+  Plan(const ConvProblem& p, const TileSizes& sizes, const Launch& launch) {
+    const int64_t wanted_rows = is_time_major(p.x) ? std::min<int64_t>(p.tokens(), 128) : kRowGroup;
+    channels = std::min({sizes.channels, kTileArea / wanted_rows / kMaxBlock * kMaxBlock,
+                         round_up(p.channels(), kMaxBlock)});
+    rows = std::max(round_up(wanted_rows, kRowGroup),
+                    kTileArea / 2 / channels / kRowGroup * kRowGroup);
+    rows = std::min(rows, kTileArea / channels);
+    group = std::max<int64_t>(rows, 16);
+    groups = ceil_div(p.tokens(), group);
+    panel = groups > 1 && !is_time_major(p.x) ? kPanelBlocks * channels : channels;
+    stream = launch.streams(p.y.size() * size_of(p.y.dtype));
+    with_states = groups == 1 && !p.cu_seqlens.present();
+  }
+};
+
+class Forward {
+ public:
+  Forward(const ConvProblem& p, const TileSizes& sizes, const Plan& plan, std::byte* scratch)
+      : p_(p), sizes_(sizes), plan_(plan), tiles_(p, sizes, scratch) {}
+
+  void run(int64_t begin, int64_t end) {
+    const int64_t per_panel = p_.x.shape[0] * plan_.groups;
+    int64_t panel = begin / per_panel * plan_.panel;
+    int64_t row = begin % per_panel / plan_.groups;
+    int64_t token = begin % plan_.groups * plan_.group;
+    bool loaded = false;
+    for (int64_t task = begin; task < end; ++task) {
+      run_task(panel, row, token, loaded);
+      loaded = true;
+      if ((token += plan_.group) < p_.tokens()) continue;
+      token = 0;
+      if (++row < p_.x.shape[0]) continue;
+      row = 0;
+      panel += plan_.panel;
+      loaded = false;
+    }
+    if (plan_.stream) hwy::FlushStream();
+  }
+
+ private:
+  void run_task(int64_t panel, int64_t row, int64_t token, bool loaded) {
+    const int64_t panel_end = std::min(panel + plan_.panel, p_.channels());
+    float* memory = tiles_.extra;
+    for (int64_t first = panel; first < panel_end;
+         first += plan_.channels, memory += sizes_.filter) {
+      tiles_.select(first, std::min(plan_.channels, panel_end - first));
+      if (!loaded) {
+        tiles_.load_filter(memory, p_.x.dtype);
+      } else if (plan_.panel > plan_.channels) {
+        tiles_.use_filter(memory);
+      }
+      const bool last = first + plan_.channels >= panel_end;
+      ahead_ = size_of(p_.x.dtype) *
+               (last ? plan_.group * p_.x.strides[1] + (panel - first) : plan_.channels);
+      for_each_segment(p_, row, token, std::min(token + plan_.group, p_.tokens()),
+                       [&](const ConvSequence& sequence, int64_t begin, int64_t end)
+                           HWY_ATTR { run_segment(sequence, begin, end); });
+    }
+  }
+
+  void run_segment(const ConvSequence& sequence, int64_t begin, int64_t end) const {
+    if (sequence.slot < 0) return tiles_.clear_padding(p_.y, sequence, begin, end);
+    if (try_step(sequence)) return;
+    const int64_t history = p_.taps() - 1;
+    const bool readable = tiles_.filter.is_short() && !tiles_.tiny_filter &&
+                          tiles_.is_direct(tiles_.tokens(p_.x, sequence, begin));
+    while (begin < end) {
+      int64_t rows = std::min(plan_.rows, end - begin);
+      const bool inside = begin - history >= sequence.begin;
+      if (readable && rows > kRowGroup) rows = inside ? rows / kRowGroup * kRowGroup : kRowGroup;
+      const bool unmasked = tiles_.is_unmasked(sequence, begin - history, begin + rows);
+      bool flushed = false;
+      if (!(readable && inside && unmasked && try_direct(sequence, begin, rows))) {
+        tiles_.load_inputs(sequence, begin - history, begin + rows, tiles_.u);
+        flushed = tiles_.sum_inputs(sequence, begin, begin + rows, tiles_.u);
+      }
+      write_outputs(sequence, begin, rows, flushed);
+      if (!unmasked) tiles_.clear_padding(p_.y, sequence, begin, begin + rows);
+      begin += rows;
+    }
+    if (plan_.with_states && p_.final_state.present()) tiles_.write_state(sequence);
+  }
+
+  bool try_direct(const ConvSequence& sequence, int64_t begin, int64_t rows) const {
+    const int64_t history = p_.taps() - 1;
+    const Grid u = tiles_.tokens(p_.x, sequence, begin - history);
+    if (rows % kRowGroup != 0 ||
+        (p_.order == Order::bias_first && has_tiny(u, history + rows, tiles_.pitch())))
+      return false;
+    sum_rows(tiles_.filter, u, tiles_.z, rows, tiles_.pitch());
+    return true;
+  }
+
+  /// Decoding one token, with a dense state that is advanced in place.
+  bool try_step(const ConvSequence& sequence) const {
+    const Tensor& state = p_.final_state;
+    if (p_.tokens() != 1 || !plan_.with_states || !state.present() || !p_.initial_state.present() ||
+        state.data != p_.initial_state.data || p_.cache_seqlens.present() ||
+        state.dtype != p_.x.dtype || state.step() != 1 || state.strides[1] != state.width() ||
+        !can_step(p_.taps(), state.width())) {
+      return false;
+    }
+    const Grid x = tiles_.tokens(p_.x, sequence, 0);
+    const Grid entries = state_grid(state, sequence.slot, 0, tiles_.first());
+    const int64_t pitch = tiles_.pitch();
+    if (!tiles_.is_direct(x) ||
+        (p_.order == Order::bias_first && (tiles_.tiny_filter || has_tiny(x, 1, pitch) ||
+                                           has_tiny(entries, 1, pitch * state.width())))) {
+      return false;
+    }
+    sum_and_step(tiles_.filter, x.data, entries.data, x.dtype, state.width(), tiles_.z, pitch);
+    write_outputs(sequence, 0, 1, false);
+    return true;
+  }
+
+  void write_outputs(const ConvSequence& sequence, int64_t begin, int64_t rows,
+                     bool flushed) const {
+    const Epilogue epilogue{p_.x.dtype, p_.activation, p_.order, p_.math, flushed};
+    const int64_t pitch = tiles_.pitch();
+    const Grid y = tiles_.tokens(p_.y, sequence, begin);
+    const bool direct = tiles_.is_direct(y) && (!plan_.stream || is_aligned(y));
+    const Grid to = direct ? y : tiles_.dense(tiles_.staged, y.dtype);
+    const bool adds = p_.residual.present();
+    const Grid residual =
+        adds ? tiles_.fetch(tiles_.tokens(p_.residual, sequence, begin), rows) : to;
+    const Grid x = tiles_.tokens(p_.x, sequence, begin);
+    const bool flat =
+        to.row_step == pitch && residual.row_step == pitch && (x.row_step == pitch || x.step != 1);
+    for (int64_t row = 0; row < (flat ? 1 : rows); ++row) {
+      finish(epilogue,
+             {tiles_.z + row * pitch, adds ? residual.at(row).data : nullptr, to.at(row).data,
+              flat ? rows * pitch : pitch, direct && plan_.stream,
+              reinterpret_cast<uintptr_t>(x.at(row).data) + static_cast<uintptr_t>(ahead_)});
+    }
+    if (!direct) tiles_.put(to, y, rows, plan_.stream);
+  }
+
+  const ConvProblem& p_;
+  const TileSizes& sizes_;
+  const Plan& plan_;
+  Tiles tiles_;
+  int64_t ahead_ = 0;  // The bytes from an element of x to its like in the next block.
+};
+
+/// Returns whether it wrote the final states too.
+bool write_outputs(const ConvProblem& p, const TileSizes& sizes, const Launch& launch) {
+  if (p.y.size() == 0) return false;
+  if (suits_lines(p)) {
+    convolve_lines(p, launch);
+    return false;
+  }
+  const Plan plan(p, sizes, launch);
+  const int64_t tasks = ceil_div(p.channels(), plan.panel) * p.x.shape[0] * plan.groups;
+  const int64_t cost =
+      std::min(plan.group, p.tokens() + 1) * std::min(plan.panel, p.channels()) * (p.taps() + 2);
+  for_each_range(launch, tasks, cost, [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
+    Forward(p, sizes, plan, launch.worker_scratch(worker)).run(begin, end);
+  });
+  return plan.with_states;
+}
+
+void convolve(const ConvProblem& p, const Launch& launch) {
+  const TileSizes sizes = sizes_of(p);
+  if (write_outputs(p, sizes, launch) || p.final_state.size() == 0) return;
+  const int64_t blocks = ceil_div(p.channels(), sizes.channels);
+  const int64_t cost = 4 * std::min(sizes.channels, p.channels()) * p.final_state.width();
+  for_each_range(launch, p.sequences() * blocks, cost,
+                 [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
+                   Tiles tiles(p, sizes, launch.worker_scratch(worker));
+                   for (int64_t task = begin; task < end; ++task) {
+                     const int64_t first = task % blocks * sizes.channels;
+                     tiles.select(first, std::min(sizes.channels, p.channels() - first));
+                     tiles.write_state(p.sequence(task / blocks));
+                   }
+                 });
+}
+
+}  // namespace
+
+void run(const CausalConv1dArgs& args, const Launch& launch) { convolve(problem_of(args), launch); }
+void run(const CausalConv1dStatesArgs& args, const Launch& launch) {
+  convolve(problem_of(args), launch);
+}
+void run(const CausalConv1dUpdateArgs& args, const Launch& launch) {
+  convolve(problem_of(args), launch);
+}
+
+}  // namespace lastbit::detail::simd::LASTBIT_TARGET
+HWY_AFTER_NAMESPACE();
+
+namespace lastbit::detail::simd {
+
+#if LASTBIT_FIRST_TARGET
+namespace {
+
+Scratch scratch_of(const ConvProblem& p) {
+  const TileSizes sizes = sizes_of(p);
+  return {.per_worker = sizes.scratch(p.weight.present() ? kPanelBlocks * sizes.filter : 0)};
+}
+
+}  // namespace
+
+Scratch scratch(const CausalConv1dArgs& args) { return scratch_of(problem_of(args)); }
+Scratch scratch(const CausalConv1dStatesArgs& args) { return scratch_of(problem_of(args)); }
+Scratch scratch(const CausalConv1dUpdateArgs& args) { return scratch_of(problem_of(args)); }
+#endif
+
+LASTBIT_SIMD_DISPATCH(CausalConv1dArgs);
+LASTBIT_SIMD_DISPATCH(CausalConv1dStatesArgs);
+LASTBIT_SIMD_DISPATCH(CausalConv1dUpdateArgs);
+
+}  // namespace lastbit::detail::simd
