@@ -1,10 +1,16 @@
 # lastbit_cases: tensor files, cases, their generation, comparison and diagnosis.
 lastbit_find_headers(LASTBIT_JSON_DIR nlohmann/json.hpp)
+include(miniz.cmake)
 file(GLOB sources CONFIGURE_DEPENDS cases/*.cpp diagnosis/*.cpp generator/*.cpp)
+if(miniz_target)
+  list(FILTER sources EXCLUDE REGEX /npz_absent.cpp$)
+else()
+  list(FILTER sources EXCLUDE REGEX /npz.cpp$)
+endif()
 add_library(lastbit_cases STATIC ${sources})
-target_include_directories(lastbit_cases PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(lastbit_cases PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} PRIVATE ${PROJECT_SOURCE_DIR}/core/src)
 target_include_directories(lastbit_cases SYSTEM PRIVATE ${LASTBIT_JSON_DIR})
-target_link_libraries(lastbit_cases PUBLIC lastbit::lastbit)
+target_link_libraries(lastbit_cases PUBLIC lastbit::lastbit PRIVATE ${miniz_target})
 set_target_properties(lastbit_cases PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 # -O1 halves the time to compile, and the kernels do the heavy work.
@@ -21,4 +27,9 @@ if(LASTBIT_TOOLS)
   target_compile_options(lastbit_cli PRIVATE ${options})
   set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
   include(cli/math_command.cmake)
+endif()
+
+option(LASTBIT_FUZZ "Build the parsers' libFuzzer targets (needs Clang)" OFF)
+if(LASTBIT_FUZZ)
+  add_subdirectory(fuzz)
 endif()

@@ -23,6 +23,13 @@ int64_t checked_size(const Dims& shape) {
   return empty ? 0 : product;
 }
 
+void require_size(size_t bytes, DType dtype, const Dims& shape) {
+  const auto needed = static_cast<uint64_t>(checked_size(shape) * size_of(dtype));
+  if (bytes == needed) return;
+  fail("expected ", needed, " bytes of data for ", dtype, " ", shape, ", got ", bytes,
+       bytes < needed ? " (truncated)" : "");
+}
+
 Dims unravel(const Dims& shape, int64_t position) {
   Dims index = shape;
   for (int axis = shape.rank - 1; axis >= 0; --axis) {
@@ -44,11 +51,7 @@ Array Array::allocate(DType dtype, const Dims& shape) {
 }
 
 Array Array::over(const Bytes& bytes, DType dtype, const Dims& shape) {
-  const int64_t needed = checked_size(shape) * size_of(dtype);
-  if (static_cast<int64_t>(bytes.size()) != needed) {
-    fail("expected ", needed, " bytes of data for ", dtype, " ", shape, ", got ", bytes.size(),
-         static_cast<int64_t>(bytes.size()) < needed ? " (truncated)" : "");
-  }
+  require_size(bytes.size(), dtype, shape);
   const auto address = reinterpret_cast<uintptr_t>(bytes.view.data());
   const bool aligned = address != 0 && address % static_cast<size_t>(size_of(dtype)) == 0;
   const Bytes usable = aligned ? bytes : bytes.copy();

@@ -27,6 +27,8 @@ inline uint32_t bits_of(DType dtype, float value) {
 
 /// The number of elements. Refuses a negative length, too many axes and a size past the limit.
 int64_t checked_size(const Dims& shape);
+/// Refuses any other number of bytes than a dense tensor has.
+void require_size(size_t bytes, DType dtype, const Dims& shape);
 /// The indices of the element at a row-major position.
 Dims unravel(const Dims& shape, int64_t position);
 bool same_shape(const Tensor& first, const Tensor& second);

@@ -123,6 +123,11 @@ double parse_tolerance(std::string_view text) {
   return tolerance;
 }
 
+bool is_case(const TensorFile& file) {
+  const auto format = file.metadata.find("format");
+  return format != file.metadata.end() && format->second == kCaseFormat;
+}
+
 Case case_from_file(const TensorFile& file) {
   Case result;
   read_metadata(file.metadata, result);

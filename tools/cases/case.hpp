@@ -43,6 +43,8 @@ void require_input(const Operation& operation, std::string_view name);
 void require_output(const Operation& operation, std::string_view name);
 double parse_tolerance(std::string_view text);
 
+/// Whether its metadata says so.
+bool is_case(const TensorFile& file);
 Case case_from_file(const TensorFile& file);
 TensorFile case_to_file(const Case& contents);
 

@@ -2,6 +2,7 @@
 
 // The readers and writers behind tensor_file.hpp.
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -27,8 +28,18 @@ std::optional<DType> usable_dtype(StoredType type, std::string_view spelling,
 TensorFile parse_safetensors(const Bytes& bytes, const ReadOptions& options);
 void write_safetensors(OutputFile& file, const TensorFile& contents);
 
+/// Enough of a .npy file to hold any header within the limit.
+inline constexpr size_t kMaxNpyStartBytes = kMaxNpyHeaderBytes + 12;
+
+/// A .npy file that may be costly to get: `whole` is called only if its header is sound.
+struct NpySource {
+  Bytes start;
+  size_t size;
+  std::function<Bytes()> whole;
+};
+
 /// Adds the array to `into`; an array of the name kMetadataName becomes its metadata.
-void parse_npy(const Bytes& bytes, const ReadOptions& options, const std::string& name,
+void parse_npy(const NpySource& source, const ReadOptions& options, const std::string& name,
                TensorFile& into);
 /// What precedes the array's data in a .npy file.
 std::string npy_header(const Array& array);

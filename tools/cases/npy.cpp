@@ -13,6 +13,9 @@ struct Header {
   std::string descr;
   bool fortran_order = false;
   std::vector<int64_t> shape;
+  size_t data_offset = 0;
+
+  Dims dims() const { return {shape.data(), static_cast<int>(shape.size())}; }
 };
 
 /// Reads the Python literal {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }.
@@ -89,8 +92,7 @@ class HeaderParser {
   std::string_view rest_;
 };
 
-/// Splits a file into its header, which is returned, and its `data`.
-Header read_header(const Bytes& bytes, Bytes& data) {
+Header read_header(const Bytes& bytes) {
   constexpr size_t kLengthAt = kNpyMagic.size() + 2;
   if (!bytes.view.starts_with(kNpyMagic)) fail("expected a .npy array, got ", quote(bytes.view));
   if (bytes.size() < kLengthAt + 4) fail("truncated: a .npy file of ", bytes.size(), " bytes");
@@ -105,8 +107,10 @@ Header read_header(const Bytes& bytes, Bytes& data) {
   if (size > bytes.size() - start) {
     fail("truncated: a header of ", size, " bytes in a file of ", bytes.size());
   }
-  data = bytes.part(start + size);
-  return within("header", [&] { return HeaderParser(bytes.view.substr(start, size)).parse(); });
+  Header header =
+      within("header", [&] { return HeaderParser(bytes.view.substr(start, size)).parse(); });
+  header.data_offset = start + size;
+  return header;
 }
 
 StoredType stored_type(std::string_view descr) {
@@ -118,7 +122,7 @@ StoredType stored_type(std::string_view descr) {
 }
 
 Array decode(const Header& header, DType dtype, const Bytes& data) {
-  const Dims shape(header.shape.data(), static_cast<int>(header.shape.size()));
+  const Dims shape = header.dims();
   Array array = Array::over(data, dtype, shape);
   const bool swapped = header.descr.starts_with('>');
   if (header.fortran_order && shape.rank > 1) {
@@ -141,10 +145,11 @@ Array decode(const Header& header, DType dtype, const Bytes& data) {
 }
 
 /// NumPy keeps a string as UTF-32.
-std::string ascii_text(const Header& header, const Bytes& data) {
-  if (!header.descr.starts_with("<U") || !header.shape.empty() || data.size() / 4 > kMaxJsonBytes) {
+std::string ascii_text(const Header& header, const NpySource& source) {
+  if (!header.descr.starts_with("<U") || !header.shape.empty() || source.size / 4 > kMaxJsonBytes) {
     fail("expected one JSON string of at most ", kMaxJsonBytes, " characters");
   }
+  const Bytes data = source.whole().part(header.data_offset);
   std::string text;
   for (size_t at = 0; at + 4 <= data.size(); at += 4) {
     const auto letter = data.load<uint32_t>(at);
@@ -168,10 +173,9 @@ std::string format_header(std::string_view descr, const Dims& shape) {
 
 }  // namespace
 
-void parse_npy(const Bytes& bytes, const ReadOptions& options, const std::string& name,
+void parse_npy(const NpySource& source, const ReadOptions& options, const std::string& name,
                TensorFile& into) {
-  Bytes data;
-  const Header header = read_header(bytes, data);
+  const Header header = read_header(source.start);
   const StoredType type = stored_type(header.descr);
   std::string cause;
   if (type.kind == 'O') {
@@ -179,9 +183,10 @@ void parse_npy(const Bytes& bytes, const ReadOptions& options, const std::string
         "pickled objects can run code and are never read. Convert a dict of arrays with: "
         "numpy.savez('FILE.npz', **numpy.load('FILE.npy', allow_pickle=True).item())";
   } else if (name == kMetadataName) {
-    into.metadata = metadata_from_json(Json::parse(ascii_text(header, data)));
+    into.metadata = metadata_from_json(Json::parse(ascii_text(header, source)));
   } else if (const auto dtype = usable_dtype(type, header.descr, options, cause)) {
-    into.tensors[name] = decode(header, *dtype, data);
+    require_size(source.size - header.data_offset, *dtype, header.dims());
+    into.tensors[name] = decode(header, *dtype, source.whole().part(header.data_offset));
   } else {
     into.unusable[name] = cause;
   }

@@ -31,5 +31,7 @@ class OutputFile {
 };
 
 void write_file(const std::string& path, std::string_view bytes);
+/// With its parents. One that exists is fine.
+void make_folder(const std::string& path);
 
 }  // namespace lastbit::cases

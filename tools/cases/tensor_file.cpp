@@ -74,7 +74,7 @@ const Arrays& TensorFile::all() const {
 TensorFile parse_tensor_file(const Bytes& bytes, const ReadOptions& options) {
   if (bytes.view.starts_with(kNpyMagic)) {
     TensorFile file;
-    parse_npy(bytes, options, "", file);
+    parse_npy({bytes, bytes.size(), [&] { return bytes; }}, options, "", file);
     return file;
   }
   if (bytes.view.starts_with("PK\x03\x04") || bytes.view.starts_with("PK\x05\x06")) {

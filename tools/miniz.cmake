@@ -1,0 +1,72 @@
+# miniz, the zip library behind .npz files and the one dependency that is more than headers. Sets
+# `miniz_target`, and `miniz_library` if that is a shared library. Without it .npz is refused.
+
+set(LASTBIT_MINIZ_SOURCE_DIR "" CACHE PATH "miniz's sources, to compile in place of an installed library")
+set(miniz_version 3.1.1)
+
+function(_lastbit_get_miniz_from_conda_forge prefix)
+  find_program(LASTBIT_MICROMAMBA micromamba HINTS ENV MAMBA_EXE NO_CMAKE_FIND_ROOT_PATH)
+  if(LASTBIT_MICROMAMBA AND NOT EXISTS ${prefix}/lib/cmake/miniz)
+    message(STATUS "Getting miniz ${miniz_version} from conda-forge")
+    file(REMOVE_RECURSE ${prefix})
+    execute_process(
+      COMMAND ${LASTBIT_MICROMAMBA} create --yes --quiet --no-deps --root-prefix ${LASTBIT_DEPS_DIR}/mamba
+              --prefix ${prefix} --override-channels --channel conda-forge miniz=${miniz_version}
+      TIMEOUT 300 OUTPUT_QUIET ERROR_QUIET)
+  endif()
+endfunction()
+
+function(_lastbit_get_miniz_sources destination)
+  set(header miniz.h)
+  set(dep_URL https://github.com/richgel999/miniz/archive/refs/tags/${miniz_version}.tar.gz)
+  set(dep_SHA256 8bb29c7bd6f22356e5583e794bed4a0b3e6dfcbcadb49974fc9270ccca1e5557)
+  if(NOT EXISTS ${destination})
+    _lastbit_get_from_source(${destination} ${destination}.staging)
+    file(REMOVE_RECURSE ${destination}.staging)
+  endif()
+endfunction()
+
+set(miniz_sources ${LASTBIT_MINIZ_SOURCE_DIR})
+set(miniz_prefix ${LASTBIT_DEPS_DIR}/miniz-${miniz_version})
+if(NOT miniz_sources AND NOT CMAKE_CROSSCOMPILING)
+  find_package(miniz 3 CONFIG QUIET PATHS ${miniz_prefix} ${PROJECT_SOURCE_DIR}/.deps/miniz-${miniz_version})
+  if(NOT miniz_FOUND AND LASTBIT_DOWNLOAD)
+    _lastbit_get_miniz_from_conda_forge(${miniz_prefix})
+    find_package(miniz 3 CONFIG QUIET PATHS ${miniz_prefix})
+  endif()
+  if(NOT miniz_FOUND AND LASTBIT_DOWNLOAD)
+    set(miniz_sources ${miniz_prefix}-source)
+    _lastbit_get_miniz_sources(${miniz_sources})
+  endif()
+endif()
+
+if(miniz_sources AND EXISTS ${miniz_sources}/miniz.h)
+  file(GLOB sources ${miniz_sources}/miniz*.c)
+  add_library(lastbit_miniz STATIC ${sources})
+  file(CONFIGURE OUTPUT miniz/miniz_export.h CONTENT "#define MINIZ_EXPORT\n")
+  target_include_directories(lastbit_miniz SYSTEM PUBLIC ${miniz_sources} ${CMAKE_CURRENT_BINARY_DIR}/miniz)
+  target_compile_definitions(lastbit_miniz PUBLIC MINIZ_NO_STDIO)
+  set_target_properties(lastbit_miniz PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+  set(miniz_target lastbit_miniz)
+elseif(miniz_FOUND)
+  set(miniz_target miniz::miniz)
+  get_target_property(type miniz::miniz TYPE)
+  if(type STREQUAL SHARED_LIBRARY)
+    get_target_property(miniz_library miniz::miniz LOCATION)
+  endif()
+else()
+  message(STATUS "miniz 3 was not found, so this build refuses .npz files")
+endif()
+
+# lastbit_install_miniz(DESTINATION [install options]) installs the shared library, if one is used,
+# under the name that programs load it by. Their INSTALL_RPATH must lead to DESTINATION.
+set_property(GLOBAL PROPERTY lastbit_miniz_library "${miniz_library}")
+function(lastbit_install_miniz destination)
+  get_property(library GLOBAL PROPERTY lastbit_miniz_library)
+  if(library)
+    file(REAL_PATH ${library} library)
+    cmake_path(GET library FILENAME name)
+    string(REGEX REPLACE "\\.3[.0-9]*[0-9]" ".3" name ${name})
+    install(FILES ${library} DESTINATION ${destination} RENAME ${name} ${ARGN})
+  endif()
+endfunction()
