@@ -23,13 +23,6 @@ std::string stem(const std::string& path) {
   return name.substr(0, name.rfind('.'));
 }
 
-/// A file's tensors, with that of a .npy file named after the file.
-Arrays named_tensors(const std::string& path, const TensorFile& file) {
-  Arrays tensors = cases::within(path, [&] { return file.all(); });
-  if (auto unnamed = tensors.extract("")) tensors[stem(path)] = unnamed.mapped();
-  return tensors;
-}
-
 void add(Arrays& arrays, std::string_view prefix, const std::string& name, const Array& array) {
   if (!arrays.emplace(name, array).second) fail(prefix, name, " is given twice");
 }
@@ -101,6 +94,12 @@ void transpose(Case& contents, const std::string& name) {
 
 }  // namespace
 
+Arrays named_tensors(const std::string& path, const TensorFile& file) {
+  Arrays tensors = cases::within(path, [&] { return file.all(); });
+  if (auto unnamed = tensors.extract("")) tensors[stem(path)] = unnamed.mapped();
+  return tensors;
+}
+
 TensorFile read_selection(const std::string& selection, const cases::ReadOptions& options) {
   const size_t colon = selection.rfind(':');
   if (colon == std::string::npos || exists(selection)) return read_tensor_file(selection, options);
@@ -137,7 +136,7 @@ Case CaseSource::load_loose(const Texts& paths) const {
       const TensorFile file = read_tensor_file(name, read_options());
       const Arrays tensors = named_tensors(name, file);
       cases::within(name, [&] {
-        if (file.metadata.contains("format") && file.metadata.at("format") == cases::kCaseFormat) {
+        if (is_case(file)) {
           const Case stored = case_from_file(file);
           if (stored.operation != contents.operation) {
             fail("expected a case of ", contents.operation->name, ", got ", stored.operation->name);
@@ -164,6 +163,9 @@ Case CaseSource::load(const Texts& paths) const {
   }
   if (!outputs_.empty()) {
     contents.outputs = read_side(outputs_, cases::kOutputPrefix, read_options());
+    for (const auto& output : contents.outputs) {
+      cases::require_output(*contents.operation, output.first);
+    }
     contents.origin.clear();
   }
   for (const std::string& name : listed(transposed_)) transpose(contents, name);

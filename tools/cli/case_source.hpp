@@ -10,6 +10,8 @@
 
 namespace lastbit::cli {
 
+/// A file's tensors, with that of a .npy file named after the file.
+cases::Arrays named_tensors(const std::string& path, const cases::TensorFile& file);
 /// "FILE" or "FILE:KEY", read. With a key only that tensor is kept, under the empty name.
 cases::TensorFile read_selection(const std::string& selection, const cases::ReadOptions& options);
 

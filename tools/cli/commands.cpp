@@ -8,15 +8,14 @@ namespace lastbit::cli {
 Command& run_command();
 Command& check_command();
 Command& math_command();
+Command& compare_command();
+Command& gen_command();
+Command& export_command();
 Command& info_command();
 
 std::vector<Command*> commands() {
-  return {
-      &run_command(),
-      &check_command(),
-      &math_command(),
-      &info_command(),
-  };
+  return {&gen_command(),    &run_command(),  &check_command(), &compare_command(),
+          &export_command(), &math_command(), &info_command()};
 }
 
 void print(const std::string& text) {

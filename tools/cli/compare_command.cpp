@@ -1,0 +1,127 @@
+#include "cases/text.hpp"
+#include "cli/case_source.hpp"
+#include "cli/reporter.hpp"
+
+namespace lastbit::cli {
+namespace {
+
+using cases::concat;
+using cases::fail;
+using cases::kOutputPrefix;
+
+std::string without_output_prefix(const std::string& name) {
+  return name.substr(name.starts_with(kOutputPrefix) ? kOutputPrefix.size() : 0);
+}
+
+struct Side {
+  cases::Arrays tensors;
+  std::optional<cases::Case> contents;  // If the file is a case.
+
+  Side(const std::string& selection, const cases::ReadOptions& options) {
+    const cases::TensorFile file = read_selection(selection, options);
+    tensors = named_tensors(selection, file);
+    if (is_case(file)) contents = cases::within(selection, [&] { return case_from_file(file); });
+  }
+
+  /// The name of the tensor that goes with `name`; a bare name means an output before an input.
+  std::optional<std::string> find(const std::string& name) const {
+    for (const std::string& candidate :
+         {name, concat(kOutputPrefix, name), without_output_prefix(name)}) {
+      if (tensors.contains(candidate)) return candidate;
+    }
+    return std::nullopt;
+  }
+  std::optional<std::string> sole_result() const {
+    if (tensors.size() == 1) return tensors.begin()->first;
+    if (!contents || contents->outputs.size() != 1) return std::nullopt;
+    return concat(kOutputPrefix, contents->outputs.begin()->first);
+  }
+  Texts names() const {
+    Texts all;
+    for (const auto& entry : tensors) all.push_back(cases::quote(entry.first));
+    return all;
+  }
+};
+
+/// Names in the first side, each with its name in the second. The side with fewer tensors must
+/// find a partner for each.
+std::map<std::string, std::string> pair_up(const Side& actual, const Side& reference) {
+  const bool swapped = reference.tensors.size() < actual.tensors.size();
+  const Side& fewer = swapped ? reference : actual;
+  const Side& more = swapped ? actual : reference;
+  if (fewer.tensors.empty()) fail("expected tensors in both files, got none in one");
+  std::map<std::string, std::string> pairs;
+  for (const auto& entry : fewer.tensors) {
+    std::optional<std::string> partner = more.find(entry.first);
+    if (!partner && fewer.tensors.size() == 1) partner = more.sole_result();
+    if (!partner) {
+      fail("expected a partner for ", cases::quote(entry.first), " in the other file, got only ",
+           cases::join(more.names()), "; choose a pair with FILE:KEY");
+    }
+    pairs[swapped ? *partner : entry.first] = swapped ? entry.first : *partner;
+  }
+  return pairs;
+}
+
+class Compare final : public Command {
+ public:
+  Compare() : Command("compare", "Compare the tensors of any two files") {
+    flags.push_back({"ACTUAL", "", "FILE or FILE:KEY, under test", &actual_, true});
+    flags.push_back({"REFERENCE", "", "FILE or FILE:KEY", &reference_, true});
+    examples =
+        "Examples:\n"
+        "lastbit compare mine.npy golden.safetensors:out.y\n"
+        "lastbit compare today.npz yesterday.npz --json";
+  }
+
+  int run() override {
+    reporter_.validate();
+    const Side actual(actual_.value_or(""), read_flags_.options());
+    const Side reference(reference_.value_or(""), read_flags_.options());
+    const auto& contents = reference.contents ? reference.contents : actual.contents;
+    cases::Report report{concat(actual_.value_or(""), " against ", reference_.value_or(""))};
+    const auto pairs = pair_up(actual, reference);
+    for (const auto& [name, partner] : pairs) {
+      const std::string label = without_output_prefix(reference.contents ? partner : name);
+      report.tensors.push_back(compare_tensors(
+          label, actual.tensors.at(name), reference.tensors.at(partner),
+          rule_for(label, {&actual, &reference}, pairs.size()), contents ? &*contents : nullptr));
+    }
+    const size_t most = std::max(actual.tensors.size(), reference.tensors.size());
+    if (pairs.size() < most && pairs.size() > 1) {
+      print_error(concat("note: ", most - pairs.size(), " of ", most,
+                         " tensors are in one file only, and were not compared"));
+    }
+    reporter_.add(std::move(report));
+    return reporter_.finish();
+  }
+
+ private:
+  cases::Rule rule_for(const std::string& label, std::initializer_list<const Side*> sides,
+                       size_t pairs) const {
+    cases::Rule rule;
+    for (const Side* side : sides) {
+      if (!side->contents || !side->contents->is_inexact(label)) continue;
+      rule = {true, side->contents->tolerance};
+    }
+    for (const std::string& name : reporter_.inexact()) {
+      if (pairs == 1 || without_output_prefix(name) == label) rule.inexact = true;
+    }
+    if (reporter_.tolerance()) rule.tolerance = reporter_.tolerance();
+    return rule;
+  }
+
+  Text actual_;
+  Text reference_;
+  Reporter reporter_{flags};
+  ReadFlags read_flags_{flags};
+};
+
+}  // namespace
+
+Command& compare_command() {
+  static Compare command;
+  return command;
+}
+
+}  // namespace lastbit::cli

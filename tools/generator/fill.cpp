@@ -1,0 +1,212 @@
+#include "generator/fill.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <iterator>
+#include <limits>
+#include <numeric>
+
+#include "cases/text.hpp"
+#include "generator/random.hpp"
+
+namespace lastbit::cases {
+namespace {
+
+/// How many of a float32's fraction bits a dtype lacks.
+int dropped_bits(DType dtype) {
+  if (dtype == DType::f32) return 0;
+  return dtype == DType::bf16 ? 16 : 13;
+}
+
+float smallest_normal(DType dtype) { return dtype == DType::f16 ? 0x1p-14F : 0x1p-126F; }
+
+float widened(DType dtype, uint32_t bits) { return static_cast<float>(value_of(dtype, bits)); }
+
+class Filler {
+ public:
+  Filler(const InputPlan& plan, DType dtype, const Tensor& view, const Aim& aim)
+      : plan_(plan),
+        aim_(aim),
+        dtype_(dtype),
+        size_(view.size()),
+        width_(view.width()),
+        // A cosine and its sine share their angle.
+        random_(aim.seed,
+                plan.fill == Fill::cosine || plan.fill == Fill::sine ? "angle" : plan.name) {
+    for (int64_t covered = 1; covered < width_; covered *= 4) key_scale_ /= 2;
+  }
+
+  float at(int64_t position) {
+    Fill fill = plan_.fill;
+    if (fill == Fill::gate_and_value) {
+      fill = position % width_ < width_ / 2 ? Fill::gate : Fill::factor;
+    }
+    const float value = ordinary(fill);
+    switch (aim_.values) {
+      case Values::special:
+        return random_.below(16) == 0 ? special(fill, position) : value;
+      case Values::subnormal:
+        return shrunk(fill, value);
+      case Values::ties:
+        return aimed_at_tie(fill, value);
+      default:
+        return value;
+    }
+  }
+
+ private:
+  float ordinary(Fill fill) {
+    switch (fill) {
+      case Fill::gate:
+      case Fill::logit:
+        return 3 * random_.bell();
+      case Fill::factor:
+      case Fill::offset:
+        return 0.5F * random_.bell();
+      case Fill::cosine:
+        return evaluate(Function::cos_precise, 7 * random_.uniform());
+      case Fill::sine:
+        return evaluate(Function::sin_precise, 7 * random_.uniform());
+      case Fill::key:
+        return key_scale_ * random_.bell();
+      case Fill::log_decay:
+        return -0.25F * std::abs(random_.bell());
+      case Fill::fraction:
+        return random_.uniform();
+      default:
+        return random_.bell();
+    }
+  }
+
+  /// Values that would wipe out a sum or a state keep to the tensor's last eighth, and parameters
+  /// have none: most outputs stay finite.
+  float special(Fill fill, int64_t position) {
+    const float sign = random_.below(2) == 0 ? 1.0F : -1.0F;
+    if (fill == Fill::log_decay) return sign > 0 ? 0.0F : -200.0F;
+    const float tiny = smallest_normal(dtype_);
+    const float least = widened(dtype_, 1);
+    const float infinity = std::numeric_limits<float>::infinity();
+    const float largest = widened(dtype_, bits_of(dtype_, infinity) - 1);
+    // The middle ones are where softplus, exp and the sigmoids change their regime.
+    const float values[] = {0,  least, tiny - least, tiny, 1,       17,       20, 20.125F,
+                            87, 87.5F, 89,           104,  largest, infinity, NAN};
+    int64_t count = fill == Fill::gate || fill == Fill::logit ? 12 : 5;
+    if (plan_.storage == Storage::main && position >= size_ - size_ / 8) count = std::ssize(values);
+    const float value = values[random_.below(count)];
+    return std::isnan(value) ? std::bit_cast<float>(kNan32) : sign * value;
+  }
+
+  float shrunk(Fill fill, float value) const {
+    const bool adds_up = fill == Fill::data || fill == Fill::gate || fill == Fill::offset;
+    return adds_up ? value * smallest_normal(aim_.rounded_to) : value;
+  }
+
+  float aimed_at_tie(Fill fill, float value) {
+    const int dropped = dropped_bits(aim_.rounded_to);
+    const bool is_wider = dropped_bits(dtype_) < dropped;
+    const auto bits = std::bit_cast<uint32_t>(value);
+    const auto nudged = [&](uint32_t centre) {
+      if (!is_wider || value == 0) return std::bit_cast<float>(centre);
+      const auto step = static_cast<uint32_t>(random_.below(3) - 1);
+      return std::bit_cast<float>(centre + (step << dropped_bits(dtype_)));
+    };
+    if (fill == Fill::factor || fill == Fill::cosine || fill == Fill::sine) {
+      // Three significant bits: a product then has at most three too many, and is often a tie.
+      return nudged(bits >> 21 << 21);
+    }
+    if (dropped == 0) return value;
+    if (fill == Fill::gate) return nearest_to_tie(aim_.activation, fill, value);
+    if (fill == Fill::logit) return nearest_to_tie(Function::sigmoid_fast, fill, value);
+    if (fill != Fill::data || !is_wider) return value;
+    return nudged((bits >> dropped << dropped) | (uint32_t{1} << (dropped - 1)));
+  }
+
+  /// Of several draws, the one whose result is hardest to round.
+  float nearest_to_tie(Function function, Fill fill, float best) {
+    constexpr int kDraws = 32;
+    const int32_t half = 1 << (dropped_bits(aim_.rounded_to) - 1);
+    int32_t least = half + 1;
+    for (int draw = 0; draw < kDraws; ++draw) {
+      const float x = widened(dtype_, bits_of(dtype_, ordinary(fill)));
+      const int32_t rest = std::bit_cast<int32_t>(evaluate(function, x)) & (2 * half - 1);
+      if (std::abs(rest - half) >= least) continue;
+      least = std::abs(rest - half);
+      best = x;
+    }
+    return best;
+  }
+
+  const InputPlan& plan_;
+  const Aim& aim_;
+  DType dtype_;
+  int64_t size_;
+  int64_t width_;
+  Random random_;
+  float key_scale_ = 0.75F;
+};
+
+Array index_array(const std::vector<int64_t>& values, const Dims& shape) {
+  Array array = Array::allocate(DType::i32, shape);
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (values[i] > INT32_MAX) fail("expected offsets within int32, got ", values[i]);
+    array.set_bits(static_cast<int64_t>(i), static_cast<uint64_t>(values[i]));
+  }
+  return array;
+}
+
+}  // namespace
+
+Array random_input(const InputPlan& plan, DType dtype, const Dims& shape, const Aim& aim) {
+  Array array = Array::allocate(dtype, shape);
+  Filler filler(plan, dtype, array.view, aim);
+  const int64_t size = array.size();
+  for (int64_t i = 0; i < size; ++i) array.set_bits(i, bits_of(dtype, filler.at(i)));
+  return array;
+}
+
+Array offsets_of(const std::vector<int64_t>& lengths) {
+  std::vector<int64_t> offsets(lengths.size() + 1);
+  std::partial_sum(lengths.begin(), lengths.end(), offsets.begin() + 1);
+  return index_array(offsets, {std::ssize(offsets)});
+}
+
+std::vector<int64_t> random_lengths(int64_t tokens, int64_t seed) {
+  Random random(seed, "cu_seqlens");
+  const int64_t first = random.below(tokens / 2 + 1);
+  const int64_t third = random.below(tokens - first + 1);
+  return {first, 0, third, tokens - first - third};
+}
+
+Array random_sequence_ids(int64_t rows, int64_t tokens, int64_t seed) {
+  Random random(seed, "seq_idx");
+  std::vector<int64_t> ids(static_cast<size_t>(checked_size({rows, tokens})));
+  int64_t id = 0;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    const int64_t token = static_cast<int64_t>(i) % tokens;
+    id = token == 0 ? 0 : id + (random.below(6) == 0 ? 1 : 0);
+    ids[i] = token < tokens - tokens / 8 ? id : -1;
+  }
+  return index_array(ids, {rows, tokens});
+}
+
+Array random_slots(int64_t rows, int64_t slots, int64_t seed) {
+  Random random(seed, "state_indices");
+  std::vector<int64_t> order(static_cast<size_t>(slots));
+  std::iota(order.begin(), order.end(), 0);
+  for (size_t i = order.size(); i > 1; --i) {
+    std::swap(order[i - 1], order[static_cast<size_t>(random.below(static_cast<int64_t>(i)))]);
+  }
+  order.resize(static_cast<size_t>(rows));
+  if (rows >= 3) order[1] = -1;
+  return index_array(order, {rows});
+}
+
+Array random_positions(int64_t rows, int64_t seed) {
+  Random random(seed, "cache_seqlens");
+  std::vector<int64_t> positions(static_cast<size_t>(rows));
+  for (int64_t& position : positions) position = random.below(1000);
+  return index_array(positions, {rows});
+}
+
+}  // namespace lastbit::cases

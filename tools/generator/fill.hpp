@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "generator/blueprint.hpp"
+#include "generator/generate.hpp"
+
+namespace lastbit::cases {
+
+/// What the values of a case's inputs aim at.
+struct Aim {
+  Values values;
+  int64_t seed;
+  DType rounded_to;     // The dtype whose ties and subnormals matter.
+  Function activation;  // What a Fill::gate goes through.
+};
+
+Array random_input(const InputPlan& plan, DType dtype, const Dims& shape, const Aim& aim);
+
+/// The offsets of sequences of these lengths.
+Array offsets_of(const std::vector<int64_t>& lengths);
+/// Four lengths that add up to `tokens`; the second is 0.
+std::vector<int64_t> random_lengths(int64_t tokens, int64_t seed);
+/// Runs of equal ids, and padding at the end of each row.
+Array random_sequence_ids(int64_t rows, int64_t tokens, int64_t seed);
+/// Distinct slots. From three rows on, the second is padding.
+Array random_slots(int64_t rows, int64_t slots, int64_t seed);
+Array random_positions(int64_t rows, int64_t seed);
+
+}  // namespace lastbit::cases

@@ -1,0 +1,221 @@
+#include "generator/generate.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "cases/compute.hpp"
+#include "cases/text.hpp"
+#include "generator/fill.hpp"
+#include "lastbit/names.hpp"
+
+namespace lastbit::cases {
+namespace {
+
+using Sizes = std::map<std::string, int64_t>;
+
+/// Options that repeat a size. Each follows the other, whichever is given.
+constexpr std::pair<const char*, const char*> kSizeOptions[] = {
+    {"batch", "B"}, {"frames", "F"}, {"state_len", "S"}};
+
+std::string name_in(const std::string& assignment) {
+  return assignment.substr(0, assignment.find('='));
+}
+/// All of it if there is no name.
+std::string value_in(const std::string& assignment) {
+  return assignment.substr(assignment.find('=') + 1);
+}
+
+int64_t parse_size(std::string_view argument, const std::string& text) {
+  const int64_t size = parse_integer(argument, text);
+  if (size < 0 || size > INT32_MAX) fail(argument, ": expected 0 to ", INT32_MAX, ", got ", size);
+  return size;
+}
+
+class Generator {
+ public:
+  explicit Generator(const Recipe& recipe)
+      : recipe_(recipe), blueprint_(blueprint_of(*recipe.operation)), result_{recipe.operation} {
+    for (const std::string& size : split(blueprint_.sizes, ',')) names_.push_back(name_in(size));
+    read_options();
+    read_extras();
+    read_sizes();
+  }
+
+  Case inputs() {
+    const bool is_cast = blueprint_.operation == std::string_view("cast_rope");
+    const Aim aim{recipe_.values, recipe_.seed, is_cast ? DType::bf16 : recipe_.dtype, function_};
+    for (const InputPlan& plan : blueprint_.inputs) {
+      if (!holds(plan.condition)) continue;
+      std::vector<int64_t> shape;
+      for (const std::string& length : split(plan.shape, ',')) shape.push_back(evaluate(length));
+      result_.inputs[plan.name] = within(plan.name, [&] {
+        return random_input(plan, dtype_of(plan.storage),
+                            {shape.data(), static_cast<int>(shape.size())}, aim);
+      });
+    }
+    add_indices();
+    return result_;
+  }
+
+ private:
+  void read_options() {
+    for (const std::string& option : split(blueprint_.options, ',')) {
+      result_.set_option(name_in(option), value_in(option));
+    }
+    for (const auto& [name, text] : recipe_.options) result_.set_option(name, text);
+    if (const Json* const function = result_.params.find("function")) {
+      require(parse("function", function->text, function_));
+    }
+  }
+
+  void read_extras() {
+    const std::vector<std::string> known = split(blueprint_.extras, ',');
+    extras_.insert(recipe_.with.begin(), recipe_.with.end());
+    if (!recipe_.seqlens.empty()) extras_.insert("cu_seqlens");
+    for (const std::string& extra : extras_) {
+      if (std::find(known.begin(), known.end(), extra) != known.end()) continue;
+      fail(blueprint_.operation, ": --with: got ", quote(extra), ", expected ",
+           known.empty() ? "nothing" : "one of ", join(known));
+    }
+    if (extras_.contains("stream_state")) extras_.insert("state");
+    if (extras_.contains("state_indices")) extras_.insert("initial_state");
+    if (function_ == Function::div_full) extras_.insert("divisor");
+  }
+
+  void read_sizes() {
+    const std::vector<std::string> given = split(recipe_.shape, ',');
+    for (size_t i = 0; i < given.size(); ++i) {
+      const bool in_order = given[i].find('=') == std::string::npos && i < names_.size();
+      const std::string name = in_order ? names_[i] : name_in(given[i]);
+      if (std::find(names_.begin(), names_.end(), name) == names_.end()) {
+        fail(blueprint_.operation, ": --shape: expected the sizes ", join(names_), ", got ",
+             quote(recipe_.shape));
+      }
+      fix(name, parse_size("--shape", value_in(given[i])), "--shape");
+    }
+    for (const auto& [option, name] : kSizeOptions) {
+      if (!recipe_.options.contains(option)) continue;
+      fix(name, parse_size(option, recipe_.options.at(option)), option);
+    }
+    if (extras_.contains("cu_seqlens")) fix(names_[0], 1, "packing");
+    if (!recipe_.seqlens.empty()) {
+      int64_t total = 0;
+      for (const int64_t length : recipe_.seqlens) total += parse_size("--seqlens", concat(length));
+      fix(names_[1], total, "--seqlens");
+    }
+    for (const std::string& size : split(blueprint_.sizes, ',')) {
+      sizes_.emplace(name_in(size), evaluate(value_in(size)));
+    }
+    derive_from_sizes();
+  }
+
+  void derive_from_sizes() {
+    for (const OptionField& field : recipe_.operation->options) {
+      for (const auto& [option, name] : kSizeOptions) {
+        if (std::string_view(option) == field.name) result_.params.set(option, sizes_.at(name));
+      }
+    }
+    lengths_ = recipe_.seqlens;
+    if (extras_.contains("cu_seqlens") && lengths_.empty()) {
+      lengths_ = random_lengths(sizes_.at(names_[1]), recipe_.seed);
+    }
+    const int64_t sequences = lengths_.empty() ? sizes_.at(names_[0]) : std::ssize(lengths_);
+    sizes_["sequences"] = sequences;
+    sizes_["slots"] = sequences + (extras_.contains("state_indices") ? 2 : 0);
+  }
+
+  void fix(const std::string& name, int64_t size, std::string_view source) {
+    const int64_t earlier = sizes_.emplace(name, size).first->second;
+    if (earlier != size) fail(source, " needs ", name, " = ", size, ", got ", name, " = ", earlier);
+  }
+
+  int64_t evaluate(const std::string& expression) const {
+    const auto term = [&](const std::string& text) {
+      return sizes_.contains(text) ? sizes_.at(text) : parse_integer("size", text);
+    };
+    const size_t sign = expression.find_first_of("*/");
+    const int64_t left = term(expression.substr(0, sign));
+    if (sign == std::string::npos) return left;
+    const int64_t right = term(expression.substr(sign + 1));
+    return expression[sign] == '*' ? left * right : left / right;
+  }
+
+  bool holds(const std::string& condition) const {
+    if (condition.starts_with('!')) return !extras_.contains(condition.substr(1));
+    return condition.empty() || extras_.contains(condition) ||
+           (sizes_.contains(condition) && sizes_.at(condition) > 0);
+  }
+
+  DType dtype_of(Storage storage) const {
+    if (storage == Storage::f32) return DType::f32;
+    return storage == Storage::main ? recipe_.dtype
+                                    : recipe_.parameter_dtype.value_or(recipe_.dtype);
+  }
+
+  void add_indices() {
+    Arrays& inputs = result_.inputs;
+    const int64_t rows = sizes_.at("sequences");
+    if (!lengths_.empty()) inputs["cu_seqlens"] = offsets_of(lengths_);
+    if (extras_.contains("seq_idx")) {
+      inputs["seq_idx"] = random_sequence_ids(sizes_.at("B"), sizes_.at("T"), recipe_.seed);
+    }
+    if (extras_.contains("state_indices")) {
+      inputs["state_indices"] = random_slots(rows, sizes_.at("slots"), recipe_.seed);
+    }
+    if (extras_.contains("cache_seqlens")) {
+      inputs["cache_seqlens"] = random_positions(rows, recipe_.seed);
+    }
+  }
+
+  const Recipe& recipe_;
+  const Blueprint& blueprint_;
+  Case result_;
+  std::vector<std::string> names_;
+  std::set<std::string> extras_;
+  Sizes sizes_;
+  std::vector<int64_t> lengths_;
+  Function function_ = Function::silu_fast;
+};
+
+std::string command_of(const Recipe& recipe) {
+  std::string command = concat("lastbit gen ", recipe.operation->name, " --dtype ", recipe.dtype);
+  const auto add = [&](std::string_view flag, const std::string& value) {
+    if (!value.empty()) command += concat(" --", flag, "=", value);
+  };
+  std::vector<std::string> lengths;
+  for (const int64_t length : recipe.seqlens) lengths.push_back(concat(length));
+  if (recipe.parameter_dtype) add("parameter-dtype", concat(*recipe.parameter_dtype));
+  add("shape", recipe.shape);
+  add("with", join(recipe.with, ","));
+  add("seqlens", join(lengths, ","));
+  for (const auto& [name, text] : recipe.options) add(name, text);
+  add("values", kValuesNames[static_cast<size_t>(recipe.values)]);
+  add("seed", concat(recipe.seed));
+  return command;
+}
+
+}  // namespace
+
+Case generate(const Recipe& recipe, const Context& context) {
+  for (const DType dtype : {recipe.dtype, recipe.parameter_dtype.value_or(recipe.dtype)}) {
+    if (!is_float(dtype)) fail("dtype: expected f32, f16 or bf16, got ", dtype);
+  }
+  Case result = complete(Generator(recipe).inputs(), context);
+  result.origin = command_of(recipe);
+  return result;
+}
+
+std::string describe_recipes() {
+  std::string text;
+  for (const Operation* operation : operations()) {
+    const Blueprint& blueprint = blueprint_of(*operation);
+    text += concat(operation->name, "\n  --shape ", blueprint.sizes, "\n");
+    if (*blueprint.extras != '\0') text += concat("  --with ", blueprint.extras, "\n");
+    for (const std::string& option : split(blueprint.options, ',')) {
+      text += concat("  --", name_in(option), " ", value_in(option), "\n");
+    }
+  }
+  return text;
+}
+
+}  // namespace lastbit::cases
