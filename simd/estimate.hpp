@@ -92,21 +92,21 @@ HWY_NOINLINE void exact_logistic(Math math, const uint16_t* x, uint16_t* y) {
   store_pair<kType>(a, b, y);
 }
 
-/// silu or sigmoid of a block of 16-bit values, rounded to their dtype.
-template <DType kType, bool kSilu>
-HWY_INLINE VU16 rounded_logistic(Math math, const Tolerance& tolerance, const uint16_t* x) {
+/// sigmoid of a block of 16-bit values, rounded to their dtype.
+template <DType kType>
+HWY_INLINE VU16 rounded_sigmoid(Math math, const Tolerance& tolerance, const uint16_t* x) {
   VF a;
   VF b;
   load_pair<kType>(x, a, b);
-  a = hn::Div(kSilu ? a : splat(1.0F), estimate_denominator(a));
-  b = hn::Div(kSilu ? b : splat(1.0F), estimate_denominator(b));
+  a = hn::Div(splat(1.0F), estimate_denominator(a));
+  b = hn::Div(splat(1.0F), estimate_denominator(b));
   VU16 packed;
   if (HWY_LIKELY(try_pack<kType>(tolerance, a, b,
                                  beyond_limit<kType>(tolerance, hn::LoadU(du16, x)), packed))) {
     return packed;
   }
   HWY_ALIGN uint16_t exact[kMaxBlock];
-  exact_logistic<kType, kSilu>(math, x, exact);
+  exact_logistic<kType, false>(math, x, exact);
   return hn::Load(du16, exact);
 }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "simd/estimate.hpp"
+#include "simd/silu_16_bit.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -11,11 +11,13 @@ namespace {
 template <DType kType, bool kSilu>
 void run_16_bits(Math math, const void* input, void* output, int64_t count, bool stream) {
   const Tolerance tolerance(math);
+  const Silu16<kType> silu(math);
   const auto* x = static_cast<const uint16_t*>(input);
   auto* y = static_cast<uint16_t*>(output);
   for (int64_t i = 0; i < count; i += block()) {
     prefetch(x + i);
-    write(rounded_logistic<kType, kSilu>(math, tolerance, x + i), du16, y + i, stream);
+    write(kSilu ? silu(x + i) : rounded_sigmoid<kType>(math, tolerance, x + i), du16, y + i,
+          stream);
   }
 }
 

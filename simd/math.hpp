@@ -38,17 +38,23 @@ HWY_INLINE VF flush_subnormal(VF x) {
   return hn::IfThenElse(tiny, hn::And(x, splat_bits(kSignBit)), x);
 }
 
-/// exp(x) / 2^n, where n is in the low bits of `shifted`.
+/// (1 << kDoublings) * exp(kSign * x) / 2^n, where n + 126 is in the low bits of `shifted`. The
+/// sign and the factor are folded into the constants, which changes no rounding.
+template <int kSign, int kDoublings>
 HWY_INLINE VF exp_portable_mantissa(VF x, VF& shifted) {
-  shifted = hn::MulAdd(x, splat(kLog2e), splat(kRoundingShift));
-  const VF n = hn::Sub(shifted, splat(kRoundingShift));
-  const VF r = hn::MulAdd(n, splat(-kLn2Low), hn::MulAdd(n, splat(-kLn2High), x));
-  VF p = hn::MulAdd(splat_bits(kExpC6), r, splat_bits(kExpC5));
-  p = hn::MulAdd(p, r, splat_bits(kExpC4));
-  p = hn::MulAdd(p, r, splat_bits(kExpC3));
-  p = hn::MulAdd(p, r, splat_bits(kExpC2));
-  p = hn::MulAdd(p, r, splat(1.0F));
-  return hn::MulAdd(p, r, splat(1.0F));
+  const auto constant = [](float value, int power) HWY_ATTR {
+    return splat(value * static_cast<float>((power % 2 == 0 ? 1 : kSign) * (1 << kDoublings)));
+  };
+  const VF shift = splat(kRoundingShift + 126.0F);
+  shifted = hn::MulAdd(x, splat(kSign * kLog2e), shift);
+  const VF n = hn::Sub(shifted, shift);
+  const VF r = hn::MulAdd(n, splat(-kSign * kLn2Low), hn::MulAdd(n, splat(-kSign * kLn2High), x));
+  VF p = hn::MulAdd(constant(from_bits(kExpC6), 6), r, constant(from_bits(kExpC5), 5));
+  p = hn::MulAdd(p, r, constant(from_bits(kExpC4), 4));
+  p = hn::MulAdd(p, r, constant(from_bits(kExpC3), 3));
+  p = hn::MulAdd(p, r, constant(from_bits(kExpC2), 2));
+  p = hn::MulAdd(p, r, constant(1.0F, 1));
+  return hn::MulAdd(p, r, constant(1.0F, 0));
 }
 
 /// For exponents from -126 to 127.
@@ -58,27 +64,28 @@ HWY_INLINE VF power_of_two(VI exponent) {
 
 HWY_INLINE VF exp_portable(VF x) {
   VF shifted;
-  const VF p = exp_portable_mantissa(clamp(x, kExpLowest, kExpHighest), shifted);
-  const VI exponent = hn::Sub(bits_of(shifted), bits_of(splat(kRoundingShift)));
+  const VF p = exp_portable_mantissa<1, 0>(clamp(x, kExpLowest, kExpHighest), shifted);
+  const VI exponent = hn::Sub(bits_of(shifted), bits_of(splat(kRoundingShift + 126.0F)));
   const VI half = hn::ShiftRight<1>(exponent);
   return keep_nan(x,
                   hn::Mul(hn::Mul(p, power_of_two(half)), power_of_two(hn::Sub(exponent, half))));
 }
 
-/// 1 + exp_portable(x), or anything for a NaN. The sum hides a tiny exponential, so the scaling can
-/// be an integer addition.
+/// 1 + exp_portable(kSign * x), or anything for a NaN. The sum hides a tiny exponential, so 2^(n -
+/// 1) is always a normal float, and the scaling is exact inside the sum.
+template <int kSign = 1>
 HWY_INLINE VF one_plus_exp_portable(VF x) {
   VF shifted;
-  const VF p = exp_portable_mantissa(clamp(x, -64.0F, kExpHighest), shifted);
-  const VI scaled = hn::Add(bits_of(p), hn::ShiftLeft<23>(bits_of(shifted)));
-  return hn::Add(as_float(hn::Min(scaled, hn::Set(di, kInfinityBits))), splat(1.0F));
+  const VF twice = exp_portable_mantissa<kSign, 1>(
+      clamp(x, kSign > 0 ? -64.0F : -kExpHighest, kSign > 0 ? kExpHighest : 64.0F), shifted);
+  return hn::MulAdd(twice, as_float(hn::ShiftLeft<23>(bits_of(shifted))), splat(1.0F));
 }
 
 /// Anything for a NaN, which does no harm in x * sigmoid(x).
 HWY_INLINE VF sigmoid_portable_of_number(VF x) {
-  return hn::Div(splat(1.0F), one_plus_exp_portable(hn::Neg(x)));
+  return hn::Div(splat(1.0F), one_plus_exp_portable<-1>(x));
 }
-HWY_INLINE VF silu_portable(VF x) { return hn::Div(x, one_plus_exp_portable(hn::Neg(x))); }
+HWY_INLINE VF silu_portable(VF x) { return hn::Div(x, one_plus_exp_portable<-1>(x)); }
 
 /// log_precise of a positive, normal, finite x, plus `octaves` * log(2).
 HWY_INLINE VF log_of_normal(VF x, VI octaves) {
@@ -113,6 +120,32 @@ HWY_INLINE VF fold_lanes(VF v) {
   if (lanes() > 4) v = hn::Add(v, hn::SlideDownLanes(df, v, 4));
   v = hn::Add(v, hn::Shuffle1032(v));
   return hn::Add(v, hn::Shuffle2301(v));
+}
+
+/// Lane i is `fold_lanes` of vector i of the lanes() in `vectors`, which it overwrites.
+HWY_INLINE VF fold_each(float* vectors) {
+  // A step folds vectors i and i + distance at once, each into every other `distance` lanes.
+  const auto step = [&](int64_t distance, const auto& fold) HWY_ATTR {
+    for (int64_t i = 0; distance < lanes() && i < distance; ++i) {
+      float* first = vectors + i * lanes();
+      hn::Store(fold(hn::Load(df, first), hn::Load(df, first + distance * lanes())), df, first);
+    }
+  };
+  step(8, [](VF a, VF b) HWY_ATTR {
+    return hn::Add(hn::ConcatLowerLower(df, b, a), hn::ConcatUpperUpper(df, b, a));
+  });
+  step(4, [](VF a, VF b) HWY_ATTR {
+    return hn::Add(hn::OddEvenBlocks(b, a), hn::SwapAdjacentBlocks(hn::OddEvenBlocks(a, b)));
+  });
+  step(2, [](VF a, VF b) HWY_ATTR {
+    const hn::Repartition<uint64_t, DF> d64;
+    return hn::Add(
+        hn::BitCast(df, hn::InterleaveLower(d64, hn::BitCast(d64, a), hn::BitCast(d64, b))),
+        hn::BitCast(df, hn::InterleaveUpper(d64, hn::BitCast(d64, a), hn::BitCast(d64, b))));
+  });
+  step(1, [](VF a, VF b)
+              HWY_ATTR { return hn::Add(hn::OddEven(b, a), hn::Reverse2(df, hn::OddEven(a, b))); });
+  return hn::Load(df, vectors);
 }
 
 /// dot32's accumulators, folded down to one vector for `fold_lanes` to finish. `term(i, sum)` adds

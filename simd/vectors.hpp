@@ -218,19 +218,22 @@ HWY_INLINE void store_pair(VF a, VF b, Raw<kType>* to, bool stream = false) {
   }
 }
 
-/// Asks for the line `kAhead` bytes on, which need not be inside the tensor: a prefetch cannot
+inline constexpr int kPrefetchBytes = 2048;
+
+/// Asks for the line `ahead` bytes on, which need not be inside the tensor: a prefetch cannot
 /// fault.
-template <int kAhead = 1024>
-HWY_INLINE void prefetch(const void* position) {
+template <int kAhead = kPrefetchBytes>
+HWY_INLINE void prefetch(const void* position, int64_t ahead = kAhead) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(position) + static_cast<uintptr_t>(ahead);
   // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the tensor.
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(position) + kAhead));
+  __builtin_prefetch(reinterpret_cast<const void*>(address));
 }
 
 /// `prefetch` for every line of a block.
 template <class T>
-HWY_INLINE void prefetch_block(const T* position) {
-  prefetch(position);
-  if (block() * int64_t{sizeof(T)} > kCacheLine) prefetch<1024 + kCacheLine>(position);
+HWY_INLINE void prefetch_block(const T* position, int64_t ahead = kPrefetchBytes) {
+  prefetch(position, ahead);
+  if (block() * int64_t{sizeof(T)} > kCacheLine) prefetch(position, ahead + kCacheLine);
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

@@ -1,7 +1,13 @@
 #pragma once
 
-// What the two RoPE kernels share: a token's cos and sin, and the walk over a head.
+// What the two RoPE kernels share. Each first writes a group of heads into a dense *stage*, in the
+// output's dtype, and then computes every block of a head in the same way, whatever the rotary
+// width:
+//
+//     y[c] = a[c] * low + b[c] * high     low  = c < half ? x[c] : x[c - half]
+//                                         high = c < half ? x[c + half] : x[c]
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -10,101 +16,111 @@
 
 namespace lastbit::detail::simd {
 
-/// The floats in which one of a token's tables is kept; a vector may be read from any of its
-/// values.
-constexpr int64_t table_length(const Tensor& cos) {
-  return round_up(2 * rotary_half(cos), kMaxBlock) + kMaxBlock;
-}
-constexpr int64_t tables_bytes(const Tensor& cos) {
-  return 2 * table_length(cos) * int64_t{sizeof(float)};
-}
+/// The parts of a worker's scratch, in elements, none of which is wider than a float.
+struct RotaryLayout {
+  static constexpr int64_t kMaxGroup = kMaxBlock;
+
+  int64_t half;
+  int64_t rotary;  // The rotary width and a head's, rounded up to whole blocks.
+  int64_t width;
+  int64_t group;  // The heads in the stage.
+
+  RotaryLayout(const Tensor& x, const Tensor& cos)
+      : half(rotary_half(cos)),
+        rotary(round_up(2 * half, kMaxBlock)),
+        width(round_up(std::max<int64_t>(x.width(), 1), kMaxBlock)),
+        group(width <= 128 ? kMaxGroup : ceil_div(128 * kMaxGroup, width)) {}
+
+  Scratch scratch() const {
+    return {.per_worker = static_cast<uint64_t>(8 * rotary + 2 * group * width) * sizeof(float)};
+  }
+};
 
 }  // namespace lastbit::detail::simd
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 
-struct Rotation {
-  int64_t half;
-  float* cos;
-  float* sin;
+template <DType kType>
+struct Rotation : RotaryLayout {
+  using Bits = std::conditional_t<kType == DType::f32, uint32_t, uint16_t>;
+  static constexpr hn::Repartition<Bits, DF> kBits{};
 
-  Rotation(const Tensor& table, std::byte* scratch)
-      : half(rotary_half(table)),
+  float* cos;  // A token's, in order.
+  float* sin;
+  float* tables;  // Four floats for each rotary channel, for the kernel to lay out.
+  Bits* is_high;  // All ones from `half` on.
+  Bits* is_kept;  // All ones from twice `half` on.
+  /// Reads reach `half` elements to either side of it, into its neighbours.
+  Raw<kType>* stage;
+  Raw<kType>* spare;  // As large as the stage, for heads that are strided or end in a part block.
+
+  Rotation(const RotaryLayout& layout, std::byte* scratch)
+      : RotaryLayout(layout),
         cos(reinterpret_cast<float*>(scratch)),
-        sin(cos + table_length(table)) {
-    for (int64_t i = 0; i < 2 * table_length(table); i += lanes())
-      hn::Store(hn::Zero(df), df, cos + i);
+        sin(cos + rotary),
+        tables(cos + 2 * rotary),
+        is_high(reinterpret_cast<Bits*>(cos + 6 * rotary)),
+        is_kept(reinterpret_cast<Bits*>(cos + 7 * rotary)),
+        stage(reinterpret_cast<Raw<kType>*>(cos + 8 * rotary)),
+        spare(stage + group * width) {
+    for (int64_t c = 0; c < rotary; c += static_cast<int64_t>(hn::Lanes(kBits))) {
+      hn::Store(hn::Not(hn::VecFromMask(kBits, below(kBits, half - c))), kBits, is_high + c);
+      hn::Store(hn::Not(hn::VecFromMask(kBits, below(kBits, 2 * half - c))), kBits, is_kept + c);
+    }
   }
 
+  /// Leaves a token's a in `cos` and its b in `sin`, with 0 and 1 past the rotary width.
   void load(const Tensor& cos_table, const Tensor& sin_table, int64_t batch, int64_t token) const {
     if (half == 0) return;
     copy(run_at(cos_table, rotary_row(cos_table, batch, token), cos_table.step()),
          {cos, DType::f32}, 2 * half);
     copy(run_at(sin_table, rotary_row(sin_table, batch, token), sin_table.step()),
          {sin, DType::f32}, 2 * half);
+    for (int64_t c = 0; c < rotary; c += lanes()) {
+      const auto low = below(df, half - c);
+      const auto rotated = below(df, 2 * half - c);
+      const VF cosine = hn::Load(df, cos + c);
+      const VF sine = hn::Load(df, sin + c);
+      hn::Store(hn::IfThenElseZero(rotated, hn::IfThenElse(low, cosine, sine)), df, cos + c);
+      hn::Store(hn::IfThenElse(rotated, hn::IfThenElse(low, hn::Neg(sine), cosine), splat(1.0F)),
+                df, sin + c);
+    }
+  }
+
+  /// The operands of one vector, at channel `c` of a staged head.
+  HWY_INLINE void operands(const Raw<kType>* head, int64_t c, hn::Vec<decltype(kBits)>& low,
+                           hn::Vec<decltype(kBits)>& high) const {
+    const auto upper = hn::Load(kBits, is_high + c);
+    low = select(upper, bits_at(head + c - half), bits_at(head + c));
+    high = select(upper, bits_at(head + c), bits_at(head + c + half));
+  }
+
+  /// `rotated`, but for the channels past the rotary width.
+  HWY_INLINE auto merged(const Raw<kType>* head, int64_t c,
+                         hn::Vec<decltype(kBits)> rotated) const {
+    return select(hn::Load(kBits, is_kept + c), bits_at(head + c), rotated);
+  }
+
+ private:
+  template <class D>
+  static HWY_INLINE auto below(D d, int64_t count) {
+    return hn::FirstN(d, static_cast<size_t>(std::clamp<int64_t>(count, 0, kMaxBlock)));
+  }
+  template <class V>
+  static HWY_INLINE V select(V mask, V yes, V no) {
+    return hn::IfVecThenElse(mask, yes, no);
+  }
+  static HWY_INLINE auto bits_at(const Raw<kType>* from) {
+    return hn::BitCast(kBits, hn::LoadU(hn::Rebind<Raw<kType>, decltype(kBits)>(), from));
   }
 };
 
-/// Stores two vectors, each in order, for the price of one check and one packing.
-template <DType kType>
-HWY_INLINE void store_two(VF a, VF b, Raw<kType>* a_to, Raw<kType>* b_to) {
-  if (HWY_UNLIKELY(any_nan(a, b))) {
-    store<kType>(a, a_to);
-    store<kType>(b, b_to);
-  } else if constexpr (kType == DType::bf16) {
-    const VU16 packed = hn::ConcatOdd(du16, hn::BitCast(du16, rounded_bf16_bits(b)),
-                                      hn::BitCast(du16, rounded_bf16_bits(a)));
-    hn::StoreU(hn::LowerHalf(dhalf, packed), dhalf, a_to);
-    hn::StoreU(hn::UpperHalf(dhalf, packed), dhalf, b_to);
-  } else {
-    store<kType, true>(a, a_to);
-    store<kType, true>(b, b_to);
-  }
-}
-
-/// One head, from x to y, which may be the same. rotate(c, low, high) changes the channels from c
-/// and c + half in place; the channels past the rotary width go through keep(value).
-template <DType kIn, DType kOut, class Rotate, class Keep>
-HWY_INLINE void rotate_head(const Raw<kIn>* x, Raw<kOut>* y, int64_t half, int64_t width,
-                            const Rotate& rotate, const Keep& keep) {
-  int64_t c = 0;
-  for (; c + lanes() <= half; c += lanes()) {
-    VF low = load<kIn>(x + c);
-    VF high = load<kIn>(x + c + half);
-    rotate(c, low, high);
-    store_two<kOut>(low, high, y + c, y + c + half);
-  }
-  if (c < half) {
-    VF low = load_n<kIn>(x + c, half - c);
-    VF high = load_n<kIn>(x + c + half, half - c);
-    rotate(c, low, high);
-    store_n<kOut>(low, y + c, half - c);
-    store_n<kOut>(high, y + c + half, half - c);
-  }
-  for (c = 2 * half; c + block() <= width; c += block()) {
-    if constexpr (kIn == kOut) {
-      VF a;
-      VF b;
-      load_pair<kIn>(x + c, a, b);
-      store_pair<kOut>(keep(a), keep(b), y + c);
-    } else {
-      store_two<kOut>(keep(load<kIn>(x + c)), keep(load<kIn>(x + c + lanes())), y + c,
-                      y + c + lanes());
-    }
-  }
-  for (; c < width; c += lanes())
-    store_n<kOut>(keep(load_n<kIn>(x + c, width - c)), y + c, width - c);
-}
-
-/// Asks for all the lines of a head that is `ahead` elements on.
-template <class T>
-HWY_INLINE void prefetch_head(const T* head, int64_t width, int64_t ahead) {
-  const auto first = reinterpret_cast<uintptr_t>(head) + static_cast<uintptr_t>(ahead) * sizeof(T);
-  const uintptr_t end = first + static_cast<uintptr_t>(width) * sizeof(T);
-  for (uintptr_t line = first & ~uintptr_t{kCacheLine - 1}; line < end; line += kCacheLine) {
-    __builtin_prefetch(reinterpret_cast<const void*>(line));  // NOLINT(performance-no-int-to-ptr)
-  }
+/// From a head to one that will be needed soon, in bytes.
+inline int64_t prefetch_distance(const Tensor& x) {
+  const int64_t heads = ceil_div(2048, std::max<int64_t>(x.width(), 1) * size_of(x.dtype));
+  const bool tokens_abut = x.strides[1] == x.shape[2] * x.strides[2];
+  return (tokens_abut ? heads * x.strides[2] : x.strides[1]) * size_of(x.dtype);
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

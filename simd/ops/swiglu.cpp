@@ -2,32 +2,40 @@
 
 #include <algorithm>
 
-#include "simd/estimate.hpp"
 #include "simd/map.hpp"
+#include "simd/silu_16_bit.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
+/// Two short passes over a tile keep more blocks in flight than one long chain of operations.
 template <DType kType>
 void swiglu_16_bits(const Span& span, const void* state) {
-  const Math math = *static_cast<const Math*>(state);
-  const Tolerance tolerance(math);
+  constexpr int64_t kTile = 256;
+  const Silu16<kType> silu(*static_cast<const Math*>(state));
   auto* y = static_cast<uint16_t*>(span.output);
   const int64_t count = span.count;
   const bool stream = span.stream;
   const uint16_t* gate = span.input<kType>(0);
   const uint16_t* value = span.input<kType>(1);
-  for (int64_t i = 0; i < count; i += block()) {
-    prefetch(gate + i);
-    prefetch(value + i);
-    VF silu_a;
-    VF silu_b;
-    VF a;
-    VF b;
-    unpack<kType>(rounded_logistic<kType, true>(math, tolerance, gate + i), silu_a, silu_b);
-    load_pair<kType>(value + i, a, b);
-    store_pair<kType>(hn::Mul(silu_a, a), hn::Mul(silu_b, b), y + i, stream);
+  HWY_ALIGN uint16_t activated[kTile];
+  for (int64_t first = 0; first < count; first += kTile) {
+    const int64_t end = std::min(first + kTile, count);
+    for (int64_t i = first; i < end; i += block()) {
+      prefetch(gate + i);
+      prefetch(value + i);
+      hn::Store(silu(gate + i), du16, activated + (i - first));
+    }
+    for (int64_t i = first; i < end; i += block()) {
+      VF silu_a;
+      VF silu_b;
+      VF a;
+      VF b;
+      load_pair<kType>(activated + (i - first), silu_a, silu_b);
+      load_pair<kType>(value + i, a, b);
+      store_pair<kType>(hn::Mul(silu_a, a), hn::Mul(silu_b, b), y + i, stream);
+    }
   }
 }
 
