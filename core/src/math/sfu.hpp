@@ -45,7 +45,8 @@ LASTBIT_HOST_DEVICE float div_full(float a, float b) {
 
 inline int32_t sfu_interpolate(const SfuRow& row, uint32_t position) {
   const auto n = static_cast<int32_t>(position);
-  const int64_t sum = row.c0 + int64_t{row.c1} * n + int64_t{row.c2} * 4 * sfu_square(n);
+  const int64_t sum =
+      static_cast<int64_t>(row.c0) + int64_t{row.c1} * n + int64_t{row.c2} * 4 * sfu_square(n);
   return static_cast<int32_t>(sum >> 17);
 }
 

@@ -16,7 +16,7 @@ struct SfuRow {
 #else
 /// Nine bytes in place of sixteen, for a microcontroller's flash.
 struct [[gnu::packed]] SfuRow {
-  int64_t c0 : 42;
+  uint64_t c0 : 42;
   int32_t c1 : 19;
   uint32_t c2 : 11;
 };
