@@ -44,7 +44,7 @@ HWY_INLINE void through_sfu(float* y, int64_t count, const Prepare& prepare, con
 
 /// x with 23 fraction bits, negated as the hardware does, from `scaled` = x * 2^23.
 HWY_INLINE VI ex2_key(VF scaled) {
-  const VI fixed = hn::ConvertInRangeTo(di, scaled);
+  const VI fixed = truncated(scaled);
   const auto whole = hn::Eq(hn::ShiftLeft<9>(fixed), hn::Zero(di));
   return hn::Add(fixed, hn::IfThenZeroElse(whole, hn::BroadcastSignBit(fixed)));
 }

@@ -59,6 +59,19 @@ HWY_INLINE VF splat_bits(uint32_t bits) { return hn::BitCast(df, hn::Set(du, bit
 HWY_INLINE VI bits_of(VF v) { return hn::BitCast(di, v); }
 HWY_INLINE VF as_float(VI bits) { return hn::BitCast(df, bits); }
 
+/// Rounds towards zero; the result must fit.
+HWY_INLINE VI truncated(VF v) {
+#if HWY_TARGET == HWY_RVV
+  // qemu 7.2, which Debian 12 has, aborts at the instruction that truncates.
+  const VI nearest = hn::NearestInt(v);
+  const auto beyond = hn::RebindMask(di, hn::Gt(hn::Abs(hn::ConvertTo(df, nearest)), hn::Abs(v)));
+  return hn::MaskedSubOr(nearest, beyond, nearest,
+                         hn::Or(hn::BroadcastSignBit(nearest), hn::Set(di, 1)));
+#else
+  return hn::ConvertInRangeTo(di, v);
+#endif
+}
+
 /// Gives every NaN the bits that the GPU stores.
 HWY_INLINE VF canonical(VF v) { return hn::IfThenElse(hn::IsNaN(v), splat_bits(kNan32), v); }
 
@@ -78,7 +91,16 @@ HWY_INLINE VU rounded_bf16_bits(VF v) {
 /// Replaces a NaN by one that rounds to the canonical bf16 NaN.
 HWY_INLINE VF tame_nan(VF v) { return hn::IfThenElse(hn::IsNaN(v), splat_bits(0x7FFF0000), v); }
 
-HWY_INLINE VF widen_f16(VHalf bits) { return hn::PromoteTo(df, hn::BitCast(df16, bits)); }
+HWY_INLINE VF widen_f16(VHalf bits) {
+  const VF wide = hn::PromoteTo(df, hn::BitCast(df16, bits));
+#if HWY_TARGET == HWY_RVV && !defined(__riscv_zvfhmin)
+  // Highway's emulation takes the exponent of infinities and NaNs for an ordinary one.
+  return hn::IfThenElse(hn::Lt(hn::Abs(wide), splat(0x1p16F)), wide,
+                        hn::Or(wide, splat_bits(kInfinityBits)));
+#else
+  return wide;
+#endif
+}
 HWY_INLINE VHalf narrow_f16(VF v) { return hn::BitCast(dhalf, hn::DemoteTo(df16, v)); }
 
 /// Rounds to the dtype and widens again. `kTame` promises what `rounded_bf16_bits` needs.
