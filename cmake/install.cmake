@@ -13,13 +13,13 @@ write_basic_package_version_file(lastbit-config-version.cmake COMPATIBILITY Same
 install(FILES ${PROJECT_BINARY_DIR}/lastbit-config.cmake ${PROJECT_BINARY_DIR}/lastbit-config-version.cmake
         DESTINATION ${package_dir})
 
-if(TARGET lastbit-cli)
+if(TARGET lastbit_cli)
   if(BUILD_SHARED_LIBS)
     file(RELATIVE_PATH library_dir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-    set_target_properties(lastbit-cli PROPERTIES
+    set_target_properties(lastbit_cli PROPERTIES
       INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/${library_dir}")
   endif()
-  install(TARGETS lastbit-cli)
+  install(TARGETS lastbit_cli)
 endif()
 
 set(runtime ${lastbit_thread_runtime} ${lastbit_cxx_runtime})
