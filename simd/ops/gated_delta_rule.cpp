@@ -32,12 +32,9 @@ struct Workspace {
     values = carver.take(tokens, value_pitch);
     decay = carver.take(1, kChunk);
     beta = carver.take(1, kChunk);
-    work = carver.take(rows, kPadding);
-    incoming = carver.take(rows, kPadding);
-    outgoing = carver.take(rows, kPadding);
-    // Only a sequence of several chunks keeps a state of its own.
-    states =
-        carver.take(args.v.shape[1] > kChunk ? heads_together * rows : 0, padded(args.v.width()));
+    // Only a sequence of several chunks keeps more than one panel here.
+    states = args.v.shape[1] > kChunk ? carver.take(heads_together * rows, padded(args.v.width()))
+                                      : carver.take(rows, kPadding);
     bytes = carver.bytes();
   }
 
@@ -49,9 +46,6 @@ struct Workspace {
   float* values;
   float* decay;
   float* beta;
-  float* work;
-  float* incoming;
-  float* outgoing;
   float* states;
   uint64_t bytes;
 };
@@ -70,21 +64,18 @@ class ShareScan {
         share_(share),
         scale_(scale),
         space_(args, scratch),
-        incoming_(args.initial_state, 2, space_.incoming),
-        outgoing_(args.final_state, 2, space_.outgoing),
+        incoming_(args.initial_state, 2, args.k.width()),
+        outgoing_(args.final_state, 2, args.k.width()),
         slot_(args.state_indices.present() ? get_index(args.state_indices, share.index)
                                            : share.index),
-        head_panels_(ceil_div(args.v.width(), block())) {}
+        head_panels_(ceil_div(args.v.width(), block())),
+        group_size_(args.v.shape[2] / args.k.shape[2]) {}
 
   void run() const {
-    const int64_t group_size = a_.v.shape[2] / a_.k.shape[2];
     for (int64_t begin = share_.begin; begin < share_.end;) {
-      const int64_t head = begin / head_panels_;
-      const int64_t group = head / group_size;
-      const int64_t last_head = std::min((group + 1) * group_size, head + space_.heads_together);
-      const int64_t end = std::min(share_.end, last_head * head_panels_);
+      const int64_t end = end_of_group(begin);
       if (!share_.sequence.empty()) {
-        scan_group(group, begin, end);
+        scan_group(begin, end);
       } else if (slot_ >= 0) {
         for (int64_t panel = begin; panel < end; ++panel) carry_over(index_of(panel));
       }
@@ -97,22 +88,44 @@ class ShareScan {
     return {slot_, panel / head_panels_, panel % head_panels_ * block()};
   }
 
-  void carry_over(const PanelIndex& at) const {
-    const Panel from = incoming_.read(at);
-    const Panel to = outgoing_.target(at);
-    for (int64_t row = 0; row < a_.k.width(); row += 4) {
-      for (const int64_t column : {int64_t{0}, lanes()}) {
-        VF a;
-        VF b;
-        VF c;
-        VF d;
-        from.transposed ? load_four<true>(from, row, column, a, b, c, d)
-                        : load_four<false>(from, row, column, a, b, c, d);
-        to.transposed ? store_four<true>(a, b, c, d, to, row, column)
-                      : store_four<false>(a, b, c, d, to, row, column);
-      }
+  /// The end of the panels that go through the tokens together with `begin`.
+  int64_t end_of_group(int64_t begin) const {
+    const int64_t head = begin / head_panels_;
+    const int64_t heads = std::min(group_size_ - head % group_size_, space_.heads_together);
+    return std::min(share_.end, (head + heads) * head_panels_);
+  }
+
+  void look_at(const Sequence& tokens, int64_t begin, int64_t end, Lookahead& lookahead) const {
+    const PanelIndex at = index_of(begin);
+    for (const Tensor* x : {&a_.q, &a_.k}) {
+      lookahead.add(token_rows(*x, tokens, at.head / group_size_, 0, x->width()));
     }
-    outgoing_.commit(at);
+    for (const Tensor* x : {&a_.v, &a_.y}) {
+      // Heads that do not adjoin are left to the hardware, but for the first.
+      const bool adjoin = x->strides[2] == x->width();
+      const int64_t width = (end - begin) * block();
+      lookahead.add(token_rows(*x, tokens, at.head, at.column,
+                               adjoin ? width : std::min(width, x->width() - at.column)));
+    }
+    for (const Tensor* x : {&a_.g, &a_.beta}) {
+      lookahead.add({per_token(*x, tokens, at.head), x->strides[1], tokens.end - tokens.begin, 1});
+    }
+  }
+
+  static Run per_token(const Tensor& x, const Sequence& tokens, int64_t head) {
+    return run_at(x, offset_of(x, tokens.batch, tokens.begin, head), x.strides[1]);
+  }
+
+  /// The distance in bytes to the state that is worth a prefetch. A transposed panel is one piece
+  /// of memory, and the next follows it. The others each take a part of the next head.
+  int64_t upcoming(const PanelIndex& at, const Panel& from) const {
+    if (from.transposed) return 4 * block() * from.stride;
+    return 4 * (a_.initial_state.strides[1] + at.column * (a_.k.width() - 1));
+  }
+
+  void carry_over(const PanelIndex& at) const {
+    incoming_.read(at, space_.states);
+    outgoing_.write(space_.states, at);
   }
 
   void prepare(const Tensor& x, const Sequence& tokens, int64_t group, float scale,
@@ -137,7 +150,8 @@ class ShareScan {
     }
   }
 
-  void scan_group(int64_t group, int64_t begin, int64_t end) const {
+  void scan_group(int64_t begin, int64_t end) const {
+    const int64_t group = begin / head_panels_ / group_size_;
     const Sequence& sequence = share_.sequence;
     for (int64_t t = sequence.begin; t < sequence.end; t += kChunk) {
       const Sequence tokens = {sequence.batch, t, std::min(sequence.end, t + kChunk)};
@@ -145,12 +159,21 @@ class ShareScan {
         prepare(a_.q, tokens, group, scale_, space_.q);
         prepare(a_.k, tokens, group, 1.0F, space_.k);
       }
+      Lookahead lookahead;
+      if (tokens.end < sequence.end) {
+        look_at({sequence.batch, tokens.end, std::min(sequence.end, tokens.end + kChunk)}, begin,
+                end, lookahead);
+      } else if (end < share_.end && tokens.end - t > 1) {
+        look_at({sequence.batch, sequence.begin, std::min(sequence.end, sequence.begin + kChunk)},
+                end, end_of_group(end), lookahead);
+      }
+      lookahead.spread_over((end - begin) * (tokens.end - t - 1));
       for (int64_t panel = begin; panel < end;) {
         const PanelIndex at = index_of(panel);
         const int64_t count = std::min(end, (at.head + 1) * head_panels_) - panel;
         const int64_t width = std::min(count * block(), a_.v.width() - at.column);
         if (slot_ >= 0) {
-          scan_head(tokens, at, width, panel - begin);
+          scan_head(tokens, at, width, panel - begin, lookahead);
         } else {
           fill_zeros(space_.values, (tokens.end - t) * space_.value_pitch);
         }
@@ -162,14 +185,11 @@ class ShareScan {
   }
 
   /// `kept` is the first panel's place among the workspace's states.
-  void scan_head(const Sequence& tokens, PanelIndex at, int64_t width, int64_t kept) const {
+  void scan_head(const Sequence& tokens, PanelIndex at, int64_t width, int64_t kept,
+                 Lookahead& lookahead) const {
     const int64_t count = tokens.end - tokens.begin;
-    const auto load_per_token = [&](const Tensor& x, float* to) HWY_ATTR {
-      load_floats(run_at(x, offset_of(x, tokens.batch, tokens.begin, at.head), x.strides[1]), to,
-                  count);
-    };
-    load_per_token(a_.g, space_.decay);
-    load_per_token(a_.beta, space_.beta);
+    load_floats(per_token(a_.g, tokens, at.head), space_.decay, count);
+    load_floats(per_token(a_.beta, tokens, at.head), space_.beta, count);
     load_rows(token_rows(a_.v, tokens, at.head, at.column, width), space_.values,
               space_.value_pitch);
     exp(math_of(a_), space_.decay, space_.decay, round_up(count, block()));
@@ -182,9 +202,16 @@ class ShareScan {
     for (int64_t column = 0; column < width; column += block(), at.column += block(), ++kept) {
       const int64_t offset = first && last ? 0 : kept * padded(chunk.rows) * block();
       const Panel own = {space_.states + offset, block()};
-      scan_panel(chunk, first ? incoming_.read(at) : own, last ? outgoing_.target(at) : own,
-                 first ? incoming_.upcoming(at) : own.data, space_.values + column, space_.work);
-      if (last) outgoing_.commit(at);
+      PanelRoute route = {own, own, own.data, 0};
+      if (first && incoming_.has_view(at)) {
+        route.from = incoming_.view(at);
+        route.upcoming = upcoming(at, route.from);
+      } else if (first) {
+        incoming_.read(at, own.data);
+      }
+      if (last && outgoing_.has_view(at)) route.to = outgoing_.view(at);
+      scan_panel(chunk, route, space_.values + column, lookahead);
+      if (last && !outgoing_.has_view(at)) outgoing_.write(own.data, at);
     }
   }
 
@@ -196,6 +223,7 @@ class ShareScan {
   StatePanels outgoing_;
   int64_t slot_;
   int64_t head_panels_;
+  int64_t group_size_;
 };
 
 }  // namespace

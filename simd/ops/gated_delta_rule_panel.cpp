@@ -19,44 +19,72 @@ HWY_INLINE void correct(float beta, VF recalled_a, VF recalled_b, float* values)
   store_pair<DType::f32, true>(hn::Mul(splat(beta), a), hn::Mul(splat(beta), b), values);
 }
 
-template <bool kTransposed>
-void begin_first_token(DeltaChunk chunk, Panel from, const float* upcoming, float* values,
-                       float* work) {
-  const VF decay = splat(chunk.decay[0]);
-  const auto four_rows = [&](int64_t row, int64_t column, VF run) HWY_ATTR {
-    VF a;
-    VF b;
-    VF c;
-    VF d;
-    load_four<kTransposed>(from, row, column, a, b, c, d);
-    const auto decay_row = [&](VF& s, int64_t i) HWY_ATTR {
-      s = hn::Mul(s, decay);
-      hn::Store(s, df, work + (row + i) * block() + column);
-    };
-    decay_row(a, 0);
-    decay_row(b, 1);
-    decay_row(c, 2);
-    decay_row(d, 3);
-    return chain_four(run, a, b, c, d, chunk.k + row, chunk.rows - row);
-  };
-  VF recalled_a = hn::Zero(df);
-  VF recalled_b = hn::Zero(df);
-  for (int64_t first = 0; first < chunk.rows; first += kDotRun) {
+/// dot16 down both vectors of a panel. row(i, a, b) gives the elements of a row.
+template <class Row>
+HWY_INLINE void dot_rows(int64_t rows, const float* factors, VF& total_a, VF& total_b,
+                         const Row& row) {
+  total_a = total_b = hn::Zero(df);
+  for (int64_t first = 0; first < rows; first += kDotRun) {
     VF run_a = hn::Zero(df);
-    VF run_b = hn::Zero(df);
-    for (int64_t row = first; row < std::min(chunk.rows, first + kDotRun); row += 4) {
-      prefetch_four(upcoming, row);
-      run_a = four_rows(row, 0, run_a);
-      run_b = four_rows(row, lanes(), run_b);
+    VF run_b = run_a;
+    const int64_t end = std::min(rows, first + kDotRun);
+    for (int64_t i = first; i < end; ++i) {
+      VF a;
+      VF b;
+      row(i, a, b);
+      run_a = hn::MulAdd(a, splat(factors[i]), run_a);
+      run_b = hn::MulAdd(b, splat(factors[i]), run_b);
     }
-    recalled_a = hn::Add(recalled_a, run_a);
-    recalled_b = hn::Add(recalled_b, run_b);
+    total_a = hn::Add(total_a, run_a);
+    total_b = hn::Add(total_b, run_b);
   }
+}
+
+void begin_first_token(DeltaChunk chunk, PanelRoute route, float* values) {
+  const VF decay = splat(chunk.decay[0]);
+  VF recalled_a;
+  VF recalled_b;
+  dot_rows(chunk.rows, chunk.k, recalled_a, recalled_b, [&](int64_t i, VF& a, VF& b) HWY_ATTR {
+    for (int64_t byte = 0; byte < 4 * block(); byte += kCacheLine) {
+      prefetch_at(route.from.data, route.upcoming + i * 4 * block() + byte);
+    }
+    load_pair<DType::f32>(route.from.data + i * route.from.stride, a, b);
+    a = hn::Mul(a, decay);
+    b = hn::Mul(b, decay);
+    store_pair<DType::f32, true>(a, b, route.work + i * block());
+  });
   correct(chunk.beta[0], recalled_a, recalled_b, values);
 }
 
-void finish_and_begin_tokens(DeltaChunk chunk, float* values, float* HWY_RESTRICT work) {
+void begin_first_token_transposed(DeltaChunk chunk, PanelRoute route, float* values) {
+  const VF decay = splat(chunk.decay[0]);
+  const int64_t stride = route.from.stride;
+  HWY_ALIGN float recalled[kMaxBlock];
+  for (int64_t column = 0; column < block(); column += lanes()) {
+    const float* const from = route.from.data + column * stride;
+    const auto square = [&](int64_t row, VF run) HWY_ATTR {
+      transpose_square(
+          [&](int64_t i) HWY_ATTR {
+            if (i * lanes() % kLineFloats == 0) {
+              prefetch_at(from, route.upcoming + (row + i) * 4 * lanes());
+            }
+            return hn::Mul(hn::LoadU(df, from + i * stride + row), decay);
+          },
+          [&](int64_t i, VF s) HWY_ATTR {
+            hn::Store(s, df, route.work + (row + i) * block() + column);
+            run = hn::MulAdd(s, splat(chunk.k[row + i]), run);
+          });
+      return run;
+    };
+    hn::Store(dot_squares(chunk.rows, square), df, recalled + column);
+  }
+  correct(chunk.beta[0], hn::Load(df, recalled), hn::Load(df, recalled + lanes()), values);
+}
+
+void finish_and_begin_tokens(DeltaChunk chunk, float* values, float* HWY_RESTRICT work,
+                             Lookahead& lookahead) {
   for (int64_t t = 0; t + 1 < chunk.tokens; ++t, values += chunk.value_pitch) {
+    lookahead.step();
     const float* q = chunk.q + t * chunk.key_pitch;
     const float* k = chunk.k + t * chunk.key_pitch;
     const float* next_k = k + chunk.key_pitch;
@@ -99,48 +127,59 @@ void finish_and_begin_tokens(DeltaChunk chunk, float* values, float* HWY_RESTRIC
   }
 }
 
-template <bool kTransposed>
-void finish_last_token(DeltaChunk chunk, Panel to, float* values, const float* work) {
-  const float* q = chunk.q + (chunk.tokens - 1) * chunk.key_pitch;
-  const float* k = chunk.k + (chunk.tokens - 1) * chunk.key_pitch;
-  values += (chunk.tokens - 1) * chunk.value_pitch;
-  const auto four_rows = [&](int64_t row, int64_t column, VF u, VF run) HWY_ATTR {
-    const auto updated = [&](int64_t i) HWY_ATTR {
-      return hn::MulAdd(splat(k[row + i]), u, hn::Load(df, work + (row + i) * block() + column));
-    };
-    const VF a = updated(0);
-    const VF b = updated(1);
-    const VF c = updated(2);
-    const VF d = updated(3);
-    run = chain_four(run, a, b, c, d, q + row, chunk.rows - row);
-    store_four<kTransposed>(a, b, c, d, to, row, column);
-    return run;
-  };
+/// `chunk` begins at its last token, here and below.
+void finish_last_token(DeltaChunk chunk, PanelRoute route, float* values) {
   const VF u_a = hn::Load(df, values);
   const VF u_b = hn::Load(df, values + lanes());
-  VF y_a = hn::Zero(df);
-  VF y_b = hn::Zero(df);
-  for (int64_t first = 0; first < chunk.rows; first += kDotRun) {
-    VF run_a = hn::Zero(df);
-    VF run_b = hn::Zero(df);
-    for (int64_t row = first; row < std::min(chunk.rows, first + kDotRun); row += 4) {
-      run_a = four_rows(row, 0, u_a, run_a);
-      run_b = four_rows(row, lanes(), u_b, run_b);
-    }
-    y_a = hn::Add(y_a, run_a);
-    y_b = hn::Add(y_b, run_b);
-  }
+  VF y_a;
+  VF y_b;
+  dot_rows(chunk.rows, chunk.q, y_a, y_b, [&](int64_t i, VF& a, VF& b) HWY_ATTR {
+    load_pair<DType::f32>(route.work + i * block(), a, b);
+    a = hn::MulAdd(splat(chunk.k[i]), u_a, a);
+    b = hn::MulAdd(splat(chunk.k[i]), u_b, b);
+    store_pair<DType::f32, true>(a, b, route.to.data + i * route.to.stride);
+  });
   store_pair<DType::f32, true>(y_a, y_b, values);
+}
+
+void finish_last_token_transposed(DeltaChunk chunk, PanelRoute route, float* values) {
+  const int64_t stride = route.to.stride;
+  for (int64_t column = 0; column < block(); column += lanes()) {
+    const VF u = hn::Load(df, values + column);
+    float* const to = route.to.data + column * stride;
+    const auto square = [&](int64_t row, VF run) HWY_ATTR {
+      transpose_square(
+          [&](int64_t i) HWY_ATTR {
+            const VF old = hn::Load(df, route.work + (row + i) * block() + column);
+            const VF s = hn::MulAdd(splat(chunk.k[row + i]), u, old);
+            run = hn::MulAdd(s, splat(chunk.q[row + i]), run);
+            return s;
+          },
+          [&](int64_t i, VF s) HWY_ATTR { hn::StoreU(s, df, to + i * stride + row); });
+      return run;
+    };
+    hn::Store(dot_squares(chunk.rows, square), df, values + column);
+  }
 }
 
 }  // namespace
 
-void scan_panel(const DeltaChunk& chunk, Panel from, Panel to, const float* upcoming, float* values,
-                float* work) {
-  (from.transposed ? begin_first_token<true> : begin_first_token<false>)(chunk, from, upcoming,
-                                                                         values, work);
-  finish_and_begin_tokens(chunk, values, work);
-  (to.transposed ? finish_last_token<true> : finish_last_token<false>)(chunk, to, values, work);
+void scan_panel(const DeltaChunk& chunk, const PanelRoute& route, float* values,
+                Lookahead& lookahead) {
+  (route.from.transposed ? begin_first_token_transposed : begin_first_token)(chunk, route, values);
+  finish_and_begin_tokens(chunk, values, route.work, lookahead);
+
+  DeltaChunk last = chunk;
+  last.q += (chunk.tokens - 1) * chunk.key_pitch;
+  last.k += (chunk.tokens - 1) * chunk.key_pitch;
+  float* const y = values + (chunk.tokens - 1) * chunk.value_pitch;
+  const Panel& to = route.to;
+  (to.transposed ? finish_last_token_transposed : finish_last_token)(last, route, y);
+  // A NaN in the state shows in y, so the stores above need not look for one.
+  if (HWY_UNLIKELY(any_nan(hn::Load(df, y), hn::Load(df, y + lanes())))) {
+    make_canonical(to.data, to.stride, to.transposed ? block() : chunk.rows,
+                   to.transposed ? chunk.rows : block());
+  }
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

@@ -7,7 +7,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 
-/// Prepared tokens, at least one. Rows of q and k are padded with zeros.
+/// Prepared tokens, at least one.
 struct DeltaChunk {
   int64_t tokens;
   int64_t rows;  // Of the state: K.
@@ -19,10 +19,20 @@ struct DeltaChunk {
   int64_t value_pitch;
 };
 
-/// Takes a panel from `from` through the tokens to `to`, and replaces its columns of `values` by y.
-/// In between it lives in `work`, which stays in the first-level cache.
-void scan_panel(const DeltaChunk& chunk, Panel from, Panel to, const float* upcoming, float* values,
-                float* work);
+/// Where a panel comes from and goes to. Either may be `work`.
+struct PanelRoute {
+  Panel from;
+  Panel to;
+  /// The panel's place in between, which stays in the first-level cache.
+  float* work;
+  /// As many bytes as a panel has are prefetched from this far beyond `from`.
+  int64_t upcoming;
+};
+
+/// Takes a panel through the tokens, and replaces its columns of `values` by y. It takes a step of
+/// the lookahead for each token but the first.
+void scan_panel(const DeltaChunk& chunk, const PanelRoute& route, float* values,
+                Lookahead& lookahead);
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET
 HWY_AFTER_NAMESPACE();

@@ -19,139 +19,124 @@ HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
-/// A head's row of an angle, k or v state.
-Rows part_row(const Tensor& part, int64_t index, int64_t head, int64_t column, int64_t width) {
-  return {run_at(part, offset_of(part, index, head, column), part.step()), 0, 1, width};
-}
-
 /// The parts of a state that all of a head's panels read.
 void write_common_parts(const Mamba3State& out, const MambaSpace& space, int64_t index,
                         int64_t head) {
+  const PanelIndex at = {index, head, 0};
   if (out.angle.width() > 0) {
-    store_rows(space.theta, 0, part_row(out.angle, index, head, 0, out.angle.width()));
+    store_rows(space.theta, 0, part_rows(out.angle, at, 1, out.angle.width()));
   }
-  store_rows(space.k, 0, part_row(out.k, index, head, 0, space.rows));
-  if (out.gamma.present()) put(space.gamma[0], out.gamma, index, head);
+  store_rows(space.earlier_k, 0, part_rows(out.k, at, 1, space.rows));
+  if (out.gamma.present()) put(*space.earlier_gamma, out.gamma, index, head);
 }
 
-/// `width` columns of one head of one sequence.
+/// `width` columns of one head of one sequence. Between chunks the workspace is a stream state.
 class HeadScan {
  public:
   HeadScan(const Args& args, const MambaSpace& space, const Sequence& sequence,
            const PanelIndex& at, int64_t width)
-      : a_(args),
-        space_(space),
-        sequence_(sequence),
-        at_(at),
-        width_(width),
-        incoming_(args.initial_state.ssm, 3, space.incoming),
-        outgoing_(args.final_state.ssm, 3, space.outgoing) {}
+      : a_(args), space_(space), sequence_(sequence), at_(at), width_(width) {}
 
   void run() const {
-    const int64_t length = sequence_.end - sequence_.begin;
-    const bool stream = a_.initial_state.gamma.present();
-    read_small_parts();
-    if (length > 0) load_biases(a_, space_, at_.head);
+    read_state(a_.initial_state);
+    if (!sequence_.empty()) load_biases(a_, space_, chunk_at(sequence_.begin, at_.head));
     for (int64_t t = sequence_.begin; t < sequence_.end; t += kChunk) {
-      const Sequence tokens = {sequence_.batch, t, std::min(sequence_.end, t + kChunk)};
-      const int64_t count = tokens.end - t;
-      const bool first = t == sequence_.begin;
-      load_rows(token_rows(a_.V, tokens, at_.head, at_.column, width_),
-                space_.v + space_.value_pitch, space_.value_pitch);
-      prepare_tokens(a_, space_, tokens, at_.head, stream || !first);
-      if (first) {
-        const Crossing crossing = length == 1 ? closing(first_token(), 1) : first_token();
-        cross_panels(crossing, true, length == 1);
-      }
-      scan_tokens(a_, space_, first ? 1 : 0, count, width_);
-      write_y(tokens);
-      keep_last_token(count);
+      scan_chunk(chunk_at(t, at_.head));
     }
-    if (!a_.final_state.ssm.present()) return;
-    if (length != 1) {
-      cross_panels(length > 0 || stream ? closing({}, 0) : Crossing{}, length == 0, true);
-    }
-    store_rows(space_.v, 0, part_row(a_.final_state.v, at_.slot, at_.head, at_.column, width_));
+    if (a_.final_state.ssm.present()) write_state(a_.final_state);
   }
 
  private:
-  void read_small_parts() const {
-    const Mamba3State& in = a_.initial_state;
+  Stretch chunk_at(int64_t token, int64_t head) const {
+    return {sequence_.batch, token, head, std::min(kChunk, sequence_.end - token)};
+  }
+
+  void read_state(const Mamba3State& in) const {
     const auto read = [&](const Tensor& part, int64_t column, int64_t width, float* to) HWY_ATTR {
       if (part.present() && width > 0) {
-        load_rows(part_row(part, at_.slot, at_.head, column, width), to, 0);
+        load_rows(part_rows(part, {at_.slot, at_.head, column}, 1, width), to, 0);
       } else {
         fill_zeros(to, padded(width));
       }
     };
     read(in.angle, 0, a_.Angles.width(), space_.theta);
-    read(in.k, 0, space_.rows, space_.k);
-    read(in.v, at_.column, width_, space_.v);
-    space_.gamma[0] = in.gamma.present() ? get(in.gamma, at_.slot, at_.head) : 0.0F;
-    for (int64_t n = 0; n < space_.rows; n += lanes()) {
-      hn::Store(tame_nan(hn::Load(df, space_.k + n)), df, space_.k + n);
-    }
-  }
-
-  Crossing first_token() const {
-    const Mamba3State& in = a_.initial_state;
-    return {.opening_k = in.ssm.present() ? space_.k : nullptr,
-            .opening_v = space_.v,
-            .four_part = in.ssm.present() && !in.gamma.present(),
-            .dt = space_.dt[0],
-            .rest = 1.0F - space_.lambda[0],
-            .q = space_.q,
-            .decay = space_.decay[0]};
-  }
-
-  /// A four-part state takes in the term of the last token, which is the buffers' entry `last`.
-  Crossing closing(Crossing crossing, int64_t last) const {
-    if (!a_.final_state.ssm.present() || a_.final_state.gamma.present()) return crossing;
-    const float weight = 0.0F + space_.gamma[last];
-    scale_keys(a_.K.dtype, space_, space_.k + last * space_.key_pitch, &weight, 1,
-               space_.spare_row);
-    crossing.closing_k = space_.spare_row;
-    crossing.closing_v = space_.v + last * space_.value_pitch;
-    return crossing;
-  }
-
-  /// From the caller's state if `enters` and to it if `leaves`; the other end is the workspace.
-  void cross_panels(const Crossing& crossing, bool enters, bool leaves) const {
+    read(in.k, 0, space_.rows, space_.earlier_k);
+    read(in.v, at_.column, width_, space_.earlier_v);
+    *space_.earlier_gamma = in.gamma.present() ? get(in.gamma, at_.slot, at_.head) : 0.0F;
+    const StatePanels panels(in.ssm, 3, space_.rows);
     for (int64_t column = 0; column < width_; column += block()) {
-      const PanelIndex at = {at_.slot, at_.head, at_.column + column};
-      cross(space_, crossing, column, enters ? incoming_.read(at) : own_panel(space_, column),
-            leaves ? outgoing_.target(at) : own_panel(space_, column),
-            (enters ? incoming_ : outgoing_).upcoming(at));
-      if (leaves) outgoing_.commit(at);
+      panels.read({at_.slot, at_.head, at_.column + column}, own_panel(space_, column));
     }
   }
 
-  void write_y(const Sequence& tokens) const {
-    const int64_t count = tokens.end - tokens.begin;
-    const int64_t width = round_up(width_, block());
-    const bool gated = a_.Z.present();
-    if (gated) {
-      load_rows(token_rows(a_.Z, tokens, at_.head, at_.column, width_), space_.gate, width);
-      silu(math_of(a_), space_.gate, space_.gate, count * width);
+  void write_state(const Mamba3State& out) const {
+    if (!out.gamma.present() && (!sequence_.empty() || a_.initial_state.gamma.present())) {
+      const float weight = 0.0F + *space_.earlier_gamma;
+      std::copy_n(space_.earlier_k, padded(space_.rows), space_.k);
+      scale_keys(a_.K.dtype, space_, &weight, 1, space_.k);
+      add_term(space_, space_.k, 1.0F, 1.0F, width_);
     }
-    for (int64_t t = 0; t < count; ++t) {
-      float* const y = space_.y + t * space_.value_pitch;
-      const float* v = space_.v + (t + 1) * space_.value_pitch;
-      const float* gate = space_.gate + t * width;
-      const VF direct = splat(space_.direct[t]);
-      for (int64_t p = 0; p < width; p += lanes()) {
-        const VF sum = hn::Add(hn::Load(df, y + p), hn::Mul(direct, hn::Load(df, v + p)));
-        hn::Store(gated ? hn::Mul(sum, hn::Load(df, gate + p)) : sum, df, y + p);
-      }
+    store_rows(space_.earlier_v, 0, part_rows(out.v, at_, 1, width_));
+    const StatePanels panels(out.ssm, 3, space_.rows);
+    for (int64_t column = 0; column < width_; column += block()) {
+      panels.write(own_panel(space_, column), {at_.slot, at_.head, at_.column + column});
     }
-    store_rows(space_.y, space_.value_pitch,
-               token_rows(a_.y, tokens, at_.head, at_.column, width_));
   }
 
-  void keep_last_token(int64_t count) const {
-    std::copy_n(space_.k + count * space_.key_pitch, padded(space_.rows), space_.k);
-    std::copy_n(space_.v + count * space_.value_pitch, round_up(width_, block()), space_.v);
-    space_.gamma[0] = space_.gamma[count];
+  /// Makes the token before the chunk ready for `scan_tokens`, which wants v in V's dtype.
+  void prepare_earlier_token(bool first) const {
+    const Mamba3State& in = a_.initial_state;
+    if (!first || in.gamma.present()) {
+      const float weight = space_.dt[0] * space_.rest[0] + *space_.earlier_gamma;
+      scale_keys(a_.K.dtype, space_, &weight, 1, space_.earlier_k);
+      if (!first || in.v.dtype == a_.V.dtype) return;
+      add_term(space_, space_.earlier_k, 1.0F, 1.0F, width_);
+    } else if (in.ssm.present()) {
+      add_term(space_, space_.earlier_k, space_.dt[0], space_.rest[0], width_);
+    }
+    // The term is in. Adding +0 * -0 changes nothing, not even a zero's sign.
+    fill_zeros(space_.earlier_v, round_up(width_, block()));
+    std::fill_n(space_.earlier_k, space_.rows, -0.0F);
+  }
+
+  void look_at(const Stretch& next, Lookahead& lookahead) const {
+    const Sequence tokens = {next.batch, next.token, next.token + next.count};
+    const int64_t group = next.head / (a_.V.shape[2] / a_.K.shape[2]);
+    for (const Tensor* x : {&a_.Q, &a_.K})
+      lookahead.add(token_rows(*x, tokens, group, 0, x->width()));
+    for (const Tensor* x : {&a_.V, &a_.Z, &a_.y}) {
+      if (x->present()) lookahead.add(next.rows(*x, at_.column, width_));
+    }
+    if (a_.Angles.width() > 0) lookahead.add(next.rows(a_.Angles, 0, a_.Angles.width()));
+    for (const Tensor* x : {&a_.ADT, &a_.DT, &a_.Trap}) {
+      lookahead.add({next.rates(*x), 0, 1, next.count});
+    }
+  }
+
+  void scan_chunk(const Stretch& chunk) const {
+    const int64_t last = chunk.count - 1;
+    prepare_rates(a_, space_, chunk);
+    prepare_earlier_token(chunk.token == sequence_.begin);
+    for (int64_t t = 0; t < last; t += lanes()) {
+      const VF back = hn::Mul(hn::LoadU(df, space_.dt + t + 1), hn::LoadU(df, space_.rest + t + 1));
+      hn::Store(hn::Add(back, hn::Load(df, space_.gamma + t)), df, space_.weight + t);
+    }
+    space_.weight[last] = 1.0F;  // Its own depends on the next chunk.
+    prepare_keys(a_, space_, chunk);
+    load_rows(chunk.rows(a_.V, at_.column, width_), space_.v, space_.value_pitch);
+
+    Lookahead lookahead;
+    if (chunk.token + chunk.count < sequence_.end) {
+      look_at(chunk_at(chunk.token + chunk.count, at_.head), lookahead);
+    } else if (at_.head + 1 < a_.V.shape[2]) {
+      look_at(chunk_at(sequence_.begin, at_.head + 1), lookahead);
+    }
+    scan_tokens(a_, space_, chunk.count, width_, lookahead);
+    write_y(a_, space_, chunk, at_.column, width_);
+
+    std::copy_n(space_.k + last * space_.key_pitch, padded(space_.rows), space_.earlier_k);
+    std::copy_n(space_.v + last * space_.value_pitch, round_up(width_, block()), space_.earlier_v);
+    *space_.earlier_gamma = space_.gamma[last];
   }
 
   const Args& a_;
@@ -159,18 +144,24 @@ class HeadScan {
   Sequence sequence_;
   PanelIndex at_;
   int64_t width_;
-  StatePanels incoming_;
-  StatePanels outgoing_;
 };
 
 void scan_share(const Args& args, const Share& share, const MambaSpace& space) {
+  const Sequence& sequence = share.sequence;
   const int64_t head_panels = ceil_div(args.V.width(), block());
+  const bool steps = sequence.end - sequence.begin == 1 && can_step(args);
   for (int64_t panel = share.begin; panel < share.end;) {
     const int64_t head = panel / head_panels;
     const int64_t column = panel % head_panels * block();
+    const int64_t heads = std::min(kChunk, (share.end - panel) / head_panels);
+    if (steps && column == 0 && heads > 0) {
+      step_heads(args, space, {sequence.batch, sequence.begin, head, heads, true}, share.index);
+      panel += heads * head_panels;
+      continue;
+    }
     const int64_t count = std::min(share.end, (head + 1) * head_panels) - panel;
     const int64_t width = std::min(count * block(), args.V.width() - column);
-    HeadScan(args, space, share.sequence, {share.index, head, column}, width).run();
+    HeadScan(args, space, sequence, {share.index, head, column}, width).run();
     panel += count;
     if (!args.final_state.ssm.present() || column > 0) continue;
     if (count == head_panels) {

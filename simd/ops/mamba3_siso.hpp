@@ -1,12 +1,9 @@
 #pragma once
 
-// The parts of the Mamba-3 kernel: mamba3_siso_tokens.cpp prepares a chunk of tokens,
-// mamba3_siso_panels.cpp takes the state through it, and mamba3_siso.cpp drives both.
-//
-// A token's v k^T term is added at the start of the next token, as in a stream state. So the
-// buffers k, v and gamma begin with the token before the chunk, and token t is their entry t + 1.
+// The parts of the Mamba-3 kernel. mamba3_siso_tokens.cpp does what comes before and after the
+// state. In between, mamba3_siso_panels.cpp takes one head through many tokens, and
+// mamba3_siso_step.cpp many heads through one. mamba3_siso.cpp shares out the work.
 
-#include <algorithm>
 #include <cstdint>
 
 #include "ops/mamba3_siso.hpp"
@@ -14,7 +11,10 @@
 
 namespace lastbit::detail::simd {
 
-/// One worker's buffers.
+/// One worker's buffers, with an entry for each item of a Stretch.
+///
+/// A token's v k^T term is added at the start of the next token, as in a stream state. So k and v
+/// have an entry before their first, for the token before.
 struct MambaSpace {
   /// A head that later workers have panels of. They may not have read its angle, k and gamma yet,
   /// so these stay here until all have finished. `head` is negative if there is none.
@@ -29,25 +29,22 @@ struct MambaSpace {
         value_pitch(pitch_for(args.V.width())),
         unwritten(reinterpret_cast<Unwritten*>(memory)) {
     Carver carver(memory);
-    const int64_t tokens = std::min(kChunk, args.V.shape[1]);
-    const int64_t pairs = padded(args.Angles.width());
     carver.take(1, sizeof(Unwritten) / sizeof(float));
-    for (float** per_token : {&dt, &lambda, &decay, &weight, &direct, &gamma}) {
-      *per_token = carver.take(1, kChunk + 1);
+    for (float** per_item : {&dt, &rest, &decay, &gamma, &earlier_gamma, &weight, &direct}) {
+      *per_item = carver.take(1, padded(kChunk + 1));
     }
-    for (float** row : {&q_bias, &k_bias, &spare_row}) *row = carver.take(1, key_pitch);
-    theta = carver.take(1, pairs);
-    for (float** table : {&angles, &sin, &cos}) *table = carver.take(tokens, pairs);
-    q = carver.take(tokens, key_pitch);
-    k = carver.take(tokens + 1, key_pitch);
-    v = carver.take(tokens + 1, value_pitch);
-    y = carver.take(tokens + 1, value_pitch);
-    gate = carver.take(tokens, padded(args.V.width()));
-    runs = carver.take(tokens, kPadding);
-    incoming = carver.take(padded(rows), kPadding);
-    outgoing = carver.take(padded(rows), kPadding);
-    // A single token goes straight from the incoming state to the outgoing one.
-    state = carver.take(tokens > 1 ? padded(rows) : 0, padded(args.V.width()));
+    for (float** table : {&theta, &sin, &cos}) {
+      *table = carver.take(kChunk, padded(args.Angles.width()));
+    }
+    for (float** keys : {&q_bias, &k_bias, &staged_q, &staged_k, &q}) {
+      *keys = carver.take(kChunk, key_pitch);
+    }
+    earlier_k = carver.take(1, key_pitch);
+    k = carver.take(kChunk, key_pitch);
+    earlier_v = carver.take(1, value_pitch);
+    for (float** values : {&v, &y, &gate}) *values = carver.take(kChunk, value_pitch);
+    sums = carver.take(kChunk, kPadding);
+    state = carver.take(padded(rows), padded(args.V.width()));
     bytes = carver.bytes();
   }
 
@@ -56,26 +53,27 @@ struct MambaSpace {
   int64_t value_pitch;
   Unwritten* unwritten;
   float* dt{};
-  float* lambda{};
+  float* rest{};  // 1 - lambda.
   float* decay{};
-  float* weight{};  // back + the gamma before.
-  float* direct{};  // D + dot(q, k) * gamma.
   float* gamma{};
-  float* q_bias{};
-  float* k_bias{};
-  float* spare_row{};
-  float* theta;
-  float* angles{};
+  float* earlier_gamma{};
+  float* weight{};  // Of a k in its v k^T term.
+  float* direct{};  // D + dot(q, k) * gamma.
+  float* theta{};
   float* sin{};
   float* cos{};
-  float* q;
-  float* k;  // Scaled by the next token's weight, but for the last.
-  float* v;
-  float* y;
-  float* gate;
-  float* runs;  // Unfinished runs of dot16.
-  float* incoming;
-  float* outgoing;
+  float* q_bias{};
+  float* k_bias{};
+  float* staged_q{};
+  float* staged_k{};
+  float* q{};
+  float* earlier_k;
+  float* k;
+  float* earlier_v;
+  float* v{};
+  float* y{};
+  float* gate{};
+  float* sums;  // Unfinished dot products.
   float* state;
   uint64_t bytes;
 };
@@ -85,43 +83,66 @@ struct MambaSpace {
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 
-void load_biases(const Mamba3SisoArgs& args, const MambaSpace& space, int64_t head);
-/// Everything but v, which the caller loads. The k before the chunk is scaled if `scales_first`.
-void prepare_tokens(const Mamba3SisoArgs& args, const MambaSpace& space, const Sequence& tokens,
-                    int64_t head, bool scales_first);
-/// Rows of R(k * R(weight)). A NaN in `k` must be tame.
-void scale_keys(DType dtype, const MambaSpace& space, const float* k, const float* weights,
-                int64_t count, float* scaled);
+/// What is prepared at once: up to kChunk tokens of one head, or heads of one token.
+struct Stretch {
+  int64_t batch;
+  int64_t token;
+  int64_t head;
+  int64_t count;
+  bool along_heads = false;
 
-/// The pass that carries a panel in from a state, out to one, or both. It does the steps whose
-/// first pointer is set, in this order.
-struct Crossing {
-  /// S += v k^T, or for a four-part state S += ((v k^T) * dt) * rest.
-  const float* opening_k = nullptr;
-  const float* opening_v = nullptr;
-  bool four_part = false;
-  float dt = 0;
-  float rest = 0;
-  /// S *= decay, and y = S q.
-  const float* q = nullptr;
-  float decay = 0;
-  /// S += v k^T.
-  const float* closing_k = nullptr;
-  const float* closing_v = nullptr;
+  int64_t heads() const { return along_heads ? count : 1; }
+  /// Of a [B, L, H, width] tensor.
+  Rows rows(const Tensor& x, int64_t column, int64_t width) const {
+    return {run_at(x, offset_of(x, batch, token, head, column), x.step()),
+            x.strides[along_heads ? 2 : 1], count, width};
+  }
+  /// Of a [B, H, L] tensor.
+  Run rates(const Tensor& x) const {
+    return run_at(x, offset_of(x, batch, head, token), x.strides[along_heads ? 1 : 2]);
+  }
 };
 
-/// `column` is the panel's place in v and y.
-void cross(const MambaSpace& space, const Crossing& crossing, int64_t column, Panel from, Panel to,
-           const float* upcoming);
-
-/// The panel of the workspace's own state that holds this column of v.
-HWY_INLINE Panel own_panel(const MambaSpace& space, int64_t column) {
-  return {space.state + column * padded(space.rows), block()};
+/// `heads` rows of an angle, k or v state.
+inline Rows part_rows(const Tensor& part, const PanelIndex& at, int64_t heads, int64_t width) {
+  return {run_at(part, offset_of(part, at.slot, at.head, at.column), part.step()), part.strides[1],
+          heads, width};
 }
 
-/// Takes `width` columns of that state through the tokens [begin, end), and sets their y to S q.
-void scan_tokens(const Mamba3SisoArgs& args, const MambaSpace& space, int64_t begin, int64_t end,
-                 int64_t width);
+/// Of theta, sin and cos.
+HWY_INLINE int64_t angle_pitch(const Mamba3SisoArgs& args) {
+  return round_up(args.Angles.width(), block());
+}
+
+void load_biases(const Mamba3SisoArgs& args, const MambaSpace& space, const Stretch& stretch);
+/// Sets dt, rest, decay and gamma.
+void prepare_rates(const Mamba3SisoArgs& args, const MambaSpace& space, const Stretch& stretch);
+/// Advances theta, which has a row for each head, and sets q, k and direct. Each k is scaled by its
+/// `weight`.
+void prepare_keys(const Mamba3SisoArgs& args, const MambaSpace& space, const Stretch& stretch);
+/// k = R(k * R(weight)) for `count` rows.
+void scale_keys(DType dtype, const MambaSpace& space, const float* weights, int64_t count,
+                float* k);
+/// Adds the direct term to y = S q, gates it and stores it.
+void write_y(const Mamba3SisoArgs& args, const MambaSpace& space, const Stretch& stretch,
+             int64_t column, int64_t width);
+
+/// The panel of the workspace's own state that holds this column of v.
+HWY_INLINE float* own_panel(const MambaSpace& space, int64_t column) {
+  return space.state + column * padded(space.rows);
+}
+
+/// S += ((earlier_v k^T) * dt) * rest, on `width` columns of that state.
+void add_term(const MambaSpace& space, const float* k, float dt, float rest, int64_t width);
+/// Takes those columns through `count` tokens and sets y = S q, while the lookahead runs.
+void scan_tokens(const Mamba3SisoArgs& args, const MambaSpace& space, int64_t count, int64_t width,
+                 Lookahead& lookahead);
+
+/// Whether `step_heads` serves these states.
+bool can_step(const Mamba3SisoArgs& args);
+/// Takes whole heads of the sequence `index` through its one token, from state to state.
+void step_heads(const Mamba3SisoArgs& args, const MambaSpace& space, const Stretch& heads,
+                int64_t index);
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET
 HWY_AFTER_NAMESPACE();

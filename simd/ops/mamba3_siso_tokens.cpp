@@ -1,4 +1,4 @@
-// What Mamba-3 computes for each token before it touches the state.
+// What Mamba-3 computes for each token before and after it touches the state.
 
 #include <algorithm>
 
@@ -29,154 +29,264 @@ HWY_INLINE VF wrap_angle(VF theta) {
   return hn::IfThenZeroElse(hn::Or(hn::Lt(rest, hn::Zero(df)), hn::Ge(rest, period)), rest);
 }
 
-void prepare_rates(const Args& a, const MambaSpace& space, const Sequence& tokens, int64_t head) {
-  const int64_t count = tokens.end - tokens.begin;
-  const auto load = [&](const Tensor& x, float* to) HWY_ATTR {
-    load_floats(run_at(x, offset_of(x, tokens.batch, head, tokens.begin), x.step()), to, count);
-  };
-  load(a.DT, space.dt);
-  load(a.Trap, space.lambda);
-  load(a.ADT, space.decay);
-  sigmoid(math_of(a), space.lambda, space.lambda, round_up(count, block()));
-  exp(math_of(a), space.decay, space.decay, round_up(count, block()));
-  for (int64_t t = 0; t < count; t += lanes()) {
-    hn::StoreU(hn::Mul(hn::Load(df, space.dt + t), hn::Load(df, space.lambda + t)), df,
-               space.gamma + t + 1);
-  }
-  for (int64_t t = 0; t < count; t += lanes()) {
-    const VF rest = hn::Sub(splat(1.0F), hn::Load(df, space.lambda + t));
-    const VF back = hn::Mul(hn::Load(df, space.dt + t), rest);
-    hn::Store(hn::Add(back, hn::Load(df, space.gamma + t)), df, space.weight + t);
-  }
-}
-
-void prepare_angles(const Args& a, const MambaSpace& space, const Sequence& tokens, int64_t head) {
-  const int64_t count = tokens.end - tokens.begin;
-  const int64_t pitch = round_up(a.Angles.width(), block());
+/// Sets sin and cos.
+void advance_angles(const Args& a, const MambaSpace& space, const Stretch& stretch) {
+  const int64_t count = stretch.count;
+  const int64_t pitch = angle_pitch(a);
   if (pitch == 0) return;
-  float* const angles = space.angles;
-  float* const theta = space.theta;
-  load_rows(token_rows(a.Angles, tokens, head, 0, a.Angles.width()), angles, pitch);
+  float* const angles = space.sin;
+  load_rows(stretch.rows(a.Angles, 0, a.Angles.width()), angles, pitch);
   const bool wrapped = a.angles == AngleMode::tanh_wrapped;
   for (int64_t i = 0; wrapped && i < count * pitch; i += lanes()) {
     hn::Store(hn::Mul(tanh_portable(hn::Load(df, angles + i)), splat(kPi)), df, angles + i);
   }
-  for (int64_t t = 0; t < count; ++t) {
-    const VF dt = splat(space.dt[t]);
-    for (int64_t i = 0; i < pitch; i += lanes()) {
-      VF sum = hn::Add(hn::Load(df, theta + i), hn::Mul(hn::Load(df, angles + t * pitch + i), dt));
-      if (wrapped) sum = wrap_angle(sum);
-      hn::Store(sum, df, theta + i);
-      hn::Store(sum, df, angles + t * pitch + i);
+  const float* const dt = space.dt;
+  const int64_t theta_pitch = stretch.along_heads ? pitch : 0;
+  for (int64_t i = 0; i < pitch; i += block()) {
+    float* theta = space.theta + i;
+    VF low = hn::Load(df, theta);
+    VF high = hn::Load(df, theta + lanes());
+    for (int64_t t = 0; t < count; ++t, theta += theta_pitch) {
+      float* const turn = angles + t * pitch + i;
+      if (theta_pitch != 0) load_pair<DType::f32>(theta, low, high);
+      low = hn::Add(low, hn::Mul(hn::Load(df, turn), splat(dt[t])));
+      high = hn::Add(high, hn::Mul(hn::Load(df, turn + lanes()), splat(dt[t])));
+      if (wrapped) {
+        low = wrap_angle(low);
+        high = wrap_angle(high);
+      }
+      store_pair<DType::f32, true>(low, high, turn);
+      store_pair<DType::f32, true>(low, high, theta);
     }
   }
   sincos(angles, space.sin, space.cos, count * pitch);
 }
 
-/// Adds the bias to the rows of Q or K and rotates them. Every operand is a 16-bit value, or all
-/// are float32, so NaNs are tame throughout.
+HWY_NOINLINE VF round_as(DType dtype, VF v) {
+  if (dtype == DType::f32) return v;
+  return dtype == DType::f16 ? round_to<DType::f16>(v) : round_to<DType::bf16>(v);
+}
+
+/// In place; `count` is rounded up to whole vectors.
+void round_floats(DType dtype, float* values, int64_t count) {
+  if (dtype == DType::f32) return;
+  for (int64_t i = 0; i < count; i += lanes()) {
+    const VF v = hn::Load(df, values + i);
+    hn::Store(dtype == DType::f16 ? round_to<DType::f16>(v) : round_to<DType::bf16>(v), df,
+              values + i);
+  }
+}
+
+/// R() for Q and K of one dtype. All operands have been through it, so their NaNs are tame.
 template <DType kType>
-void rotate_rows(const MambaSpace& space, Rows from, const float* bias, int64_t pairs, float* to) {
-  const auto round = [](VF v) HWY_ATTR { return round_to<kType, true>(v); };
-  const int64_t width = padded(from.width);
-  const int64_t table_pitch = round_up(pairs, block());
-  const bool dense = from.first.step == 1 && width == from.width;
-  const float* sin = space.sin;
-  const float* cos = space.cos;
-  if (!dense) fill_zeros(space.spare_row, width);
-  for (int64_t t = 0; t < from.count; ++t) {
-    if (!dense) copy(from[t], {space.spare_row, kType}, from.width);
-    const auto* row = static_cast<const Raw<kType>*>(dense ? from[t].data : space.spare_row);
-    const auto biased = [&](int64_t n) HWY_ATTR {
-      return round(hn::Add(load<kType>(row + n), hn::Load(df, bias + n)));
+struct SameRounding {
+  static constexpr DType kStored = kType;
+  HWY_INLINE VF operator()(VF v) const { return round_to<kType, true>(v); }
+  HWY_INLINE VF untamed(VF v) const { return round_to<kType>(v); }
+};
+
+/// R() for Q and K of different dtypes, which are staged as float32.
+struct OwnRounding {
+  static constexpr DType kStored = DType::f32;
+  DType dtype;
+  HWY_INLINE VF operator()(VF v) const { return round_as(dtype, v); }
+  HWY_INLINE VF untamed(VF v) const { return round_as(dtype, v); }
+};
+
+/// The rows of Q or K as dense whole blocks of `dtype`: the tensor's own, or copies in `buffer`.
+Rows dense_keys(const Args& a, const MambaSpace& space, const Tensor& x, Stretch stretch,
+                DType dtype, float* buffer) {
+  const int64_t group_size = a.V.shape[2] / x.shape[2];
+  const int64_t first_head = stretch.head;
+  stretch.head /= group_size;
+  Rows rows = stretch.rows(x, 0, space.rows);
+  const bool grouped = stretch.along_heads && group_size > 1;
+  const bool one_group = first_head % group_size + stretch.heads() <= group_size;
+  if (grouped && one_group) rows.stride = 0;
+  if (x.dtype == dtype && x.step() == 1 && rows.width % block() == 0 && (one_group || !grouped)) {
+    return rows;
+  }
+  const Rows staged = {{buffer, dtype}, space.key_pitch, rows.count, rows.width};
+  if (rows.width % block() != 0) fill_zeros(buffer, rows.count * space.key_pitch);
+  for (int64_t i = 0; i < rows.count; ++i) {
+    copy(rows[grouped ? (first_head % group_size + i) / group_size : i], staged[i], rows.width);
+  }
+  return staged;
+}
+
+/// Rotates the pairs of a block, of which only the first `pairs` turn.
+template <class Round>
+HWY_INLINE void rotate_block(Round round, VF cos, VF sin, int64_t pairs, VF& low, VF& high) {
+  const VF c = round.untamed(cos);
+  const VF s = round.untamed(sin);
+  const auto rotated = [&](VF x, VF own, VF other) HWY_ATTR {
+    return round(hn::Add(round(hn::Mul(x, own)), round(hn::Mul(hn::Reverse2(df, x), other))));
+  };
+  VF new_low =
+      rotated(low, hn::InterleaveWholeLower(df, c, c), hn::InterleaveWholeLower(df, hn::Neg(s), s));
+  VF new_high = rotated(high, hn::InterleaveWholeUpper(df, c, c),
+                        hn::InterleaveWholeUpper(df, hn::Neg(s), s));
+  if (HWY_UNLIKELY(pairs < lanes())) {
+    const auto turns = [&](int64_t count) HWY_ATTR {
+      return hn::FirstN(df, static_cast<size_t>(std::max<int64_t>(count, 0)));
     };
-    int64_t i = 0;
-    for (; i < pairs; i += lanes()) {
-      const VF low = biased(2 * i);
-      const VF high = biased(2 * i + lanes());
-      const VF even = hn::ConcatEven(df, high, low);
-      const VF odd = hn::ConcatOdd(df, high, low);
-      const VF c = round_to<kType>(hn::Load(df, cos + i));
-      const VF s = round_to<kType>(hn::Load(df, sin + i));
-      VF new_even = round(hn::Sub(round(hn::Mul(even, c)), round(hn::Mul(odd, s))));
-      VF new_odd = round(hn::Add(round(hn::Mul(even, s)), round(hn::Mul(odd, c))));
-      if (pairs - i < lanes()) {
-        const auto rotates = hn::FirstN(df, static_cast<size_t>(pairs - i));
-        new_even = hn::IfThenElse(rotates, new_even, even);
-        new_odd = hn::IfThenElse(rotates, new_odd, odd);
-      }
-      hn::StoreInterleaved2(new_even, new_odd, df, to + 2 * i);
+    new_low = hn::IfThenElse(turns(2 * pairs), new_low, low);
+    new_high = hn::IfThenElse(turns(2 * pairs - lanes()), new_high, high);
+  }
+  low = new_low;
+  high = new_high;
+}
+
+struct KeySource {
+  Rows q;
+  Rows k;
+  int64_t bias_pitch;
+  int64_t pairs;
+  int64_t angle_pitch;
+};
+
+/// The block at `n` of every q and k: bias, rotation, its terms of dot32(q, k), and k's weight.
+template <bool kRotates, class Round>
+HWY_NOINLINE void prepare_block(const MambaSpace& space, const KeySource& source, int64_t n,
+                                Round round_q, Round round_k) {
+  using Element = Raw<Round::kStored>;
+  const MambaSpace to = space;  // Copies, which the stores below cannot alias.
+  const KeySource from = source;
+  for (int64_t t = 0; t < from.q.count; ++t) {
+    const auto biased = [&](Round round, const Rows& x, const float* bias, int64_t i) HWY_ATTR {
+      const auto* row = static_cast<const Element*>(x.first.data) + t * x.stride;
+      return round(
+          hn::Add(load<Round::kStored>(row + i), hn::Load(df, bias + t * from.bias_pitch + i)));
+    };
+    VF q_low = biased(round_q, from.q, to.q_bias, n);
+    VF q_high = biased(round_q, from.q, to.q_bias, n + lanes());
+    VF k_low = biased(round_k, from.k, to.k_bias, n);
+    VF k_high = biased(round_k, from.k, to.k_bias, n + lanes());
+    if constexpr (kRotates) {
+      const VF cos = hn::Load(df, to.cos + t * from.angle_pitch + n / 2);
+      const VF sin = hn::Load(df, to.sin + t * from.angle_pitch + n / 2);
+      rotate_block(round_q, cos, sin, from.pairs - n / 2, q_low, q_high);
+      rotate_block(round_k, cos, sin, from.pairs - n / 2, k_low, k_high);
     }
-    for (int64_t n = 2 * i; n < width; n += block()) {
-      store_pair<DType::f32, true>(biased(n), biased(n + lanes()), to + n);
-    }
-    to += space.key_pitch;
-    sin += table_pitch;
-    cos += table_pitch;
+    float* const sums = to.sums + t * kPadding + n % kPadding;
+    const VF weight = splat(to.weight[t]);
+    store_pair<DType::f32, true>(hn::MulAdd(q_low, k_low, hn::Load(df, sums)),
+                                 hn::MulAdd(q_high, k_high, hn::Load(df, sums + lanes())), sums);
+    store_pair<DType::f32, true>(q_low, q_high, to.q + t * to.key_pitch + n);
+    store_pair<DType::f32, true>(round_k(hn::Mul(k_low, weight)), round_k(hn::Mul(k_high, weight)),
+                                 to.k + t * to.key_pitch + n);
+  }
+}
+
+template <class Round>
+void prepare_blocks(const Args& a, const MambaSpace& space, const Stretch& stretch, Round round_q,
+                    Round round_k) {
+  const KeySource source = {dense_keys(a, space, a.Q, stretch, Round::kStored, space.staged_q),
+                            dense_keys(a, space, a.K, stretch, Round::kStored, space.staged_k),
+                            stretch.along_heads ? space.key_pitch : 0, a.Angles.width(),
+                            angle_pitch(a)};
+  for (int64_t n = 0; n < space.rows; n += block()) {
+    const auto prepare =
+        n / 2 < source.pairs ? prepare_block<true, Round> : prepare_block<false, Round>;
+    prepare(space, source, n, round_q, round_k);
   }
 }
 
 }  // namespace
 
-void load_biases(const Args& args, const MambaSpace& space, int64_t head) {
+void load_biases(const Args& args, const MambaSpace& space, const Stretch& stretch) {
   const auto load_rounded = [&](const Tensor& bias, DType dtype, float* to) HWY_ATTR {
-    load_floats(run_at(bias, offset_of(bias, head), bias.step()), to, space.rows);
-    if (dtype == DType::f32) return;
-    for (int64_t n = 0; n < space.rows; n += lanes()) {
-      const VF v = hn::Load(df, to + n);
-      hn::Store(dtype == DType::f16 ? round_to<DType::f16>(v) : round_to<DType::bf16>(v), df,
-                to + n);
+    const Run first = run_at(bias, offset_of(bias, stretch.head), bias.step());
+    load_rows({first, bias.strides[0], stretch.heads(), space.rows}, to, space.key_pitch);
+    for (int64_t i = 0; i < stretch.heads(); ++i) {
+      round_floats(dtype, to + i * space.key_pitch, space.rows);
     }
   };
   load_rounded(args.Q_bias, args.Q.dtype, space.q_bias);
   load_rounded(args.K_bias, args.K.dtype, space.k_bias);
 }
 
-void scale_keys(DType dtype, const MambaSpace& space, const float* k, const float* weights,
-                int64_t count, float* scaled) {
-  const int64_t pitch = space.key_pitch;
+void prepare_rates(const Args& args, const MambaSpace& space, const Stretch& stretch) {
+  const int64_t count = round_up(stretch.count, block());
+  load_floats(stretch.rates(args.DT), space.dt, stretch.count);
+  load_floats(stretch.rates(args.Trap), space.rest, stretch.count);
+  load_floats(stretch.rates(args.ADT), space.decay, stretch.count);
+  sigmoid(math_of(args), space.rest, space.rest, count);
+  exp(math_of(args), space.decay, space.decay, count);
+  for (int64_t t = 0; t < count; t += lanes()) {
+    const VF lambda = hn::Load(df, space.rest + t);
+    hn::Store(hn::Mul(hn::Load(df, space.dt + t), lambda), df, space.gamma + t);
+    hn::Store(hn::Sub(splat(1.0F), lambda), df, space.rest + t);
+  }
+}
+
+void prepare_keys(const Args& args, const MambaSpace& space, const Stretch& stretch) {
+  const int64_t count = stretch.count;
+  advance_angles(args, space, stretch);
+  round_floats(args.K.dtype, space.weight, count);
+  fill_zeros(space.sums, count * kPadding);
+  if (args.Q.dtype == args.K.dtype) {
+    with_dtype(args.K.dtype, [&](auto type) HWY_ATTR {
+      const SameRounding<decltype(type)::value> round;
+      prepare_blocks(args, space, stretch, round, round);
+    });
+  } else {
+    prepare_blocks(args, space, stretch, OwnRounding{args.Q.dtype}, OwnRounding{args.K.dtype});
+  }
+
+  float* const direct = space.direct;
+  if (!args.D.present()) {
+    std::fill_n(direct, count, 0.0F);
+  } else if (stretch.along_heads) {
+    load_floats(run_at(args.D, offset_of(args.D, stretch.head), args.D.step()), direct, count);
+  } else {
+    std::fill_n(direct, count, get(args.D, stretch.head));
+  }
+  for (int64_t t = 0; t < count; ++t) {
+    const float* const sums = space.sums + t * kPadding;
+    const VF folded = dot32_lanes(
+        kPadding, [&](int64_t i, VF /*zero*/) HWY_ATTR { return hn::Load(df, sums + i); });
+    direct[t] = direct[t] + hn::GetLane(fold_lanes(folded)) * space.gamma[t];
+  }
+}
+
+void scale_keys(DType dtype, const MambaSpace& space, const float* weights, int64_t count,
+                float* k) {
   const int64_t width = space.rows;
   with_dtype(dtype, [&](auto type) HWY_ATTR {
     constexpr DType kType = decltype(type)::value;
-    for (int64_t t = 0; t < count; ++t) {
+    for (int64_t t = 0; t < count; ++t, k += space.key_pitch) {
       const VF weight = round_to<kType>(splat(weights[t]));
-      const auto product = [&](int64_t i) HWY_ATTR {
-        return round_to<kType, true>(hn::Mul(hn::Load(df, k + i), weight));
-      };
-      for (int64_t i = t * pitch; i < t * pitch + width; i += block()) {
-        store_pair<DType::f32, true>(product(i), product(i + lanes()), scaled + i);
+      for (int64_t n = 0; n < width; n += lanes()) {
+        hn::Store(round_to<kType>(hn::Mul(hn::Load(df, k + n), weight)), df, k + n);
       }
     }
   });
 }
 
-void prepare_tokens(const Args& args, const MambaSpace& space, const Sequence& tokens, int64_t head,
-                    bool scales_first) {
-  const int64_t count = tokens.end - tokens.begin;
-  const int64_t group = head / (args.V.shape[2] / args.K.shape[2]);
-  prepare_rates(args, space, tokens, head);
-  prepare_angles(args, space, tokens, head);
-  const auto rotate = [&](const Tensor& x, const float* bias, float* to) HWY_ATTR {
-    with_dtype(x.dtype, [&](auto type) HWY_ATTR {
-      rotate_rows<decltype(type)::value>(space, token_rows(x, tokens, group, 0, space.rows), bias,
-                                         args.Angles.width(), to);
-    });
-  };
-  rotate(args.Q, space.q_bias, space.q);
-  rotate(args.K, space.k_bias, space.k + space.key_pitch);
-
-  const float skip = args.D.present() ? get(args.D, head) : 0.0F;
-  for (int64_t t = 0; t < count; ++t) {
-    const float* q = space.q + t * space.key_pitch;
-    const float* k = space.k + (t + 1) * space.key_pitch;
-    const VF products = dot32_lanes(padded(space.rows), [&](int64_t i, VF sum) HWY_ATTR {
-      return hn::MulAdd(hn::Load(df, q + i), hn::Load(df, k + i), sum);
-    });
-    space.direct[t] = skip + hn::GetLane(fold_lanes(products)) * space.gamma[t + 1];
+void write_y(const Args& args, const MambaSpace& space, const Stretch& stretch, int64_t column,
+             int64_t width) {
+  const int64_t count = stretch.count;
+  const int64_t filled = round_up(width, block());
+  const bool gated = args.Z.present();
+  if (gated) {
+    load_rows(stretch.rows(args.Z, column, width), space.gate, filled);
+    silu(math_of(args), space.gate, space.gate, count * filled);
   }
-  const int64_t first = scales_first ? 0 : 1;
-  float* const k = space.k + first * space.key_pitch;
-  scale_keys(args.K.dtype, space, k, space.weight + first, count - first, k);
+  for (int64_t t = 0; t < count; ++t) {
+    float* const y = space.y + t * space.value_pitch;
+    const float* const v = space.v + t * space.value_pitch;
+    const float* const gate = space.gate + t * filled;
+    const VF direct = splat(space.direct[t]);
+    const auto finished = [&](int64_t p) HWY_ATTR {
+      const VF sum = hn::Add(hn::Load(df, y + p), hn::Mul(direct, hn::Load(df, v + p)));
+      return gated ? hn::Mul(sum, hn::Load(df, gate + p)) : sum;
+    };
+    for (int64_t p = 0; p < filled; p += block()) {
+      store_pair<DType::f32, true>(finished(p), finished(p + lanes()), y + p);
+    }
+  }
+  store_rows(space.y, space.value_pitch, stretch.rows(args.y, column, width));
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

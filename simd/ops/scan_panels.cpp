@@ -1,81 +1,48 @@
 #include "simd/ops/scan_panels.hpp"
 
 #include <algorithm>
-#include <cstdlib>
+
+#include "math/dot.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
-template <DType kType>
-void load_dense_rows(Rows from, float* to, int64_t pitch) {
-  for (int64_t row = 0; row < from.count; ++row, to += pitch) {
-    const auto* source = static_cast<const Raw<kType>*>(from.first.data) + row * from.stride;
-    int64_t i = 0;
-    for (; i + block() <= from.width; i += block()) {
-      hn::Store(load<kType>(source + i), df, to + i);
-      hn::Store(load<kType>(source + i + lanes()), df, to + i + lanes());
-    }
-    if (i == from.width) continue;
-    fill_zeros(to + i, block());
-    for (; i < from.width; i += lanes()) {
-      hn::Store(load_n<kType>(source + i, from.width - i), df, to + i);
+/// NaNs become canonical.
+HWY_NOINLINE void copy_transposed(const float* from, int64_t from_stride, float* to,
+                                  int64_t to_stride) {
+  transpose_square([&](int64_t i) HWY_ATTR { return hn::LoadU(df, from + i * from_stride); },
+                   [&](int64_t j, VF v)
+                       HWY_ATTR { hn::StoreU(canonical(v), df, to + j * to_stride); });
+}
+
+/// Calls body(square, offset in the buffer) for the squares of a transposed panel.
+template <class Body>
+void for_each_square(const Rows& columns, const Body& body) {
+  for (int64_t column = 0; column < columns.count; column += lanes()) {
+    for (int64_t row = 0; row < columns.width; row += lanes()) {
+      body(Rows{columns[column] + row, columns.stride, std::min(lanes(), columns.count - column),
+                std::min(lanes(), columns.width - row)},
+           row * block() + column);
     }
   }
 }
 
-template <DType kType>
-void store_dense_rows(const float* from, int64_t pitch, Rows to) {
-  for (int64_t row = 0; row < to.count; ++row, from += pitch) {
-    auto* target = static_cast<Raw<kType>*>(to.first.data) + row * to.stride;
-    int64_t i = 0;
-    for (; i + block() <= to.width; i += block()) {
-      VF a;
-      VF b;
-      load_pair<DType::f32, kType>(from + i, a, b);
-      store_pair<kType>(a, b, target + i);
-    }
-    for (; i < to.width; i += lanes()) {
-      store_n<kType>(hn::Load(df, from + i), target + i, to.width - i);
-    }
-  }
+bool is_whole_f32(const Rows& square) {
+  return square.first.dtype == DType::f32 && square.count == lanes() && square.width == lanes();
 }
 
 }  // namespace
 
-void load_rows(const Rows& from, float* to, int64_t pitch) {
-  if (from.first.step == 1) {
-    with_dtype(from.first.dtype, [&](auto type) HWY_ATTR {
-      load_dense_rows<decltype(type)::value>(from, to, pitch);
-    });
-    return;
-  }
-  for (int64_t row = 0; row < from.count; ++row, to += pitch) {
-    if (from.width % block() != 0) fill_zeros(to + from.width / block() * block(), block());
-    copy(from[row], {to, DType::f32}, from.width);
-  }
-}
-
-void store_rows(const float* from, int64_t pitch, const Rows& to) {
-  if (to.first.step == 1) {
-    with_dtype(to.first.dtype, [&](auto type) HWY_ATTR {
-      store_dense_rows<decltype(type)::value>(from, pitch, to);
-    });
-    return;
-  }
-  for (int64_t row = 0; row < to.count; ++row) store_floats(from + row * pitch, to[row], to.width);
-}
-
-StatePanels::StatePanels(const Tensor& state, int row_axis, float* buffer)
+StatePanels::StatePanels(const Tensor& state, int row_axis, int64_t rows)
     : state_(state),
-      buffer_(buffer),
-      rows_(state.shape[row_axis]),
+      rows_(rows),
       columns_(state.shape[5 - row_axis]),
       row_stride_(state.strides[row_axis]),
       column_stride_(state.strides[5 - row_axis]),
       transposed_(row_stride_ == 1 && column_stride_ != 1),
-      direct_(holds_working_state(state) && rows_ % 4 == 0 &&
-              (transposed_ || column_stride_ == 1)) {}
+      viewable_(holds_working_state(state) &&
+                (transposed_ ? rows % kDotRun == 0 : column_stride_ == 1)) {}
 
 Rows StatePanels::rows_at(const PanelIndex& at) const {
   const int64_t offset = offset_of(state_, at.slot, at.head) + at.column * column_stride_;
@@ -84,43 +51,42 @@ Rows StatePanels::rows_at(const PanelIndex& at) const {
   return {run_at(state_, offset, column_stride_), row_stride_, rows_, columns};
 }
 
-Panel StatePanels::target(const PanelIndex& at) const {
-  if (!state_.present()) return {buffer_, 0};
-  if (!is_direct(at)) return {buffer_, transposed_ ? padded(rows_) : block(), transposed_};
+Panel StatePanels::view(const PanelIndex& at) const {
   const Rows rows = rows_at(at);
   return {static_cast<float*>(rows.first.data), rows.stride, transposed_};
 }
 
-Panel StatePanels::read(const PanelIndex& at) const {
-  const Panel panel = target(at);
-  if (!state_.present()) {
-    fill_zeros(buffer_, block());
-  } else if (!is_direct(at)) {
-    const Rows rows = rows_at(at);
-    load_rows(rows, buffer_, panel.stride);
-    // What pads the panel is computed on too, and must not be a slow subnormal.
-    const int64_t lines = transposed_ ? block() : round_up(rows_, 4);
-    fill_zeros(buffer_ + rows.count * panel.stride, (lines - rows.count) * panel.stride);
-  }
-  return panel;
+void StatePanels::read(const PanelIndex& at, float* buffer) const {
+  // Columns that pad the panel are computed on too, and must not hold slow subnormals.
+  if (!state_.present() || at.column + block() > columns_) fill_zeros(buffer, rows_ * block());
+  if (!state_.present()) return;
+  if (!transposed_) return load_rows(rows_at(at), buffer, block());
+  for_each_square(rows_at(at), [&](const Rows& square, int64_t offset) HWY_ATTR {
+    if (is_whole_f32(square)) {
+      copy_transposed(static_cast<const float*>(square.first.data), square.stride, buffer + offset,
+                      block());
+      return;
+    }
+    HWY_ALIGN float widened[kMaxLanes * kMaxBlock];
+    load_rows(square, widened, block());
+    fill_zeros(widened + square.count * block(), (lanes() - square.count) * block());
+    copy_transposed(widened, block(), buffer + offset, block());
+  });
 }
 
-void StatePanels::commit(const PanelIndex& at) const {
-  if (state_.present() && !is_direct(at)) store_rows(buffer_, target(at).stride, rows_at(at));
-}
-
-const float* StatePanels::upcoming(const PanelIndex& at) const {
-  const bool dense = transposed_ ? column_stride_ == rows_ : row_stride_ == columns_;
-  if (!is_direct(at) || !dense) return buffer_;
-  // A transposed panel is one piece of memory; the others are spread over their whole head.
-  PanelIndex next = at;
-  if (transposed_ && at.column + 2 * block() <= columns_) {
-    next.column += block();
-  } else if (at.head + 1 < state_.shape[1]) {
-    next = {at.slot, at.head + 1, transposed_ ? 0 : at.column};
-  }
-  return static_cast<const float*>(state_.data) + offset_of(state_, next.slot, next.head) +
-         next.column * rows_;
+void StatePanels::write(const float* buffer, const PanelIndex& at) const {
+  if (!state_.present()) return;
+  if (!transposed_) return store_rows(buffer, block(), rows_at(at));
+  for_each_square(rows_at(at), [&](const Rows& square, int64_t offset) HWY_ATTR {
+    if (is_whole_f32(square)) {
+      copy_transposed(buffer + offset, block(), static_cast<float*>(square.first.data),
+                      square.stride);
+      return;
+    }
+    HWY_ALIGN float turned[kMaxLanes * kMaxLanes];
+    copy_transposed(buffer + offset, block(), turned, lanes());
+    store_rows(turned, lanes(), square);
+  });
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

@@ -20,6 +20,7 @@ namespace lastbit::detail::simd {
 inline constexpr int64_t kChunk = 32;
 /// Buffers are padded to this many floats, a multiple of every target's block and of dot32's 32.
 inline constexpr int64_t kPadding = 32;
+inline constexpr int64_t kLineFloats = kCacheLine / 4;
 
 constexpr int64_t padded(int64_t count) { return round_up(count, kPadding); }
 /// An odd number of cache lines, so that a column of a buffer spreads over the cache's sets.
