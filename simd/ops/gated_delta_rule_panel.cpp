@@ -40,7 +40,7 @@ HWY_INLINE void dot_rows(int64_t rows, const float* factors, VF& total_a, VF& to
   }
 }
 
-void begin_first_token(DeltaChunk chunk, PanelRoute route, float* values) {
+HWY_FLATTEN void begin_first_token(DeltaChunk chunk, PanelRoute route, float* values) {
   const VF decay = splat(chunk.decay[0]);
   VF recalled_a;
   VF recalled_b;
@@ -56,7 +56,7 @@ void begin_first_token(DeltaChunk chunk, PanelRoute route, float* values) {
   correct(chunk.beta[0], recalled_a, recalled_b, values);
 }
 
-void begin_first_token_transposed(DeltaChunk chunk, PanelRoute route, float* values) {
+HWY_FLATTEN void begin_first_token_transposed(DeltaChunk chunk, PanelRoute route, float* values) {
   const VF decay = splat(chunk.decay[0]);
   const int64_t stride = route.from.stride;
   HWY_ALIGN float recalled[kMaxBlock];
@@ -128,7 +128,7 @@ void finish_and_begin_tokens(DeltaChunk chunk, float* values, float* HWY_RESTRIC
 }
 
 /// `chunk` begins at its last token, here and below.
-void finish_last_token(DeltaChunk chunk, PanelRoute route, float* values) {
+HWY_FLATTEN void finish_last_token(DeltaChunk chunk, PanelRoute route, float* values) {
   const VF u_a = hn::Load(df, values);
   const VF u_b = hn::Load(df, values + lanes());
   VF y_a;
@@ -142,7 +142,7 @@ void finish_last_token(DeltaChunk chunk, PanelRoute route, float* values) {
   store_pair<DType::f32, true>(y_a, y_b, values);
 }
 
-void finish_last_token_transposed(DeltaChunk chunk, PanelRoute route, float* values) {
+HWY_FLATTEN void finish_last_token_transposed(DeltaChunk chunk, PanelRoute route, float* values) {
   const int64_t stride = route.to.stride;
   for (int64_t column = 0; column < block(); column += lanes()) {
     const VF u = hn::Load(df, values + column);

@@ -26,8 +26,12 @@ void write_common_parts(const Mamba3State& out, const MambaSpace& space, int64_t
   if (out.angle.width() > 0) {
     store_rows(space.theta, 0, part_rows(out.angle, at, 1, out.angle.width()));
   }
-  store_rows(space.earlier_k, 0, part_rows(out.k, at, 1, space.rows));
-  if (out.gamma.present()) put(*space.earlier_gamma, out.gamma, index, head);
+  store_rows(space.last_k, 0, part_rows(out.k, at, 1, space.rows));
+  if (out.gamma.present()) put(*space.last_gamma, out.gamma, index, head);
+}
+
+Stretch chunk_at(const Sequence& sequence, int64_t token, int64_t head) {
+  return {sequence.batch, token, head, std::min(kChunk, sequence.end - token)};
 }
 
 /// `width` columns of one head of one sequence. Between chunks the workspace is a stream state.
@@ -37,83 +41,13 @@ class HeadScan {
            const PanelIndex& at, int64_t width)
       : a_(args), space_(space), sequence_(sequence), at_(at), width_(width) {}
 
-  void run() const {
+  void begin() const {
     read_state(a_.initial_state);
-    if (!sequence_.empty()) load_biases(a_, space_, chunk_at(sequence_.begin, at_.head));
-    for (int64_t t = sequence_.begin; t < sequence_.end; t += kChunk) {
-      scan_chunk(chunk_at(t, at_.head));
-    }
-    if (a_.final_state.ssm.present()) write_state(a_.final_state);
+    if (!sequence_.empty()) load_biases(a_, space_, chunk_at(sequence_, sequence_.begin, at_.head));
   }
 
- private:
-  Stretch chunk_at(int64_t token, int64_t head) const {
-    return {sequence_.batch, token, head, std::min(kChunk, sequence_.end - token)};
-  }
-
-  void read_state(const Mamba3State& in) const {
-    const auto read = [&](const Tensor& part, int64_t column, int64_t width, float* to) HWY_ATTR {
-      if (part.present() && width > 0) {
-        load_rows(part_rows(part, {at_.slot, at_.head, column}, 1, width), to, 0);
-      } else {
-        fill_zeros(to, padded(width));
-      }
-    };
-    read(in.angle, 0, a_.Angles.width(), space_.theta);
-    read(in.k, 0, space_.rows, space_.earlier_k);
-    read(in.v, at_.column, width_, space_.earlier_v);
-    *space_.earlier_gamma = in.gamma.present() ? get(in.gamma, at_.slot, at_.head) : 0.0F;
-    const StatePanels panels(in.ssm, 3, space_.rows);
-    for (int64_t column = 0; column < width_; column += block()) {
-      panels.read({at_.slot, at_.head, at_.column + column}, own_panel(space_, column));
-    }
-  }
-
-  void write_state(const Mamba3State& out) const {
-    if (!out.gamma.present() && (!sequence_.empty() || a_.initial_state.gamma.present())) {
-      const float weight = 0.0F + *space_.earlier_gamma;
-      std::copy_n(space_.earlier_k, padded(space_.rows), space_.k);
-      scale_keys(a_.K.dtype, space_, &weight, 1, space_.k);
-      add_term(space_, space_.k, 1.0F, 1.0F, width_);
-    }
-    store_rows(space_.earlier_v, 0, part_rows(out.v, at_, 1, width_));
-    const StatePanels panels(out.ssm, 3, space_.rows);
-    for (int64_t column = 0; column < width_; column += block()) {
-      panels.write(own_panel(space_, column), {at_.slot, at_.head, at_.column + column});
-    }
-  }
-
-  /// Makes the token before the chunk ready for `scan_tokens`, which wants v in V's dtype.
-  void prepare_earlier_token(bool first) const {
-    const Mamba3State& in = a_.initial_state;
-    if (!first || in.gamma.present()) {
-      const float weight = space_.dt[0] * space_.rest[0] + *space_.earlier_gamma;
-      scale_keys(a_.K.dtype, space_, &weight, 1, space_.earlier_k);
-      if (!first || in.v.dtype == a_.V.dtype) return;
-      add_term(space_, space_.earlier_k, 1.0F, 1.0F, width_);
-    } else if (in.ssm.present()) {
-      add_term(space_, space_.earlier_k, space_.dt[0], space_.rest[0], width_);
-    }
-    // The term is in. Adding +0 * -0 changes nothing, not even a zero's sign.
-    fill_zeros(space_.earlier_v, round_up(width_, block()));
-    std::fill_n(space_.earlier_k, space_.rows, -0.0F);
-  }
-
-  void look_at(const Stretch& next, Lookahead& lookahead) const {
-    const Sequence tokens = {next.batch, next.token, next.token + next.count};
-    const int64_t group = next.head / (a_.V.shape[2] / a_.K.shape[2]);
-    for (const Tensor* x : {&a_.Q, &a_.K})
-      lookahead.add(token_rows(*x, tokens, group, 0, x->width()));
-    for (const Tensor* x : {&a_.V, &a_.Z, &a_.y}) {
-      if (x->present()) lookahead.add(next.rows(*x, at_.column, width_));
-    }
-    if (a_.Angles.width() > 0) lookahead.add(next.rows(a_.Angles, 0, a_.Angles.width()));
-    for (const Tensor* x : {&a_.ADT, &a_.DT, &a_.Trap}) {
-      lookahead.add({next.rates(*x), 0, 1, next.count});
-    }
-  }
-
-  void scan_chunk(const Stretch& chunk) const {
+  /// `next` is prefetched, unless it is empty.
+  void scan_chunk(const Stretch& chunk, const Stretch& next) const {
     const int64_t last = chunk.count - 1;
     prepare_rates(a_, space_, chunk);
     prepare_earlier_token(chunk.token == sequence_.begin);
@@ -126,49 +60,151 @@ class HeadScan {
     load_rows(chunk.rows(a_.V, at_.column, width_), space_.v, space_.value_pitch);
 
     Lookahead lookahead;
-    if (chunk.token + chunk.count < sequence_.end) {
-      look_at(chunk_at(chunk.token + chunk.count, at_.head), lookahead);
-    } else if (at_.head + 1 < a_.V.shape[2]) {
-      look_at(chunk_at(sequence_.begin, at_.head + 1), lookahead);
-    }
+    if (next.count > 0) look_at(next, chunk, lookahead);
     scan_tokens(a_, space_, chunk.count, width_, lookahead);
     write_y(a_, space_, chunk, at_.column, width_);
 
-    std::copy_n(space_.k + last * space_.key_pitch, padded(space_.rows), space_.earlier_k);
-    std::copy_n(space_.v + last * space_.value_pitch, round_up(width_, block()), space_.earlier_v);
-    *space_.earlier_gamma = space_.gamma[last];
+    std::copy_n(space_.k + last * space_.key_pitch, padded(space_.rows), space_.last_k);
+    std::copy_n(space_.v + last * space_.value_pitch, padded(width_), space_.last_v);
+    *space_.last_gamma = space_.gamma[last];
+  }
+
+  void end() const {
+    if (a_.final_state.ssm.present()) write_state(a_.final_state);
+  }
+
+ private:
+  void read_state(const Mamba3State& in) const {
+    const auto read = [&](const Tensor& part, int64_t column, int64_t width, float* to) HWY_ATTR {
+      if (part.present() && width > 0) {
+        load_rows(part_rows(part, {at_.slot, at_.head, column}, 1, width), to, 0);
+      } else {
+        fill_zeros(to, padded(width));
+      }
+    };
+    read(in.angle, 0, a_.Angles.width(), space_.theta);
+    read(in.k, 0, space_.rows, space_.last_k);
+    read(in.v, at_.column, width_, space_.last_v);
+    *space_.last_gamma = in.gamma.present() ? get(in.gamma, at_.slot, at_.head) : 0.0F;
+    const StatePanels panels(in.ssm, 3, space_.rows);
+    for (int64_t column = 0; column < width_; column += block()) {
+      panels.read({at_.slot, at_.head, at_.column + column}, own_panel(space_, column));
+    }
+  }
+
+  void write_state(const Mamba3State& out) const {
+    if (!out.gamma.present() && (!sequence_.empty() || a_.initial_state.gamma.present())) {
+      scale_last_key(0.0F);
+      add_term(space_, 1.0F, 1.0F, width_);
+    }
+    store_rows(space_.last_v, 0, part_rows(out.v, at_, 1, width_));
+    const StatePanels panels(out.ssm, 3, space_.rows);
+    for (int64_t column = 0; column < width_; column += block()) {
+      panels.write(own_panel(space_, column), {at_.slot, at_.head, at_.column + column});
+    }
+  }
+
+  /// Into `earlier_k`.
+  void scale_last_key(float back) const {
+    const float weight = back + *space_.last_gamma;
+    std::copy_n(space_.last_k, padded(space_.rows), space_.earlier_k);
+    scale_keys(a_.K.dtype, space_, &weight, 1, space_.earlier_k);
+  }
+
+  /// Makes the token before the chunk ready for `scan_tokens`, which wants v in V's dtype.
+  void prepare_earlier_token(bool first) const {
+    const Mamba3State& in = a_.initial_state;
+    if (!first || in.gamma.present()) {
+      scale_last_key(space_.dt[0] * space_.rest[0]);
+      std::copy_n(space_.last_v, padded(width_), space_.earlier_v);
+      if (!first || in.v.dtype == a_.V.dtype) return;
+      add_term(space_, 1.0F, 1.0F, width_);
+    } else if (in.ssm.present()) {
+      std::copy_n(space_.last_k, padded(space_.rows), space_.earlier_k);
+      add_term(space_, space_.dt[0], space_.rest[0], width_);
+    }
+    // The term is in. Adding +0 * -0 changes nothing, not even a zero's sign.
+    fill_zeros(space_.earlier_v, padded(width_));
+    std::fill_n(space_.earlier_k, padded(space_.rows), -0.0F);
+  }
+
+  void look_at(const Stretch& next, const Stretch& current, Lookahead& lookahead) const {
+    const int64_t group_size = a_.V.shape[2] / a_.K.shape[2];
+    Stretch keys = next;
+    keys.head /= group_size;
+    if (next.token != current.token || keys.head != current.head / group_size) {
+      for (const Tensor* x : {&a_.Q, &a_.K}) lookahead.add(keys.rows(*x, 0, x->width()));
+    }
+    for (const Tensor* x : {&a_.V, &a_.Z, &a_.y}) {
+      if (x->present()) lookahead.add(next.rows(*x, at_.column, width_));
+    }
+    if (a_.Angles.width() > 0) lookahead.add(next.rows(a_.Angles, 0, a_.Angles.width()));
+    for (const Tensor* x : {&a_.ADT, &a_.DT, &a_.Trap}) {
+      const Run rates = next.rates(*x);
+      for (const int64_t t : {int64_t{0}, next.count / 2, next.count - 1}) {
+        prefetch_at((rates + t).data, 0);
+      }
+    }
   }
 
   const Args& a_;
-  const MambaSpace& space_;
+  MambaSpace space_;
   Sequence sequence_;
   PanelIndex at_;
   int64_t width_;
 };
 
+/// `heads` heads from `at` on, taking turns on each chunk.
+void scan_heads(const Args& args, const MambaSpace& space, const Sequence& sequence,
+                const PanelIndex& at, int64_t heads, int64_t width) {
+  const auto head = [&](int64_t turn) {
+    return HeadScan(args, space.of_head(turn), sequence, {at.slot, at.head + turn, at.column},
+                    width);
+  };
+  for (int64_t turn = 0; turn < heads; ++turn) head(turn).begin();
+  for (int64_t t = sequence.begin; t < sequence.end; t += kChunk) {
+    for (int64_t turn = 0; turn < heads; ++turn) {
+      Stretch next = chunk_at(sequence, t, at.head + turn + 1);
+      if (turn + 1 == heads && t + kChunk < sequence.end) {
+        next = chunk_at(sequence, t + kChunk, at.head);
+      } else if (turn + 1 == heads) {
+        next =
+            next.head < args.V.shape[2] ? chunk_at(sequence, sequence.begin, next.head) : Stretch{};
+      }
+      head(turn).scan_chunk(chunk_at(sequence, t, at.head + turn), next);
+    }
+  }
+  for (int64_t turn = 0; turn < heads; ++turn) head(turn).end();
+}
+
 void scan_share(const Args& args, const Share& share, const MambaSpace& space) {
   const Sequence& sequence = share.sequence;
+  const int64_t length = sequence.end - sequence.begin;
   const int64_t head_panels = ceil_div(args.V.width(), block());
-  const bool steps = sequence.end - sequence.begin == 1 && can_step(args);
+  const bool steps = length == 1 && can_step(args);
+  const int64_t most_heads = steps ? kChunk : (length > kChunk ? space.heads_together : 1);
+  const bool keeps_state = args.final_state.ssm.present();
   for (int64_t panel = share.begin; panel < share.end;) {
-    const int64_t head = panel / head_panels;
-    const int64_t column = panel % head_panels * block();
-    const int64_t heads = std::min(kChunk, (share.end - panel) / head_panels);
-    if (steps && column == 0 && heads > 0) {
-      step_heads(args, space, {sequence.batch, sequence.begin, head, heads, true}, share.index);
-      panel += heads * head_panels;
+    const PanelIndex at = {share.index, panel / head_panels, panel % head_panels * block()};
+    const int64_t heads = std::min(most_heads, (share.end - panel) / head_panels);
+    if (at.column > 0 || heads == 0) {
+      const int64_t count = std::min(share.end, (at.head + 1) * head_panels) - panel;
+      scan_heads(args, space, sequence, at, 1,
+                 std::min(count * block(), args.V.width() - at.column));
+      // Only a worker's last head can lack its last panels.
+      if (keeps_state && at.column == 0) *space.unwritten = {at.slot, at.head};
+      panel += count;
       continue;
     }
-    const int64_t count = std::min(share.end, (head + 1) * head_panels) - panel;
-    const int64_t width = std::min(count * block(), args.V.width() - column);
-    HeadScan(args, space, sequence, {share.index, head, column}, width).run();
-    panel += count;
-    if (!args.final_state.ssm.present() || column > 0) continue;
-    if (count == head_panels) {
-      write_common_parts(args.final_state, space, share.index, head);
+    if (steps) {
+      step_heads(args, space, {sequence.batch, sequence.begin, at.head, heads, true}, at.slot);
     } else {
-      *space.unwritten = {share.index, head};  // This is the worker's last head.
+      scan_heads(args, space, sequence, at, heads, args.V.width());
+      for (int64_t turn = 0; keeps_state && turn < heads; ++turn) {
+        write_common_parts(args.final_state, space.of_head(turn), at.slot, at.head + turn);
+      }
     }
+    panel += heads * head_panels;
   }
 }
 

@@ -1,9 +1,10 @@
 #pragma once
 
-// The parts of the Mamba-3 kernel. mamba3_siso_tokens.cpp does what comes before and after the
-// state. In between, mamba3_siso_panels.cpp takes one head through many tokens, and
-// mamba3_siso_step.cpp many heads through one. mamba3_siso.cpp shares out the work.
+// The parts of the Mamba-3 kernel. mamba3_siso_tokens.cpp prepares the tokens; then
+// mamba3_siso_panels.cpp takes one head through many, or mamba3_siso_step.cpp many heads through
+// one; mamba3_siso_output.cpp finishes y. mamba3_siso.cpp shares out the work.
 
+#include <algorithm>
 #include <cstdint>
 
 #include "ops/mamba3_siso.hpp"
@@ -23,18 +24,26 @@ struct MambaSpace {
     int64_t head;
   };
 
+  /// Heads take turns on each chunk, sharing its pages and its Q and K, as long as their states
+  /// stay in the second-level cache.
+  static constexpr int64_t kKeptFloats = int64_t{64} << 10;
+  static constexpr int64_t kMaxHeadsTogether = 8;
+
   MambaSpace(const Mamba3SisoArgs& args, std::byte* memory)
       : rows(args.K.width()),
         key_pitch(pitch_for(rows)),
         value_pitch(pitch_for(args.V.width())),
+        angle_pitch(padded(args.Angles.width())),
+        state_floats(saturating_product(padded(rows), padded(args.V.width()))),
+        heads_together(std::clamp<int64_t>(kKeptFloats / state_floats, 1, kMaxHeadsTogether)),
         unwritten(reinterpret_cast<Unwritten*>(memory)) {
     Carver carver(memory);
     carver.take(1, sizeof(Unwritten) / sizeof(float));
-    for (float** per_item : {&dt, &rest, &decay, &gamma, &earlier_gamma, &weight, &direct}) {
+    for (float** per_item : {&dt, &rest, &decay, &gamma, &last_gamma, &weight, &direct}) {
       *per_item = carver.take(1, padded(kChunk + 1));
     }
     for (float** table : {&theta, &sin, &cos}) {
-      *table = carver.take(kChunk, padded(args.Angles.width()));
+      *table = carver.take(kChunk, angle_pitch);
     }
     for (float** keys : {&q_bias, &k_bias, &staged_q, &staged_k, &q}) {
       *keys = carver.take(kChunk, key_pitch);
@@ -44,22 +53,38 @@ struct MambaSpace {
     earlier_v = carver.take(1, value_pitch);
     for (float** values : {&v, &y, &gate}) *values = carver.take(kChunk, value_pitch);
     sums = carver.take(kChunk, kPadding);
-    state = carver.take(padded(rows), padded(args.V.width()));
+    last_k = carver.take(heads_together, key_pitch);
+    last_v = carver.take(heads_together, value_pitch);
+    state = carver.take(heads_together, state_floats);
     bytes = carver.bytes();
+  }
+
+  /// The same buffers, with the biases and the state of one of the heads that take turns.
+  MambaSpace of_head(int64_t turn) const {
+    MambaSpace own = *this;
+    own.q_bias += turn * key_pitch;
+    own.k_bias += turn * key_pitch;
+    own.theta += turn * angle_pitch;
+    own.last_k += turn * key_pitch;
+    own.last_v += turn * value_pitch;
+    own.last_gamma += turn;
+    own.state += turn * state_floats;
+    return own;
   }
 
   int64_t rows;  // Of the state: N.
   int64_t key_pitch;
   int64_t value_pitch;
+  int64_t angle_pitch;
+  int64_t state_floats;
+  int64_t heads_together;
   Unwritten* unwritten;
   float* dt{};
   float* rest{};  // 1 - lambda.
   float* decay{};
   float* gamma{};
-  float* earlier_gamma{};
   float* weight{};  // Of a k in its v k^T term.
   float* direct{};  // D + dot(q, k) * gamma.
-  float* theta{};
   float* sin{};
   float* cos{};
   float* q_bias{};
@@ -74,6 +99,11 @@ struct MambaSpace {
   float* y{};
   float* gate{};
   float* sums;  // Unfinished dot products.
+  // A stream state, with S in panels.
+  float* theta{};
+  float* last_k;
+  float* last_v;
+  float* last_gamma{};
   float* state;
   uint64_t bytes;
 };
@@ -109,11 +139,6 @@ inline Rows part_rows(const Tensor& part, const PanelIndex& at, int64_t heads, i
           heads, width};
 }
 
-/// Of theta, sin and cos.
-HWY_INLINE int64_t angle_pitch(const Mamba3SisoArgs& args) {
-  return round_up(args.Angles.width(), block());
-}
-
 void load_biases(const Mamba3SisoArgs& args, const MambaSpace& space, const Stretch& stretch);
 /// Sets dt, rest, decay and gamma.
 void prepare_rates(const Mamba3SisoArgs& args, const MambaSpace& space, const Stretch& stretch);
@@ -132,8 +157,8 @@ HWY_INLINE float* own_panel(const MambaSpace& space, int64_t column) {
   return space.state + column * padded(space.rows);
 }
 
-/// S += ((earlier_v k^T) * dt) * rest, on `width` columns of that state.
-void add_term(const MambaSpace& space, const float* k, float dt, float rest, int64_t width);
+/// S += ((last_v earlier_k^T) * dt) * rest, on `width` columns of that state.
+void add_term(const MambaSpace& space, float dt, float rest, int64_t width);
 /// Takes those columns through `count` tokens and sets y = S q, while the lookahead runs.
 void scan_tokens(const Mamba3SisoArgs& args, const MambaSpace& space, int64_t count, int64_t width,
                  Lookahead& lookahead);

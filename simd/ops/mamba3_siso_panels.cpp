@@ -116,12 +116,13 @@ HWY_NOINLINE void scan_run(const Tile& tile, int64_t row, int64_t end, Lookahead
 
 }  // namespace
 
-void add_term(const MambaSpace& space, const float* k, float dt, float rest, int64_t width) {
+void add_term(const MambaSpace& space, float dt, float rest, int64_t width) {
+  const float* const k = space.earlier_k;
   const int64_t rows = space.rows;
   for (int64_t column = 0; column < width; column += block()) {
     float* const panel = own_panel(space, column);
-    const VF v_a = hn::Load(df, space.earlier_v + column);
-    const VF v_b = hn::Load(df, space.earlier_v + column + lanes());
+    const VF v_a = hn::Load(df, space.last_v + column);
+    const VF v_b = hn::Load(df, space.last_v + column + lanes());
     for (int64_t n = 0; n < rows; ++n) {
       float* const s = panel + n * block();
       const auto term = [&](VF v) HWY_ATTR {

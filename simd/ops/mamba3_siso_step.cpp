@@ -31,7 +31,7 @@ struct HeadStep {
 };
 
 template <bool kFourPart>
-void step_head(HeadStep h) {
+HWY_FLATTEN void step_head(HeadStep h) {
   for (int64_t p = 0; p < h.value_width; p += lanes()) {
     const float* const from = h.from + p * h.from_stride;
     float* const to = h.to + p * h.to_stride;
@@ -87,7 +87,7 @@ void step_heads(const Args& args, const MambaSpace& space, const Stretch& heads,
 
   load_biases(args, space, heads);
   prepare_rates(args, space, heads);
-  if (in.angle.width() > 0) load_rows(rows_of(in.angle), space.theta, angle_pitch(args));
+  if (in.angle.width() > 0) load_rows(rows_of(in.angle), space.theta, space.angle_pitch);
   std::fill_n(space.weight, count, 1.0F);
   prepare_keys(args, space, heads);
   load_rows(heads.rows(args.V, 0, width), space.v, space.value_pitch);
@@ -97,16 +97,16 @@ void step_heads(const Args& args, const MambaSpace& space, const Stretch& heads,
   float* const earlier_v = space.gate;
   load_rows(rows_of(in.k), earlier_k, space.key_pitch);
   load_rows(rows_of(in.v), earlier_v, space.value_pitch);
-  if (out.angle.width() > 0) store_rows(space.theta, angle_pitch(args), rows_of(out.angle));
+  if (out.angle.width() > 0) store_rows(space.theta, space.angle_pitch, rows_of(out.angle));
   store_rows(space.k, space.key_pitch, rows_of(out.k));
   store_rows(space.v, space.value_pitch, rows_of(out.v));
   if (stream) {
-    load_floats(gammas_of(in.gamma), space.earlier_gamma, count);
+    load_floats(gammas_of(in.gamma), space.last_gamma, count);
     store_floats(space.gamma, gammas_of(out.gamma), count);
   }
   for (int64_t i = 0; i < count; ++i) {
     space.weight[i] =
-        stream ? space.dt[i] * space.rest[i] + space.earlier_gamma[i] : 0.0F + space.gamma[i];
+        stream ? space.dt[i] * space.rest[i] + space.last_gamma[i] : 0.0F + space.gamma[i];
   }
   scale_keys(args.K.dtype, space, space.weight, count, stream ? earlier_k : space.k);
 

@@ -1,4 +1,4 @@
-// What Mamba-3 computes for each token before and after it touches the state.
+// What Mamba-3 computes for each token before it touches the state.
 
 #include <algorithm>
 
@@ -32,7 +32,7 @@ HWY_INLINE VF wrap_angle(VF theta) {
 /// Sets sin and cos.
 void advance_angles(const Args& a, const MambaSpace& space, const Stretch& stretch) {
   const int64_t count = stretch.count;
-  const int64_t pitch = angle_pitch(a);
+  const int64_t pitch = round_up(a.Angles.width(), block());
   if (pitch == 0) return;
   float* const angles = space.sin;
   load_rows(stretch.rows(a.Angles, 0, a.Angles.width()), angles, pitch);
@@ -41,7 +41,7 @@ void advance_angles(const Args& a, const MambaSpace& space, const Stretch& stret
     hn::Store(hn::Mul(tanh_portable(hn::Load(df, angles + i)), splat(kPi)), df, angles + i);
   }
   const float* const dt = space.dt;
-  const int64_t theta_pitch = stretch.along_heads ? pitch : 0;
+  const int64_t theta_pitch = stretch.along_heads ? space.angle_pitch : 0;
   for (int64_t i = 0; i < pitch; i += block()) {
     float* theta = space.theta + i;
     VF low = hn::Load(df, theta);
@@ -147,8 +147,8 @@ struct KeySource {
 
 /// The block at `n` of every q and k: bias, rotation, its terms of dot32(q, k), and k's weight.
 template <bool kRotates, class Round>
-HWY_NOINLINE void prepare_block(const MambaSpace& space, const KeySource& source, int64_t n,
-                                Round round_q, Round round_k) {
+HWY_NOINLINE HWY_FLATTEN void prepare_block(const MambaSpace& space, const KeySource& source,
+                                            int64_t n, Round round_q, Round round_k) {
   using Element = Raw<Round::kStored>;
   const MambaSpace to = space;  // Copies, which the stores below cannot alias.
   const KeySource from = source;
@@ -184,7 +184,7 @@ void prepare_blocks(const Args& a, const MambaSpace& space, const Stretch& stret
   const KeySource source = {dense_keys(a, space, a.Q, stretch, Round::kStored, space.staged_q),
                             dense_keys(a, space, a.K, stretch, Round::kStored, space.staged_k),
                             stretch.along_heads ? space.key_pitch : 0, a.Angles.width(),
-                            angle_pitch(a)};
+                            round_up(a.Angles.width(), block())};
   for (int64_t n = 0; n < space.rows; n += block()) {
     const auto prepare =
         n / 2 < source.pairs ? prepare_block<true, Round> : prepare_block<false, Round>;
@@ -242,11 +242,15 @@ void prepare_keys(const Args& args, const MambaSpace& space, const Stretch& stre
   } else {
     std::fill_n(direct, count, get(args.D, stretch.head));
   }
-  for (int64_t t = 0; t < count; ++t) {
-    const float* const sums = space.sums + t * kPadding;
-    const VF folded = dot32_lanes(
-        kPadding, [&](int64_t i, VF /*zero*/) HWY_ATTR { return hn::Load(df, sums + i); });
-    direct[t] = direct[t] + hn::GetLane(fold_lanes(folded)) * space.gamma[t];
+  for (int64_t t = 0; t < count; t += lanes()) {
+    HWY_ALIGN float halved[kMaxLanes * kMaxLanes];
+    for (int64_t i = 0; i < lanes(); ++i) {
+      const float* const sums = space.sums + std::min(t + i, count - 1) * kPadding;
+      const auto sum = [&](int64_t n, VF /*zero*/) HWY_ATTR { return hn::Load(df, sums + n); };
+      hn::Store(dot32_lanes(kPadding, sum), df, halved + i * lanes());
+    }
+    const VF own_term = hn::Mul(fold_each(halved), hn::Load(df, space.gamma + t));
+    hn::Store(hn::Add(hn::Load(df, direct + t), own_term), df, direct + t);
   }
 }
 
@@ -262,31 +266,6 @@ void scale_keys(DType dtype, const MambaSpace& space, const float* weights, int6
       }
     }
   });
-}
-
-void write_y(const Args& args, const MambaSpace& space, const Stretch& stretch, int64_t column,
-             int64_t width) {
-  const int64_t count = stretch.count;
-  const int64_t filled = round_up(width, block());
-  const bool gated = args.Z.present();
-  if (gated) {
-    load_rows(stretch.rows(args.Z, column, width), space.gate, filled);
-    silu(math_of(args), space.gate, space.gate, count * filled);
-  }
-  for (int64_t t = 0; t < count; ++t) {
-    float* const y = space.y + t * space.value_pitch;
-    const float* const v = space.v + t * space.value_pitch;
-    const float* const gate = space.gate + t * filled;
-    const VF direct = splat(space.direct[t]);
-    const auto finished = [&](int64_t p) HWY_ATTR {
-      const VF sum = hn::Add(hn::Load(df, y + p), hn::Mul(direct, hn::Load(df, v + p)));
-      return gated ? hn::Mul(sum, hn::Load(df, gate + p)) : sum;
-    };
-    for (int64_t p = 0; p < filled; p += block()) {
-      store_pair<DType::f32, true>(finished(p), finished(p + lanes()), y + p);
-    }
-  }
-  store_rows(space.y, space.value_pitch, stretch.rows(args.y, column, width));
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

@@ -27,13 +27,10 @@ void store_dense_rows(const float* from, int64_t pitch, Rows to) {
     auto* target = static_cast<Raw<kType>*>(to.first.data) + row * to.stride;
     int64_t i = 0;
     for (; i + block() <= to.width; i += block()) {
-      const VF low = hn::LoadU(df, from + i);
-      const VF high = hn::LoadU(df, from + i + lanes());
-      if constexpr (kType == DType::bf16) {
-        store_pair<kType>(hn::ConcatEven(df, high, low), hn::ConcatOdd(df, high, low), target + i);
-      } else {
-        store_pair<kType>(low, high, target + i);
-      }
+      VF a;
+      VF b;
+      pair_of<kType>(hn::LoadU(df, from + i), hn::LoadU(df, from + i + lanes()), a, b);
+      store_pair<kType>(a, b, target + i);
     }
     for (; i < to.width; i += lanes()) {
       store_n<kType>(hn::LoadU(df, from + i), target + i, to.width - i);
@@ -66,17 +63,15 @@ void store_rows(const float* from, int64_t pitch, const Rows& to) {
   for (int64_t row = 0; row < to.count; ++row) store_floats(from + row * pitch, to[row], to.width);
 }
 
-void Lookahead::step() {
-  for (int64_t left = pace_; left > 0 && next_row_ < rows_; --left) {
-    const Stream& stream = streams_[next_stream_];
-    if (next_row_ < stream.rows) {
-      const int64_t start = next_row_ * stream.stride;
-      for (int64_t i = 0; i < stream.bytes; i += kCacheLine) prefetch_at(stream.first, start + i);
-      prefetch_at(stream.first, start + stream.bytes - 1);
+void Lookahead::fetch() {
+  for (; due_ >= steps_; due_ -= steps_, ++next_) {
+    for (int i = 0; i < count_; ++i) {
+      const Stream& stream = streams_[i];
+      const int64_t start = next_ * stream.stride;
+      const int64_t last = start + stream.bytes - 1;
+      for (int64_t byte = start; byte < last; byte += kCacheLine) prefetch_at(stream.first, byte);
+      prefetch_at(stream.first, last);
     }
-    if (++next_stream_ < count_) continue;
-    next_stream_ = 0;
-    ++next_row_;
   }
 }
 

@@ -2,6 +2,7 @@
 
 // How the scans move a chunk of tokens between the tensors and their buffers.
 
+#include <algorithm>
 #include <cstdint>
 
 #include "simd/copy.hpp"
@@ -41,6 +42,13 @@ HWY_INLINE void fill_zeros(float* to, int64_t count) {
   for (int64_t i = 0; i < count; i += lanes()) hn::StoreU(hn::Zero(df), df, to + i);
 }
 
+/// Two consecutive vectors in the lane order of `kType`'s pairs.
+template <DType kType>
+HWY_INLINE void pair_of(VF low, VF high, VF& a, VF& b) {
+  a = kType == DType::bf16 ? hn::ConcatEven(df, high, low) : low;
+  b = kType == DType::bf16 ? hn::ConcatOdd(df, high, low) : high;
+}
+
 /// Asks for a line that need not lie in any tensor, into the second-level cache.
 HWY_INLINE void prefetch_at(const void* base, int64_t bytes) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(base) + static_cast<uintptr_t>(bytes);
@@ -48,35 +56,41 @@ HWY_INLINE void prefetch_at(const void* base, int64_t bytes) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
-/// Prefetches the next chunk, a little at each step of the work on this one. One head's rows are
-/// short and a page or more apart, so no hardware prefetcher follows them.
+/// Prefetches the next chunk, token by token, during the work on this one. One head's rows are
+/// short and a page or more apart, so no hardware prefetcher follows them. A token's rows are asked
+/// for together, so that their page walks overlap.
 class Lookahead {
  public:
+  /// Every call brings the same number of rows.
   void add(const Rows& rows) {
     if (rows.first.step != 1 && rows.width > 1) return;
     const int64_t size = size_of(rows.first.dtype);
-    streams_[count_++] = {rows.first.data, rows.stride * size, rows.count, rows.width * size};
-    rows_ = std::max(rows_, rows.count);
+    streams_[count_++] = {rows.first.data, rows.stride * size, rows.width * size};
+    tokens_ = rows.count;
   }
-  /// After the last `add`: how many calls of `step` are to come.
-  void spread_over(int64_t steps) { pace_ = ceil_div(rows_ * count_, std::max<int64_t>(steps, 1)); }
-  void step();
+  /// How many calls of `step` are to come.
+  void spread_over(int64_t steps) { steps_ = std::max<int64_t>(steps, 1); }
+  void step() {
+    due_ += tokens_;
+    if (due_ >= steps_) fetch();
+  }
 
  private:
   struct Stream {
     const void* first;
     int64_t stride;
-    int64_t rows;
     int64_t bytes;
   };
-  static constexpr int kMaxStreams = 9;
+  static constexpr int kMaxStreams = 6;
+
+  void fetch();
 
   Stream streams_[kMaxStreams];
   int count_ = 0;
-  int next_stream_ = 0;
-  int64_t rows_ = 0;
-  int64_t next_row_ = 0;
-  int64_t pace_ = 0;
+  int64_t tokens_ = 0;
+  int64_t steps_ = 1;
+  int64_t due_ = 0;  // Tokens to fetch, times `steps_`.
+  int64_t next_ = 0;
 };
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

@@ -1,0 +1,126 @@
+// What Mamba-3 does to S q: it adds the token's own term, applies the gate and stores y.
+
+#include <algorithm>
+
+#include "simd/estimate.hpp"
+#include "simd/math.hpp"
+#include "simd/ops/mamba3_siso.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lastbit::detail::simd::LASTBIT_TARGET {
+namespace {
+
+constexpr int64_t kMaxEstimated = 64;
+
+/// The ungated y of the vector at `offset` in the buffers.
+HWY_INLINE VF ungated(const float* y, const float* v, float direct, int64_t offset) {
+  return hn::Add(hn::Load(df, y + offset), hn::Mul(splat(direct), hn::Load(df, v + offset)));
+}
+
+/// For dense whole blocks of z and y in one 16-bit dtype, `width` being at most kMaxEstimated.
+/// SiLU is estimated. The few blocks that might round otherwise are listed, without a branch, and
+/// done again together by the definition.
+template <DType kType>
+HWY_FLATTEN void write_estimated(Math math, const MambaSpace& space, int64_t column, Rows z,
+                                 Rows out) {
+  const float* const y = space.y + column;
+  const float* const v = space.v + column;
+  const float* const direct = space.direct;
+  const int64_t pitch = space.value_pitch;
+  const auto at = [](const Rows& rows, int64_t t, int64_t p) {
+    return static_cast<uint16_t*>(rows.first.data) + t * rows.stride + p;
+  };
+  const auto sums = [&](int64_t t, int64_t p, VF& a, VF& b) HWY_ATTR {
+    pair_of<kType>(ungated(y, v, direct[t], t * pitch + p),
+                   ungated(y, v, direct[t], t * pitch + p + lanes()), a, b);
+  };
+  // The product rounds once more, and bf16's margin counts units, which it can halve in size.
+  Tolerance tolerance(math);
+  tolerance.margin = (kType == DType::bf16 ? 2 : 1) * tolerance.margin + 2;
+
+  struct Place {
+    uint8_t t;
+    uint8_t p;
+  } doubtful[kChunk * kMaxEstimated / 8];
+  int64_t doubts = 0;
+  for (int64_t t = 0; t < z.count; ++t) {
+    for (int64_t p = 0; p < z.width; p += block()) {
+      VF a;
+      VF b;
+      VF z_a;
+      VF z_b;
+      sums(t, p, a, b);
+      load_pair<kType>(at(z, t, p), z_a, z_b);
+      a = hn::Mul(a, hn::Div(z_a, estimate_denominator(z_a)));
+      b = hn::Mul(b, hn::Div(z_b, estimate_denominator(z_b)));
+      const VU16 nans = hn::BitCast(du16, hn::VecFromMask(df, hn::IsEitherNaN(a, b)));
+      const VU16 large = beyond_limit<kType>(tolerance, hn::LoadU(du16, at(z, t, p)));
+      VU16 packed;
+      doubtful[doubts] = {static_cast<uint8_t>(t), static_cast<uint8_t>(p)};
+      doubts += try_pack<kType>(tolerance, a, b, hn::Or(nans, large), packed) ? 0 : 1;
+      hn::StoreU(packed, du16, at(out, t, p));
+    }
+  }
+
+  float* const gate = space.gate;
+  for (int64_t i = 0; i < doubts; ++i) {
+    VF a;
+    VF b;
+    load_pair<kType>(at(z, doubtful[i].t, doubtful[i].p), a, b);
+    store_pair<DType::f32, true>(a, b, gate + i * block());
+  }
+  silu(math, gate, gate, doubts * block());
+  for (int64_t i = 0; i < doubts; ++i) {
+    VF a;
+    VF b;
+    sums(doubtful[i].t, doubtful[i].p, a, b);
+    store_pair<kType>(hn::Mul(a, hn::Load(df, gate + i * block())),
+                      hn::Mul(b, hn::Load(df, gate + i * block() + lanes())),
+                      at(out, doubtful[i].t, doubtful[i].p));
+  }
+}
+
+bool can_estimate(const Tensor& z, const Tensor& y, int64_t width) {
+  return z.present() && z.dtype == y.dtype && z.dtype != DType::f32 && z.step() == 1 &&
+         y.step() == 1 && width % block() == 0;
+}
+
+}  // namespace
+
+void write_y(const Mamba3SisoArgs& args, const MambaSpace& space, const Stretch& stretch,
+             int64_t column, int64_t width) {
+  if (can_estimate(args.Z, args.y, width)) {
+    const auto write =
+        args.y.dtype == DType::f16 ? write_estimated<DType::f16> : write_estimated<DType::bf16>;
+    for (int64_t done = 0; done < width; done += kMaxEstimated) {
+      const int64_t size = std::min(kMaxEstimated, width - done);
+      write(math_of(args), space, done, stretch.rows(args.Z, column + done, size),
+            stretch.rows(args.y, column + done, size));
+    }
+    return;
+  }
+  const int64_t count = stretch.count;
+  const int64_t filled = round_up(width, block());
+  const bool gated = args.Z.present();
+  if (gated) {
+    load_rows(stretch.rows(args.Z, column, width), space.gate, filled);
+    silu(math_of(args), space.gate, space.gate, count * filled);
+  }
+  for (int64_t t = 0; t < count; ++t) {
+    float* const y = space.y + t * space.value_pitch;
+    const float* const v = space.v + t * space.value_pitch;
+    const float* const gate = space.gate + t * filled;
+    const float direct = space.direct[t];
+    const auto finished = [&](int64_t p) HWY_ATTR {
+      const VF sum = ungated(y, v, direct, p);
+      return gated ? hn::Mul(sum, hn::Load(df, gate + p)) : sum;
+    };
+    for (int64_t p = 0; p < filled; p += block()) {
+      store_pair<DType::f32, true>(finished(p), finished(p + lanes()), y + p);
+    }
+  }
+  store_rows(space.y, space.value_pitch, stretch.rows(args.y, column, width));
+}
+
+}  // namespace lastbit::detail::simd::LASTBIT_TARGET
+HWY_AFTER_NAMESPACE();
