@@ -1,5 +1,5 @@
-# Every dependency is used through its headers. An installed one is taken if it is new enough.
-# Otherwise the pinned version comes from conda-forge, if micromamba is here, or from its makers.
+# An installed dependency is taken if it is new enough. Otherwise the pinned version comes from
+# conda-forge, if micromamba is here, or from its makers. The library itself uses headers only.
 
 option(LASTBIT_DOWNLOAD "Download dependencies that are not installed" ON)
 set(LASTBIT_DEPS_DIR ${PROJECT_BINARY_DIR}/deps CACHE PATH "Where downloaded dependencies are kept")
@@ -80,21 +80,26 @@ function(_lastbit_keep_headers destination)
   endforeach()
 endfunction()
 
-function(_lastbit_get_from_conda_forge destination staging)
+# Leaves nothing at `prefix` if it fails.
+function(lastbit_install_from_conda_forge prefix package version)
   find_program(LASTBIT_MICROMAMBA micromamba HINTS ENV MAMBA_EXE NO_CMAKE_FIND_ROOT_PATH)
   if(NOT LASTBIT_MICROMAMBA)
     return()
   endif()
-  message(STATUS "Getting ${dep_PACKAGE} ${dep_VERSION} from conda-forge")
+  message(STATUS "Getting ${package} ${version} from conda-forge")
   execute_process(
     COMMAND ${LASTBIT_MICROMAMBA} create --yes --quiet --no-deps --root-prefix ${LASTBIT_DEPS_DIR}/mamba
-            --prefix ${staging}/conda --override-channels --channel conda-forge ${dep_PACKAGE}=${dep_VERSION}
+            --prefix ${prefix} --override-channels --channel conda-forge ${package}=${version}
     TIMEOUT 300 RESULT_VARIABLE failed OUTPUT_VARIABLE log ERROR_VARIABLE log)
   if(failed)
     message(STATUS "micromamba failed: ${log}")
-  else()
-    _lastbit_keep_headers(${destination} ${staging}/conda/include ${staging}/conda/include/eigen3)
+    file(REMOVE_RECURSE ${prefix})
   endif()
+endfunction()
+
+function(_lastbit_get_from_conda_forge destination staging)
+  lastbit_install_from_conda_forge(${staging}/conda ${dep_PACKAGE} ${dep_VERSION})
+  _lastbit_keep_headers(${destination} ${staging}/conda/include ${staging}/conda/include/eigen3)
 endfunction()
 
 # FetchContent would end the run on a failed download, where a consumer can go on without SIMD.
@@ -159,6 +164,37 @@ function(lastbit_find_headers variable header)
   endif()
   set(${variable} ${folder} CACHE PATH "The folder that holds ${header}" FORCE)
 endfunction()
+
+# Installs Google Benchmark if it is missing, and caches its place for find_package.
+function(_lastbit_provide_benchmark)
+  set(version 1.8.4)
+  set(dep_URL https://github.com/google/benchmark/archive/v${version}.tar.gz)
+  set(dep_SHA256 3e7059b6b11fb1bbe28e33e02519398ca94c1818874ebed18e504dc6f709be45)
+  set(prefix ${LASTBIT_DEPS_DIR}/benchmark-${version})
+  find_package(benchmark QUIET PATHS ${prefix})
+  if(benchmark_FOUND OR NOT LASTBIT_DOWNLOAD OR CMAKE_CROSSCOMPILING)
+    return()
+  endif()
+  file(REMOVE_RECURSE ${prefix} ${prefix}.staging)
+  lastbit_install_from_conda_forge(${prefix} benchmark ${version})
+  if(NOT EXISTS ${prefix})
+    set(header CMakeLists.txt)
+    _lastbit_get_from_source(${prefix}.staging/root ${prefix}.staging)
+  endif()
+  if(EXISTS ${prefix}.staging/root)
+    execute_process(OUTPUT_QUIET COMMAND ${CMAKE_COMMAND} -S ${prefix}.staging/root -B ${prefix}.staging/build
+      -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DCMAKE_BUILD_TYPE=Release -DCMAKE_INSTALL_PREFIX=${prefix}
+      -DCMAKE_INSTALL_LIBDIR=lib -DCMAKE_POSITION_INDEPENDENT_CODE=ON
+      -DBENCHMARK_ENABLE_TESTING=OFF -DBENCHMARK_ENABLE_WERROR=OFF)
+    execute_process(OUTPUT_QUIET COMMAND ${CMAKE_COMMAND} --build ${prefix}.staging/build --target install)
+  endif()
+  file(REMOVE_RECURSE ${prefix}.staging)
+  find_package(benchmark QUIET PATHS ${prefix})
+endfunction()
+
+if(LASTBIT_BENCH)
+  _lastbit_provide_benchmark()
+endif()
 
 if(LASTBIT_SIMD)
   lastbit_find_headers(LASTBIT_HIGHWAY_DIR hwy/highway.h OPTIONAL)
