@@ -13,6 +13,10 @@ target_include_directories(lastbit-test-support PUBLIC . ${PROJECT_SOURCE_DIR}/c
 target_include_directories(lastbit-test-support SYSTEM PUBLIC ${LASTBIT_DOCTEST_DIR} ${LASTBIT_EIGEN_DIR})
 target_compile_definitions(lastbit-test-support PUBLIC
   DOCTEST_CONFIG_SUPER_FAST_ASSERTS DOCTEST_CONFIG_USE_STD_HEADERS EIGEN_DONT_VECTORIZE EIGEN_DONT_PARALLELIZE)
+# With Clang 22, doctest would name cases by their line, and one macro may define several.
+if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
+  target_compile_definitions(lastbit-test-support PUBLIC DOCTEST_COUNTER=__COUNTER__)
+endif()
 # Compiling the tests costs more than running them, so they are optimised only lightly.
 target_compile_options(lastbit-test-support PUBLIC
   "$<$<COMPILE_LANGUAGE:CXX>:-fno-fast-math;-ffp-contract=off;$<$<NOT:$<CONFIG:Debug>>:-O1>>")
@@ -22,15 +26,25 @@ set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(lastbit-tests main.cpp)
 target_link_libraries(lastbit-tests PRIVATE lastbit-test-support)
-add_test(NAME lastbit-tests COMMAND lastbit-tests)
-set_tests_properties(lastbit-tests PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
+
+# CTest sees each NAME_test.cpp as one test, and the cases of all other files as one more.
+function(_lastbit_add_cases name filter)
+  add_test(NAME ${name} COMMAND lastbit-tests ${filter})
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT OMP_WAIT_POLICY=passive SKIP_REGULAR_EXPRESSION "test cases: +0 ")
+endfunction()
+_lastbit_add_cases(other-files --source-file-exclude=*_test.cpp)
 
 function(lastbit_add_tests)
   foreach(source IN LISTS ARGN)
     cmake_path(ABSOLUTE_PATH source)
     cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR}/tests OUTPUT_VARIABLE name)
-    if(LASTBIT_TEST_FILES STREQUAL "" OR name MATCHES "${LASTBIT_TEST_FILES}")
-      target_sources(lastbit-tests PRIVATE ${source})
+    if(NOT LASTBIT_TEST_FILES STREQUAL "" AND NOT name MATCHES "${LASTBIT_TEST_FILES}")
+      continue()
+    endif()
+    target_sources(lastbit-tests PRIVATE ${source})
+    if(name MATCHES "^(.*)_test\\.cpp$")
+      _lastbit_add_cases(${CMAKE_MATCH_1} --source-file=*/${name})
     endif()
   endforeach()
 endfunction()

@@ -1,0 +1,65 @@
+"""Reads the fenced blocks of a Markdown page. docs/development.md explains the markers."""
+
+import re
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+RUNNABLE = {"c", "cpp", "python", "sh"}
+INERT = {"cmake", "json", "text"}
+
+_BLOCK = re.compile(
+    r"^(?: *<!-- example: (?P<marker>[^\n]*?) -->\n+)?"
+    r"(?P<indent> *)```(?P<tag>[^\n]*)\n(?P<code>.*?)^(?P=indent)```$",
+    re.MULTILINE | re.DOTALL,
+)
+_MARKER = re.compile(r"(exit|file|append|needs|from|run by) (.+)")
+
+
+class ExampleError(Exception):
+    pass
+
+
+@dataclass
+class Example:
+    line: int
+    tag: str
+    code: str
+    marker: str = ""
+    argument: str = ""
+    output: str = ""
+
+
+def read_examples(page: Path) -> list[Example]:
+    """Returns the blocks that are run or checked, each with the `output` block that follows it."""
+    text = page.read_text(encoding="utf-8")
+    examples: list[Example] = []
+    for block in _BLOCK.finditer(text):
+        line = text.count("\n", 0, block.start("tag")) + 1
+        example = Example(line, block["tag"], textwrap.dedent(block["code"]))
+        if block["marker"]:
+            marker = _MARKER.fullmatch(block["marker"])
+            if not marker or (marker[1] == "needs" and marker[2] != "gpu"):
+                raise ExampleError(f"line {line}: unknown marker '{block['marker']}'")
+            example.marker, example.argument = marker.groups()
+        if example.tag == "output":
+            if not examples or examples[-1].output:
+                raise ExampleError(f"line {line}: output without an example before it")
+            examples[-1].output = example.code
+        elif example.tag in RUNNABLE or example.marker in ("file", "from", "run by"):
+            examples.append(example)
+        elif example.tag not in INERT:
+            tags = ", ".join(sorted(RUNNABLE | INERT | {"output"}))
+            raise ExampleError(f"line {line}: expected one of the tags {tags}, got '{example.tag}'")
+    if text.count("\n<!-- example:") > sum(bool(example.marker) for example in examples):
+        raise ExampleError("a marker does not stand directly before an example")
+    return examples
+
+
+def require_lines(expected: str, text: str, source: str) -> None:
+    """Each expected line must be in `text`, in order. Spacing is free; `...` matches anything."""
+    lines = (" ".join(line.split()) for line in text.splitlines())
+    for line in filter(str.strip, expected.splitlines()):
+        pattern = ".*".join(map(re.escape, " ".join(line.split()).split("...")))
+        if line.strip() != "..." and not any(re.fullmatch(pattern, found) for found in lines):
+            raise ExampleError(f"expected the line '{line}' in {source}:\n{text}")
