@@ -5,10 +5,10 @@
 namespace lastbit::cli {
 namespace {
 
-class Check final : public Command {
+class Check : public Command {
  public:
-  Check()
-      : Command("check", "Recompute cases, compare with their outputs and explain differences") {
+  Check(const char* command_name, const char* command_summary)
+      : Command(command_name, command_summary) {
     flags.push_back({"PATH", "", "Cases or folders of cases; with --op, of tensors", &paths_});
     flags.push_back({"--brief", "", "Skip the float64 errors and the search for a cause", &brief_});
     flags.push_back({"--progress", "", "Show progress even without a terminal", &progress_});
@@ -42,6 +42,11 @@ class Check final : public Command {
       }
     }
     return reporter_.finish();
+  }
+
+ protected:
+  bool has_cases() const {
+    return !paths_.empty() || source_.is_loose() || source_.has_tensor_flags();
   }
 
  private:
@@ -78,10 +83,30 @@ class Check final : public Command {
   CaseSource source_{flags};
 };
 
+class Explain final : public Check {
+ public:
+  Explain() : Check("explain", "As check; without a case, list the variants that it can name") {}
+
+  int run() override {
+    if (has_cases()) return Check::run();
+    for (cases::Variant& variant : cases::known_variants()) {
+      variant.name.resize(28, ' ');
+      print(variant.name + variant.description + "\n");
+    }
+    return kSuccess;
+  }
+};
+
 }  // namespace
 
 Command& check_command() {
-  static Check command;
+  static Check command("check",
+                       "Recompute cases, compare with their outputs and explain differences");
+  return command;
+}
+
+Command& explain_command() {
+  static Explain command;
   return command;
 }
 

@@ -7,6 +7,7 @@ namespace lastbit::cli {
 
 Command& run_command();
 Command& check_command();
+Command& explain_command();
 Command& math_command();
 Command& compare_command();
 Command& gen_command();
@@ -14,8 +15,8 @@ Command& export_command();
 Command& info_command();
 
 std::vector<Command*> commands() {
-  return {&gen_command(),    &run_command(),  &check_command(), &compare_command(),
-          &export_command(), &math_command(), &info_command()};
+  return {&gen_command(),     &run_command(),    &check_command(), &explain_command(),
+          &compare_command(), &export_command(), &math_command(),  &info_command()};
 }
 
 void print(const std::string& text) {

@@ -46,8 +46,8 @@ Reporter::Reporter(std::vector<Flag>& flags) {
   flags.push_back({"--tolerance", "NUMBER", "Replace the default tolerance of inexact outputs",
                    &tolerance_, false, group});
   flags.push_back({"--json", "", "Print one JSON object instead of text", &json_, false, group});
-  flags.push_back({"--picture", "FILE", "Draw where the differences lie, as .svg or .png",
-                   &picture_, false, group});
+  flags.push_back(
+      {"--picture", "FILE", "Draw where the differences lie, as .svg", &picture_, false, group});
   flags.push_back({"-v,--verbose", "", "Also report on what passes", &verbose_, false, group});
   flags.push_back({"-q,--quiet", "", "Print only failures and the summary", &quiet_, false, group});
 }
@@ -61,9 +61,7 @@ std::optional<double> Reporter::tolerance() const {
 
 void Reporter::validate() const {
   static_cast<void>(tolerance());
-  if (picture_ && !picture_->ends_with(".svg") && !picture_->ends_with(".png")) {
-    cases::fail("--picture: expected a .svg or .png file, got ", cases::quote(*picture_));
-  }
+  if (picture_) cases::require_picture_path(*picture_);
 }
 
 void Reporter::add(cases::Report report) {
@@ -104,7 +102,7 @@ int Reporter::finish() const {
     print_error(concat("mismatch in ", first_mismatch_,
                        failed_ > 1 ? concat(" (and in ", failed_ - 1, " more)") : ""));
   }
-  // PICTURE
+  if (picture_) write_picture(*picture_, drawn_);
   if (errors_ > 0) return kBadInput;
   return failed_ > 0 ? kMismatch : kSuccess;
 }

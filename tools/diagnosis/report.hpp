@@ -40,6 +40,7 @@ struct Accuracy {
 struct Float64Errors {
   Accuracy actual;
   Accuracy reference;
+  int64_t measured = 0;  // Values; a sample of a large tensor.
   /// "worse", "better" or "as accurate", said of the actual values.
   const char* verdict() const;
 };
@@ -48,6 +49,9 @@ struct Variant {
   std::string name;  // Stable, such as "truncated_store".
   std::string description;
 };
+
+/// Every variant that the search for a cause can name.
+std::vector<Variant> known_variants();
 
 struct TensorReport {
   std::string name;
@@ -58,6 +62,7 @@ struct TensorReport {
   std::optional<Float64Errors> float64{};
   /// Each of the smallest sets of variants that reproduce every bit. Unset if none was tried.
   std::optional<std::vector<std::vector<Variant>>> causes{};
+  bool search_cut_short = false;
 };
 
 struct Report {
@@ -73,6 +78,8 @@ struct CheckOptions {
   bool diagnose = true;         // Float64 errors and causes for the outputs that fail.
   bool always_float64 = false;  // Float64 errors for those that pass too.
   int64_t max_bytes = kDefaultMaxBytes;
+  /// The arithmetic that one output may cost before no further variant is tried.
+  int64_t search_steps = 500'000'000;
 };
 
 /// Recomputes a case and compares its outputs. A case without any is an error.
@@ -90,7 +97,8 @@ std::string to_text(const Report& report, bool verbose = false);
 Json to_json(const TensorReport& report);
 Json to_json(const Report& report);
 
-/// Draws where the tensors differ, as .svg or .png by the path's ending.
+/// Draws where the tensors differ, as SVG.
 void write_picture(const std::string& path, const std::vector<Report>& reports);
+void require_picture_path(const std::string& path);
 
 }  // namespace lastbit::cases

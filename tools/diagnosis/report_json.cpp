@@ -40,7 +40,7 @@ Json float64_json(const Float64Errors& errors) {
   Json json;
   json.set("actual", accuracy_json(errors.actual))
       .set("reference", accuracy_json(errors.reference));
-  json.set("verdict", errors.verdict());
+  json.set("verdict", errors.verdict()).set("measured", errors.measured);
   return json;
 }
 
@@ -79,6 +79,7 @@ Json to_json(const TensorReport& report) {
   json.set("clusters", clusters_json(report.clusters));
   json.set("float64", report.float64 ? float64_json(*report.float64) : Json());
   json.set("causes", report.causes ? causes_json(*report.causes) : Json());
+  json.set("search_cut_short", report.search_cut_short);
   return json;
 }
 

@@ -106,11 +106,15 @@ std::string to_text(const TensorReport& report) {
     text += statistics(result) + clusters_text(report);
   }
   if (report.float64) {
-    text += line("against float64", concat("actual ", accuracy_text(report.float64->actual),
-                                           "; reference ", accuracy_text(report.float64->reference),
-                                           ": actual is ", report.float64->verdict()));
+    const Float64Errors& errors = *report.float64;
+    const std::string sample = concat(" (on a sample of ", errors.measured, " values)");
+    text += line("against float64", concat("actual is ", errors.verdict(),
+                                           errors.measured < result.count ? sample : ""));
+    text += line("  actual", accuracy_text(errors.actual));
+    text += line("  reference", accuracy_text(errors.reference));
   }
   if (report.causes) text += causes_text(*report.causes);
+  if (report.search_cut_short) text += line("", "(not all were tried: use a smaller case)");
   return text;
 }
 

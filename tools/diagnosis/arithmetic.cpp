@@ -1,0 +1,219 @@
+#include "diagnosis/arithmetic.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "math/dot.hpp"
+
+namespace lastbit::cases {
+namespace {
+
+bool is_subnormal(DType dtype, double value) {
+  return value != 0 && std::abs(value) < (dtype == DType::f16 ? 0x1p-14 : 0x1p-126);
+}
+
+uint32_t nearest_bits(DType dtype, double value) {
+  return bits_of(dtype, static_cast<float>(value));
+}
+double nearest(DType dtype, double value) { return value_of(dtype, nearest_bits(dtype, value)); }
+
+uint32_t truncated_bits(DType dtype, double value) {
+  const uint32_t bits = nearest_bits(dtype, value);
+  return std::abs(value_of(dtype, bits)) > std::abs(value) ? bits - 1 : bits;
+}
+
+double in_float64(Function function, double x, double divisor) {
+  switch (function) {
+    case Function::ex2_ftz:
+    case Function::ex2_approx:
+      return std::exp2(x);
+    case Function::rcp_ftz:
+      return 1 / x;
+    case Function::rsqrt_ftz:
+    case Function::rsqrt_approx:
+      return 1 / std::sqrt(x);
+    case Function::div_full:
+      return x / divisor;
+    case Function::log_precise:
+      return std::log(x);
+    case Function::sin_precise:
+      return std::sin(x);
+    case Function::cos_precise:
+      return std::cos(x);
+    default:
+      return x;
+  }
+}
+
+}  // namespace
+
+Arithmetic Arithmetic::float64() {
+  Arithmetic arithmetic(DType::f32, Math::automatic, 0);
+  arithmetic.is_float64_ = true;
+  return arithmetic;
+}
+
+double Arithmetic::flush(double value) {
+  if (!is_subnormal(DType::f32, value) || is_float64_) return value;
+  return flushing_ || has(Fault::flushed_subnormals) ? std::copysign(0.0, value) : value;
+}
+
+double Arithmetic::constant(double value) const {
+  return is_float64_ ? value : static_cast<float>(value);
+}
+
+double Arithmetic::result(double value) {
+  ++steps_;
+  return flush(constant(value));
+}
+
+double Arithmetic::load(const Array& array, int64_t position) {
+  ++steps_;
+  const double value = array.value(position);
+  const bool flushed = is_subnormal(array.dtype(), value) && has(Fault::flushed_subnormal_inputs);
+  return flushed ? std::copysign(0.0, value) : value;
+}
+
+double Arithmetic::parameter(const Array& array, int64_t position) {
+  return round_if(Fault::rounded_parameters, load(array, position));
+}
+
+uint32_t Arithmetic::store(DType dtype, double value) {
+  uint32_t bits = nearest_bits(dtype, value);
+  if (!std::isnan(value) && value_of(dtype, bits) != value) {
+    const uint32_t below = truncated_bits(dtype, value);
+    const bool is_tie = value_of(dtype, below) + value_of(dtype, below + 1) == 2 * value;
+    if (has(Fault::truncated_store)) bits = below;
+    if (is_tie && has(Fault::ties_away_store)) bits = below + 1;
+  }
+  if (is_subnormal(dtype, value_of(dtype, bits)) && has(Fault::flushed_subnormal_outputs)) {
+    return nearest_bits(dtype, std::copysign(0.0, value));
+  }
+  return bits;
+}
+
+double Arithmetic::sqrt(double a) { return result(std::sqrt(flush(a))); }
+
+double Arithmetic::fused(double a, double b, double c) {
+  if (is_float64_) return result(a * b + c);
+  const auto operand = [&](double value) { return static_cast<float>(flush(value)); };
+  return result(detail::fma(operand(a), operand(b), operand(c)));
+}
+
+double Arithmetic::fma(double a, double b, double c) {
+  return has(Fault::unfused_fma) ? add(mul(a, b), c) : fused(a, b, c);
+}
+
+double Arithmetic::mul_add(double a, double b, double c, DType dtype) {
+  return has(Fault::contracted_fma) ? fused(a, b, c) : add(round(dtype, mul(a, b)), c);
+}
+
+double Arithmetic::round(DType dtype, double value, Site site) {
+  if (dtype == DType::f32 || is_float64_) return value;
+  const double rounded = nearest(dtype, value);
+  if (rounded == value || has(Fault::dropped_rounding) ||
+      (site == Site::input && has(Fault::dropped_input_rounding)) ||
+      (site == Site::table && has(Fault::dropped_table_rounding)) ||
+      (site == Site::product && has(Fault::dropped_product_rounding))) {
+    return value;
+  }
+  return has(Fault::truncated_intermediates) ? value_of(dtype, truncated_bits(dtype, value))
+                                             : rounded;
+}
+
+double Arithmetic::round_if(Fault fault, double value) {
+  if (dtype_ == DType::f32) return value;
+  const double rounded = nearest(dtype_, value);
+  return rounded != value && has(fault) ? rounded : value;
+}
+
+double Arithmetic::as_accumulator(double value) {
+  return round_if(Fault::accumulate_16bit_products, round_if(Fault::accumulate_16bit, value));
+}
+
+double Arithmetic::accumulate(double a, double b, double sum) {
+  if (dtype_ != DType::f32 && has(Fault::accumulate_16bit_products)) {
+    return join(nearest(dtype_, mul(a, b)), sum);
+  }
+  return as_accumulator(fma(a, b, sum));
+}
+
+double Arithmetic::sequential_dot(int64_t count, const double* a, const double* b) {
+  double sum = 0;
+  for (int64_t i = 0; i < count; ++i) sum = accumulate(a[i], b[i], sum);
+  return sum;
+}
+
+double Arithmetic::dot32(int64_t count, const double* a, const double* b) {
+  if (has(Fault::sequential_sum)) return sequential_dot(count, a, b);
+  double sums[32] = {};
+  for (int64_t i = 0; i < count; ++i) sums[i % 32] = accumulate(a[i], b[i], sums[i % 32]);
+  for (int half = 16; half > 0; half /= 2) {
+    for (int j = 0; j < half; ++j) sums[j] = join(sums[j], sums[j + half]);
+  }
+  return sums[0];
+}
+
+double Arithmetic::dot16(int64_t count, const double* a, const double* b) {
+  if (has(Fault::sequential_sum)) return sequential_dot(count, a, b);
+  double total = 0;
+  for (int64_t first = 0; first < count; first += detail::kDotRun) {
+    const int64_t run = std::min(detail::kDotRun, count - first);
+    total = join(total, sequential_dot(run, a + first, b + first));
+  }
+  return total;
+}
+
+Pair Arithmetic::rotate(Pair x, Pair cos, Pair sin, DType dtype, Fusion specified) {
+  Fusion fusion = specified;
+  if (specified != Fusion::none && has(Fault::unfused_fma)) fusion = Fusion::none;
+  if (has(Fault::contracted_fma)) fusion = Fusion::cos;
+  if (has(Fault::contracted_fma_sin)) fusion = Fusion::sin;
+  if (specified != Fusion::first && has(Fault::contracted_fma_first)) fusion = Fusion::first;
+  if (has(Fault::contracted_fma_second)) fusion = Fusion::second;
+  const auto product = [&](double a, double b) { return round(dtype, mul(a, b), Site::product); };
+  const auto combine = [&](double own, double c, double other, double s, Fusion own_side) {
+    if (fusion == Fusion::none) return add(product(own, c), product(other, s));
+    if (fusion == Fusion::cos || fusion == own_side) return fused(own, c, product(other, s));
+    return fused(other, s, product(own, c));
+  };
+  return {combine(x.first, cos.first, x.second, -sin.first, Fusion::first),
+          combine(x.second, cos.second, x.first, sin.second, Fusion::second)};
+}
+
+Math Arithmetic::flavour() {
+  if (is_float64_ || has(Fault::math_rounded)) return Math::automatic;
+  if (math_ != Math::cuda_fast && has(Fault::math_cuda_fast)) return Math::cuda_fast;
+  if (math_ != Math::cuda_precise && has(Fault::math_cuda_precise)) return Math::cuda_precise;
+  return math_ != Math::portable && has(Fault::math_portable) ? Math::portable : math_;
+}
+
+double Arithmetic::exp(double x) {
+  const Math math = flavour();
+  if (math == Math::automatic) return result(std::exp(x));
+  if (math == Math::cuda_fast) return apply(Function::exp_fast, x);
+  return apply(math == Math::cuda_precise ? Function::exp_precise : Function::exp_portable, x);
+}
+
+double Arithmetic::logistic(double numerator, double x) {
+  const double denominator = add(1, exp(-x));
+  return flavour() == Math::cuda_fast ? apply(Function::div_full, numerator, denominator)
+                                      : div(numerator, denominator);
+}
+
+double Arithmetic::silu(double x) {
+  return has(Fault::silu_as_product) ? mul(x, sigmoid(x)) : logistic(x, x);
+}
+
+double Arithmetic::silu_product(double x) {
+  return has(Fault::silu_as_quotient) ? logistic(x, x) : mul(x, sigmoid(x));
+}
+
+double Arithmetic::apply(Function function, double x, double divisor) {
+  if (is_float64_) return result(in_float64(function, x, divisor));
+  if (function == Function::rsqrt_ftz && has(Fault::ieee_rsqrt)) return div(1, sqrt(x));
+  return result(
+      evaluate(function, static_cast<float>(flush(x)), static_cast<float>(flush(divisor))));
+}
+
+}  // namespace lastbit::cases

@@ -1,0 +1,98 @@
+#pragma once
+
+// The arithmetic that the models are written in. Without faults it has the specification's
+// roundings; with some, a faulty kernel's; and as `float64` none at all. Values travel as doubles,
+// in which one float32 operation can be done and then rounded without a second error.
+
+#include <cstdint>
+
+#include "cases/array.hpp"
+#include "diagnosis/variants.hpp"
+#include "lastbit/math.hpp"
+
+namespace lastbit::cases {
+
+/// What an intermediate rounding applies to, in operations that have several.
+enum class Site : uint8_t { other, input, table, product };
+/// Which of a rotation's two products is fused into their sum.
+enum class Fusion : uint8_t { none, cos, sin, first, second };
+
+struct Pair {
+  double first;
+  double second;
+};
+
+class Arithmetic {
+ public:
+  /// `dtype` is that of the operation's main input.
+  Arithmetic(DType dtype, Math math, Faults faults) : dtype_(dtype), math_(math), faults_(faults) {}
+  static Arithmetic float64();
+
+  /// Ask only where the answer can matter: the search tries just the faults that were asked about.
+  bool has(Fault fault) {
+    asked_ |= bit_of(fault);
+    return (faults_ & bit_of(fault)) != 0;
+  }
+  Faults asked() const { return asked_; }
+  int64_t steps() const { return steps_; }
+  bool is_float64() const { return is_float64_; }
+  /// For code that the specification itself runs with flush-to-zero.
+  void set_flushing(bool flushing) { flushing_ = flushing; }
+
+  double load(const Array& array, int64_t position);
+  double parameter(const Array& array, int64_t position);
+  uint32_t store(DType dtype, double value);
+
+  /// An option's value, in float32.
+  double constant(double value) const;
+  double add(double a, double b) { return result(flush(a) + flush(b)); }
+  double mul(double a, double b) { return result(flush(a) * flush(b)); }
+  double div(double a, double b) { return result(flush(a) / flush(b)); }
+  double sqrt(double a);
+  /// a * b + c where the specification fuses them.
+  double fma(double a, double b, double c);
+  /// a * b + c where it rounds the product, to `dtype`.
+  double mul_add(double a, double b, double c, DType dtype = DType::f32);
+
+  /// A rounding that the specification has.
+  double round(DType dtype, double value, Site site = Site::other);
+  /// One to the main dtype that only `fault` has.
+  double round_if(Fault fault, double value);
+
+  /// A term joins a sum, and two sums join.
+  double accumulate(double a, double b, double sum);
+  double join(double a, double b) { return as_accumulator(add(a, b)); }
+  double dot32(int64_t count, const double* a, const double* b);
+  double dot16(int64_t count, const double* a, const double* b);
+
+  /// (first cos - second sin, first sin + second cos), with a cos and a sin for each result.
+  /// Products that are not fused are rounded to `dtype`.
+  Pair rotate(Pair x, Pair cos, Pair sin, DType dtype, Fusion specified);
+
+  double exp(double x);
+  double sigmoid(double x) { return logistic(1, x); }
+  double silu(double x);
+  double silu_product(double x);
+  /// A function that has no flavours.
+  double apply(Function function, double x, double divisor = 1);
+
+ private:
+  double flush(double value);
+  double result(double value);
+  double fused(double a, double b, double c);
+  double as_accumulator(double value);
+  double sequential_dot(int64_t count, const double* a, const double* b);
+  double logistic(double numerator, double x);
+  /// Math::automatic stands for the correctly rounded functions.
+  Math flavour();
+
+  DType dtype_;
+  Math math_;
+  Faults faults_;
+  Faults asked_ = 0;
+  int64_t steps_ = 0;
+  bool is_float64_ = false;
+  bool flushing_ = false;
+};
+
+}  // namespace lastbit::cases
