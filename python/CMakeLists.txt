@@ -17,8 +17,11 @@ set_target_properties(lastbit_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY $<1:${package}>)
 
 if(SKBUILD)
-  install(TARGETS lastbit_python LIBRARY DESTINATION lastbit COMPONENT python)
-  install(TARGETS lastbit_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+  # The command lies in the package too, where it finds miniz; __main__.py starts it.
+  set_target_properties(lastbit_python lastbit_cli PROPERTIES
+    INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
+  install(TARGETS lastbit_python lastbit_cli DESTINATION lastbit COMPONENT python)
+  lastbit_install_miniz(lastbit COMPONENT python)
 else()
   # Links complete the package, so that PYTHONPATH=build/python imports it without an install.
   file(MAKE_DIRECTORY ${package})

@@ -5,11 +5,7 @@ Every function takes PyTorch tensors or NumPy arrays, with any strides, without 
 `lastbit.testing` compares a kernel's output with these.
 """
 
-import importlib
-from types import ModuleType
-from typing import TYPE_CHECKING
-
-from lastbit import _native
+from lastbit import _native, compat, testing, transformers
 from lastbit._convolution import (
     causal_conv1d,
     causal_conv1d_backward,
@@ -55,6 +51,7 @@ __all__ = [
     "causal_conv1d_update_bdt_impl",
     "causal_conv1d_update_states",
     "chunk_gated_delta_rule",
+    "compat",
     "elementwise",
     "fused_gdn_gating",
     "fused_recurrent_gated_delta_rule",
@@ -70,17 +67,7 @@ __all__ = [
     "swiglu_",
     "swiglu_rn",
     "targets",
+    "testing",
+    "transformers",
     "using",
 ]
-
-if TYPE_CHECKING:
-    from lastbit import compat as compat
-    from lastbit import testing as testing
-    from lastbit import transformers as transformers
-else:
-
-    def __getattr__(name: str) -> ModuleType:
-        # On first use, since `import lastbit` must work without PyTorch.
-        if name in ("compat", "testing", "transformers"):
-            return importlib.import_module(f"lastbit.{name}")
-        raise AttributeError(f"module 'lastbit' has no attribute {name!r}")

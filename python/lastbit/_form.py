@@ -68,8 +68,8 @@ class Form:
         self, inputs: tuple[Any, ...], outputs: tuple[Any, ...], options: tuple[Any, ...] = ()
     ) -> Any:
         """Returns a tuple of the outputs. Each is an array, True or None (new), or False (none)."""
-        torch = sys.modules.get("torch")
-        if torch is None or not torch.compiler.is_dynamo_compiling():
+        compiler = sys.modules.get("torch.compiler")
+        if compiler is None or not compiler.is_dynamo_compiling():
             results = self.plan.run(inputs, outputs, options, False)
             if results is not None:
                 return results
@@ -80,6 +80,8 @@ class Form:
 
 def parts(operation: str, argument: str, value: Any, names: tuple[str, ...]) -> tuple[Any, ...]:
     """The members of an argument that is a tuple of tensors, or as many Nones."""
+    if type(value) is tuple and len(value) == len(names):
+        return value
     if value is None:
         return (None,) * len(names)
     if isinstance(value, (tuple, list)) and len(value) == len(names):

@@ -23,15 +23,16 @@ _FOUR_PARTS = ("angle", "ssm", "k", "v")
 
 
 def _state_parts(argument: str, state: Any) -> tuple[Any, ...]:
-    if isinstance(state, (tuple, list)) and len(state) == len(_FOUR_PARTS) + 1:
+    if isinstance(state, (tuple, list)) and len(state) == 5:
         return tuple(state)
     return (*parts("mamba3_siso", argument, state, _FOUR_PARTS), None)
 
 
 def _for_every_head(angles: Any, values: Any) -> Any:
-    if getattr(angles, "ndim", 0) != 4 or getattr(values, "ndim", 0) != 4 or angles.shape[2] != 1:
+    given = getattr(angles, "shape", ())
+    if len(given) != 4 or given[2] != 1 or getattr(values, "ndim", 0) != 4:
         return angles
-    shape = (angles.shape[0], angles.shape[1], values.shape[2], angles.shape[3])
+    shape = (given[0], given[1], values.shape[2], given[3])
     if hasattr(angles, "expand"):
         return angles.expand(shape)
     import numpy as np

@@ -60,7 +60,7 @@ def residual_(branch: Array, scale: Array, residual: Array) -> Array:
 def cast_rope(
     q: Array, rotary: tuple[Array, Array] | None = None, *, out: Array | None = None
 ) -> Array:
-    """Rounds `q[B, T, H, D]` to bfloat16 and rotates it by `(cos, sin)`, each `[B or 1, T, 1, C]`."""
+    """Rounds `q[B, T, H, D]` to bfloat16 and rotates it by `(cos, sin)` of `[B or 1, T, 1, C]`."""
     cos, sin = parts("cast_rope", "rotary", rotary, ("cos", "sin"))
     return _CAST_ROPE.run((q, cos, sin), (out,))[0]
 

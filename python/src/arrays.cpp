@@ -1,7 +1,7 @@
 #include "arrays.hpp"
 
-#include <algorithm>
 #include <cstdint>
+#include <optional>
 
 namespace lastbit::python {
 
@@ -46,6 +46,29 @@ nb::object call(nb::handle function, const Handles&... handles) {
   return own(PyObject_Vectorcall(function.ptr(), arguments, sizeof...(handles), nullptr));
 }
 
+/// Enters a built-in function without arguments directly, which saves a third of its cost.
+nb::object query(nb::handle function) {
+  PyObject* builtin = function.ptr();
+  if (!PyCFunction_CheckExact(builtin) || PyCFunction_GET_FLAGS(builtin) != METH_NOARGS) {
+    return call(function);
+  }
+  return own(PyCFunction_GET_FUNCTION(builtin)(PyCFunction_GET_SELF(builtin), nullptr));
+}
+
+/// Calls `allocator` with the arguments of the last allocation, or with new ones from `make`.
+template <class Make>
+nb::object allocate_like(nb::handle allocator, const Tensor& model, Allocation& last,
+                         const Make& make) {
+  bool same = model.rank == last.model.rank && model.dtype == last.model.dtype;
+  for (int axis = 0; same && axis < model.rank; ++axis) {
+    same = model.shape[axis] == last.model.shape[axis] &&
+           model.strides[axis] == last.model.strides[axis];
+  }
+  const nb::object arguments = same ? last.arguments : make();
+  if (!same) last = {model, arguments};
+  return own(PyObject_Call(allocator.ptr(), arguments.ptr(), nullptr));
+}
+
 nb::object attribute(nb::handle object, nb::handle name) {
   return own(PyObject_GetAttr(object.ptr(), name.ptr()));
 }
@@ -86,14 +109,6 @@ std::optional<DType> dtype_of(const ExchangedTensor& tensor) {
   return std::nullopt;
 }
 
-/// Only the imaginary part of a conjugate is lazily negated, and its elements are never adjacent.
-bool may_be_negated(const Tensor& tensor) {
-  for (int axis = 0; axis < tensor.rank; ++axis) {
-    if (tensor.strides[axis] == 1 && tensor.shape[axis] > 1) return false;
-  }
-  return is_float(tensor.dtype);
-}
-
 }  // namespace
 
 NumPy::NumPy(nb::handle module)
@@ -113,7 +128,7 @@ const NumPy& NumPy::get() {
 
 bool NumPy::owns(nb::handle object) const { return is_instance(object, array_type_); }
 
-View NumPy::view(nb::handle array, const Label& label) const {
+Placement NumPy::view(nb::handle array, const Label& label, Tensor& view) const {
   constexpr int kWritable = 0x400;
   const nb::object dtype = attribute(array, dtype_name_);
   const nb::object code = own(PyObject_GetItem(dtype_codes_.ptr(), dtype.ptr()));
@@ -125,26 +140,30 @@ View NumPy::view(nb::handle array, const Label& label) const {
   const auto* given = static_cast<ArrayInterface*>(PyCapsule_GetPointer(capsule.ptr(), nullptr));
   if (given == nullptr) throw nb::python_error();
   check_rank(static_cast<size_t>(given->rank), label);
-  View view{{given->data, static_cast<DType>(nb::cast<int>(code)), Device::cpu, given->rank}};
-  view.writable = (given->flags & kWritable) != 0;
+  view.data = given->data;
+  view.dtype = static_cast<DType>(PyLong_AsLong(code.ptr()));
+  view.device = Device::cpu;
+  view.rank = given->rank;
   for (int axis = 0; axis < given->rank; ++axis) {
     const auto stride = static_cast<int64_t>(given->strides[axis]);
     if (given->shape[axis] > 1 && stride % given->item_size != 0) {
       label.refuse(PyExc_ValueError, "strides that are whole elements",
                    "one of " + std::to_string(stride) + " bytes");
     }
-    view.tensor.shape[axis] = given->shape[axis];
-    view.tensor.strides[axis] = stride / given->item_size;
+    view.shape[axis] = given->shape[axis];
+    view.strides[axis] = stride / given->item_size;
   }
-  return view;
+  return {.writable = (given->flags & kWritable) != 0};
 }
 
-nb::object NumPy::allocate(const Tensor& model) const {
-  const nb::object shape = tuple_of(model.shape, model.rank);
-  const nb::object dtype = lookup(dtypes_, model.dtype);
-  if (model.is_contiguous()) return call(array_type_, shape, dtype);
-  return call(array_type_, shape, dtype, nb::none(), nb::int_(0),
-              tuple_of(model.strides, model.rank, size_of(model.dtype)));
+nb::object NumPy::allocate(const Tensor& model, Allocation& last) const {
+  return allocate_like(array_type_, model, last, [&]() -> nb::object {
+    const nb::object shape = tuple_of(model.shape, model.rank);
+    const nb::object dtype = lookup(dtypes_, model.dtype);
+    if (model.is_contiguous()) return nb::make_tuple(shape, dtype);
+    return nb::make_tuple(shape, dtype, nb::none(), 0,
+                          tuple_of(model.strides, model.rank, size_of(model.dtype)));
+  });
 }
 
 Torch::Torch(nb::handle module)
@@ -156,15 +175,15 @@ Torch::Torch(nb::handle module)
       empty_cuda_(module.attr("empty_cuda")),
       dispatch_modes_(module.attr("dispatch_modes")),
       is_tracing_(module.attr("is_tracing")),
-      forward_ad_(module.attr("forward_ad")),
+      forward_ad_(module.attr("forward_ad").attr("__dict__")),
       is_grad_enabled_(module.attr("is_grad_enabled")),
       threads_(module.attr("threads")),
-      bump_version_(module.attr("bump_version")),
+      bump_versions_(module.attr("bump_versions")),
       enter_device_(module.attr("enter_device")),
       restore_device_(module.attr("restore_device")),
       current_stream_(module.attr("current_stream")),
       level_name_(interned("_current_level")),
-      requires_grad_name_(interned("requires_grad")),
+      requires_grad_(tensor_type_.attr("requires_grad")),
       is_neg_name_(interned("is_neg")) {
   constexpr const char* kCapsuleName = "dlpack_exchange_api";
   const nb::object capsule = module.attr("exchange_api");
@@ -190,71 +209,79 @@ bool Torch::is_plain(nb::handle tensor) const {
 }
 
 bool Torch::is_intercepted() const {
-  return PyLong_AsLong(call(dispatch_modes_).ptr()) != 0 || call(is_tracing_).is(Py_True) ||
-         PyLong_AsLong(attribute(forward_ad_, level_name_).ptr()) >= 0;
+  PyObject* level = PyDict_GetItem(forward_ad_.ptr(), level_name_.ptr());
+  return PyLong_AsLong(query(dispatch_modes_).ptr()) != 0 || query(is_tracing_).is(Py_True) ||
+         level == nullptr || PyLong_AsLong(level) >= 0;
 }
 
-bool Torch::is_grad_enabled() const { return call(is_grad_enabled_).is(Py_True); }
+bool Torch::is_grad_enabled() const { return query(is_grad_enabled_).is(Py_True); }
 
 bool Torch::requires_grad(nb::handle tensor) const {
-  return attribute(tensor, requires_grad_name_).is(Py_True);
+  const descrgetfunc get = Py_TYPE(requires_grad_.ptr())->tp_descr_get;
+  return own(get(requires_grad_.ptr(), tensor.ptr(), tensor_type_.ptr())).is(Py_True);
 }
 
-int Torch::threads() const { return nb::cast<int>(call(threads_)); }
+int Torch::threads() const { return nb::cast<int>(query(threads_)); }
 
-std::optional<View> Torch::exchanged_view(nb::handle tensor) const {
+bool Torch::exchanged_view(nb::handle tensor, Tensor& view, Placement& placement) const {
   constexpr int32_t kCpu = 1;
   constexpr int32_t kCuda = 2;
   ExchangedTensor given{};
   if (exchange_->view(tensor.ptr(), &given) != 0) {
     PyErr_Clear();
-    return std::nullopt;
+    return false;
   }
   const std::optional<DType> dtype = dtype_of(given);
   const bool cuda = given.device_type == kCuda;
-  if (!dtype || given.rank > kMaxRank || (!cuda && given.device_type != kCpu)) return std::nullopt;
-  View view{{static_cast<char*>(given.data) + given.byte_offset, *dtype,
-             cuda ? Device::cuda : Device::cpu, given.rank},
-            cuda ? given.device_index : -1};
-  std::copy_n(given.shape, given.rank, view.tensor.shape);
-  std::copy_n(given.strides, given.rank, view.tensor.strides);
-  if (may_be_negated(view.tensor) &&
-      own(PyObject_CallMethodNoArgs(tensor.ptr(), is_neg_name_.ptr())).is(Py_True)) {
-    return std::nullopt;
+  if (!dtype || given.rank > kMaxRank || (!cuda && given.device_type != kCpu)) return false;
+  view.data = static_cast<char*>(given.data) + given.byte_offset;
+  view.dtype = *dtype;
+  view.device = cuda ? Device::cuda : Device::cpu;
+  view.rank = given.rank;
+  placement.cuda_index = cuda ? given.device_index : -1;
+  // Only the imaginary part of a conjugate is lazily negated, and its elements are never adjacent.
+  bool may_be_negated = is_float(*dtype);
+  for (int axis = 0; axis < given.rank; ++axis) {
+    view.shape[axis] = given.shape[axis];
+    view.strides[axis] = given.strides[axis];
+    if (view.strides[axis] == 1 && view.shape[axis] > 1) may_be_negated = false;
   }
-  return view;
+  return !may_be_negated ||
+         !own(PyObject_CallMethodNoArgs(tensor.ptr(), is_neg_name_.ptr())).is(Py_True);
 }
 
-std::optional<View> Torch::view(nb::handle tensor, const Label& label) const {
-  if (exchange_ != nullptr) {
-    if (std::optional<View> view = exchanged_view(tensor)) return view;
-  }
+bool Torch::view(nb::handle tensor, const Label& label, Tensor& view, Placement& placement) const {
+  if (exchange_ != nullptr && exchanged_view(tensor, view, placement)) return true;
   // The slower way serves older versions of PyTorch, and says what is wrong with a tensor.
   const nb::object described = describe_(tensor, label.operation, label.argument);
-  if (described.is_none()) return std::nullopt;
+  if (described.is_none()) return false;
   const nb::object shape = described[3];
   const nb::object strides = described[4];
   const size_t rank = nb::len(shape);
   check_rank(rank, label);
-  const int index = nb::cast<int>(described[2]);
-  View view{{PyLong_AsVoidPtr(described[0].ptr()), static_cast<DType>(nb::cast<int>(described[1])),
-             index < 0 ? Device::cpu : Device::cuda, static_cast<int>(rank)},
-            index};
+  placement.cuda_index = nb::cast<int>(described[2]);
+  view = {PyLong_AsVoidPtr(described[0].ptr()), static_cast<DType>(nb::cast<int>(described[1])),
+          placement.cuda_index < 0 ? Device::cpu : Device::cuda, static_cast<int>(rank)};
   for (size_t axis = 0; axis < rank; ++axis) {
-    view.tensor.shape[axis] = nb::cast<int64_t>(shape[axis]);
-    view.tensor.strides[axis] = nb::cast<int64_t>(strides[axis]);
+    view.shape[axis] = nb::cast<int64_t>(shape[axis]);
+    view.strides[axis] = nb::cast<int64_t>(strides[axis]);
   }
-  return view;
+  return true;
 }
 
-nb::object Torch::allocate(const Tensor& model) const {
-  return call(model.device == Device::cuda ? empty_cuda_ : empty_cpu_,
-              tuple_of(model.shape, model.rank), tuple_of(model.strides, model.rank),
-              lookup(dtypes_, model.dtype));
+nb::object Torch::allocate(const Tensor& model, Allocation& last) const {
+  return allocate_like(
+      model.device == Device::cuda ? empty_cuda_ : empty_cpu_, model, last, [&]() -> nb::object {
+        return nb::make_tuple(tuple_of(model.shape, model.rank),
+                              tuple_of(model.strides, model.rank), lookup(dtypes_, model.dtype));
+      });
 }
 
-void Torch::bump_version(nb::handle tensor) const {
-  call(bump_version_, own(PyTuple_Pack(1, tensor.ptr())));
+void Torch::bump_versions(std::span<PyObject* const> tensors) const {
+  const nb::object all = own(PyTuple_New(static_cast<Py_ssize_t>(tensors.size())));
+  Py_ssize_t position = 0;
+  for (PyObject* tensor : tensors) PyTuple_SET_ITEM(all.ptr(), position++, Py_NewRef(tensor));
+  call(bump_versions_, all);
 }
 
 nb::object Torch::enter_device(int index) const { return call(enter_device_, nb::int_(index)); }
@@ -269,16 +296,23 @@ void* Torch::current_stream(int index) const {
   return PyLong_AsVoidPtr(call(current_stream_, nb::int_(index)).ptr());
 }
 
-View view_of(nb::handle array, const Label& label) {
+Placement view_of(nb::handle array, const Label& label, Tensor& view) {
   const Torch* torch = Torch::get();
   if (torch != nullptr && torch->owns(array)) {
-    if (const std::optional<View> view = torch->view(array, label)) return *view;
+    Placement placement;
+    if (torch->view(array, label, view, placement)) return placement;
     label.refuse(PyExc_TypeError, "a tensor with its values in memory", "one without");
   }
   if (!NumPy::get().owns(array)) {
     label.refuse(PyExc_TypeError, "a torch.Tensor or a numpy.ndarray", type_of(array));
   }
-  return NumPy::get().view(array, label);
+  return NumPy::get().view(array, label, view);
+}
+
+void* data_of(nb::handle array) {
+  Tensor view;
+  view_of(array, {"lastbit", "a new array"}, view);
+  return view.data;
 }
 
 }  // namespace lastbit::python

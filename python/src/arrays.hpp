@@ -3,17 +3,23 @@
 // NumPy arrays and PyTorch tensors as views, without the headers or the binaries of either. What
 // is needed of them comes from the modules lastbit._numpy and lastbit._torch.hooks.
 
-#include <optional>
+#include <span>
 
 #include "errors.hpp"
 #include "lastbit/tensor.hpp"
 
 namespace lastbit::python {
 
-struct View {
-  Tensor tensor;
+/// What a Tensor does not say of its memory.
+struct Placement {
   int cuda_index = -1;
   bool writable = true;
+};
+
+/// The arguments that allocated an array. Callers repeat themselves, so they are kept for the next.
+struct Allocation {
+  Tensor model;
+  nb::object arguments;
 };
 
 class NumPy {
@@ -21,9 +27,9 @@ class NumPy {
   static const NumPy& get();
 
   bool owns(nb::handle object) const;
-  View view(nb::handle array, const Label& label) const;
+  Placement view(nb::handle array, const Label& label, Tensor& view) const;
   /// A new array with the dtype, shape and strides of a dense `model`.
-  nb::object allocate(const Tensor& model) const;
+  nb::object allocate(const Tensor& model, Allocation& last) const;
 
  private:
   explicit NumPy(nb::handle module);
@@ -47,11 +53,11 @@ class Torch {
   bool requires_grad(nb::handle tensor) const;
   int threads() const;
 
-  /// Empty for a tensor whose values are not simply in its memory: meta, batched or negated.
-  std::optional<View> view(nb::handle tensor, const Label& label) const;
+  /// False for a tensor whose values are not simply in its memory: meta, batched or negated.
+  bool view(nb::handle tensor, const Label& label, Tensor& view, Placement& placement) const;
   /// A new tensor with the dtype, shape and strides of `model`, on the CPU or the current GPU.
-  nb::object allocate(const Tensor& model) const;
-  void bump_version(nb::handle tensor) const;
+  nb::object allocate(const Tensor& model, Allocation& last) const;
+  void bump_versions(std::span<PyObject* const> tensors) const;
 
   /// Makes a GPU current, and returns the index to give to `restore_device`.
   nb::object enter_device(int index) const;
@@ -60,16 +66,18 @@ class Torch {
 
  private:
   explicit Torch(nb::handle module);
-  std::optional<View> exchanged_view(nb::handle tensor) const;
+  bool exchanged_view(nb::handle tensor, Tensor& view, Placement& placement) const;
 
   const ExchangeApi* exchange_ = nullptr;
   nb::object tensor_type_, parameter_type_, describe_, dtypes_, empty_cpu_, empty_cuda_;
-  nb::object dispatch_modes_, is_tracing_, forward_ad_, is_grad_enabled_, threads_, bump_version_;
+  nb::object dispatch_modes_, is_tracing_, forward_ad_, is_grad_enabled_, threads_, bump_versions_;
   nb::object enter_device_, restore_device_, current_stream_;
-  nb::object level_name_, requires_grad_name_, is_neg_name_;
+  nb::object level_name_, requires_grad_, is_neg_name_;
 };
 
-/// The view of either kind of array, for callers that only read it.
-View view_of(nb::handle array, const Label& label);
+/// Fills `view` from either kind of array, or raises.
+Placement view_of(nb::handle array, const Label& label, Tensor& view);
+/// The address of a new array's first element.
+void* data_of(nb::handle array);
 
 }  // namespace lastbit::python

@@ -37,17 +37,19 @@ auto unlocked(const Body& body) {
 
 Array borrowed(nb::handle array, const std::string& name) {
   const Label label{"lastbit.testing", name.c_str()};
-  const Tensor tensor = view_of(array, label).tensor;
+  Tensor tensor;
+  view_of(array, label, tensor);
   if (tensor.device != Device::cpu) label.refuse(PyExc_ValueError, "a host tensor", "a device one");
   return unlocked([&] { return Array::borrow(tensor); });
 }
 
 nb::object copied(const Array& array, bool as_torch) {
   const Torch* torch = as_torch ? Torch::get() : nullptr;
-  nb::object copy =
-      torch != nullptr ? torch->allocate(array.view) : NumPy::get().allocate(array.view);
+  Allocation unused;
+  nb::object copy = torch != nullptr ? torch->allocate(array.view, unused)
+                                     : NumPy::get().allocate(array.view, unused);
   if (array.size() > 0) {
-    std::memcpy(view_of(copy, {"lastbit.testing", "copy"}).tensor.data, array.view.data,
+    std::memcpy(data_of(copy), array.view.data,
                 static_cast<size_t>(array.size() * size_of(array.dtype())));
   }
   return copy;

@@ -10,6 +10,8 @@ namespace lastbit::python {
 namespace {
 
 constexpr size_t kMaxSlots = 32;
+/// A call on fewer elements is over in microseconds, so it keeps the GIL and wants no threads.
+constexpr uint64_t kSmallCall = 2048;
 
 const TensorField& field_named(const Operation& operation, nb::handle name, bool output) {
   const std::string_view wanted = nb::cast<const char*>(name);
@@ -19,24 +21,31 @@ const TensorField& field_named(const Operation& operation, nb::handle name, bool
   raise(PyExc_ValueError, std::string(operation.name) + " has no tensor " + std::string(wanted));
 }
 
+void find_axes(const std::string& wanted, const std::string& among, int8_t* positions) {
+  for (const char axis : wanted) *positions++ = static_cast<int8_t>(among.find(axis));
+}
+
 Slot make_slot(const Operation& operation, nb::handle spec, bool output) {
   Slot slot{&field_named(operation, spec[0], output), nb::cast<const char*>(spec[1]),
             nb::cast<const char*>(spec[2])};
   if (output && *nb::cast<const char*>(spec[3]) != 0)
     slot.like = &field_named(operation, spec[3], false);
+  if (std::max(slot.theirs.size(), slot.ours.size()) > kMaxRank)
+    raise(PyExc_ValueError, "too many axes");
+  find_axes(slot.ours, slot.theirs, slot.ours_from);
+  find_axes(slot.theirs, slot.ours, slot.theirs_from);
   return slot;
 }
 
-Tensor with_axes(const Tensor& tensor, const std::string& from, const std::string& to) {
-  Tensor result = tensor;
-  result.rank = static_cast<int>(to.size());
-  for (size_t axis = 0; axis < to.size(); ++axis) {
-    const auto source =
-        static_cast<size_t>(std::find(from.begin(), from.end(), to[axis]) - from.begin());
-    result.shape[axis] = source < from.size() ? tensor.shape[source] : 1;
-    result.strides[axis] = source < from.size() ? tensor.strides[source] : 1;
+void rearrange(const Tensor& from, const int8_t* sources, size_t rank, Tensor& to) {
+  to.data = from.data;
+  to.dtype = from.dtype;
+  to.device = from.device;
+  to.rank = static_cast<int>(rank);
+  for (size_t axis = 0; axis < rank; ++axis) {
+    to.shape[axis] = sources[axis] < 0 ? 1 : from.shape[sources[axis]];
+    to.strides[axis] = sources[axis] < 0 ? 1 : from.strides[sources[axis]];
   }
-  return result;
 }
 
 std::string spelled(const std::string& axes) {
@@ -56,6 +65,8 @@ void follow_order(Tensor& output, const Tensor& model) {
 }
 
 bool is_array(nb::handle output) { return !output.is_none() && !PyBool_Check(output.ptr()); }
+
+bool is_new(nb::handle output) { return output.is_none() || output.is(Py_True); }
 
 nb::handle item(const nb::tuple& tuple, size_t index) {
   return PyTuple_GET_ITEM(tuple.ptr(), static_cast<Py_ssize_t>(index));
@@ -104,21 +115,20 @@ class Plan::Invocation {
   nb::object make_outputs(const nb::tuple& outputs) {
     nb::object results = nb::steal(PyTuple_New(static_cast<Py_ssize_t>(plan_.outputs_.size())));
     if (!results.is_valid()) throw nb::python_error();
-    std::optional<Call> described;
+    PyObject** const first = PySequence_Fast_ITEMS(outputs.ptr());
+    if (std::any_of(first, first + plan_.outputs_.size(), is_new)) describe(outputs);
     for (size_t i = 0; i < plan_.outputs_.size(); ++i) {
       const nb::handle given = item(outputs, i);
       nb::object result = given.is(Py_False) ? nb::none() : nb::borrow(given);
-      if (given.is_none() || given.is(Py_True)) {
-        if (!described) explain(described.emplace(call_).describe_outputs());
-        result = allocate(plan_.outputs_[i], *described);
-      }
+      if (is_new(given)) result = allocate(plan_.outputs_[i]);
       PyTuple_SET_ITEM(results.ptr(), static_cast<Py_ssize_t>(i), result.release().ptr());
     }
     return results;
   }
 
   void run() {
-    Context context = current_context();
+    const bool small = elements_ < kSmallCall;
+    Context context = current_context(small);
     nb::object scratch;
     nb::object flag;
     if (cuda_index_ >= 0) {
@@ -131,10 +141,11 @@ class Plan::Invocation {
       }
     }
     explain([&] {
+      if (small && cuda_index_ < 0 && context.backend != Backend::cuda) return call_.run(context);
       const nb::gil_scoped_release unlocked;
       return call_.run(context);
     }());
-    for (size_t i = 0; i < written_count_; ++i) torch_->bump_version(written_[i]);
+    if (written_count_ > 0) torch_->bump_versions({written_, written_count_});
     if (flag.is_valid() && nb::cast<int>(flag.attr("item")()) != 0) {
       Label{plan_.operation_->name, "offsets or slots"}.refuse(
           PyExc_ValueError, "offsets that rise to the length, and distinct slots in range",
@@ -146,7 +157,8 @@ class Plan::Invocation {
   Label label(const Slot& slot) const { return {plan_.operation_->name, slot.field->name}; }
 
   void bind(const Slot& slot, nb::handle array) {
-    const bool is_torch = torch_ != nullptr && torch_->owns(array);
+    const bool is_plain = torch_ != nullptr && torch_->is_plain(array);
+    const bool is_torch = is_plain || (torch_ != nullptr && torch_->owns(array));
     if (first_ == nullptr) {
       first_ = slot.field->name;
       on_torch_ = is_torch;
@@ -155,64 +167,101 @@ class Plan::Invocation {
       const std::string kind = on_torch_ ? "a torch.Tensor like " : "a numpy.ndarray like ";
       label(slot).refuse(PyExc_TypeError, kind + first_, type_of(array));
     }
+    Tensor& view = slot.theirs.empty() ? call_.tensor(*slot.field) : theirs_;
+    Placement placement;
     if (!is_torch || direct_) {
-      place(slot, array, view_of(array, label(slot)));
+      placement = view_of(array, label(slot), view);
+    } else if (!is_plain || !torch_->view(array, label(slot), view, placement)) {
+      needs_dispatcher_ = true;
       return;
+    } else if (records_grad_ && torch_->requires_grad(array)) {
+      needs_dispatcher_ = true;
     }
-    const std::optional<View> view =
-        torch_->is_plain(array) ? torch_->view(array, label(slot)) : std::nullopt;
-    if (view) place(slot, array, *view);
-    if (!view || (records_grad_ && torch_->requires_grad(array))) needs_dispatcher_ = true;
-  }
-
-  void place(const Slot& slot, nb::handle array, const View& view) {
-    if (slot.field->is_written()) {
-      if (!view.writable)
-        label(slot).refuse(PyExc_ValueError, "a writable array", "a read-only one");
-      if (on_torch_) written_[written_count_++] = array.ptr();
-    }
-    if (view.cuda_index >= 0) {
-      if (cuda_index_ >= 0 && view.cuda_index != cuda_index_) {
-        label(slot).refuse(PyExc_ValueError, "device cuda:" + std::to_string(cuda_index_),
-                           "cuda:" + std::to_string(view.cuda_index));
-      }
-      cuda_index_ = view.cuda_index;
-      has_indices_ = has_indices_ || slot.field->role == Role::index;
-    }
-    if (!slot.theirs.empty() && static_cast<size_t>(view.tensor.rank) != slot.theirs.size()) {
+    note(slot, array, placement);
+    count(view);
+    if (slot.theirs.empty()) return;
+    if (static_cast<size_t>(view.rank) != slot.theirs.size()) {
       label(slot).refuse(PyExc_ValueError, "shape " + spelled(slot.theirs),
                          nb::str(nb::list(array.attr("shape"))).c_str());
     }
-    call_.tensor(*slot.field) =
-        slot.theirs.empty() ? view.tensor : with_axes(view.tensor, slot.theirs, slot.ours);
+    rearrange(view, slot.ours_from, slot.ours.size(), call_.tensor(*slot.field));
   }
 
-  nb::object allocate(const Slot& slot, Call& described) {
-    Tensor& output = described.tensor(*slot.field);
-    if (!output.present()) {
-      // Some outputs are described only once they are asked for.
-      output.rank = 0;
-      explain(described.describe_outputs());
-      if (!output.present()) return nb::none();
+  void note(const Slot& slot, nb::handle array, const Placement& placement) {
+    if (slot.field->is_written()) {
+      if (!placement.writable) {
+        label(slot).refuse(PyExc_ValueError, "a writable array", "a read-only one");
+      }
+      if (on_torch_) written_[written_count_++] = array.ptr();
     }
-    Tensor& placed = call_.tensor(*slot.field) = output;
-    if (slot.like != nullptr) follow_order(placed, call_.tensor(*slot.like));
-    const Tensor model = slot.theirs.empty() ? placed : with_axes(placed, slot.ours, slot.theirs);
-    nb::object array = on_torch_ ? torch_->allocate(model) : NumPy::get().allocate(model);
-    placed.data = view_of(array, label(slot)).tensor.data;
+    if (placement.cuda_index < 0) return;
+    if (cuda_index_ >= 0 && placement.cuda_index != cuda_index_) {
+      label(slot).refuse(PyExc_ValueError, "device cuda:" + std::to_string(cuda_index_),
+                         "cuda:" + std::to_string(placement.cuda_index));
+    }
+    cuda_index_ = placement.cuda_index;
+    has_indices_ = has_indices_ || slot.field->role == Role::index;
+  }
+
+  void count(const Tensor& view) {
+    uint64_t size = 1;
+    for (int axis = 0; axis < view.rank; ++axis) size *= static_cast<uint64_t>(view.shape[axis]);
+    elements_ += std::min(size, kSmallCall);
+  }
+
+  /// Describes the new outputs, and leaves the others as the caller gave them.
+  void describe(const nb::tuple& outputs) {
+    union Saved {  // Not initialised, since most calls give no output.
+      Saved() {}
+      Tensor view;
+    } saved[kMaxSlots];
+    for (size_t i = 0; i < plan_.outputs_.size(); ++i) {
+      if (is_array(item(outputs, i))) saved[i].view = call_.tensor(*plan_.outputs_[i].field);
+    }
+    explain(call_.describe_outputs());
+    for (size_t i = 0; i < plan_.outputs_.size(); ++i) {
+      Tensor& output = call_.tensor(*plan_.outputs_[i].field);
+      if (!is_new(item(outputs, i)) || output.present()) continue;
+      output.rank = 0;  // Some outputs are described only once they are asked for.
+      explain(call_.describe_outputs());
+    }
+    for (size_t i = 0; i < plan_.outputs_.size(); ++i) {
+      Tensor& output = call_.tensor(*plan_.outputs_[i].field);
+      if (is_array(item(outputs, i))) output = saved[i].view;
+      if (item(outputs, i).is(Py_False)) output.rank = Tensor::kAbsent;
+    }
+    for (const TensorField* field : plan_.left_out_) call_.tensor(*field).rank = Tensor::kAbsent;
+  }
+
+  nb::object allocate(Slot& slot) {
+    Tensor& output = call_.tensor(*slot.field);
+    if (!output.present()) return nb::none();
+    if (slot.like != nullptr) follow_order(output, call_.tensor(*slot.like));
+    if (!slot.theirs.empty()) rearrange(output, slot.theirs_from, slot.theirs.size(), theirs_);
+    const Tensor& model = slot.theirs.empty() ? output : theirs_;
+    nb::object array = on_torch_ ? torch_->allocate(model, slot.torch_allocation)
+                                 : NumPy::get().allocate(model, slot.numpy_allocation);
+    view_of(array, label(slot), theirs_);
+    output.data = theirs_.data;
+    count(output);
     return array;
   }
 
   /// Memory from PyTorch's allocator, which keeps it until the stream has used it.
   int32_t* device_words(size_t bytes, nb::object& owner) const {
     const auto words = static_cast<int64_t>((bytes + sizeof(int32_t) - 1) / sizeof(int32_t));
-    owner = torch_->allocate(Tensor::contiguous(nullptr, DType::i32, {words}, Device::cuda));
-    return static_cast<int32_t*>(view_of(owner, {plan_.operation_->name, "scratch"}).tensor.data);
+    Allocation unused;
+    owner =
+        torch_->allocate(Tensor::contiguous(nullptr, DType::i32, {words}, Device::cuda), unused);
+    return static_cast<int32_t*>(data_of(owner));
+  }
+
+  void explain(const Status& status) const {
+    if (!status.ok()) refuse(status);
   }
 
   /// Raises the library's error, with what a Python caller needs to read it.
-  void explain(const Status& status) const {
-    if (status.ok()) return;
+  [[noreturn]] void refuse(const Status& status) const {
     std::string message = status.message();
     if (status.code() == Code::unavailable && cuda_index_ >= 0) {
       message += " (to build the CUDA kernels, reinstall lastbit with LASTBIT_CUDA=ON)";
@@ -240,7 +289,9 @@ class Plan::Invocation {
   bool has_indices_ = false;
   int cuda_index_ = -1;
   nb::object previous_device_;
-  PyObject* written_[kMaxSlots] = {};
+  Tensor theirs_;  // The tensor in hand, with the caller's axes.
+  uint64_t elements_ = 0;
+  PyObject* written_[kMaxSlots];
   size_t written_count_ = 0;
 };
 
@@ -250,6 +301,12 @@ Plan::Plan(const char* operation, const nb::tuple& inputs, const nb::tuple& outp
   if (inputs.size() + outputs.size() > kMaxSlots) raise(PyExc_ValueError, "too many tensors");
   for (const nb::handle spec : inputs) inputs_.push_back(make_slot(*operation_, spec, false));
   for (const nb::handle spec : outputs) outputs_.push_back(make_slot(*operation_, spec, true));
+  for (const TensorField& field : operation_->tensors) {
+    const auto is_field = [&](const Slot& slot) { return slot.field == &field; };
+    if (field.role == Role::output && std::none_of(outputs_.begin(), outputs_.end(), is_field)) {
+      left_out_.push_back(&field);
+    }
+  }
   for (const nb::handle name : options) {
     options_.push_back({&option_named(*operation_, nb::cast<const char*>(name)), {}, 0});
   }

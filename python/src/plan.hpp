@@ -17,6 +17,9 @@ struct Slot {
   std::string theirs, ours;
   /// An input: a new output has its last two axes swapped in memory if that one has.
   const TensorField* like = nullptr;
+  /// For each axis of one side, the other side's, or -1.
+  int8_t ours_from[kMaxRank] = {}, theirs_from[kMaxRank] = {};
+  Allocation numpy_allocation{}, torch_allocation{};
 };
 
 /// An option of a plan, with the last name it parsed, since callers repeat themselves.
@@ -46,6 +49,7 @@ class Plan {
   const Operation* operation_;
   std::vector<Slot> inputs_, outputs_;
   std::vector<Option> options_;
+  std::vector<const TensorField*> left_out_;  // The outputs that the plan lacks.
 };
 
 }  // namespace lastbit::python

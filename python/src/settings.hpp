@@ -19,11 +19,15 @@ inline Settings& settings() {
 }
 
 /// The thread's settings, with PyTorch's thread count where they give none.
-inline Context current_context() {
+inline Context current_context(bool serial = false) {
   const Settings& chosen = settings();
   Context context{.backend = chosen.backend, .target = chosen.target, .threads = chosen.threads};
-  const Torch* torch = Torch::get();
-  if (context.threads == 0 && torch != nullptr) context.threads = torch->threads();
+  if (context.threads != 0) return context;
+  if (serial) {
+    context.threads = 1;
+  } else if (const Torch* torch = Torch::get()) {
+    context.threads = torch->threads();
+  }
   return context;
 }
 

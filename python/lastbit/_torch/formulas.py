@@ -102,7 +102,7 @@ def write_slots(pool: Tensor, indices: Tensor | None, rows: Tensor) -> Tensor:
 def convolve(
     x: Tensor, history: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None
 ) -> tuple[Tensor, Tensor]:
-    """Channels first: `x[B, D, T]` after `history[B, D, S]`, with `weight[D, W]`. Gives (y, state)."""
+    """`x[B, D, T]` after `history[B, D, S]`, with `weight[D, W]`. Gives (y, state)."""
     tokens, kept, width = x.shape[-1], history.shape[-1], weight.shape[-1]
     joined = torch.cat([history, x], dim=-1)
     z = joined[..., kept:] * weight[:, -1:]

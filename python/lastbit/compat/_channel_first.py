@@ -1,4 +1,4 @@
-"""What the two causal_conv1d stand-ins share: `x[B, D, T]`, `weight[D, W]`, states `[B, D, W - 1]`."""
+"""What the convolution's stand-ins share: `x[B, D, T]`, `weight[D, W]`, states `[B, D, W - 1]`."""
 
 from types import SimpleNamespace as Arguments
 from typing import Any

@@ -21,7 +21,7 @@ def causal_conv1d_fn(
     final_states_out: Tensor | None = None,
     activation: str | None = "silu",
 ) -> Any:
-    """Convolves `x[B, D, T]` with `weight[D, W]`. Returns `y`, or `(y, final_states[B, D, W - 1])`."""
+    """Convolves `x[B, D, T]` with `weight[D, W]`. Returns `y`, or `(y, states[B, D, W - 1])`."""
     inputs = (x, weight, bias, seq_idx, initial_states)
     return _channel_first.forward(
         inputs, return_final_states, final_states_out, activation, "bias_last"

@@ -13,11 +13,7 @@ class UnsupportedActivationError(ValueError, NotImplementedError):
 
 
 def _checked(activation: str | None) -> str | None:
-    if (
-        activation is None
-        or activation in ("silu", "swish")
-        or str(activation).lower() in ("silu", "swish")
-    ):
+    if activation is None or str(activation).lower() in ("silu", "swish"):
         return activation
     raise UnsupportedActivationError(
         f"causal_conv1d: activation: expected None, 'silu' or 'swish', got {activation!r}"
@@ -34,7 +30,7 @@ def causal_conv1d_fn(
     final_states_out: Tensor | None = None,
     activation: str | None = None,
 ) -> Any:
-    """Convolves `x[B, D, T]` with `weight[D, W]`. Returns `y`, or `(y, final_states[B, D, W - 1])`."""
+    """Convolves `x[B, D, T]` with `weight[D, W]`. Returns `y`, or `(y, states[B, D, W - 1])`."""
     inputs = (x, weight, bias, seq_idx, initial_states)
     return _channel_first.forward(
         inputs, return_final_states, final_states_out, _checked(activation), "bias_first"
