@@ -14,10 +14,12 @@ install(FILES ${PROJECT_BINARY_DIR}/lastbit-config.cmake ${PROJECT_BINARY_DIR}/l
         DESTINATION ${package_dir})
 
 if(TARGET lastbit_cli)
-  if(BUILD_SHARED_LIBS)
-    file(RELATIVE_PATH library_dir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-    set_target_properties(lastbit_cli PROPERTIES
-      INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/${library_dir}")
+  # The command's own libraries get a folder apart, where they cannot hide the system's.
+  lastbit_install_miniz(${CMAKE_INSTALL_LIBDIR}/lastbit)
+  file(RELATIVE_PATH library_dir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set(library_dir "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/${library_dir}")
+  if(NOT CMAKE_CROSSCOMPILING OR BUILD_SHARED_LIBS)
+    set_property(TARGET lastbit_cli APPEND PROPERTY INSTALL_RPATH ${library_dir} ${library_dir}/lastbit)
   endif()
   install(TARGETS lastbit_cli)
 endif()
