@@ -132,13 +132,16 @@ def main() -> int:
             entries.append(f"lb_{name}_init")
             stacks = [worst_stack(linked(entry), entry) for entry in entries]
             code, tables = flash(linked(entries[0], entries[-1], *SETUP))
-            print(f"| `{name}` | {code} | {tables} | {code + tables} | {stacks[0]} | {max(stacks)} |")
+            print(
+                f"| `{name}` | {code} | {tables} | {code + tables} | {stacks[0]} | {max(stacks)} |"
+            )
             if max(stacks) > MAX_STACK:
                 faults.append(f"{name}: expected a stack of at most {MAX_STACK}, got {max(stacks)}")
             if code + tables > MAX_FLASH.get(name, sys.maxsize):
                 faults.append(f"{name}: expected at most {MAX_FLASH[name]}, got {code + tables}")
         for label, symbols in {
-            "All operations": [f"lb_{name}{end}" for name in names for end in ("", "_init")] + SETUP,
+            "All operations": [f"lb_{name}{end}" for name in names for end in ("", "_init")]
+            + SETUP,
             "`self_test_arithmetic`": ["lb_self_test_arithmetic"],
             "`self_test`": ["lb_self_test"],
         }.items():

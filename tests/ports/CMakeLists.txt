@@ -1,0 +1,10 @@
+# Other processors and the consumers have builds of their own: see `run` in this folder.
+lastbit_add_tests(c_api_test.cpp)
+add_subdirectory(${PROJECT_SOURCE_DIR}/examples examples)
+
+# The check of the embedded library's symbols has to object to a hosted one.
+if(hosted AND NOT BUILD_SHARED_LIBS AND NOT CMAKE_CROSSCOMPILING AND CMAKE_EXECUTABLE_FORMAT STREQUAL ELF)
+  add_test(NAME symbol-check-can-fail
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/symbols.py embedded $<TARGET_FILE:lastbit>)
+  set_tests_properties(symbol-check-can-fail PROPERTIES PASS_REGULAR_EXPRESSION "\\.a needs malloc")
+endif()

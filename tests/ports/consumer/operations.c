@@ -1,0 +1,115 @@
+#include "operations.h"
+
+#include <string.h>
+
+#define MEMBER(kind, name) \
+  { #name, offsetof(ARGS, name), kind }
+#define IN(name) MEMBER(INPUT, name)
+#define OUT(name) MEMBER(OUTPUT, name)
+#define STATE(part)                                              \
+  {#part "_state", offsetof(ARGS, initial_state.part), INPUT}, { \
+#part "_state", offsetof(ARGS, final_state.part), OUTPUT     \
+  }
+
+#define OPERATION(name, ...)                                                                \
+  static void name##_init(void* args) { lb_##name##_init(args, sizeof(ARGS)); }             \
+  static lb_code name##_describe(void* args, lb_error* error) {                             \
+    return lb_##name##_describe_outputs(args, error);                                       \
+  }                                                                                         \
+  static lb_code name##_measure(const void* args, const lb_context* context, size_t* bytes, \
+                                lb_error* error) {                                          \
+    return lb_##name##_scratch_size(args, context, bytes, error);                           \
+  }                                                                                         \
+  static lb_code name##_run(const void* args, const lb_context* context, lb_error* error) { \
+    return lb_##name(args, context, error);                                                 \
+  }                                                                                         \
+  static const struct member name##_members[] = {__VA_ARGS__, {NULL, 0, INPUT}};            \
+  static const struct operation name = {#name,          name##_init, name##_describe,       \
+                                        name##_measure, name##_run,  name##_members}
+
+#define ARGS lb_elementwise_args
+OPERATION(elementwise, IN(x), IN(divisor), OUT(y), MEMBER(CHOICE, function));
+#undef ARGS
+
+#define ARGS lb_swiglu_args
+OPERATION(swiglu, IN(x), IN(gate), IN(value), OUT(y), MEMBER(CHOICE, math));
+#undef ARGS
+
+#define ARGS lb_residual_args
+OPERATION(residual, IN(branch), IN(scale), IN(residual), OUT(y));
+#undef ARGS
+
+#define ARGS lb_cast_rope_args
+OPERATION(cast_rope, IN(x), IN(cos), IN(sin), OUT(y));
+#undef ARGS
+
+#define ARGS lb_rms_rope_args
+OPERATION(rms_rope, MEMBER(INOUT, q), MEMBER(INOUT, k), IN(cos), IN(sin),
+          MEMBER(OPTIONAL_REAL, eps));
+#undef ARGS
+
+#define ARGS lb_silu_pad_frames_args
+OPERATION(silu_pad_frames, IN(x), OUT(y), MEMBER(INTEGER, batch), MEMBER(INTEGER, frames),
+          MEMBER(INTEGER, padding), MEMBER(INTEGER, front), MEMBER(CHOICE, math));
+#undef ARGS
+
+#define ARGS lb_gdn_gating_args
+OPERATION(gdn_gating, IN(a), IN(b), IN(A_log), IN(dt_bias), OUT(g), OUT(beta_out),
+          MEMBER(REAL, beta), MEMBER(REAL, threshold), MEMBER(CHOICE, math));
+#undef ARGS
+
+#define ARGS lb_causal_conv1d_args
+OPERATION(causal_conv1d, IN(x), IN(weight), IN(bias), IN(residual), IN(initial_state),
+          IN(cu_seqlens), IN(seq_idx), OUT(y), OUT(final_state), MEMBER(CHOICE, activation),
+          MEMBER(CHOICE, order), MEMBER(CHOICE, math), MEMBER(OPTIONAL_INTEGER, state_len));
+#undef ARGS
+
+#define ARGS lb_causal_conv1d_states_args
+OPERATION(causal_conv1d_states, IN(x), IN(initial_state), IN(cu_seqlens), OUT(final_state),
+          MEMBER(OPTIONAL_INTEGER, state_len));
+#undef ARGS
+
+#define ARGS lb_causal_conv1d_update_args
+OPERATION(causal_conv1d_update, IN(x), IN(weight), IN(bias), IN(residual), MEMBER(INOUT, state),
+          IN(state_indices), IN(cache_seqlens), OUT(y), MEMBER(CHOICE, activation),
+          MEMBER(CHOICE, order), MEMBER(CHOICE, math));
+#undef ARGS
+
+#define ARGS lb_causal_conv1d_backward_args
+OPERATION(causal_conv1d_backward, IN(x), IN(weight), IN(bias), IN(residual), IN(initial_state),
+          IN(cu_seqlens), IN(seq_idx), IN(dy), IN(d_final_state), OUT(dx), OUT(d_weight),
+          OUT(d_bias), OUT(d_residual), OUT(d_initial_state), MEMBER(CHOICE, activation),
+          MEMBER(CHOICE, order), MEMBER(CHOICE, math), MEMBER(OPTIONAL_INTEGER, state_len));
+#undef ARGS
+
+#define ARGS lb_mamba3_siso_args
+OPERATION(mamba3_siso, IN(Q), IN(K), IN(V), IN(ADT), IN(DT), IN(Trap), IN(Q_bias), IN(K_bias),
+          IN(Angles), IN(D), IN(Z), IN(cu_seqlens), OUT(y), STATE(angle), STATE(ssm), STATE(k),
+          STATE(v), STATE(gamma), MEMBER(CHOICE, angles), MEMBER(CHOICE, math));
+#undef ARGS
+
+#define ARGS lb_gated_delta_rule_args
+OPERATION(gated_delta_rule, IN(q), IN(k), IN(v), IN(g), IN(beta), IN(initial_state), IN(cu_seqlens),
+          IN(state_indices), OUT(y), OUT(final_state), MEMBER(OPTIONAL_REAL, scale),
+          MEMBER(BOOLEAN, l2norm), MEMBER(CHOICE, math));
+#undef ARGS
+
+const struct operation* find_operation(const char* name) {
+  static const struct operation* const all[] = {&elementwise,
+                                                &swiglu,
+                                                &residual,
+                                                &cast_rope,
+                                                &rms_rope,
+                                                &silu_pad_frames,
+                                                &gdn_gating,
+                                                &causal_conv1d,
+                                                &causal_conv1d_states,
+                                                &causal_conv1d_update,
+                                                &causal_conv1d_backward,
+                                                &mamba3_siso,
+                                                &gated_delta_rule};
+  for (size_t i = 0; i < sizeof all / sizeof *all; ++i) {
+    if (strcmp(all[i]->name, name) == 0) return all[i];
+  }
+  return NULL;
+}
