@@ -29,7 +29,7 @@ def _state_parts(argument: str, state: Any) -> tuple[Any, ...]:
 
 
 def _for_every_head(angles: Any, values: Any) -> Any:
-    given = getattr(angles, "shape", ())
+    given: Sequence[int] = getattr(angles, "shape", ())
     if len(given) != 4 or given[2] != 1 or getattr(values, "ndim", 0) != 4:
         return angles
     shape = (given[0], given[1], values.shape[2], given[3])

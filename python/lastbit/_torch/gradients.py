@@ -59,7 +59,9 @@ def by_formula(
 def of_convolution(
     given: dict[str, Any], upstream: dict[str, Tensor], needed: Sequence[str]
 ) -> dict[str, Tensor]:
-    values = dict(given, dy=upstream["y"], d_final_state=upstream.get("final_state"))
+    values: dict[str, Any] = dict(
+        given, dy=upstream["y"], d_final_state=upstream.get("final_state")
+    )
     choice = {n: _native.canonical("causal_conv1d", n, given[n]) for n in ("order", "activation")}
     if choice == {"order": "bias_first", "activation": "silu"}:
         # The kernel rounds SiLU's argument to x's dtype, as Triton does. The package that

@@ -152,7 +152,7 @@ class Operator:
         ctx.scalars = inputs[count:]
 
     def _backward(self, ctx: Any, grads: list[Tensor]) -> tuple[Tensor | None, ...]:
-        *values, wanted = *ctx.saved_tensors, *ctx.scalars
+        values, wanted = [*ctx.saved_tensors, *ctx.scalars[:-1]], ctx.scalars[-1]
         needed = mask_of(ctx.needs_input_grad[: len(self.form.inputs)])
         names = _chosen(self.parameters, needed)
         if self._formula_vjp is not None:

@@ -49,8 +49,11 @@ def forward_reference(
     if initial_states is None:
         initial_states = x.new_zeros(*x.shape[:2], weight.shape[1] - 1)
     y, states = formulas.convolve(
-        *map(_widened, (x, initial_states, weight, bias)),
-        activation=_native.canonical("causal_conv1d", "activation", activation),
+        _widened(x),
+        _widened(initial_states),
+        _widened(weight),
+        _widened(bias),
+        _native.canonical("causal_conv1d", "activation", activation),
     )
     if not return_final_states:
         return y.to(x.dtype)

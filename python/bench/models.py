@@ -1,0 +1,143 @@
+"""Times transformers models on the CPU, with and without lastbit, and prints a Markdown table.
+
+The models have the layers of a released checkpoint, random weights, and fewer layers and a smaller
+vocabulary unless --whole is given. The two sides take turns, and the median is reported.
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import inspect
+import statistics
+import time
+from typing import Any
+
+import torch
+import transformers
+
+import lastbit
+
+
+@dataclasses.dataclass(frozen=True)
+class Shape:
+    family: str
+    config: dict[str, Any]
+    pattern: tuple[str, ...]  # The kinds of layer that repeat.
+    layers: int
+    vocabulary: int
+
+
+_DELTA_RULE = {
+    "head_dim": 256,
+    "num_key_value_heads": 2,
+    "linear_num_key_heads": 16,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+}
+_LINEAR = "linear_attention"
+SHAPES = {
+    "Mamba-130M": Shape("mamba", {"hidden_size": 768, "state_size": 16}, (_LINEAR,) * 4, 24, 50280),
+    "Mamba-2-130M": Shape(
+        "mamba2",
+        {"hidden_size": 768, "num_heads": 24, "head_dim": 64, "n_groups": 1, "state_size": 128},
+        (_LINEAR,) * 4,
+        24,
+        50288,
+    ),
+    "LFM2-350M": Shape(
+        "lfm2",
+        {
+            "hidden_size": 1024,
+            "intermediate_size": 6656,
+            "num_attention_heads": 16,
+            "num_key_value_heads": 8,
+        },
+        ("conv", "conv", "full_attention"),
+        16,
+        65536,
+    ),
+    "Qwen3.5-0.8B": Shape(
+        "qwen3_5_text",
+        _DELTA_RULE
+        | {
+            "hidden_size": 1024,
+            "intermediate_size": 3584,
+            "num_attention_heads": 8,
+            "linear_num_value_heads": 16,
+        },
+        (_LINEAR,) * 3 + ("full_attention",),
+        24,
+        248320,
+    ),
+}
+
+
+def make_model(shape: Shape, dtype: torch.dtype, whole: bool) -> Any:
+    layers = shape.layers if whole else len(shape.pattern)
+    options = {"num_hidden_layers": layers, "vocab_size": shape.vocabulary if whole else 1024}
+    config = shape.config | options
+    if len(set(shape.pattern)) > 1:
+        config["layer_types"] = list(shape.pattern * layers)[:layers]
+    configured = transformers.AutoConfig.for_model(shape.family, **config)
+    return transformers.AutoModelForCausalLM.from_config(configured, dtype=dtype).eval()
+
+
+def generate(model: Any, tokens: torch.Tensor, prompt: int) -> tuple[float, float, torch.Tensor]:
+    """The seconds of the prefill and of a decoding step, and the last logits."""
+    taken = inspect.signature(model.forward).parameters
+    name = next(name for name in ("cache", "cache_params", "past_key_values") if name in taken)
+    options = {name: transformers.DynamicCache(config=model.config), "logits_to_keep": 1}
+    seconds = []
+    for part in (tokens[:, :prompt], *tokens[:, prompt:].split(1, dim=1)):
+        start = time.perf_counter()
+        logits = model(part, use_cache=True, **options).logits
+        seconds.append(time.perf_counter() - start)
+    return seconds[0], statistics.median(seconds[1:]), logits.float()
+
+
+@torch.inference_mode()
+def measure(model: Any, prompt: int, steps: int, rounds: int) -> list[str]:
+    tokens = torch.randint(1024, (1, prompt + steps))
+    runs: dict[bool, list[tuple[float, float, torch.Tensor]]] = {False: [], True: []}
+    for patched in (False, True) * (rounds + 1):
+        with lastbit.transformers.patch(model) if patched else contextlib.nullcontext():
+            runs[patched].append(generate(model, tokens, prompt))
+    expected, logits = runs[False][0][2], runs[True][0][2]
+    error = float((logits - expected).norm() / expected.norm())
+    if not error < (1e-4 if model.dtype == torch.float32 else 0.1):
+        raise SystemExit(f"the logits differ from the stock model's by {error:.2g}")
+    cells = []
+    for phase, count in ((0, prompt), (1, 1)):
+        # The first round warms up.
+        stock, ours = (
+            count / statistics.median(float(run[phase]) for run in runs[side][1:]) for side in runs
+        )
+        cells += [f"{stock:.0f}", f"{ours:.0f}", f"{ours / stock:.2f}"]
+    return cells
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", nargs="+", choices=SHAPES, default=list(SHAPES))
+    dtypes = ["float32", "bfloat16"]
+    parser.add_argument("--dtype", nargs="+", choices=dtypes, default=dtypes)
+    parser.add_argument("--prompt", type=int, default=512, help="tokens of the prefill")
+    parser.add_argument("--steps", type=int, default=16, help="tokens to decode")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--whole", action="store_true", help="every layer and the whole vocabulary")
+    options = parser.parse_args()
+    transformers.logging.set_verbosity_error()
+    torch.manual_seed(0)
+    print(f"Tokens a second on {torch.get_num_threads()} threads, with PyTorch {torch.__version__}")
+    print("\n| Model | Layers | Type | Prefill | patched | ratio | Decoding | patched | ratio |")
+    print("|---|--:|---|--:|--:|--:|--:|--:|--:|")
+    for name in options.model:
+        for dtype in options.dtype:
+            model = make_model(SHAPES[name], getattr(torch, dtype), options.whole)
+            cells = measure(model, options.prompt, options.steps, options.rounds)
+            row = " | ".join([name, str(model.config.num_hidden_layers), dtype, *cells])
+            print(f"| {row} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
