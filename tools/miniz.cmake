@@ -4,18 +4,6 @@
 set(LASTBIT_MINIZ_SOURCE_DIR "" CACHE PATH "miniz's sources, to compile in place of an installed library")
 set(miniz_version 3.1.1)
 
-function(_lastbit_get_miniz_from_conda_forge prefix)
-  find_program(LASTBIT_MICROMAMBA micromamba HINTS ENV MAMBA_EXE NO_CMAKE_FIND_ROOT_PATH)
-  if(LASTBIT_MICROMAMBA AND NOT EXISTS ${prefix}/lib/cmake/miniz)
-    message(STATUS "Getting miniz ${miniz_version} from conda-forge")
-    file(REMOVE_RECURSE ${prefix})
-    execute_process(
-      COMMAND ${LASTBIT_MICROMAMBA} create --yes --quiet --no-deps --root-prefix ${LASTBIT_DEPS_DIR}/mamba
-              --prefix ${prefix} --override-channels --channel conda-forge miniz=${miniz_version}
-      TIMEOUT 300 OUTPUT_QUIET ERROR_QUIET)
-  endif()
-endfunction()
-
 function(_lastbit_get_miniz_sources destination)
   set(header miniz.h)
   set(dep_URL https://github.com/richgel999/miniz/archive/refs/tags/${miniz_version}.tar.gz)
@@ -31,7 +19,8 @@ set(miniz_prefix ${LASTBIT_DEPS_DIR}/miniz-${miniz_version})
 if(NOT miniz_sources AND NOT CMAKE_CROSSCOMPILING)
   find_package(miniz 3 CONFIG QUIET PATHS ${miniz_prefix} ${PROJECT_SOURCE_DIR}/.deps/miniz-${miniz_version})
   if(NOT miniz_FOUND AND LASTBIT_DOWNLOAD)
-    _lastbit_get_miniz_from_conda_forge(${miniz_prefix})
+    file(REMOVE_RECURSE ${miniz_prefix})
+    lastbit_install_from_conda_forge(${miniz_prefix} miniz ${miniz_version})
     find_package(miniz 3 CONFIG QUIET PATHS ${miniz_prefix})
   endif()
   if(NOT miniz_FOUND AND LASTBIT_DOWNLOAD)

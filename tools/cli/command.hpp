@@ -22,8 +22,8 @@ struct Flag {
   std::string help;
   std::variant<bool*, Text*, Texts*> target;  // A flag that fills Texts may be repeated.
   bool required = false;
-  std::string group = "Options";
-  Text implied{};  // The value if the flag comes alone; another is then given as --flag=value.
+  std::string group{};  // A heading in the help; the flags without one come first.
+  Text implied{};       // The value if the flag comes alone; another is then given as --flag=value.
 };
 
 class Command {

@@ -37,7 +37,7 @@ class Gen final : public Command {
                      &parameter_dtype_, false, single});
     examples =
         "Examples:\n"
-        "lastbit gen causal_conv1d --shape 2,65,128 --with bias --activation silu -o conv.npz\n"
+        "lastbit gen causal_conv1d --shape T=65 --with bias --activation silu -o a.npz\n"
         "lastbit gen --suite swiglu rms_rope --dtype bf16 -o goldens";
   }
 

@@ -36,7 +36,9 @@ int parse_and_run(int argc, char** argv) {
     CLI::App& subcommand = *app.add_subcommand(command->name, command->summary);
     subcommand.footer([command] { return command->examples; });
     for (const Flag& flag : command->flags) {
-      add_flag(subcommand, flag)->type_name(flag.value)->required(flag.required)->group(flag.group);
+      CLI::Option* const option = add_flag(subcommand, flag);
+      option->type_name(flag.value)->required(flag.required);
+      if (!flag.group.empty()) option->group(flag.group);
     }
   }
   try {

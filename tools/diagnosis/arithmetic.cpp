@@ -166,7 +166,9 @@ double Arithmetic::dot16(int64_t count, const double* a, const double* b) {
 
 Pair Arithmetic::rotate(Pair x, Pair cos, Pair sin, DType dtype, Fusion specified) {
   Fusion fusion = specified;
-  if (specified != Fusion::none && has(Fault::unfused_fma)) fusion = Fusion::none;
+  if (specified != Fusion::none && (has(Fault::unfused_fma) || has(Fault::unfused_rotation))) {
+    fusion = Fusion::none;
+  }
   if (has(Fault::contracted_fma)) fusion = Fusion::cos;
   if (has(Fault::contracted_fma_sin)) fusion = Fusion::sin;
   if (specified != Fusion::first && has(Fault::contracted_fma_first)) fusion = Fusion::first;

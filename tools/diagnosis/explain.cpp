@@ -11,13 +11,13 @@ namespace {
 
 constexpr int kMostFaultsTogether = 3;
 
-/// Runs every `stride`th unit. A large case's pages are released on the way.
-void run_units(const Subject& subject, const Model& model, Arithmetic& arithmetic, int64_t stride,
-               const Emit& emit) {
+/// Runs every `stride`th unit but `done`. A large case's pages are released on the way.
+void run_other_units(const Subject& subject, const Model& model, Arithmetic& arithmetic,
+                     int64_t done, int64_t stride, const Emit& emit) {
   const bool is_large = subject.actual.bytes.size() > kStreamingChunkBytes;
   int64_t release_at = 0;
   for (int64_t unit = 0; unit < model.units; unit += stride) {
-    model.run(arithmetic, unit, emit);
+    if (unit != done) model.run(arithmetic, unit, emit);
     if (!is_large || unit < release_at) continue;
     release_at += model.units / 16;
     subject.actual.bytes.release_pages();
@@ -56,7 +56,7 @@ bool reproduces(const Subject& subject, const Model& model, int64_t focus, Arith
   };
   try {
     model.run(arithmetic, focus, verify);
-    run_units(subject, model, arithmetic, 1, verify);
+    run_other_units(subject, model, arithmetic, focus, 1, verify);
     return true;
   } catch (const Mismatch&) {
     return false;
@@ -85,17 +85,19 @@ void measure_against_float64(const Case& contents, const Array& reference,
   ErrorSums actual;
   ErrorSums ours;
   int64_t measured = 0;
-  Arithmetic arithmetic = Arithmetic::float64();
-  const int64_t probe = model.unit_of(reference.size() - 1);
-  model.run(arithmetic, probe, [](int64_t /*position*/, double /*value*/) {});
-  const int64_t affordable = std::max<int64_t>(options.search_steps / (arithmetic.steps() + 8), 1);
-  const int64_t stride = (model.units / affordable) | 1;  // Odd, so as to meet every channel.
-  run_units(subject, model, arithmetic, stride, [&](int64_t position, double exact) {
+  const Emit measure = [&](int64_t position, double exact) {
     ++measured;
     if (!std::isfinite(value_of(dtype, bits_of(dtype, static_cast<float>(exact))))) return;
     actual.add(subject.actual.value(position), exact);
     ours.add(reference.value(position), exact);
-  });
+  };
+  // The worst difference is part of any sample, and its unit shows what one costs.
+  const int64_t focus = model.unit_of(std::max<int64_t>(report.comparison.worst.position, 0));
+  Arithmetic arithmetic = Arithmetic::float64();
+  model.run(arithmetic, focus, measure);
+  const int64_t affordable = std::max<int64_t>(options.search_steps / (arithmetic.steps() + 8), 1);
+  const int64_t stride = (model.units / affordable) | 1;  // Odd, so as to meet every channel.
+  run_other_units(subject, model, arithmetic, focus, stride, measure);
   report.float64 = {actual.finish(), ours.finish(), measured};
 }
 

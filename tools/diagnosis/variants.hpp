@@ -32,6 +32,7 @@ enum class Fault : uint8_t {
   contracted_fma_first,
   contracted_fma_second,
   unfused_fma,
+  unfused_rotation,
   truncated_store,
   ties_away_store,
   truncated_intermediates,
