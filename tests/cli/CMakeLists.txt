@@ -1,3 +1,6 @@
+lastbit_add_tests(models_test.cpp)
+target_link_libraries(lastbit-tests PRIVATE lastbit_cases)
+
 if(NOT TARGET lastbit_cli)
   return()
 endif()
@@ -8,3 +11,10 @@ foreach(script recorded digests)
            -DWORK=${CMAKE_CURRENT_BINARY_DIR}/${script} -P ${CMAKE_CURRENT_SOURCE_DIR}/${script}.cmake)
   set_tests_properties(cli-${script} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 endforeach()
+
+# The rest needs NumPy, ml_dtypes, safetensors and pytest, and is skipped without them.
+if(NOT CMAKE_CROSSCOMPILING)
+  add_test(NAME cli-python COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run)
+  set_tests_properties(cli-python PROPERTIES SKIP_RETURN_CODE 77
+    ENVIRONMENT "LASTBIT=$<TARGET_FILE:lastbit_cli>;OMP_WAIT_POLICY=passive")
+endif()

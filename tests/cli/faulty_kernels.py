@@ -1,0 +1,206 @@
+"""Kernels in NumPy with one switch for each fault. They share no code with `explain`.
+
+Each takes a case's tensors and the faults' names, and returns one output.
+"""
+
+import ml_dtypes
+import numpy as np
+from command_line import BF16, bits, lastbit
+
+F32 = np.float32
+ONE = F32(1)
+
+
+def function(name, x):
+    """A float32 function of the library's production kernels."""
+    np.save("argument.npy", x)
+    lastbit(f"run --op elementwise --function {name} --in x=argument.npy -o value.npy")
+    return np.load("value.npy")
+
+
+def fma(a, b, c):
+    return (np.longdouble(1) * a * b + c).astype(F32)
+
+
+def without_subnormals(x):
+    tiny = np.abs(x.astype(F32)) < F32(ml_dtypes.finfo(x.dtype).smallest_normal)
+    return np.where(tiny, np.copysign(0, x.astype(F32)).astype(x.dtype), x)
+
+
+def truncated(x, dtype):
+    if dtype == BF16:
+        return (bits(x) >> 16).astype(np.uint16).view(BF16)
+    nearest = x.astype(dtype)
+    return np.where(np.abs(nearest) > np.abs(x), np.nextafter(nearest, dtype.type(0)), nearest)
+
+
+class Kernel:
+    def __init__(self, tensors, faults, dtype):
+        self.tensors = tensors
+        self.faults = set(faults)
+        self.dtype = dtype
+
+    def has(self, *faults):
+        return not self.faults.isdisjoint(faults)
+
+    def load(self, name):
+        x = self.tensors[f"in.{name}"]
+        if self.has("flushed_subnormal_inputs"):
+            x = without_subnormals(x)
+        return self.flush(x.astype(F32))
+
+    def flush(self, x):
+        return without_subnormals(x) if self.has("flushed_subnormals") else x
+
+    def narrow_if(self, x, *faults):
+        return x.astype(self.dtype).astype(F32) if self.has(*faults) else x
+
+    def round(self, x, site=None):
+        if self.has("dropped_rounding", f"dropped_{site}_rounding"):
+            return x
+        if self.has("truncated_intermediates"):
+            return truncated(x, self.dtype).astype(F32)
+        return x.astype(self.dtype).astype(F32)
+
+    def store(self, x):
+        if self.has("truncated_store"):
+            return truncated(x, self.dtype)
+        if self.has("ties_away_store"):
+            return ((bits(x) + 0x8000) >> 16).astype(np.uint16).view(BF16)
+        y = x.astype(self.dtype)
+        return without_subnormals(y) if self.has("flushed_subnormal_outputs") else y
+
+    def logistic(self, name, x):
+        if self.has("math_rounded"):
+            exp = np.exp(-x.astype(np.float64)).astype(F32)
+            return (x if name == "silu" else ONE) / (ONE + exp)
+        if self.has("math_cuda_precise"):
+            return function(f"{name}_precise", x)
+        return function(f"{name}_portable" if self.has("math_portable") else f"{name}_fast", x)
+
+    def rotate(self, x, cos, sin, product, fused):
+        """`fused` names the products that join their sums unrounded."""
+        first, second = np.split(x, 2, -1)
+        for side in ("sin", "first", "second"):
+            fused = side if self.has(f"contracted_fma_{side}") else fused
+        fused = "cos" if self.has("contracted_fma") else fused
+        fused = None if self.has("unfused_fma", "unfused_rotation") else fused
+        halves = []
+        for side, own, other, c, s in zip(
+            ("first", "second"),
+            (first, second),
+            (-second, first),
+            np.split(cos, 2, -1),
+            np.split(sin, 2, -1),
+            strict=True,
+        ):
+            if fused is None:
+                halves.append(product(own * c) + product(other * s))
+            elif fused in ("cos", side):
+                halves.append(fma(own, c, product(other * s)))
+            else:
+                halves.append(fma(other, s, product(own * c)))
+        return np.concatenate(halves, -1)
+
+
+def swiglu(tensors, faults):
+    k = Kernel(tensors, faults, tensors["in.x"].dtype)
+    gate, value = np.split(k.load("x"), 2, -1)
+    product = k.has("silu_as_product")
+    silu = gate * k.logistic("sigmoid", gate) if product else k.logistic("silu", gate)
+    return k.store(k.round(silu) * value)
+
+
+def residual(tensors, faults):
+    k = Kernel(tensors, faults, tensors["in.branch"].dtype)
+    branch, scale = k.load("branch"), k.narrow_if(k.load("scale"), "rounded_parameters")
+    if k.has("contracted_fma"):
+        return k.store(fma(branch, scale, k.load("residual")))
+    return k.store(k.flush(k.round(k.flush(branch * scale)) + k.load("residual")))
+
+
+def cast_rope(tensors, faults):
+    k = Kernel(tensors, faults, BF16)
+    cos, sin = (k.round(k.load(name), "table") for name in ("cos", "sin"))
+    x = k.round(k.load("x"), "input")
+    return k.store(k.rotate(x, cos, sin, lambda v: k.round(v, "product"), None))
+
+
+def rms_rope(tensors, faults):
+    k = Kernel(tensors, faults, tensors["in.q"].dtype)
+    x = k.load("q")
+    lanes = 1 if k.has("sequential_sum") else 32
+    sums = F32(0)
+    for part in np.split(x, x.shape[-1] // lanes, -1):
+        sums = part * part + sums if k.has("unfused_fma") else fma(part, part, sums)
+        sums = k.narrow_if(sums, "accumulate_16bit")
+    while sums.shape[-1] > 1:
+        sums = np.add(*np.split(sums, 2, -1))
+    mean = sums / F32(x.shape[-1]) + F32(1e-6)
+    scale = ONE / np.sqrt(mean) if k.has("ieee_rsqrt") else function("rsqrt_ftz", mean)
+    return k.store(k.rotate(k.round(x * scale), k.load("cos"), k.load("sin"), lambda v: v, "first"))
+
+
+def conv(tensors, faults, silu=False):
+    """Knows nothing of cu_seqlens, which is the fault `ignored_boundaries`."""
+    k = Kernel(tensors, faults, tensors["in.x"].dtype)
+    x, weight = k.load("x"), k.load("weight")
+    history = np.zeros_like(x[:, : len(weight) - 1])
+    if "in.initial_state" in tensors and not k.has("ignored_state"):
+        history = k.load("initial_state").swapaxes(1, 2)[:, 1:]
+    u = np.concatenate([history, x], 1)
+    bias = F32(0) if k.has("dropped_bias") else k.load("bias")
+    first = k.has("bias_first", "order_bias_first")
+    narrow = ("accumulate_16bit", "accumulate_16bit_products")
+    z = bias if first else F32(0)
+    for j, tap in enumerate(weight):
+        window = u[:, j : j + x.shape[1]]
+        if k.has("unfused_fma", narrow[1]):
+            z = z + k.narrow_if(window * tap, narrow[1])
+        else:
+            z = fma(window, tap, z)
+        z = k.narrow_if(k.flush(z), *narrow)
+    z = z if first else k.narrow_if(k.flush(z + bias), *narrow)
+    if silu:
+        z = k.narrow_if(z, "rounded_before_activation")
+        if k.has("order_bias_first"):
+            z = z * function("rcp_ftz", ONE + function("ex2_ftz", -z * F32(np.log2(np.e))))
+        else:
+            z = k.logistic("silu", z) if k.has("silu_as_quotient") else z * k.logistic("sigmoid", z)
+    if "in.residual" in tensors:
+        z = k.narrow_if(z, "rounded_before_residual") + k.load("residual")
+    return k.store(z)
+
+
+def conv_silu(tensors, faults):
+    return conv(tensors, faults, silu=True)
+
+
+def conv_update_state(tensors, faults):
+    state = tensors["in.state"]
+    if "stale_state" in faults:
+        return state
+    return np.concatenate([state[..., 1:], tensors["in.x"].swapaxes(1, 2)], -1)
+
+
+def delta_rule(tensors, faults):
+    """For K = 16, where a dot product is one chain."""
+    k = Kernel(tensors, faults, tensors["in.v"].dtype)
+    q, key, v, beta = k.load("q") / F32(4), k.load("k"), k.load("v"), k.load("beta")
+    decay = function("exp_fast", k.load("g"))
+    state = k.load("initial_state") * F32(not k.has("ignored_state"))
+
+    def times(state, vector):
+        total = F32(0)
+        for i in range(16):
+            total = fma(state[:, :, i], vector[:, :, i, None], total)
+        return total
+
+    y = []
+    for t in range(q.shape[1]):
+        state = k.narrow_if(state * decay[:, t, :, None, None], "accumulate_16bit_state")
+        u = beta[:, t, :, None] * (v[:, t] - times(state, key[:, t]))
+        state = fma(key[:, t, :, :, None], u[:, :, None], state)
+        state = k.narrow_if(state, "accumulate_16bit_state")
+        y.append(times(state, q[:, t]))
+    return k.store(np.stack(y, 1))
