@@ -26,7 +26,7 @@ struct MambaSpace {
 
   /// Heads take turns on each chunk, sharing its pages and its Q and K, as long as their states
   /// stay in the second-level cache.
-  static constexpr int64_t kKeptFloats = int64_t{64} << 10;
+  static constexpr int64_t kKeptFloats = int64_t{32} << 10;
   static constexpr int64_t kMaxHeadsTogether = 8;
 
   MambaSpace(const Mamba3SisoArgs& args, std::byte* memory)

@@ -1,6 +1,7 @@
 // What Mamba-3 does to S q: it adds the token's own term, applies the gate and stores y.
 
 #include <algorithm>
+#include <iterator>
 
 #include "simd/estimate.hpp"
 #include "simd/math.hpp"
@@ -38,11 +39,10 @@ HWY_FLATTEN void write_estimated(Math math, const MambaSpace& space, int64_t col
   Tolerance tolerance(math);
   tolerance.margin = (kType == DType::bf16 ? 2 : 1) * tolerance.margin + 2;
 
-  struct Place {
-    uint8_t t;
-    uint8_t p;
-  } doubtful[kChunk * kMaxEstimated / 8];
-  int64_t doubts = 0;
+  // Later loads would wait for a store whose address depends on a doubt, so the list comes after.
+  const int64_t blocks = z.width / block();
+  bool certain[kChunk * kMaxEstimated / 8];
+  bool* next = certain;
   for (int64_t t = 0; t < z.count; ++t) {
     for (int64_t p = 0; p < z.width; p += block()) {
       VF a;
@@ -56,9 +56,20 @@ HWY_FLATTEN void write_estimated(Math math, const MambaSpace& space, int64_t col
       const VU16 nans = hn::BitCast(du16, hn::VecFromMask(df, hn::IsEitherNaN(a, b)));
       const VU16 large = beyond_limit<kType>(tolerance, hn::LoadU(du16, at(z, t, p)));
       VU16 packed;
-      doubtful[doubts] = {static_cast<uint8_t>(t), static_cast<uint8_t>(p)};
-      doubts += try_pack<kType>(tolerance, a, b, hn::Or(nans, large), packed) ? 0 : 1;
+      *next++ = try_pack<kType>(tolerance, a, b, hn::Or(nans, large), packed);
       hn::StoreU(packed, du16, at(out, t, p));
+    }
+  }
+
+  struct Place {
+    uint8_t t;
+    uint8_t p;
+  } doubtful[std::size(certain)];
+  int64_t doubts = 0;
+  for (int64_t i = 0; i < blocks; ++i) {
+    for (int64_t t = 0; t < z.count; ++t) {
+      doubtful[doubts] = {static_cast<uint8_t>(t), static_cast<uint8_t>(i * block())};
+      doubts += certain[t * blocks + i] ? 0 : 1;
     }
   }
 

@@ -2,6 +2,7 @@
 // through a whole chunk, while the runs of dot16 pass from tile to tile through the cache.
 
 #include <algorithm>
+#include <utility>
 
 #include "math/dot.hpp"
 #include "simd/ops/mamba3_siso.hpp"
@@ -39,8 +40,11 @@ bool products_are_exact(const Mamba3SisoArgs& args, const MambaSpace& space, int
          fits(args.V.dtype, space.earlier_v, space.value_pitch, width);
 }
 
-/// Four rows of a panel, or one, with their parts of the chunk's buffers.
-struct Tile {
+/// A tile takes half of the registers.
+constexpr int kTileRows = HWY_TARGET == HWY_AVX2 ? 4 : 8;
+
+/// A panel with its parts of the chunk's buffers.
+struct PanelChunk {
   float* state;
   const float* q;
   const float* k;
@@ -53,65 +57,65 @@ struct Tile {
   int64_t value_pitch;
 };
 
-/// `ends_run` moves the runs into y and leaves them at zero.
-template <int kRows, bool kFused>
-HWY_INLINE void scan_tile(Tile tile, int64_t row, bool ends_run) {
-  float* const state = tile.state + row * block();
-  const auto at = [&](int64_t i) HWY_ATTR { return state + i % (2 * kRows) * lanes(); };
-  VF a0 = hn::Load(df, at(0));
-  VF b0 = hn::Load(df, at(1));
-  VF a1 = hn::Load(df, at(2));
-  VF b1 = hn::Load(df, at(3));
-  VF a2 = hn::Load(df, at(4));
-  VF b2 = hn::Load(df, at(5));
-  VF a3 = hn::Load(df, at(6));
-  VF b3 = hn::Load(df, at(7));
-  for (int64_t t = 0; t < tile.tokens; ++t) {
-    const float* q = tile.q + t * tile.key_pitch + row;
-    const float* k = tile.k + t * tile.key_pitch + row;
-    float* const runs = tile.runs + t * block();
-    const VF decay = splat(tile.decay[t]);
-    const VF v_a = hn::Load(df, tile.v + t * tile.value_pitch);
-    const VF v_b = hn::Load(df, tile.v + t * tile.value_pitch + lanes());
-    VF run_a = hn::Load(df, runs);
-    VF run_b = hn::Load(df, runs + lanes());
-    const auto step = [&](VF& a, VF& b, int64_t n) HWY_ATTR {
-      const VF key = splat(k[n]);
-      a = hn::Mul(kFused ? hn::MulAdd(v_a, key, a) : hn::Add(a, hn::Mul(v_a, key)), decay);
-      b = hn::Mul(kFused ? hn::MulAdd(v_b, key, b) : hn::Add(b, hn::Mul(v_b, key)), decay);
-      run_a = hn::MulAdd(a, splat(q[n]), run_a);
-      run_b = hn::MulAdd(b, splat(q[n]), run_b);
-    };
-    step(a0, b0, 0);
-    if constexpr (kRows == 4) {
-      step(a1, b1, 1);
-      step(a2, b2, 2);
-      step(a3, b3, 3);
+/// Takes the vectors `kVector` of the panel, counted from `row` on, through the chunk. They live in
+/// a parameter pack, since vectors of unknown size cannot form an array.
+template <bool kFused, int... kVector>
+HWY_INLINE void scan_tile(PanelChunk c, int64_t row, bool begins_run, bool ends_run,
+                          std::integer_sequence<int, kVector...> /*vectors*/) {
+  float* const state = c.state + row * block();
+  c.q += row;
+  c.k += row;
+  const auto scan = [&](auto... s) HWY_ATTR {
+    for (int64_t t = 0; t < c.tokens; ++t) {
+      const VF decay = splat(c.decay[t]);
+      const VF v_a = hn::Load(df, c.v);
+      const VF v_b = hn::Load(df, c.v + lanes());
+      VF run_a = hn::Zero(df);
+      VF run_b = hn::Zero(df);
+      if (!begins_run) load_pair<DType::f32>(c.runs, run_a, run_b);
+      const auto step = [&](VF& element, int n, VF v, VF& run) HWY_ATTR {
+        const VF k = splat(c.k[n]);
+        element =
+            hn::Mul(kFused ? hn::MulAdd(v, k, element) : hn::Add(element, hn::Mul(v, k)), decay);
+        run = hn::MulAdd(element, splat(c.q[n]), run);
+      };
+      ((kVector % 2 == 0 ? step(s, kVector / 2, v_a, run_a) : step(s, kVector / 2, v_b, run_b)),
+       ...);
+      if (ends_run) {
+        run_a = hn::Add(hn::Load(df, c.y), run_a);
+        run_b = hn::Add(hn::Load(df, c.y + lanes()), run_b);
+      }
+      store_pair<DType::f32, true>(run_a, run_b, ends_run ? c.y : c.runs);
+      c.q += c.key_pitch;
+      c.k += c.key_pitch;
+      c.v += c.value_pitch;
+      c.y += c.value_pitch;
+      c.runs += block();
     }
-    if (ends_run) {
-      float* const y = tile.y + t * tile.value_pitch;
-      store_pair<DType::f32, true>(hn::Add(hn::Load(df, y), run_a),
-                                   hn::Add(hn::Load(df, y + lanes()), run_b), y);
-      run_a = run_b = hn::Zero(df);
-    }
-    store_pair<DType::f32, true>(run_a, run_b, runs);
-  }
-  store_pair<DType::f32, true>(a0, b0, at(0));
-  if constexpr (kRows == 4) {
-    store_pair<DType::f32, true>(a1, b1, at(2));
-    store_pair<DType::f32, true>(a2, b2, at(4));
-    store_pair<DType::f32, true>(a3, b3, at(6));
-  }
+    (hn::Store(s, df, state + kVector * lanes()), ...);
+  };
+  scan(hn::Load(df, state + kVector * lanes())...);
 }
 
 template <bool kFused>
-HWY_NOINLINE void scan_run(const Tile& tile, int64_t row, int64_t end, Lookahead& lookahead) {
-  for (; row + 4 <= end; row += 4) {
+HWY_NOINLINE HWY_FLATTEN void scan_panel(const PanelChunk& chunk, int64_t rows,
+                                         Lookahead& lookahead) {
+  constexpr auto kTile = std::make_integer_sequence<int, 2 * kTileRows>();
+  int64_t row = 0;
+  for (; row + kDotRun <= rows; row += kDotRun) {
     lookahead.step();
-    if (row + 4 == end) return scan_tile<4, kFused>(tile, row, true);
-    scan_tile<4, kFused>(tile, row, false);
+    scan_tile<kFused>(chunk, row, true, false, kTile);
+#pragma GCC unroll 1
+    for (int64_t i = kTileRows; i + kTileRows < kDotRun; i += kTileRows) {
+      scan_tile<kFused>(chunk, row + i, false, false, kTile);
+    }
+    lookahead.step();
+    scan_tile<kFused>(chunk, row + kDotRun - kTileRows, false, true, kTile);
   }
-  for (; row < end; ++row) scan_tile<1, false>(tile, row, row + 1 == end);
+  for (; row < rows; ++row) {
+    scan_tile<false>(chunk, row, row % kDotRun == 0, row + 1 == rows,
+                     std::integer_sequence<int, 0, 1>());
+  }
 }
 
 }  // namespace
@@ -137,24 +141,21 @@ void add_term(const MambaSpace& space, float dt, float rest, int64_t width) {
 void scan_tokens(const Mamba3SisoArgs& args, const MambaSpace& space, int64_t count, int64_t width,
                  Lookahead& lookahead) {
   const auto scan =
-      products_are_exact(args, space, count, width) ? scan_run<true> : scan_run<false>;
+      products_are_exact(args, space, count, width) ? scan_panel<true> : scan_panel<false>;
   fill_zeros(space.y, count * space.value_pitch);
-  fill_zeros(space.sums, count * block());
-  lookahead.spread_over(space.rows / 4 * ceil_div(width, block()));
-  for (int64_t row = 0; row < space.rows; row += kDotRun) {
-    for (int64_t column = 0; column < width; column += block()) {
-      const Tile tile = {.state = own_panel(space, column),
-                         .q = space.q,
-                         .k = space.earlier_k,
-                         .v = space.earlier_v + column,
-                         .decay = space.decay,
-                         .runs = space.sums,
-                         .y = space.y + column,
-                         .tokens = count,
-                         .key_pitch = space.key_pitch,
-                         .value_pitch = space.value_pitch};
-      scan(tile, row, std::min(space.rows, row + kDotRun), lookahead);
-    }
+  lookahead.spread_over(2 * (space.rows / kDotRun) * ceil_div(width, block()));
+  for (int64_t column = 0; column < width; column += block()) {
+    const PanelChunk chunk = {.state = own_panel(space, column),
+                              .q = space.q,
+                              .k = space.earlier_k,
+                              .v = space.earlier_v + column,
+                              .decay = space.decay,
+                              .runs = space.sums,
+                              .y = space.y + column,
+                              .tokens = count,
+                              .key_pitch = space.key_pitch,
+                              .value_pitch = space.value_pitch};
+    scan(chunk, space.rows, lookahead);
   }
 }
 

@@ -17,7 +17,7 @@
 namespace lastbit::detail::simd {
 
 /// Tokens are prepared this many at a time, which bounds the scratch space.
-inline constexpr int64_t kChunk = 32;
+inline constexpr int64_t kChunk = 64;
 /// Buffers are padded to this many floats, a multiple of every target's block and of dot32's 32.
 inline constexpr int64_t kPadding = 32;
 inline constexpr int64_t kLineFloats = kCacheLine / 4;
