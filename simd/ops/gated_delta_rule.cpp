@@ -1,54 +1,18 @@
-#include "ops/gated_delta_rule.hpp"
+#include "simd/ops/gated_delta_rule.hpp"
 
 #include <algorithm>
 
 #include "simd/math.hpp"
-#include "simd/ops/gated_delta_rule_panel.hpp"
 
 namespace lastbit::detail::simd {
 namespace {
 
 using Args = GatedDeltaRuleArgs;
 
-/// Value heads of one group go through a chunk together, sharing its q and k. More than these would
-/// push their states out of the second-level cache.
-constexpr int64_t kMaxHeadsTogether = 4;
-
 /// A state without elements leaves nothing to vectorise.
 bool is_degenerate(const Args& args) {
   return args.k.width() == 0 || args.v.width() == 0 || args.v.shape[2] == 0;
 }
-
-struct Workspace {
-  Workspace(const Args& args, std::byte* memory)
-      : key_pitch(pitch_for(args.k.width())),
-        value_pitch(pitch_for(args.v.width())),
-        heads_together(std::min(kMaxHeadsTogether, args.v.shape[2] / args.k.shape[2])) {
-    Carver carver(memory);
-    const int64_t tokens = std::min(kChunk, args.v.shape[1]);
-    const int64_t rows = padded(args.k.width());
-    q = carver.take(tokens, key_pitch);
-    k = carver.take(tokens, key_pitch);
-    values = carver.take(tokens, value_pitch);
-    decay = carver.take(1, kChunk);
-    beta = carver.take(1, kChunk);
-    // Only a sequence of several chunks keeps more than one panel here.
-    states = args.v.shape[1] > kChunk ? carver.take(heads_together * rows, padded(args.v.width()))
-                                      : carver.take(rows, kPadding);
-    bytes = carver.bytes();
-  }
-
-  int64_t key_pitch;
-  int64_t value_pitch;
-  int64_t heads_together;
-  float* q;
-  float* k;
-  float* values;
-  float* decay;
-  float* beta;
-  float* states;
-  uint64_t bytes;
-};
 
 }  // namespace
 }  // namespace lastbit::detail::simd
@@ -59,10 +23,9 @@ namespace {
 
 class ShareScan {
  public:
-  ShareScan(const Args& args, const Share& share, float scale, std::byte* scratch)
+  ShareScan(const Args& args, const Share& share, std::byte* scratch)
       : a_(args),
         share_(share),
-        scale_(scale),
         space_(args, scratch),
         incoming_(args.initial_state, 2, args.k.width()),
         outgoing_(args.final_state, 2, args.k.width()),
@@ -72,7 +35,15 @@ class ShareScan {
         group_size_(args.v.shape[2] / args.k.shape[2]) {}
 
   void run() const {
+    const bool steps =
+        share_.sequence.end - share_.sequence.begin == 1 && slot_ >= 0 && can_step(a_);
     for (int64_t begin = share_.begin; begin < share_.end;) {
+      const int64_t heads = std::min(kChunk, (share_.end - begin) / head_panels_);
+      if (steps && begin % head_panels_ == 0 && heads > 0) {
+        step_heads(a_, space_, share_.sequence, slot_, begin / head_panels_, heads);
+        begin += heads * head_panels_;
+        continue;
+      }
       const int64_t end = end_of_group(begin);
       if (!share_.sequence.empty()) {
         scan_group(begin, end);
@@ -116,38 +87,9 @@ class ShareScan {
     return run_at(x, offset_of(x, tokens.batch, tokens.begin, head), x.strides[1]);
   }
 
-  /// The distance in bytes to the state that is worth a prefetch. A transposed panel is one piece
-  /// of memory, and the next follows it. The others each take a part of the next head.
-  int64_t upcoming(const PanelIndex& at, const Panel& from) const {
-    if (from.transposed) return 4 * block() * from.stride;
-    return 4 * (a_.initial_state.strides[1] + at.column * (a_.k.width() - 1));
-  }
-
   void carry_over(const PanelIndex& at) const {
     incoming_.read(at, space_.states);
     outgoing_.write(space_.states, at);
-  }
-
-  void prepare(const Tensor& x, const Sequence& tokens, int64_t group, float scale,
-               float* rows) const {
-    const int64_t filled = round_up(x.width(), block());
-    const int64_t width = padded(x.width());
-    const bool l2norm = a_.l2norm;
-    load_rows(token_rows(x, tokens, group, 0, x.width()), rows, space_.key_pitch);
-    for (int64_t t = tokens.begin; t < tokens.end; ++t, rows += space_.key_pitch) {
-      fill_zeros(rows + filled, width - filled);
-      VF norm = splat(1.0F);
-      if (l2norm) {
-        const VF squares = dot32_lanes(width, [&](int64_t i, VF sum) HWY_ATTR {
-          return hn::MulAdd(hn::Load(df, rows + i), hn::Load(df, rows + i), sum);
-        });
-        norm = splat(l2_norm(hn::GetLane(fold_lanes(squares))));
-      }
-      for (int64_t i = 0; i < filled; i += lanes()) {
-        const VF element = hn::Load(df, rows + i);
-        hn::Store(hn::Mul(l2norm ? hn::Div(element, norm) : element, splat(scale)), df, rows + i);
-      }
-    }
   }
 
   void scan_group(int64_t begin, int64_t end) const {
@@ -156,8 +98,8 @@ class ShareScan {
     for (int64_t t = sequence.begin; t < sequence.end; t += kChunk) {
       const Sequence tokens = {sequence.batch, t, std::min(sequence.end, t + kChunk)};
       if (slot_ >= 0) {
-        prepare(a_.q, tokens, group, scale_, space_.q);
-        prepare(a_.k, tokens, group, 1.0F, space_.k);
+        prepare_keys(a_, space_, token_rows(a_.q, tokens, group, 0, a_.q.width()),
+                     token_rows(a_.k, tokens, group, 0, a_.k.width()));
       }
       Lookahead lookahead;
       if (tokens.end < sequence.end) {
@@ -205,7 +147,8 @@ class ShareScan {
       PanelRoute route = {own, own, own.data, 0};
       if (first && incoming_.has_view(at)) {
         route.from = incoming_.view(at);
-        route.upcoming = upcoming(at, route.from);
+        // Each panel asks for its share of the next head.
+        route.upcoming = 4 * (a_.initial_state.strides[1] + at.column * (chunk.rows - 1));
       } else if (first) {
         incoming_.read(at, own.data);
       }
@@ -217,8 +160,7 @@ class ShareScan {
 
   const Args& a_;
   Share share_;
-  float scale_;
-  Workspace space_;
+  DeltaSpace space_;
   StatePanels incoming_;
   StatePanels outgoing_;
   int64_t slot_;
@@ -226,16 +168,49 @@ class ShareScan {
   int64_t group_size_;
 };
 
+void prepare_rows(const Rows& from, bool l2norm, float scale, float* to, int64_t pitch) {
+  const int64_t filled = round_up(from.width, block());
+  const int64_t width = padded(from.width);
+  load_rows(from, to, pitch);
+  for (int64_t first = 0; first < from.count; first += lanes()) {
+    const int64_t count = std::min(lanes(), from.count - first);
+    HWY_ALIGN float norms[kMaxLanes * kMaxLanes];
+    for (int64_t i = 0; l2norm && i < count; ++i) {
+      float* const row = to + (first + i) * pitch;
+      fill_zeros(row + filled, width - filled);
+      const auto square = [&](int64_t n, VF sum) HWY_ATTR {
+        return hn::MulAdd(hn::Load(df, row + n), hn::Load(df, row + n), sum);
+      };
+      hn::Store(dot32_lanes(width, square), df, norms + i * lanes());
+    }
+    if (l2norm) {
+      fill_zeros(norms + count * lanes(), (lanes() - count) * lanes());
+      hn::Store(hn::Sqrt(hn::Add(fold_each(norms), splat(kNormEpsilon))), df, norms);
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      float* const row = to + (first + i) * pitch;
+      const VF norm = splat(l2norm ? norms[i] : 1.0F);
+      for (int64_t n = 0; n < filled; n += lanes()) {
+        const VF element = hn::Load(df, row + n);
+        hn::Store(hn::Mul(l2norm ? hn::Div(element, norm) : element, splat(scale)), df, row + n);
+      }
+    }
+  }
+}
+
 }  // namespace
+
+void prepare_keys(const Args& args, const DeltaSpace& space, const Rows& q, const Rows& k) {
+  prepare_rows(q, args.l2norm, scale_of(args), space.q, space.key_pitch);
+  prepare_rows(k, args.l2norm, 1.0F, space.k, space.key_pitch);
+}
 
 void run(const Args& args, const Launch& launch) {
   if (is_degenerate(args)) return reference::run(args, launch);
-  const float scale = scale_of(args);
   const int64_t panels = args.v.shape[2] * ceil_div(args.v.width(), block());
   const Schedule schedule(launch, args.cu_seqlens, args.v, panels, args.k.width() * block());
-  schedule.run([&](const Share& share, int worker) HWY_ATTR {
-    ShareScan(args, share, scale, launch.worker_scratch(worker)).run();
-  });
+  schedule.run([&](const Share& share, int worker)
+                   HWY_ATTR { ShareScan(args, share, launch.worker_scratch(worker)).run(); });
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET
@@ -246,7 +221,7 @@ namespace lastbit::detail::simd {
 #if LASTBIT_FIRST_TARGET
 Scratch scratch(const Args& args) {
   return is_degenerate(args) ? reference::scratch(args)
-                             : Scratch{0, Workspace(args, nullptr).bytes};
+                             : Scratch{0, DeltaSpace(args, nullptr).bytes};
 }
 #endif
 LASTBIT_SIMD_DISPATCH(Args);

@@ -2,11 +2,10 @@
 // panel finishes a token (update, S^T q) and begins the next (decay, S^T k), and the half passes at
 // a chunk's ends read and write the state wherever it lives.
 
-#include "simd/ops/gated_delta_rule_panel.hpp"
-
 #include <algorithm>
 
 #include "math/dot.hpp"
+#include "simd/ops/gated_delta_rule.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -56,31 +55,6 @@ HWY_FLATTEN void begin_first_token(DeltaChunk chunk, PanelRoute route, float* va
   correct(chunk.beta[0], recalled_a, recalled_b, values);
 }
 
-HWY_FLATTEN void begin_first_token_transposed(DeltaChunk chunk, PanelRoute route, float* values) {
-  const VF decay = splat(chunk.decay[0]);
-  const int64_t stride = route.from.stride;
-  HWY_ALIGN float recalled[kMaxBlock];
-  for (int64_t column = 0; column < block(); column += lanes()) {
-    const float* const from = route.from.data + column * stride;
-    const auto square = [&](int64_t row, VF run) HWY_ATTR {
-      transpose_square(
-          [&](int64_t i) HWY_ATTR {
-            if (i * lanes() % kLineFloats == 0) {
-              prefetch_at(from, route.upcoming + (row + i) * 4 * lanes());
-            }
-            return hn::Mul(hn::LoadU(df, from + i * stride + row), decay);
-          },
-          [&](int64_t i, VF s) HWY_ATTR {
-            hn::Store(s, df, route.work + (row + i) * block() + column);
-            run = hn::MulAdd(s, splat(chunk.k[row + i]), run);
-          });
-      return run;
-    };
-    hn::Store(dot_squares(chunk.rows, square), df, recalled + column);
-  }
-  correct(chunk.beta[0], hn::Load(df, recalled), hn::Load(df, recalled + lanes()), values);
-}
-
 void finish_and_begin_tokens(DeltaChunk chunk, float* values, float* HWY_RESTRICT work,
                              Lookahead& lookahead) {
   for (int64_t t = 0; t + 1 < chunk.tokens; ++t, values += chunk.value_pitch) {
@@ -127,7 +101,7 @@ void finish_and_begin_tokens(DeltaChunk chunk, float* values, float* HWY_RESTRIC
   }
 }
 
-/// `chunk` begins at its last token, here and below.
+/// `chunk` begins at its last token.
 HWY_FLATTEN void finish_last_token(DeltaChunk chunk, PanelRoute route, float* values) {
   const VF u_a = hn::Load(df, values);
   const VF u_b = hn::Load(df, values + lanes());
@@ -142,43 +116,21 @@ HWY_FLATTEN void finish_last_token(DeltaChunk chunk, PanelRoute route, float* va
   store_pair<DType::f32, true>(y_a, y_b, values);
 }
 
-HWY_FLATTEN void finish_last_token_transposed(DeltaChunk chunk, PanelRoute route, float* values) {
-  const int64_t stride = route.to.stride;
-  for (int64_t column = 0; column < block(); column += lanes()) {
-    const VF u = hn::Load(df, values + column);
-    float* const to = route.to.data + column * stride;
-    const auto square = [&](int64_t row, VF run) HWY_ATTR {
-      transpose_square(
-          [&](int64_t i) HWY_ATTR {
-            const VF old = hn::Load(df, route.work + (row + i) * block() + column);
-            const VF s = hn::MulAdd(splat(chunk.k[row + i]), u, old);
-            run = hn::MulAdd(s, splat(chunk.q[row + i]), run);
-            return s;
-          },
-          [&](int64_t i, VF s) HWY_ATTR { hn::StoreU(s, df, to + i * stride + row); });
-      return run;
-    };
-    hn::Store(dot_squares(chunk.rows, square), df, values + column);
-  }
-}
-
 }  // namespace
 
 void scan_panel(const DeltaChunk& chunk, const PanelRoute& route, float* values,
                 Lookahead& lookahead) {
-  (route.from.transposed ? begin_first_token_transposed : begin_first_token)(chunk, route, values);
+  begin_first_token(chunk, route, values);
   finish_and_begin_tokens(chunk, values, route.work, lookahead);
 
   DeltaChunk last = chunk;
   last.q += (chunk.tokens - 1) * chunk.key_pitch;
   last.k += (chunk.tokens - 1) * chunk.key_pitch;
   float* const y = values + (chunk.tokens - 1) * chunk.value_pitch;
-  const Panel& to = route.to;
-  (to.transposed ? finish_last_token_transposed : finish_last_token)(last, route, y);
+  finish_last_token(last, route, y);
   // A NaN in the state shows in y, so the stores above need not look for one.
   if (HWY_UNLIKELY(any_nan(hn::Load(df, y), hn::Load(df, y + lanes())))) {
-    make_canonical(to.data, to.stride, to.transposed ? block() : chunk.rows,
-                   to.transposed ? chunk.rows : block());
+    make_canonical(route.to.data, route.to.stride, chunk.rows, block());
   }
 }
 

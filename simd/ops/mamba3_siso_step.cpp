@@ -35,22 +35,26 @@ HWY_FLATTEN void step_head(HeadStep h) {
   for (int64_t p = 0; p < h.value_width; p += lanes()) {
     const float* const from = h.from + p * h.from_stride;
     float* const to = h.to + p * h.to_stride;
+    const float* const earlier_v = h.earlier_v + p;
+    const float* const v = h.v + p;
     const VF y = dot_squares(h.key_width, [&](int64_t n, VF run) HWY_ATTR {
       const VF earlier_k = hn::Load(df, h.earlier_k + n);
+      RowWalk reader(from + n, h.from_stride);
+      RowWalk writer(to + n, h.to_stride);
       transpose_square(
           [&](int64_t i) HWY_ATTR {
             if (i * lanes() % kLineFloats == 0) {
               prefetch_at(from, 4 * lanes() * (h.from_stride + n + i));
             }
-            VF term = hn::Mul(splat(h.earlier_v[p + i]), earlier_k);
+            VF term = hn::Mul(splat(earlier_v[i]), earlier_k);
             if constexpr (kFourPart) term = hn::Mul(hn::Mul(term, splat(h.dt)), splat(h.rest));
-            const VF old = hn::LoadU(df, from + i * h.from_stride + n);
+            const VF old = hn::LoadU(df, reader.next(i));
             const VF s = hn::Mul(hn::Add(old, term), splat(h.decay));
             VF kept = s;
             if constexpr (kFourPart) {
-              kept = canonical(hn::Add(s, hn::Mul(splat(h.v[p + i]), hn::Load(df, h.k + n))));
+              kept = canonical(hn::Add(s, hn::Mul(splat(v[i]), hn::Load(df, h.k + n))));
             }
-            hn::StoreU(kept, df, to + i * h.to_stride + n);
+            hn::StoreU(kept, df, writer.next(i));
             return s;
           },
           [&](int64_t i, VF s) HWY_ATTR { run = hn::MulAdd(s, splat(h.q[n + i]), run); });

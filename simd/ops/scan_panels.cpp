@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "math/dot.hpp"
-
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
@@ -41,8 +39,7 @@ StatePanels::StatePanels(const Tensor& state, int row_axis, int64_t rows)
       row_stride_(state.strides[row_axis]),
       column_stride_(state.strides[5 - row_axis]),
       transposed_(row_stride_ == 1 && column_stride_ != 1),
-      viewable_(holds_working_state(state) &&
-                (transposed_ ? rows % kDotRun == 0 : column_stride_ == 1)) {}
+      viewable_(holds_working_state(state) && column_stride_ == 1) {}
 
 Rows StatePanels::rows_at(const PanelIndex& at) const {
   const int64_t offset = offset_of(state_, at.slot, at.head) + at.column * column_stride_;
@@ -53,7 +50,7 @@ Rows StatePanels::rows_at(const PanelIndex& at) const {
 
 Panel StatePanels::view(const PanelIndex& at) const {
   const Rows rows = rows_at(at);
-  return {static_cast<float*>(rows.first.data), rows.stride, transposed_};
+  return {static_cast<float*>(rows.first.data), rows.stride};
 }
 
 void StatePanels::read(const PanelIndex& at, float* buffer) const {

@@ -11,12 +11,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 
-/// A panel in float32. `stride` separates its rows or, if it is transposed, its columns; the other
-/// axis is dense.
+/// A panel in float32, with dense rows that are `stride` apart.
 struct Panel {
   float* data;
   int64_t stride;
-  bool transposed = false;
 };
 
 /// A panel's place in a state tensor.
@@ -35,7 +33,7 @@ class StatePanels {
   /// An absent state reads as zeros, and is not written.
   void read(const PanelIndex& at, float* buffer) const;
   void write(const float* buffer, const PanelIndex& at) const;
-  /// Whether `view` can serve. A transposed view has whole runs of dot16.
+  /// Whether `view` can serve.
   bool has_view(const PanelIndex& at) const { return viewable_ && at.column + block() <= columns_; }
   Panel view(const PanelIndex& at) const;
 
@@ -56,6 +54,25 @@ class StatePanels {
 inline void make_canonical(float* rows, int64_t stride, int64_t count, int64_t width) {
   store_rows(rows, stride, {{rows, DType::f32}, stride, count, width});
 }
+
+/// Steps through the rows of a square. The compiler is kept from seeing how, or it would work out
+/// every row's address in advance and keep them all on the stack.
+template <class Float>
+class RowWalk {
+ public:
+  RowWalk(Float* first, int64_t stride) : row_(first), stride_(stride) {}
+
+  /// `i` counts from 0.
+  Float* next(int64_t i) {
+    if (i > 0) row_ += stride_;
+    asm("" : "+r"(row_));
+    return row_;
+  }
+
+ private:
+  Float* row_;
+  int64_t stride_;
+};
 
 /// Transposes the 4 x 4 matrix in each 128-bit block.
 HWY_INLINE void transpose_in_blocks(VF& a, VF& b, VF& c, VF& d) {

@@ -142,8 +142,25 @@ TEST_CASE("gated_delta_rule: lengths around every power of two") {
 
 TEST_CASE("gated_delta_rule: many value heads on one key head") {
   Source source(2, false);
-  const GatedDeltaRuleArgs args = delta_inputs(source, {1, 3, 1, 37, 64, 72, DType::f16});
+  const GatedDeltaRuleArgs args = delta_inputs(source, {1, 67, 1, 11, 20, 40, DType::f16});
   CHECK_OK(agreement_fault(described(call_of(args)), source));
+}
+
+TEST_CASE("gated_delta_rule: decoding in slots at whole-vector widths, with special values") {
+  for (uint64_t seed = 0; seed < 40; ++seed) {
+    INFO("seed ", seed);
+    Source source(seed, false);
+    const int64_t key_heads = seed < 2 ? 23 : source.between(1, 2);
+    const int64_t heads = key_heads * (seed < 2 ? 3 : source.between(1, 3));
+    const int64_t k = seed < 2 ? 16 : source.pick({16, 32, 48, 19});
+    const int64_t v = seed < 2 ? 32 : source.pick({32, 64, 128, 160});
+    GatedDeltaRuleArgs args = with_y(source, delta_inputs(source, {2, 1, key_heads, heads, k, v}));
+    args.state_indices = source.keep(indices_of(random_slots(source, 2, 3)));
+    args.final_state = args.initial_state =
+        seed % 2 == 0 ? source.values(DType::f32, {3, heads, k, v})
+                      : source.values(DType::f32, {3, heads, v, k}).transpose(2, 3);
+    CHECK_OK(agreement_fault(call_of(args), source));
+  }
 }
 
 TEST_CASE("gated_delta_rule: scratch does not grow with the batch or the length") {

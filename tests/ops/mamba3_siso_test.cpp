@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "ops/scan_calls.hpp"
 
@@ -118,6 +119,71 @@ TEST_CASE("mamba3_siso: 16-bit products that underflow or overflow are rounded o
     const Array v = normal(source, DType::bf16, {1, 4, 1, 32}, v_size);
     const Call call = described(call_of(plain_call(source, q, k, v)));
     CHECK_OK(agreement_fault(call, source, backend_settings()));
+  }
+}
+
+TEST_CASE("mamba3_siso: every 16-bit gate, on sums of any size") {
+  for (const DType dtype : {DType::bf16, DType::f16}) {
+    for (const Math math : kFlavours) {
+      Source source(static_cast<uint64_t>(math), false);
+      const Dims dims = {1, 512, 1, 128};
+      const Array zeros = full(dtype, {1, 512, 1, 1}, 0);
+      const Array v = blank(dtype, dims);
+      const Array z = blank(dtype, dims);
+      for (int64_t i = 0; i < 65536; ++i) {
+        // Whole rows of ordinary sums, since one doubtful lane sends its block the exact way.
+        if (i / 128 % 4 == static_cast<int64_t>(math)) {
+          static_cast<uint16_t*>(v.data)[i] = static_cast<uint16_t>(source.between(0, 65535));
+        } else {
+          set_value(v, i, source.uniform(-4, 4));
+        }
+        static_cast<uint16_t*>(z.data)[i] = static_cast<uint16_t>(i);
+      }
+      Mamba3SisoArgs args = plain_call(source, zeros, zeros, v);
+      // Each token is a sequence of its own, so that a NaN stays in its row.
+      std::vector<int64_t> offsets(513);
+      std::iota(offsets.begin(), offsets.end(), 0);
+      args.cu_seqlens = source.keep(indices_of(offsets));
+      args.D = source.keep(full(DType::f32, {1}, 0.7654321));
+      args.Z = z;
+      args.math = math;
+      Sample expected = result_of(described(call_of(args)));
+      for (const Setting& setting : backend_settings()) {
+        INFO(setting.name);
+        CHECK_BITS(result_of(described(call_of(args)), setting).output("y"), expected.output("y"));
+      }
+    }
+  }
+}
+
+TEST_CASE("mamba3_siso: decoding in place at whole-vector widths, with special values") {
+  for (uint64_t seed = 0; seed < 40; ++seed) {
+    INFO("seed ", seed);
+    Source source(seed, false);
+    const int64_t key_heads = seed == 0 ? 35 : source.between(1, 3);
+    const ScanShape shape = {source.between(1, 2),
+                             1,
+                             key_heads,
+                             key_heads * (seed == 0 ? 2 : source.between(1, 3)),
+                             16 * source.between(1, 4),
+                             16 * source.between(1, 4)};
+    Mamba3SisoArgs args = with_y(source, mamba_inputs(source, shape));
+    Mamba3State state = mamba_state(source, args, shape.batch, kStateForms[1 + seed % 2]);
+    for (const auto part : kStateParts) {
+      if ((state.*part).present())
+        state.*part = source.values((state.*part).dtype, (state.*part).dims());
+    }
+    args.final_state = args.initial_state = state;
+    CHECK_OK(agreement_fault(call_of(args), source));
+  }
+}
+
+TEST_CASE("mamba3_siso: many heads through several chunks") {
+  for (const DType dtype : kFloatTypes) {
+    Source source(6, false);
+    Mamba3SisoArgs args = mamba_inputs(source, {1, 131, 2, 10, 16, 40, dtype});
+    args.initial_state = mamba_state(source, args, 1, StateForm::stream);
+    CHECK_OK(agreement_fault(described(call_of(args)), source));
   }
 }
 

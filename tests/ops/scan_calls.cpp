@@ -63,7 +63,7 @@ ScanShape random_scan_shape(Source& source) {
   }
   const int64_t per_token = shape.batch * shape.heads * shape.key_width * shape.value_width;
   const int64_t budget = source.large ? 2'000'000 : 30'000;
-  const int64_t most = std::clamp<int64_t>(budget / (per_token + 1), 2, source.large ? 300 : 70);
+  const int64_t most = std::clamp<int64_t>(budget / (per_token + 1), 2, source.large ? 300 : 140);
   shape.tokens = source.chance(0.25) ? 1 : source.length(most);
   return shape;
 }

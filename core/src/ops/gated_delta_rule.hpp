@@ -24,7 +24,11 @@ inline float scale_of(const GatedDeltaRuleArgs& args) {
   return static_cast<float>(root);
 }
 
+inline constexpr float kNormEpsilon = 1e-6F;
+
 /// What q and k are divided by under `l2norm`.
-LASTBIT_HOST_DEVICE float l2_norm(float sum_of_squares) { return sqrt(sum_of_squares + 1e-6F); }
+LASTBIT_HOST_DEVICE float l2_norm(float sum_of_squares) {
+  return sqrt(sum_of_squares + kNormEpsilon);
+}
 
 }  // namespace lastbit::detail
