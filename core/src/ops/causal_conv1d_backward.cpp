@@ -151,7 +151,7 @@ void write_parameter_gradients(const Args& a, const ConvProblem& p, int64_t chan
                                int64_t first) {
   const int64_t last = std::min(first + kSumsAtOnce, p.taps() + 1);
   OrderedSum sums[kSumsAtOnce];
-  for (int64_t index = 0; index < p.sequences(); ++index) {
+  for (int64_t index = 0; p.tokens() > 0 && index < p.sequences(); ++index) {
     const ConvSequence sequence = p.sequence(index);
     Gradients g(a, p, sequence, channel);
     for (int64_t token = sequence.begin; token < sequence.end; ++token) {
@@ -174,8 +174,9 @@ void write_parameter_gradients(const Args& a, const ConvProblem& p, int64_t chan
 
 void reference::run(const Args& args, const Launch& launch) {
   const ConvProblem p = problem_of(args);
+  const bool has_input_gradients = p.tokens() > 0 || args.d_initial_state.size() > 0;
   for_each_index(launch, p.channels(), (p.x.rows() + 1) * kScalarCost, [&](int64_t channel) {
-    for (int64_t index = 0; index < p.sequences(); ++index) {
+    for (int64_t index = 0; has_input_gradients && index < p.sequences(); ++index) {
       write_input_gradients(args, p, p.sequence(index), channel);
     }
     if (!args.d_weight.present() && !args.d_bias.present()) return;
