@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from command_line import (
     reports,
     same,
     save,
+    words,
 )
 
 
@@ -183,3 +185,39 @@ def test_compare_pairs_tensors_by_name():
     os.rename("g.npy", "unknown.npy")
     assert "FILE:KEY" in refusal(f"compare unknown.npy {CASE}")
     lastbit(f"compare unknown.npy {CASE}:out.g")
+
+
+def test_compare_does_not_pass_a_missing_result():
+    tensors = generate("gdn_gating")
+    inputs = {name: array for name, array in tensors.items() if name.startswith("in.")}
+    save("inputs.safetensors", inputs, load(CASE)[1])
+    save("one.safetensors", {"g": tensors["out.g"]})
+    save("two.safetensors", {"g": tensors["out.g"], "beta_out": tensors["out.beta_out"]})
+    assert "one file only" in refusal(f"compare inputs.safetensors {CASE}")
+    assert "'beta_out'" in refusal("compare one.safetensors two.safetensors")
+    assert "'out.beta_out'" in lastbit(f"compare one.safetensors {CASE}").stderr
+
+
+def test_a_switch_does_not_swallow_the_path_after_it():
+    generate("gated_delta_rule --l2norm")
+    lastbit(f"check --l2norm {CASE}")
+    lastbit(f"check --l2norm=false {CASE}", status=1)
+
+
+@pytest.mark.parametrize("op", json.loads(lastbit("info --json").stdout)["ops"])
+@pytest.mark.parametrize("backend", ["scalar", "automatic"])
+def test_empty_tensors_of_a_vast_shape_take_no_time(op, backend):
+    tensors = generate(f"{op} --shape 1,0")
+    vast = {
+        name: np.empty((2**30, *array.shape[1:]), array.dtype)
+        if array.shape[1:2] == (0,)
+        else array
+        for name, array in tensors.items()
+        if name.startswith("in.")
+    }
+    save(CASE, vast, load(CASE)[1])
+    command = words(f"run {CASE} --backend {backend} -o result.safetensors")
+    result = subprocess.run(
+        command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CPU, (2, 2)), check=False
+    )
+    assert result.returncode in (0, 2)

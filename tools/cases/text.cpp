@@ -3,20 +3,12 @@
 #include <charconv>
 #include <cmath>
 #include <cstdio>
+#include <locale>
+#include <sstream>
 
 #include "lastbit/names.hpp"
 
 namespace lastbit::cases {
-namespace {
-
-template <class Number>
-bool parse_whole(std::string_view text, Number& value) {
-  const char* const end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
-  return error == std::errc{} && stop == end;
-}
-
-}  // namespace
 
 std::string escaped(std::string_view text) {
   std::string safe;
@@ -88,13 +80,19 @@ std::string hex(uint64_t value, int digits) {
 
 int64_t parse_integer(std::string_view argument, std::string_view text) {
   int64_t value = 0;
-  if (!parse_whole(text, value)) fail(argument, ": expected an integer, got ", quote(text));
+  const char* const end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  if (error != std::errc{} || stop != end) {
+    fail(argument, ": expected an integer, got ", quote(text));
+  }
   return value;
 }
 
 double parse_real(std::string_view argument, std::string_view text) {
   double value = 0;
-  if (!parse_whole(text, value) || !std::isfinite(value)) {
+  std::istringstream stream{std::string(text)};  // libc++ before 20 has no from_chars for doubles.
+  stream.imbue(std::locale::classic());
+  if (!(stream >> value) || !stream.eof() || !std::isfinite(value)) {
     fail(argument, ": expected a finite number, got ", quote(text));
   }
   return value;

@@ -17,8 +17,11 @@ struct Side {
   cases::Arrays tensors;
   std::optional<cases::Case> contents;  // If the file is a case.
 
+  bool is_one_array = false;  // A .npy file, or a tensor chosen by its key.
+
   Side(const std::string& selection, const cases::ReadOptions& options) {
     const cases::TensorFile file = read_selection(selection, options);
+    is_one_array = file.tensors.contains("");
     tensors = named_tensors(selection, file);
     if (is_case(file)) contents = cases::within(selection, [&] { return case_from_file(file); });
   }
@@ -51,6 +54,8 @@ std::map<std::string, std::string> pair_up(const Side& actual, const Side& refer
   const Side& more = swapped ? actual : reference;
   if (fewer.tensors.empty()) fail("expected tensors in both files, got none in one");
   std::map<std::string, std::string> pairs;
+  cases::Arrays left_over = more.tensors;
+  bool has_output = false;
   for (const auto& entry : fewer.tensors) {
     std::optional<std::string> partner = more.find(entry.first);
     if (!partner && fewer.tensors.size() == 1) partner = more.sole_result();
@@ -59,6 +64,14 @@ std::map<std::string, std::string> pair_up(const Side& actual, const Side& refer
            cases::join(more.names()), "; choose a pair with FILE:KEY");
     }
     pairs[swapped ? *partner : entry.first] = swapped ? entry.first : *partner;
+    left_over.erase(*partner);
+    has_output = has_output || partner->starts_with(kOutputPrefix);
+  }
+  for (const auto& entry : left_over) {
+    if (fewer.is_one_array || entry.first.starts_with(cases::kInputPrefix)) continue;
+    const std::string message = cases::quote(entry.first) + " is in one file only";
+    if (!more.contents || !has_output) fail(message, "; choose a pair with FILE:KEY");
+    print_error("note: " + message);  // A case need not hold every output.
   }
   return pairs;
 }
@@ -86,11 +99,6 @@ class Compare final : public Command {
       report.tensors.push_back(compare_tensors(
           label, actual.tensors.at(name), reference.tensors.at(partner),
           rule_for(label, {&actual, &reference}, pairs.size()), contents ? &*contents : nullptr));
-    }
-    const size_t most = std::max(actual.tensors.size(), reference.tensors.size());
-    if (pairs.size() < most && pairs.size() > 1) {
-      print_error(concat("note: ", most - pairs.size(), " of ", most,
-                         " tensors are in one file only, and were not compared"));
     }
     reporter_.add(std::move(report));
     return reporter_.finish();

@@ -6,6 +6,11 @@ foreach(library lastbit lastbit_cases lastbit_miniz)
   endif()
 endforeach()
 
+# Most of the build would go into reading the same headers again.
+if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
+  target_precompile_headers(lastbit_cases PRIVATE <algorithm> <set> ../cases/formats.hpp ../diagnosis/report.hpp)
+endif()
+
 add_library(lastbit_fuzz_support OBJECT support.cpp)
 target_link_libraries(lastbit_fuzz_support PUBLIC lastbit_cases)
 foreach(parser safetensors npy npz case)
