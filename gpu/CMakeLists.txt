@@ -8,6 +8,5 @@ set(options --fmad=false --ftz=false --prec-div=true --prec-sqrt=true --expt-rel
 target_compile_options(lastbit PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${options}>")
 
 # With the static runtime a program starts even where there is no driver.
-set_target_properties(lastbit PROPERTIES
-  CUDA_STANDARD 20 CUDA_STANDARD_REQUIRED ON CUDA_VISIBILITY_PRESET hidden CUDA_RUNTIME_LIBRARY None)
+set_target_properties(lastbit PROPERTIES CUDA_VISIBILITY_PRESET hidden CUDA_RUNTIME_LIBRARY None)
 target_link_libraries(lastbit PRIVATE CUDA::cudart_static)

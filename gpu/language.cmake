@@ -5,6 +5,7 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
 endif()
 enable_language(CUDA)
+set(CMAKE_CUDA_STANDARD 20)
 find_package(CUDAToolkit 12.0 REQUIRED)
 if(CMAKE_VERSION VERSION_LESS 3.25.2) # It does not know that nvcc has this option.
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)

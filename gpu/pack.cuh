@@ -29,6 +29,20 @@ struct Pack {
   constexpr const float& operator[](int i) const { return values[i]; }
 };
 
+/// A kernel is written once for a format. This one has packs in tensors that all have one dtype.
+template <DType kType, int kCount = lanes_of(kType)>
+struct Packed {
+  static constexpr int kLanes = kCount;
+  static constexpr DType dtype(const Tensor& /*tensor*/) { return kType; }
+};
+
+/// This one takes tensors of any dtypes; with one lane, any strides too.
+template <int kCount>
+struct Mixed {
+  static constexpr int kLanes = kCount;
+  static constexpr DType dtype(const Tensor& tensor) { return tensor.dtype; }
+};
+
 /// The pack of function(0), function(1), ...
 template <int N, class Function>
 LASTBIT_DEVICE Pack<N> make_pack(const Function& function) {
@@ -134,11 +148,10 @@ LASTBIT_DEVICE Bits<N> narrow(DType dtype, const Pack<N>& pack) {
   if (dtype == DType::f32) {
 #pragma unroll
     for (int i = 0; i < N; ++i) bits.words[i] = is_nan(pack[i]) ? kNan32 : to_bits(pack[i]);
-  } else if constexpr (N == 1) {
-    bits.words[0] = to_16_bits(dtype, pack[0]);
   } else {
+    if (N % 2 != 0) bits.words[N / 2] = to_16_bits(dtype, pack[N - 1]);
 #pragma unroll
-    for (int i = 0; i < N; i += 2) {
+    for (int i = 0; i + 1 < N; i += 2) {
       bits.words[i / 2] = dtype == DType::bf16 ? narrow_pair<DType::bf16>(pack[i], pack[i + 1])
                                                : narrow_pair<DType::f16>(pack[i], pack[i + 1]);
     }
@@ -155,6 +168,12 @@ LASTBIT_DEVICE float widen_one(DType dtype, Bits<1> bits) {
   return dtype == DType::f32 ? from_bits(bits.words[0]) : narrow;
 }
 
+/// N elements of a pack, from `first`.
+template <int N, int kAll>
+LASTBIT_DEVICE Pack<N> part_of(const Pack<kAll>& pack, int first) {
+  return make_pack<N>([&](int i) { return pack[first + i]; });
+}
+
 template <int N>
 LASTBIT_DEVICE Pack<N> rounded(DType dtype, const Pack<N>& pack) {
   return dtype == DType::f32 ? pack : widen(dtype, narrow(dtype, pack));
@@ -166,12 +185,6 @@ LASTBIT_DEVICE auto with_constant(Math math, const Body& body) {
   if (math == Math::cuda_fast) return body(std::integral_constant<Math, Math::cuda_fast>{});
   if (math == Math::cuda_precise) return body(std::integral_constant<Math, Math::cuda_precise>{});
   return body(std::integral_constant<Math, Math::portable>{});
-}
-
-template <int N>
-LASTBIT_DEVICE Pack<N> silu_of(Math math, const Pack<N>& x) {
-  return with_constant(
-      math, [&](auto flavour) { return make_pack<N>([&](int i) { return silu(flavour, x[i]); }); });
 }
 
 /// Calls body(dtype) on the host with the dtype as a constant, to pick a kernel.

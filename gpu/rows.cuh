@@ -1,7 +1,6 @@
 #pragma once
 
 // Kernels in which each thread has one pack, at the same place in several tensors of one shape.
-// They are written once, for a format: the tuned ones and the one that takes any layout.
 
 #include <cstdint>
 #include <initializer_list>
@@ -9,20 +8,6 @@
 #include "gpu/pack.cuh"
 
 namespace lastbit::detail::gpu {
-
-/// Packs of the widest load, in tensors that all have this dtype.
-template <DType kType>
-struct Packed {
-  static constexpr int kLanes = lanes_of(kType);
-  static constexpr DType dtype(const Tensor& /*tensor*/) { return kType; }
-};
-
-/// Packs in tensors of any dtypes. With one lane, any strides too.
-template <int kCount>
-struct Mixed {
-  static constexpr int kLanes = kCount;
-  static constexpr DType dtype(const Tensor& tensor) { return tensor.dtype; }
-};
 
 struct Place {
   int64_t row;

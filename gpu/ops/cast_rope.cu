@@ -6,14 +6,19 @@ namespace {
 using Args = CastRopeArgs;
 constexpr DType kOut = DType::bf16;
 
+constexpr int kHeadsPerThread = 4;
+
+/// Each lane has one pack, and lanes trade the halves that rotate together.
 template <DType kType>
 __global__ void cast_rope_packed(LASTBIT_IN_PLACE Args a, HeadGrid grid) {
   constexpr int N = lanes_of(kType);
-  const HeadPlace at = grid.locate<N>();
+  const HeadPlace at = grid.locate();
+  const int channel = at.lane * N;
+  const bool active = at.active && channel < static_cast<int>(a.x.shape[3]);
   const int64_t apart = grid.groups.value();
-  const auto exists = [&](int i) { return at.active && at.head + i * apart < a.x.shape[2]; };
+  const auto exists = [&](int i) { return active && at.group + i * apart < a.x.shape[2]; };
   const auto offset = [&](const Tensor& tensor, int i) {
-    return offset_of(tensor, at.batch, at.token, at.head) + at.channel +
+    return offset_of(tensor, at.batch, at.token, at.group) + channel +
            i * (apart * tensor.strides[2]);
   };
   Bits<N> heads[kHeadsPerThread] = {};
@@ -21,19 +26,31 @@ __global__ void cast_rope_packed(LASTBIT_IN_PLACE Args a, HeadGrid grid) {
   for (int i = 0; i < kHeadsPerThread; ++i) {
     if (exists(i)) heads[i] = fetch<N>(kType, a.x.data, offset(a.x, i));
   }
-  const Rotation<N> rotation(a.cos, a.sin, at);
-  const Pack<N> cos = rounded(kOut, rotation.cos);
-  const Pack<N> sin = rounded(kOut, make_pack<N>([&](int c) {
-                                return rotation.is_low ? -rotation.sin[c] : rotation.sin[c];
-                              }));
+  const auto half = static_cast<int>(rotary_half(a.cos));
+  const bool rotates = active && channel < 2 * half;
+  const bool is_low = channel < half;
+  const int partner = lane_index() + (is_low ? half : -half) / N;
+  Bits<N> tables[2] = {};
+  if (rotates) {
+    tables[0] = fetch_table<N>(a.cos, at, channel);
+    tables[1] = fetch_table<N>(a.sin, at, channel);
+  }
+  const Pack<N> cos = rounded(kOut, widen(a.cos.dtype, tables[0]));
+  const Pack<N> plain_sin = widen(a.sin.dtype, tables[1]);
+  const Pack<N> sin =
+      rounded(kOut, make_pack<N>([&](int c) { return is_low ? -plain_sin[c] : plain_sin[c]; }));
 #pragma unroll
   for (int i = 0; i < kHeadsPerThread; ++i) {
     Bits<N> bits = narrow(kOut, widen(kType, heads[i]));
     const Pack<N> own = widen(kOut, bits);
-    const Pack<N> other = widen(kOut, rotation.partner_of(kOut, bits));
+    Bits<N> traded = {};
+#pragma unroll
+    for (int word = 0; word < N / 2; ++word)
+      traded.words[word] = __shfl_sync(kWholeWarp, bits.words[word], partner);
+    const Pack<N> other = widen(kOut, traded);
     const Pack<N> first = rounded(kOut, make_pack<N>([&](int c) { return own[c] * cos[c]; }));
     const Pack<N> second = rounded(kOut, make_pack<N>([&](int c) { return other[c] * sin[c]; }));
-    if (rotation.rotates) {
+    if (rotates) {
       bits = narrow(kOut, make_pack<N>([&](int c) { return first[c] + second[c]; }));
     }
     if (exists(i)) deposit(kOut, a.y.data, offset(a.y, i), bits);
@@ -66,8 +83,9 @@ size_t scratch(const Args& /*args*/) { return 0; }
 
 Status run(const Args& a, const Context& context) {
   Queue queue("cast_rope", context);
-  if (fits_a_warp(a.x, a.cos, a.sin) && is_packable(a.y, lanes_of(a.x.dtype))) {
-    const HeadGrid heads(a.x, a.x.shape[2], 0);
+  const int lanes = lanes_of(a.x.dtype);
+  if (is_head_of_packs(a.x, a.cos, a.sin, kWarp) && is_packable(a.y, lanes)) {
+    const HeadGrid heads(a.x, ceil_div(a.x.shape[2], kHeadsPerThread), a.x.width() / lanes);
     queue.launch(with_constant(a.x.dtype, [](auto type) { return cast_rope_packed<type>; }),
                  heads.grid(), a, heads);
   } else {

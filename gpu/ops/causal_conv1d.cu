@@ -1,22 +1,22 @@
 #include "gpu/ops/causal_conv1d.cuh"
+#include "gpu/ops/causal_conv1d_walk.cuh"
 
 namespace lastbit::detail::gpu {
 namespace {
 
 constexpr int kThreads = 128;
 
-/// Cuts each sequence into tiles of 2^bits tokens, from up to `lead` tokens before its start. With
-/// cu_seqlens, sequence n starts at tile (offset >> bits) + 2n, which leaves it enough of them
-/// without a prefix sum; the spare ones are empty.
+/// Cuts each sequence into tiles of 2^bits tokens. With cu_seqlens, sequence n starts at tile
+/// (offset >> bits) + n, which leaves it enough of them without a prefix sum; spare ones are empty.
 struct Tiles {
   int bits;
   Divisor per_row;
   int64_t count;
 
-  Tiles(const Conv& conv, int tile_bits, int64_t lead)
+  Tiles(const Conv& conv, int tile_bits)
       : bits(tile_bits),
-        per_row(conv.cu_seqlens.present() ? (conv.tokens() >> bits) + 2 * conv.sequences
-                                          : ceil_div(conv.tokens() + lead, int64_t{1} << bits)),
+        per_row(conv.cu_seqlens.present() ? (conv.tokens() >> bits) + conv.sequences
+                                          : ceil_div(conv.tokens(), int64_t{1} << bits)),
         count(conv.x.shape[0] * per_row.value()) {}
 
   /// Returns the tile's first token, counted from the start of its sequence.
@@ -24,7 +24,7 @@ struct Tiles {
     auto [index, place] = per_row.divide(tile);
     if (conv.cu_seqlens.present()) {
       const auto first_tile = [&](int64_t n) {
-        return (clamp(get_index(conv.cu_seqlens, n), 0, conv.tokens()) >> bits) + 2 * n;
+        return (clamp(get_index(conv.cu_seqlens, n), 0, conv.tokens()) >> bits) + n;
       };
       index = last_at_most(conv.sequences, tile, first_tile);
       place = most(tile - first_tile(index), 0);
@@ -35,8 +35,22 @@ struct Tiles {
 };
 
 template <int N>
+LASTBIT_DEVICE Pack<N> activated(const Conv& conv, const Pack<N>& z) {
+  const auto activate = [&](Activation activation, Order order, Math math) {
+    return make_pack<N>([&](int i) { return conv_activate(activation, order, math, z[i]); });
+  };
+  if (conv.activation == Activation::identity) return z;
+  if (conv.activation == Activation::relu) return activate(Activation::relu, conv.order, conv.math);
+  if (conv.order == Order::bias_first)
+    return activate(Activation::silu, Order::bias_first, conv.math);
+  const Pack<N> sigmoid = sigmoid_of(conv.math, z);
+  return make_pack<N>([&](int i) { return z[i] * sigmoid[i]; });
+}
+
+template <int N>
 LASTBIT_DEVICE Pack<N> with_residual(Order order, const Pack<N>& y, const Pack<N>& residual) {
-  return make_pack<N>([&](int i) { return conv_add_residual(order, y[i], residual[i]); });
+  return sums_in<N>(
+      order, [&](Order constant, int i) { return conv_add_residual(constant, y[i], residual[i]); });
 }
 
 /// For 8 tokens from `first`, with a lane for each bit. Bit 4i + j is set if seq_idx hides tap j of
@@ -50,14 +64,13 @@ LASTBIT_DEVICE uint32_t hidden_taps(const Conv& conv, int64_t row, int64_t first
 }
 
 constexpr int kChannels = 4;
-constexpr int kChannelTileBits = 6;
+constexpr int kStep = 4;
 
-/// For contiguous channels: a thread slides a window over a tile of tokens, for a few channels.
-template <DType kType>
-__global__ void __launch_bounds__(kThreads, 6)
+/// A thread slides a window over a tile of tokens, for a few channels.
+template <class Format>
+__global__ void __launch_bounds__(kThreads, 5)
     conv_across_channels(LASTBIT_IN_PLACE Conv conv, Tiles tiles, SmallDivisor blocks_per_tile) {
-  constexpr int N = kChannels;
-  constexpr int kLoads = kType == DType::f32 ? 4 : 8;  // With a residual, half of them are its.
+  constexpr int N = Format::kLanes;
   const auto [tile, block] = blocks_per_tile.divide(static_cast<int>(blockIdx.x));
   const int64_t wanted = (int64_t{block} * kThreads + threadIdx.x) * N;
   if (wanted - lane_index() * N >= conv.channels()) return;
@@ -66,159 +79,155 @@ __global__ void __launch_bounds__(kThreads, 6)
   int64_t token = tiles.locate(conv, tile, s);
   token += s.begin;
   int remaining = static_cast<int>(clamp(s.end - token, 0, int64_t{1} << tiles.bits));
-  if (remaining == 0) return;
+  if (remaining <= 0) return;
 
-  const auto start = [&](const Tensor& t) { return offset_of(t, s.row, token) + channel; };
-  int64_t from = start(conv.x);
-  int64_t to = start(conv.y);
-  int64_t added = start(conv.residual);
-  Pack<N> window[kTaps] = {};
-#pragma unroll
-  for (int j = 0; j < kHistory; ++j) {
-    const int64_t source = token - kHistory + j;
-    if (source >= s.begin) {
-      window[j] =
-          widen(kType, fetch<N>(kType, conv.x.data, from - (kHistory - j) * conv.x.strides[1]));
-    } else if (conv.initial_state.present()) {
-      window[j] = make_pack<N>([&](int c) { return edge_input(conv, s, source, channel + c); });
-    }
+  TokenSteps<Format, kStep> x(conv.x, s.row, token, wanted, remaining);
+  const auto fill = [&](char* buffer) { x.fill(buffer); };
+  Ring<kThreads, decltype(x)::kBytes, 4> ring(fill);
+  TokenCursor<Format> y(conv.y, s.row, token, channel);
+  Pack<kHistory* N> history = {};
+  if (token > s.begin) {
+    history = TokenCursor<Format>(conv.x, s.row, token, channel).template read<kHistory>(-kHistory);
+  } else if (conv.initial_state.present()) {
+    history = make_pack<kHistory * N>(
+        [&](int i) { return conv.input(s, s.begin - kHistory + i / N, channel + i % N).value(); });
   }
   Filter filters[N];
 #pragma unroll
-  for (int c = 0; c < N; ++c) filters[c].read(conv, channel + c);
+  for (int c = 0; c < N; ++c) filters[c] = Filter::read(conv, channel + c);
+#pragma unroll
+  for (Filter& filter : filters) filter = filter.in_order(conv.order);
 
   const auto taps = static_cast<int>(conv.taps());
-  const bool has_residual = conv.residual.present();
-  const int step = has_residual ? kLoads / 2 : kLoads;
-  for (; remaining > 0; remaining -= step, token += step) {
-    const int count = min(step, remaining);
-    Bits<N> bits[kLoads];
-#pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      if (i < count) bits[i] = fetch<N>(kType, conv.x.data, from + i * conv.x.strides[1]);
-    }
-    from += step * conv.x.strides[1];
-    if (has_residual) {
-#pragma unroll
-      for (int i = 0; i < kLoads / 2; ++i, added += conv.residual.strides[1]) {
-        if (i < count) bits[kLoads / 2 + i] = fetch<N>(kType, conv.residual.data, added);
-      }
-    }
+#pragma unroll 1
+  for (; remaining > 0; remaining -= kStep, token += kStep) {
+    const Pack<kStep* N> inputs = x.take(ring.next(fill));
+    const auto input = [&](int i, int j) {
+      return i + j * N < kHistory * N ? history[i + j * N] : inputs[i + (j - kHistory) * N];
+    };
     uint32_t hidden = s.slot < 0 ? ~0U : 0;
     if (conv.seq_idx.present()) hidden = hidden_taps(conv, s.row, token);
-#pragma unroll
-    for (int i = 0; i < kLoads; ++i, to += conv.y.strides[1]) {
-      if (i >= count) break;
-      const auto is_hidden = [&](int j) { return (hidden >> (kTaps * i + j) & 1) != 0; };
-      window[kHistory] = widen(kType, bits[i]);
-      Pack<N> y = activated<N>(conv, [&](Order order, int c) {
-        return filters[c].sum(
-            order, taps, [&](int j) { return j < kHistory && is_hidden(j) ? 0.0F : window[j][c]; });
+    const auto is_hidden = [&](int i, int j) { return (hidden >> (i / N * kTaps + j) & 1) != 0; };
+    Pack<kStep * N> values;
+    if (hidden == 0) {
+      values = sums_in<kStep * N>(conv.order, [&](Order order, int i) {
+        return filters[i % N].sum(order, taps, [&](int j) { return input(i, j); });
       });
-      if (i < kLoads / 2 && has_residual) {
-        y = with_residual(conv.order, y, widen(kType, bits[(kLoads / 2 + i) % kLoads]));
-      }
-      if (channel == wanted) {
-        deposit(kType, conv.y.data, to, is_hidden(kHistory) ? Bits<N>{} : narrow(kType, y));
-      }
-#pragma unroll
-      for (int j = 0; j < kHistory; ++j) window[j] = window[j + 1];
+    } else {
+      values = sums_in<kStep * N>(conv.order, [&](Order order, int i) {
+        return filters[i % N].sum(order, taps,
+                                  [&](int j) { return is_hidden(i, j) ? 0.0F : input(i, j); });
+      });
     }
+    history = part_of<kHistory * N>(inputs, (kStep - kHistory) * N);
+    values = activated(conv, values);
+    if (conv.residual.present()) {
+      const TokenCursor<Format> residual(conv.residual, s.row, token, channel);
+      values = with_residual(conv.order, values, residual.template read<kStep>(0, remaining));
+    }
+    if (hidden != 0) {
+      values =
+          make_pack<kStep * N>([&](int i) { return is_hidden(i, kHistory) ? 0.0F : values[i]; });
+    }
+#pragma unroll
+    for (int i = 0; i < kStep; ++i)
+      y.write(part_of<N>(values, i * N), i < remaining && channel == wanted);
   }
 }
 
-constexpr int kTokenLoads = 4;  // With a residual, half of them are its.
+constexpr int kTokensPerLane = 16;
 
 /// For contiguous tokens: a warp takes a tile of one channel, and lanes hand their last tokens on.
-/// Packs start where x is aligned, so those at the ends of a sequence may be partial.
+/// Tiles hold aligned packs. The few tokens before a sequence's first pack and after its last go to
+/// the two halves of the first tile's warp, a lane each.
 template <DType kType>
 __global__ void __launch_bounds__(kThreads, 8)
     conv_along_tokens(LASTBIT_IN_PLACE Conv conv, Tiles tiles, Divisor all_tiles) {
   constexpr int N = lanes_of(kType);
+  constexpr int kPacks = kTokensPerLane / N;
+  constexpr int kStepBytes = kPacks * kWarp * kPackBytes;
+  constexpr int kHalf = kWarp / 2;
   const auto place = all_tiles.divide(thread_index() / kWarp);
   const int64_t channel = place.quotient;
   if (channel >= conv.channels()) return;
   ConvSequence s;
-  int64_t first = tiles.locate(conv, place.remainder, s);
+  const int64_t skipped = tiles.locate(conv, place.remainder, s);
   const auto line = [&](const Tensor& t) { return s.row * t.strides[0] + channel * t.strides[2]; };
-  first += s.begin - misalignment(kType, conv.x.data, line(conv.x) + s.begin);
-  // From here on, tokens are counted from `first`.
-  const auto begin = static_cast<int>(most(s.begin - first, -kHistory));
-  const auto end = static_cast<int>(clamp(s.end - first, 0, int64_t{1} << tiles.bits));
-  const int64_t from = line(conv.x) + first;
-  const int64_t added = line(conv.residual) + first;
-  const int64_t to = line(conv.y) + first;
-  const auto start_of = [&](int i) { return (i * kWarp + lane_index()) * N; };
-  const auto is_whole = [&](int i) { return start_of(i) >= begin && start_of(i) + N <= end; };
+  const int64_t packs_begin =
+      least(s.begin + (N - misalignment(kType, conv.x.data, line(conv.x) + s.begin)) % N, s.end);
+  const int64_t packs_end = s.end - ((s.end - packs_begin) & (N - 1));
+  const int64_t first = packs_begin + skipped;
+  const auto count = static_cast<int>(clamp(packs_end - first, 0, int64_t{1} << tiles.bits));
 
-  Bits<N> bits[kTokenLoads] = {};
+  const int lane = lane_index();
+  const auto own = [&](const Tensor& t) {
+    return static_cast<char*>(t.data) + (line(t) + first + lane * N) * size_of(kType);
+  };
+  const int own_count = count - lane * N;
+  const auto read = [&](const char* from, int left) {
+    Bits<N> bits[kPacks] = {};
 #pragma unroll
-  for (int i = 0; i < kTokenLoads; ++i) {
-    if (is_whole(i)) bits[i] = fetch<N>(kType, conv.x.data, from + start_of(i));
-  }
-  const bool has_residual = conv.residual.present();
-#pragma unroll
-  for (int i = 0; i < kTokenLoads / 2; ++i) {
-    if (has_residual && is_whole(i)) {
-      bits[kTokenLoads / 2 + i] = fetch<N>(kType, conv.residual.data, added + start_of(i));
+    for (int i = 0; i < kPacks; ++i) {
+      if (i * kWarp * N < left) bits[i] = fetch<N>(kType, from, i * kWarp * N);
     }
-  }
-  if (end == 0) return;
-  Filter filter;
-  filter.read(conv, channel);
-  Pack<kHistory> tail = {};
-  if (begin == -kHistory) {
-    tail = make_pack<kHistory>(
-        [&](int j) { return widen_one(kType, fetch<1>(kType, conv.x.data, from - kHistory + j)); });
-  } else if (begin < 0 || conv.initial_state.present()) {
-    tail = make_pack<kHistory>(
-        [&](int j) { return edge_input(conv, s, first - kHistory + j, channel); });
-  }
-
+    return make_pack<kTokensPerLane>([&](int i) { return widen(kType, bits[i / N])[i % N]; });
+  };
+  const char* x = own(conv.x);
+  int unrequested = own_count;
+  const auto fill = [&](char* buffer) {
+#pragma unroll
+    for (int i = 0; i < kPacks; ++i) {
+      const int at = i * kWarp * kPackBytes;
+      if (i * kWarp * N < unrequested) start_copy(buffer + at + lane * kPackBytes, x + at);
+    }
+    x += kStepBytes;
+    unrequested -= kWarp * kTokensPerLane;
+  };
+  Ring<kThreads, kStepBytes, 3> ring(fill);
+  const int lead = skipped == 0 ? static_cast<int>(packs_begin - s.begin) : 0;
+  const int64_t edge_token = (lane < kHalf ? first - lead : packs_end) - kHistory + lane % kHalf;
+  const bool ragged = skipped == 0 && (lead > 0 || packs_end < s.end);
+  Fetched fetched = {};
+  if (ragged || lane < kHistory) fetched = conv.input(s, edge_token, channel);
+  const Filter filter = Filter::read(conv, channel).in_order(conv.order);
   const auto taps = static_cast<int>(conv.taps());
-#pragma unroll
-  for (int i = 0; i < kTokenLoads; ++i) {
-    if (i * kWarp * N >= end) break;
-    const int start = start_of(i);
-    const bool partial = !is_whole(i) && start < end;
-    const auto exists = [&](int t) { return start + t >= begin && start + t < end; };
-    const auto gather = [&](const Tensor& tensor, int64_t offset) {
-      return make_pack<N>([&](int t) {
-        return exists(t) ? widen_one(kType, fetch<1>(kType, tensor.data, offset + start + t))
-                         : 0.0F;
-      });
-    };
-    Pack<N> x = widen(kType, bits[i]);
-    if (partial) {
-      x = gather(conv.x, from);
-#pragma unroll
-      for (int t = 0; t < N - 1; ++t) {
-        if (i == 0 && start + t < begin && conv.initial_state.present()) {
-          x[t] = edge_input(conv, s, first + start + t, channel);
-        }
-      }
+  const float edge = fetched.value();
+  if (ragged) {
+    const auto window =
+        make_pack<kTaps>([&](int j) { return __shfl_up_sync(kWholeWarp, edge, kHistory - j); });
+    const float z = filter.sum(conv.order, taps, [&](int j) { return window[j]; });
+    if (lane % kHalf >= kHistory && edge_token < (lane < kHalf ? packs_begin : s.end)) {
+      conv.finish(z, s.row, edge_token, channel);
     }
-    const Pack<kHistory> history = make_pack<kHistory>([&](int j) {
-      const float offered = lane_index() == kWarp - 1 ? tail[j] : x[N - kHistory + j];
-      return __shfl_sync(kWholeWarp, offered, lane_index() + kWarp - 1);
-    });
-    tail = make_pack<kHistory>([&](int j) { return x[N - kHistory + j]; });
-    Pack<N> y = activated<N>(conv, [&](Order order, int t) {
+  }
+
+  char* const y = own(conv.y);
+  auto tail = make_pack<kHistory>([&](int j) { return __shfl_sync(kWholeWarp, edge, lead + j); });
+#pragma unroll 1
+  for (int start = 0; start < count; start += kWarp * kTokensPerLane) {
+    const Pack<kTokensPerLane> inputs = read(ring.next(fill) + lane * kPackBytes, INT32_MAX);
+    Pack<kHistory> history[kPacks];
+#pragma unroll
+    for (int i = 0; i < kPacks; ++i) {
+      const auto last = part_of<kHistory>(inputs, (i + 1) * N - kHistory);
+      history[i] = make_pack<kHistory>([&](int j) {
+        return __shfl_sync(kWholeWarp, lane == kWarp - 1 ? tail[j] : last[j], lane + kWarp - 1);
+      });
+      tail = last;
+    }
+    auto values = sums_in<kTokensPerLane>(conv.order, [&](Order order, int i) {
       return filter.sum(order, taps, [&](int j) {
-        return t + j < kHistory ? history[t + j] : x[t + j - kHistory];
+        return i % N + j < kHistory ? history[i / N][i % N + j] : inputs[i + j - kHistory];
       });
     });
-    if (i < kTokenLoads / 2 && has_residual) {
-      y = with_residual(conv.order, y,
-                        partial ? gather(conv.residual, added)
-                                : widen(kType, bits[(kTokenLoads / 2 + i) % kTokenLoads]));
+    values = activated(conv, values);
+    if (conv.residual.present()) {
+      values = with_residual(conv.order, values,
+                             read(own(conv.residual) + start * size_of(kType), own_count - start));
     }
-    const Bits<N> result = narrow(kType, y);
-    if (is_whole(i)) deposit(kType, conv.y.data, to + start, result);
-    if (!partial) continue;
 #pragma unroll
-    for (int t = 0; t < N; ++t) {
-      if (exists(t)) deposit(kType, conv.y.data, to + start + t, element_of(kType, result, t));
+    for (int i = 0, at = start; i < kPacks; ++i, at += kWarp * N) {
+      if (at < own_count) deposit(kType, y, at, narrow(kType, part_of<N>(values, i * N)));
     }
   }
 }
@@ -228,11 +237,7 @@ __global__ void conv_strided(LASTBIT_IN_PLACE Conv conv, Elements elements) {
   if (!elements.locate(row, token, channel)) return;
   const ConvSequence s = conv.sequence_of(row, token);
   if (conv.is_padding(s, token)) return put(0.0F, conv.y, row, token, channel);
-  float y = conv_activate(conv.activation, conv.order, conv.math, conv.sum(s, token, channel));
-  if (conv.residual.present()) {
-    y = conv_add_residual(conv.order, y, get(conv.residual, row, token, channel));
-  }
-  put(y, conv.y, row, token, channel);
+  conv.finish(conv.sum(s, token, channel), row, token, channel);
 }
 
 /// Whether each line of tokens is contiguous, and misaligned by as much as x's.
@@ -252,18 +257,20 @@ void queue_outputs(Queue& queue, const Conv& conv) {
   if (conv.y.size() == 0 || conv.sequences == 0) return;
   const Tensor& x = conv.x;
   const bool narrow_filter = conv.taps() <= kTaps;
-  if (narrow_filter && are_whole_packs(kChannels, x, conv.residual, conv.y)) {
-    const int64_t blocks = ceil_div(conv.channels(), kThreads * kChannels);
-    // A short input is cut finer, so that it still fills the device.
-    const Tiles tiles(conv, x.size() < (int64_t{1} << 25) ? 4 : kChannelTileBits, 0);
-    queue.launch(with_constant(x.dtype, [](auto type) { return conv_across_channels<type>; }),
-                 {tiles.count * blocks, kThreads}, conv, tiles, SmallDivisor(blocks));
+  const bool packed =
+      are_whole_packs(lanes_of(x.dtype), x) && are_whole_packs(kChannels, conv.residual, conv.y);
+  // A small input is cut finer, so that it still fills the device.
+  const bool small = x.size() < (int64_t{1} << 25);
+  if (narrow_filter && (packed || !runs_along_tokens(x))) {
+    const int64_t blocks = ceil_div(conv.channels(), kThreads * (packed ? kChannels : 1));
+    const Tiles tiles(conv, small ? 4 : 6);
+    const auto tuned = with_constant(
+        x.dtype, [](auto type) { return conv_across_channels<Packed<type, kChannels>>; });
+    queue.launch(packed ? tuned : conv_across_channels<Mixed<1>>, {tiles.count * blocks, kThreads},
+                 conv, tiles, SmallDivisor(blocks));
   } else if (narrow_filter && !conv.seq_idx.present() && !conv.state_indices.present() &&
              x.strides[1] == 1 && is_in_step(conv.y, x) && is_in_step(conv.residual, x)) {
-    const int lanes = lanes_of(x.dtype);
-    const int tokens = kWarp * lanes * kTokenLoads / (conv.residual.present() ? 2 : 1);
-    const Tiles tiles(conv, std::countr_zero(static_cast<unsigned>(tokens)),
-                      is_packable(x, lanes, 1) ? 0 : lanes - 1);
+    const Tiles tiles(conv, small ? 10 : 11);
     queue.launch(with_constant(x.dtype, [](auto type) { return conv_along_tokens<type>; }),
                  threads_for(tiles.count * conv.channels() * kWarp, kThreads), conv, tiles,
                  Divisor(tiles.count));

@@ -4,8 +4,9 @@
 // time, for any width and layout.
 
 #include <cstdint>
+#include <cstdlib>
 
-#include "gpu/pack.cuh"
+#include "gpu/logistic.cuh"
 #include "gpu/sequences.cuh"
 #include "ops/causal_conv1d_problem.hpp"
 
@@ -15,13 +16,24 @@ namespace lastbit::detail::gpu {
 inline constexpr int kTaps = 4;
 inline constexpr int kHistory = kTaps - 1;
 
-/// Moves the bits if the dtypes agree, and converts otherwise.
+/// Keeps the bits if the dtypes agree.
+LASTBIT_DEVICE Bits<1> converted(Bits<1> bits, DType from, DType to) {
+  return from == to ? bits : narrow(to, Pack<1>{widen_one(from, bits)});
+}
+
 LASTBIT_DEVICE void copy_element(const Tensor& from, int64_t from_offset, const Tensor& to,
                                  int64_t to_offset) {
-  Bits<1> bits = fetch_one(from, from_offset);
-  if (from.dtype != to.dtype) bits = narrow(to.dtype, Pack<1>{widen_one(from.dtype, bits)});
-  deposit(to.dtype, to.data, to_offset, bits);
+  deposit(to.dtype, to.data, to_offset,
+          converted(fetch_one(from, from_offset), from.dtype, to.dtype));
 }
+
+/// An element on its way from memory.
+struct Fetched {
+  Bits<1> bits;
+  DType dtype;
+
+  LASTBIT_DEVICE float value() const { return widen_one(dtype, bits); }
+};
 
 /// A `ConvProblem` that holds its views, so that it can be a kernel's parameter.
 struct Conv {
@@ -86,18 +98,22 @@ struct Conv {
   }
 
   /// The sequence with its state before it; zero where no tap of the sequence reaches.
-  LASTBIT_DEVICE float input(const ConvSequence& s, int64_t token, int64_t channel) const {
-    if (token >= s.begin) return token < s.end ? get(x, s.row, token, channel) : 0.0F;
+  LASTBIT_DEVICE Fetched input(const ConvSequence& s, int64_t token, int64_t channel) const {
+    Fetched entry{{}, x.dtype};
     const int64_t age = s.begin - token;
-    if (!initial_state.present() || age >= taps() || s.slot < 0) return 0.0F;
-    return load(initial_state, state_offset(s, age, channel));
+    if (age <= 0 && token < s.end) entry.bits = fetch_one(x, offset_of(x, s.row, token, channel));
+    if (age > 0 && initial_state.present() && age < taps() && s.slot >= 0) {
+      entry = {fetch_one(initial_state, state_offset(s, age, channel)), initial_state.dtype};
+    }
+    return entry;
   }
 
   /// What `tap` multiplies for the output at `token`.
   LASTBIT_DEVICE float tap_input(const ConvSequence& s, int64_t token, int64_t channel,
                                  int64_t tap) const {
     const int64_t source = token - (taps() - 1) + tap;
-    return source < s.begin || same_id(s.row, source, token) ? input(s, source, channel) : 0.0F;
+    const bool seen = source < s.begin || same_id(s.row, source, token);
+    return seen ? input(s, source, channel).value() : 0.0F;
   }
 
   /// z, the output before its activation.
@@ -109,6 +125,15 @@ struct Conv {
       z = conv_tap(order, tap_input(s, token, channel, tap), get(weight, tap, channel), z);
     }
     return conv_end(order, z, offset);
+  }
+
+  /// Activates z, adds the residual and stores the output.
+  LASTBIT_DEVICE void finish(float z, int64_t row, int64_t token, int64_t channel) const {
+    float result = conv_activate(activation, order, math, z);
+    if (residual.present()) {
+      result = conv_add_residual(order, result, get(residual, row, token, channel));
+    }
+    put(result, y, row, token, channel);
   }
 
   /// Oldest first, so that a state can be shifted in place.
@@ -132,66 +157,64 @@ struct Conv {
   }
 };
 
-/// `Conv::input` for the edges of tuned kernels, which are too rare to be worth inlining.
-static __device__ __noinline__ float edge_input(const Conv& conv, ConvSequence sequence,
-                                                int64_t token, int64_t channel) {
-  return conv.input(sequence, token, channel);
-}
-
 /// One channel's filter of at most `kTaps` taps. A narrower one leaves out the oldest.
 struct Filter {
   float weights[kTaps];
   float bias;
 
-  LASTBIT_DEVICE void read(const Conv& conv, int64_t channel) {
+  static LASTBIT_DEVICE Filter read(const Conv& conv, int64_t channel) {
     Bits<1> bits[kTaps];
 #pragma unroll
     for (int j = 0; j < kTaps; ++j) {
       const int tap = max(j - kTaps + static_cast<int>(conv.taps()), 0);
       bits[j] = fetch_one(conv.weight, offset_of(conv.weight, tap, channel));
     }
-    bias = conv_absent_bias(conv.order);
-    if (conv.bias.present()) {
-      bias = widen_one(conv.bias.dtype, fetch_one(conv.bias, offset_of(conv.bias, channel)));
-    }
+    Bits<1> bias_bits = {};
+    if (conv.bias.present()) bias_bits = fetch_one(conv.bias, offset_of(conv.bias, channel));
+    Filter filter;
+    filter.bias =
+        conv.bias.present() ? widen_one(conv.bias.dtype, bias_bits) : conv_absent_bias(conv.order);
 #pragma unroll
-    for (int j = 0; j < kTaps; ++j) weights[j] = widen_one(conv.weight.dtype, bits[j]);
+    for (int j = 0; j < kTaps; ++j) filter.weights[j] = widen_one(conv.weight.dtype, bits[j]);
+    return filter;
   }
 
-  /// z, where input(j) is what `weights[j]` multiplies.
+  /// Flushes what `Order::bias_first` reads as zero.
+  LASTBIT_DEVICE Filter in_order(Order order) const {
+    if (order == Order::bias_last) return *this;
+    Filter flushed = {{}, flush_subnormal(bias)};
+#pragma unroll
+    for (int j = 0; j < kTaps; ++j) flushed.weights[j] = flush_subnormal(weights[j]);
+    return flushed;
+  }
+
+  /// z for a filter `in_order`, where input(j) is what `weights[j]` multiplies. `fma.ftz` would not
+  /// do for `bias_first`: it also flushes some sums that round up to the smallest normal number.
   template <class Input>
   LASTBIT_DEVICE float sum(Order order, int taps, const Input& input) const {
-    float z = conv_begin(order, bias);
+    const auto flushed = [&](float x) {
+      return order == Order::bias_first ? flush_subnormal(x) : x;
+    };
+    float z = order == Order::bias_first ? bias : 0.0F;
 #pragma unroll
     for (int j = 0; j < kTaps; ++j) {
-      if (j == kHistory || j + taps >= kTaps) z = conv_tap(order, input(j), weights[j], z);
+      if (j == kHistory || j + taps >= kTaps) z = flushed(fma(flushed(input(j)), weights[j], z));
     }
     return conv_end(order, z, bias);
   }
 };
 
-/// The activated outputs, where sum(order, i) is the z of output i.
+/// The pack of sum(order, i), with the order as a constant.
 template <int N, class Sum>
-LASTBIT_DEVICE Pack<N> activated(const Conv& conv, const Sum& sum) {
-  const auto activate = [&](Activation activation, Order order, Math math, const Pack<N>& z) {
-    return make_pack<N>([&](int i) { return conv_activate(activation, order, math, z[i]); });
-  };
-  Pack<N> z;
-  if (conv.order == Order::bias_last) {
-    z = make_pack<N>([&](int i) { return sum(Order::bias_last, i); });
-    if (conv.activation == Activation::silu) {
-      return with_constant(conv.math, [&](auto math) {
-        return activate(Activation::silu, Order::bias_last, math, z);
-      });
-    }
-  } else {
-    z = make_pack<N>([&](int i) { return sum(Order::bias_first, i); });
-    if (conv.activation == Activation::silu) {
-      return activate(Activation::silu, Order::bias_first, Math::cuda_fast, z);
-    }
-  }
-  if (conv.activation == Activation::identity) return z;
-  return activate(Activation::relu, Order::bias_last, Math::cuda_fast, z);
+LASTBIT_DEVICE Pack<N> sums_in(Order order, const Sum& sum) {
+  if (order == Order::bias_last)
+    return make_pack<N>([&](int i) { return sum(Order::bias_last, i); });
+  return make_pack<N>([&](int i) { return sum(Order::bias_first, i); });
+}
+
+/// Whether neighbouring tokens lie closer in memory than neighbouring channels.
+inline bool runs_along_tokens(const Tensor& t) {
+  return t.shape[1] > 1 && (t.shape[2] == 1 || std::abs(t.strides[1]) < std::abs(t.strides[2]));
 }
 
 /// The elements of a tensor of rank 3, numbered along the axis with the smaller stride first.
@@ -203,7 +226,7 @@ struct Elements {
 
   explicit Elements(const Tensor& t)
       : count(t.size()),
-        middle_first(t.shape[1] > 1 && std::abs(t.strides[1]) < std::abs(t.strides[2])),
+        middle_first(runs_along_tokens(t)),
         first(t.shape[middle_first ? 1 : 2]),
         second(t.shape[middle_first ? 2 : 1]) {}
 

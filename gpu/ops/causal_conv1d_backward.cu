@@ -45,12 +45,18 @@ __global__ void parameters_kernel(LASTBIT_IN_PLACE ConvBackward b) {
   if (tap == b.conv.taps() && b.d_bias.present()) put(total, b.d_bias, channel);
 }
 
-__global__ void d_initial_state_kernel(LASTBIT_IN_PLACE ConvBackward b, Elements elements) {
+/// The inputs that a state holds: with `final`, dx again for each sequence's last ones.
+__global__ void state_inputs_kernel(LASTBIT_IN_PLACE ConvBackward b, Elements elements,
+                                    bool final) {
   int64_t index, channel, position;
   if (!elements.locate(index, channel, position)) return;
   const ConvSequence s = b.conv.sequence(index);
-  put(b.input_gradient(s, s.begin - b.conv.state_length() + position, channel), b.d_initial_state,
-      index, channel, position);
+  const int64_t token =
+      position + (final ? s.end - b.d_final_state.shape[2] : s.begin - b.conv.state_length());
+  if (final && token < s.begin) return;
+  const float du = b.input_gradient(s, token, channel);
+  final ? put(du, b.dx, s.row, token, channel)
+        : put(du, b.d_initial_state, index, channel, position);
 }
 
 __global__ void d_residual_kernel(LASTBIT_IN_PLACE ConvBackward b, Elements elements) {
@@ -108,7 +114,10 @@ Status run(const Args& a, const Context& context) {
   queue.check_offsets(conv.cu_seqlens, conv.tokens());
   if (conv.sequences == 0 && a.x.size() > 0) return queue.status();  // The offsets are bad.
   if (conv.taps() <= kTaps) {
-    queue_backward_runs(queue, b);
+    (runs_along_tokens(a.x) ? queue_backward_along_tokens : queue_backward_across_channels)(queue,
+                                                                                            b);
+    queue.launch(state_inputs_kernel, threads_for(a.d_final_state.size()), b,
+                 Elements(a.d_final_state), true);
   } else {
     queue.launch(dx_strided, threads_for(a.dx.size()), b, Elements(a.dx));
     if (wants_parameters(a)) {
@@ -117,8 +126,8 @@ Status run(const Args& a, const Context& context) {
     }
   }
   if (wants_parameters(a)) queue.launch(parameters_kernel, threads_for(sums, kThreads), b);
-  queue.launch(d_initial_state_kernel, threads_for(a.d_initial_state.size()), b,
-               Elements(a.d_initial_state));
+  queue.launch(state_inputs_kernel, threads_for(a.d_initial_state.size()), b,
+               Elements(a.d_initial_state), false);
   queue_d_residual(queue, b);
   return queue.status();
 }

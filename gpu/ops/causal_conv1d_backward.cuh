@@ -23,6 +23,12 @@ struct ConvBackward {
     return chunk_sums[(chunk * (conv.taps() + 1) + tap) * conv.channels() + channel];
   }
 
+  /// The chunk's sum for `Filter::weights[j]`, or with `kTaps` for the bias.
+  LASTBIT_DEVICE void keep_sum(int64_t chunk, int j, int64_t channel, float sum) const {
+    const int64_t tap = j - kTaps + conv.taps();
+    if (chunk_sums != nullptr && tap >= 0) chunk_sum(chunk, tap, channel) = sum;
+  }
+
   /// g, the gradient of z. It is zero outside the sequence.
   LASTBIT_DEVICE float gradient(const ConvSequence& s, int64_t token, int64_t channel) const {
     if (token < s.begin || token >= s.end || conv.is_padding(s, token)) return 0.0F;
@@ -30,14 +36,6 @@ struct ConvBackward {
     return conv_gradient(conv.activation, conv.math,
                          conv.activation == Activation::silu ? round_to(conv.x.dtype, z) : z,
                          get(dy, s.row, token, channel));
-  }
-
-  /// Adds what the final state, which holds the last S inputs, contributes to `du`.
-  LASTBIT_DEVICE float with_final_state(float du, const ConvSequence& s, int64_t token,
-                                        int64_t channel) const {
-    const int64_t position = token - s.end + d_final_state.shape[2];
-    if (!d_final_state.present() || position < 0) return du;
-    return du + get(d_final_state, s.slot, channel, position);
   }
 
   /// du, for a token of the sequence or of the state before it.
@@ -50,11 +48,32 @@ struct ConvBackward {
       du = fma(seen ? gradient(s, token + i, channel) : 0.0F,
                get(conv.weight, conv.taps() - 1 - i, channel), du);
     }
-    return with_final_state(du, s, token, channel);
+    const int64_t position = token - s.end + d_final_state.shape[2];
+    if (!d_final_state.present() || position < 0) return du;
+    return du + get(d_final_state, s.slot, channel, position);
   }
 };
 
-/// In causal_conv1d_backward_runs.cu: dx and the chunk sums, for at most `kTaps` taps.
-void queue_backward_runs(Queue& queue, const ConvBackward& backward);
+/// Those of the filter's taps, then that of the bias.
+inline constexpr int kSums = kTaps + 1;
+
+/// g for N outputs, where sum(order, i) is the z of output i.
+template <int N, class Sum>
+LASTBIT_DEVICE Pack<N> gradients_of(const Conv& conv, DType dtype, const Pack<N>& dy,
+                                    const Sum& sum) {
+  if (conv.activation == Activation::identity) return dy;
+  const Pack<N> z = sums_in<N>(conv.order, sum);
+  if (conv.activation == Activation::relu) {
+    return make_pack<N>(
+        [&](int i) { return conv_gradient(Activation::relu, conv.math, z[i], dy[i]); });
+  }
+  const Pack<N> stored = rounded(dtype, z);
+  const Pack<N> s = sigmoid_of(conv.math, stored);
+  return make_pack<N>([&](int i) { return (dy[i] * s[i]) * fma(stored[i], 1.0F - s[i], 1.0F); });
+}
+
+/// Each queues the chunk sums, and dx as if there were no d_final_state, for at most `kTaps` taps.
+void queue_backward_across_channels(Queue& queue, const ConvBackward& backward);
+void queue_backward_along_tokens(Queue& queue, const ConvBackward& backward);
 
 }  // namespace lastbit::detail::gpu

@@ -12,34 +12,41 @@ __global__ void conv_step_kernel(LASTBIT_IN_PLACE Conv conv, Divisor channels) {
   const auto [row, channel] = channels.divide(thread_index());
   if (row >= conv.sequences) return;
   const ConvSequence s = conv.sequence(row);
-  const auto taps = static_cast<int>(conv.taps());
-  Bits<1> history[kHistory] = {};
+  if (s.slot < 0) {
+    for (int64_t token = 0; token < s.end; ++token) put(0.0F, conv.y, row, token, channel);
+    return;
+  }
+  const Tensor& state = conv.initial_state;
+  const auto length = static_cast<int>(least(conv.state_length(), kTaps + 1));
+  Bits<1> stored[kTaps] = {};  // The window as the state holds it.
 #pragma unroll
-  for (int j = 0; j < kHistory; ++j) {
-    if (s.slot >= 0 && j + taps >= kTaps) {
-      history[j] = fetch_one(conv.initial_state, conv.state_offset(s, kHistory - j, channel));
-    }
+  for (int age = 1; age <= kHistory; ++age) {
+    if (age <= length) stored[kTaps - age] = fetch_one(state, conv.state_offset(s, age, channel));
   }
   Bits<1> next = fetch_one(conv.x, offset_of(conv.x, row, 0, channel));
-  Filter filter;
-  filter.read(conv, channel);
-  float window[kTaps];
-#pragma unroll
-  for (int j = 0; j < kHistory; ++j) window[j] = widen_one(conv.initial_state.dtype, history[j]);
+  const Filter filter = Filter::read(conv, channel).in_order(conv.order);
+  auto window = make_pack<kTaps>([&](int j) { return widen_one(state.dtype, stored[j]); });
 #pragma unroll 1
   for (int64_t token = 0; token < s.end; ++token) {
-    window[kHistory] = widen_one(conv.x.dtype, next);
-    if (token + 1 < s.end) next = fetch_one(conv.x, offset_of(conv.x, row, token + 1, channel));
-    const float z = filter.sum(conv.order, taps, [&](int j) { return window[j]; });
-    float y = conv_activate(conv.activation, conv.order, conv.math, z);
-    if (conv.residual.present()) {
-      y = conv_add_residual(conv.order, y, get(conv.residual, row, token, channel));
-    }
-    put(s.slot < 0 ? 0.0F : y, conv.y, row, token, channel);
 #pragma unroll
-    for (int j = 0; j < kHistory; ++j) window[j] = window[j + 1];
+    for (int j = 0; j < kHistory; ++j) {
+      window[j] = window[j + 1];
+      stored[j] = stored[j + 1];
+    }
+    window[kHistory] = widen_one(conv.x.dtype, next);
+    stored[kHistory] = converted(next, conv.x.dtype, state.dtype);
+    if (token + 1 < s.end) next = fetch_one(conv.x, offset_of(conv.x, row, token + 1, channel));
+    const auto taps = static_cast<int>(conv.taps());
+    conv.finish(filter.sum(conv.order, taps, [&](int j) { return window[j]; }), row, token,
+                channel);
   }
-  if (s.slot >= 0) conv.write_state(s, channel);
+  if (length > kTaps || conv.cache_seqlens.present()) return conv.write_state(s, channel);
+#pragma unroll
+  for (int age = 1; age <= kTaps; ++age) {
+    if (age > length) break;
+    deposit(state.dtype, state.data, offset_of(state, s.slot, channel, length - age),
+            stored[kTaps - age]);
+  }
 }
 
 }  // namespace

@@ -1,3 +1,4 @@
+#include "gpu/logistic.cuh"
 #include "gpu/rows.cuh"
 
 namespace lastbit::detail::gpu {
@@ -9,6 +10,24 @@ __device__ __noinline__ float apply_once(Function function, float x, float divis
   return apply(function, x, divisor);
 }
 
+template <int N>
+LASTBIT_DEVICE Pack<N> apply_to(Function function, const Pack<N>& x, const Pack<N>& divisor) {
+  switch (function) {
+    case Function::identity:
+      return x;
+    case Function::sigmoid_fast:
+      return sigmoid_of(Math::cuda_fast, x);
+    case Function::silu_fast:
+      return silu_of(Math::cuda_fast, x);
+    case Function::sigmoid_precise:
+      return sigmoid_of(Math::cuda_precise, x);
+    case Function::silu_precise:
+      return silu_of(Math::cuda_precise, x);
+    default:
+      return make_pack<N>([&](int i) { return apply_once(function, x[i], divisor[i]); });
+  }
+}
+
 template <class Format>
 __global__ void elementwise_kernel(LASTBIT_IN_PLACE ElementwiseArgs a, Rows rows) {
   Place place;
@@ -18,10 +37,7 @@ __global__ void elementwise_kernel(LASTBIT_IN_PLACE ElementwiseArgs a, Rows rows
       a.function == Function::div_full ? fetch_at<Format>(a.divisor, place) : x_bits;
   const auto x = widen(a.x.dtype, x_bits);
   const auto divisor = widen(a.x.dtype, divisor_bits);
-  store_at<Format>(a.y, place, make_pack<Format::kLanes>([&](int i) {
-                     if (a.function == Function::identity) return x[i];
-                     return apply_once(a.function, x[i], divisor[i]);
-                   }));
+  store_at<Format>(a.y, place, apply_to(a.function, x, divisor));
 }
 
 }  // namespace

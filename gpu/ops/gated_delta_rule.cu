@@ -10,7 +10,7 @@ using Args = GatedDeltaRuleArgs;
 struct Layout {
   int q, k;        // [tile, padded width]
   int v;           // [tile, rows]
-  int gates;       // [tile, 2]: the decay and beta.
+  int gates;       // [tile + 1, 2]: the decay and beta; ones in the last.
   int key_sums;    // [2, runs, rows]: tokens alternate, which saves a barrier.
   int query_sums;  // [tile, runs, rows]
   int floats;
@@ -20,7 +20,7 @@ struct Layout {
     q = shared.take(plan.tile * plan.padded_width());
     k = shared.take(plan.tile * plan.padded_width());
     v = shared.take(plan.tile * plan.rows());
-    gates = shared.take(plan.tile * 2);
+    gates = shared.take((plan.tile + 1) * 2);
     key_sums = shared.take(2 * plan.runs * plan.rows());
     query_sums = shared.take(plan.tile * plan.runs * plan.rows());
     floats = shared.used();
@@ -65,12 +65,15 @@ class Scan {
       const Tensor& in = a_.initial_state;
       state_[r] = read_run(in, state_offset(in, r), in.strides[2], state_count(in, r));
     }
+    if (threadIdx.x == 0) write_shared<2>(shared_floats(p_.layout.gates + 2 * plan_.tile), {1, 1});
     for (int64_t first = sequence_.begin; first < sequence_.end; first += plan_.tile) {
       const auto count = static_cast<int>(least(sequence_.end - first, plan_.tile));
       if (me_.warp < count) prepare(first + me_.warp, token);
       token = fetch_token(first + plan_.tile + me_.warp);
       __syncthreads();
-      plan_.width % kRun == 0 ? advance<true>(count) : advance<false>(count);
+      if (static_cast<int>(threadIdx.x) < scanning_threads()) {
+        plan_.width % kRun == 0 ? advance<true>(count) : advance<false>(count);
+      }
       __syncthreads();
       if (me_.warp < count) finish(first + me_.warp);
     }
@@ -127,37 +130,60 @@ class Scan {
         {exp(math_of(a_), widen_one(a_.g.dtype, token.g)), widen_one(a_.beta.dtype, token.beta)});
   }
 
+  /// Whole warps: the others only prepare tokens.
+  LASTBIT_DEVICE int scanning_threads() const {
+    return (plan_.runs * plan_.lanes + kWarp - 1) & -kWarp;
+  }
+
+  /// Only S^T k needs a barrier, so the loop runs from one token's to the next one's.
   template <bool kWhole>
   LASTBIT_DEVICE void advance(int count) {
     const Layout& layout = p_.layout;
-    const int all_sums = plan_.runs * plan_.rows();
-    const int own_sum = me_.run * plan_.rows() + me_.row;
-#pragma unroll 1
-    for (int t = 0; t < count; ++t) {
-      const int own_run = t * plan_.padded_width() + me_.run * kRun;
-      const int key_sums = layout.key_sums + t % 2 * all_sums;
-      Run k;
-      Pack<2> gates;
-      if (me_.count > 0) {
-        gates = read_shared<2>(shared_floats(layout.gates + 2 * t));
-        k = read_shared<kRun>(shared_floats(layout.k + own_run));
+    const bool has_run = me_.count > 0;
+    const int run = has_run ? me_.run : 0;
+    const int rows = plan_.rows();
+    const int all_sums = plan_.runs * rows;
+    const float* q_at = shared_floats(layout.q + run * kRun);
+    const float* k_at = shared_floats(layout.k + run * kRun);
+    const float* v_at = shared_floats(layout.v + me_.row);
+    const float* gates_at = shared_floats(layout.gates);
+    float* query_sums = shared_floats(layout.query_sums + run * rows + me_.row);
+    float* key_sums = shared_floats(layout.key_sums + me_.row);
+    int to_other_sums = all_sums;
+    Run k;
+    float beta;
+    const auto decay_and_look_up = [&] {
+      const Pack<2> gates = read_shared<2>(gates_at);
+      k = read_shared<kRun>(k_at);
+      beta = gates[1];
 #pragma unroll
-        for (Run& row : state_) row = make_pack<kRun>([&](int i) { return row[i] * gates[0]; });
-        write_shared(shared_floats(key_sums + own_sum), chain<kWhole>(state_, k, me_.count));
-      }
-      __syncthreads();
-      if (me_.count == 0) continue;
-      const PerRow seen = add_runs<kRowsPerThread>(shared_floats(key_sums + me_.row), plan_);
-      const PerRow v =
-          read_shared<kRowsPerThread>(shared_floats(layout.v + t * plan_.rows() + me_.row));
-      const Run q = read_shared<kRun>(shared_floats(layout.q + own_run));
+      for (Run& row : state_) row = make_pack<kRun>([&](int i) { return row[i] * gates[0]; });
+      return chain<kWhole>(state_, k, me_.count);
+    };
+    PerRow looked_up = decay_and_look_up();
+#pragma unroll 1
+    for (int left = count; left > 0; --left) {
+      if (has_run) write_shared(key_sums + run * rows, looked_up);
+      const Run q = read_shared<kRun>(q_at);
+      const PerRow v = read_shared<kRowsPerThread>(v_at);
+      asm volatile("bar.sync 1, %0;" ::"r"(scanning_threads()) : "memory");
+      const PerRow seen = add_runs<kRowsPerThread>(key_sums, plan_.runs, rows);
 #pragma unroll
       for (int r = 0; r < kRowsPerThread; ++r) {
-        const float u = gates[1] * (v[r] - seen[r]);
+        const float u = beta * (v[r] - seen[r]);
         state_[r] = make_pack<kRun>([&](int i) { return fma(k[i], u, state_[r][i]); });
       }
-      write_shared(shared_floats(layout.query_sums + t * all_sums + own_sum),
-                   chain<kWhole>(state_, q, me_.count));
+      const PerRow output = chain<kWhole>(state_, q, me_.count);
+      // After the last token comes one that does not decay, and whose key counts for nothing.
+      gates_at = left > 1 ? gates_at + 2 : shared_floats(layout.gates + 2 * plan_.tile);
+      k_at += left > 1 ? plan_.padded_width() : 0;
+      looked_up = decay_and_look_up();
+      if (has_run) write_shared(query_sums, output);
+      q_at += plan_.padded_width();
+      v_at += rows;
+      query_sums += all_sums;
+      key_sums += to_other_sums;
+      to_other_sums = -to_other_sums;
     }
   }
 
@@ -166,7 +192,8 @@ class Scan {
     const int64_t first = offset_of(a_.y, sequence_.batch, t, head_, first_row_);
 #pragma unroll 1
     for (int i = lane_index(); i < rows_; i += kWarp) {
-      store(a_.y, first + i * a_.y.strides[3], slot_ < 0 ? 0.0F : add_runs<1>(sums + i, plan_)[0]);
+      store(a_.y, first + i * a_.y.strides[3],
+            slot_ < 0 ? 0.0F : add_runs<1>(sums + i, plan_.runs, plan_.rows())[0]);
     }
   }
 

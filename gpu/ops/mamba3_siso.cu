@@ -90,7 +90,7 @@ class Scan {
       token = fetch_token(t + plan_.tile);
       __syncthreads();
       const bool waits = first + count == sequence_.end && a_.final_state.gamma.present();
-      if (me_.count == kRun) {
+      if (me_.count >= kRun) {
         advance<true>(count, waits);
       } else if (me_.count > 0) {
         advance<false>(count, waits);
@@ -259,24 +259,33 @@ class Scan {
   template <bool kWhole>
   LASTBIT_DEVICE void advance(int count, bool last_waits) {
     const Layout& layout = p_.layout;
+    const float* q_at = shared_floats(layout.q + me_.run * kRun);
+    const float* k_at = shared_floats(layout.k + me_.run * kRun);
+    const float* v_at = shared_floats(layout.v + me_.row);
+    const float* decay_at = shared_floats(layout.decay);
+    float* sums = shared_floats(layout.sums + me_.run * plan_.rows() + me_.row);
+    Run q = read_shared<kRun>(q_at);
+    float decay = *decay_at;
 #pragma unroll 1
-    for (int t = 0; t < count; ++t) {
-      const int own_run = t * plan_.padded_width() + me_.run * kRun;
-      const float decay = *shared_floats(layout.decay + t);
-      const Run q = read_shared<kRun>(shared_floats(layout.q + own_run));
-      const Run k = read_shared<kRun>(shared_floats(layout.k + own_run));
-      const PerRow v =
-          read_shared<kRowsPerThread>(shared_floats(layout.v + t * plan_.rows() + me_.row));
+    for (int left = count; left > 0; --left) {
+      const Run k = read_shared<kRun>(k_at);
+      const PerRow v = read_shared<kRowsPerThread>(v_at);
 #pragma unroll
       for (Run& row : state_) row = make_pack<kRun>([&](int n) { return row[n] * decay; });
-      write_shared(shared_floats(layout.sums + (t * plan_.runs + me_.run) * plan_.rows() + me_.row),
-                   chain<kWhole>(state_, q, me_.count));
-      const bool waits = last_waits && t + 1 == count;
+      write_shared(sums, chain<kWhole>(state_, q, me_.count));
+      if (left > 1) {  // The next token's loads overlap this one's update.
+        q = read_shared<kRun>(q_at += plan_.padded_width());
+        decay = *++decay_at;
+      }
+      const bool waits = last_waits && left == 1;
 #pragma unroll
       for (int r = 0; r < kRowsPerThread; ++r) {
         state_[r] = make_pack<kRun>(
             [&](int n) { return waits ? state_[r][n] : state_[r][n] + v[r] * k[n]; });
       }
+      k_at += plan_.padded_width();
+      v_at += plan_.rows();
+      sums += plan_.runs * plan_.rows();
     }
   }
 
@@ -285,7 +294,8 @@ class Scan {
     const int64_t first = values_of(a_.y, t);
 #pragma unroll 1
     for (int i = lane_index(); i < rows_; i += kWarp) {
-      float y = add_runs<1>(sums + i, plan_)[0] + direct * of_warp(p_.layout.v, plan_.rows())[i];
+      float y = add_runs<1>(sums + i, plan_.runs, plan_.rows())[0] +
+                direct * of_warp(p_.layout.v, plan_.rows())[i];
       if (a_.Z.present()) y = y * silu(math_of(a_), widen_one(a_.Z.dtype, {z.words[0]}));
       store(a_.y, first + i * a_.y.strides[3], y);
       z = {z.words[1], z.words[2], z.words[3]};

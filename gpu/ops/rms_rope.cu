@@ -1,4 +1,5 @@
 #include "gpu/ops/rotary.cuh"
+#include "gpu/staging.cuh"
 
 namespace lastbit::detail::gpu {
 namespace {
@@ -10,29 +11,40 @@ struct Heads {
   Tensor cos;
   Tensor sin;
   float eps;
+  float width = static_cast<float>(q.shape[3]);
+  /// 0 unless it is exact.
+  float inverse_width = std::has_single_bit(static_cast<uint64_t>(q.shape[3])) ? 1 / width : 0;
 
-  constexpr int64_t count() const { return q.shape[2] + (k.present() ? k.shape[2] : 0); }
   LASTBIT_DEVICE float scale(float sum_of_squares) const {
-    return rsqrt_ftz(sum_of_squares / static_cast<float>(q.shape[3]) + eps);
+    return rsqrt_ftz(
+        (inverse_width != 0 ? sum_of_squares * inverse_width : sum_of_squares / width) + eps);
   }
 };
 
 constexpr int kAccumulators = 32;
+constexpr int kThreads = 128;
+constexpr int kMostRounds = 4;
+constexpr int kPacksPerRound = 2 * kThreads;
 
-/// dot32(x, x) of a head whose lanes hold N channels each, and zeros beyond its width. The
-/// accumulators travel up the lanes, one group of 32 channels a step.
-template <int N>
-LASTBIT_DEVICE float sum_of_squares(const Pack<N>& x, const HeadGrid& grid) {
-  constexpr int kGroup = kAccumulators / N;
-  const int steps = (grid.width - 1) / kAccumulators;
-  Pack<N> sums = make_pack<N>([&](int c) { return x[c] * x[c]; });
+/// dot32(x, x) of a head in shared memory. Each pack of accumulators is a lane's.
+template <DType kType>
+LASTBIT_DEVICE float sum_of_squares(const void* head, int width, int flip) {
+  constexpr int N = lanes_of(kType);
+  constexpr int kLanes = kAccumulators / N;
+  Pack<N> sums = {};
 #pragma unroll 1
-  for (int step = 0; step < steps; ++step) {
-    sums = make_pack<N>(
-        [&](int c) { return fma(x[c], x[c], __shfl_up_sync(kWholeWarp, sums[c], kGroup)); });
+  for (int channel = lane_index() % kLanes * N; channel < width; channel += 2 * kAccumulators) {
+    Bits<N> bits[2] = {fetch<N>(kType, head, channel ^ flip)};
+    if (channel + kAccumulators < width)
+      bits[1] = fetch<N>(kType, head, (channel + kAccumulators) ^ flip);
+#pragma unroll
+    for (const Bits<N>& pack : bits) {
+      const Pack<N> x = widen(kType, pack);
+      sums = make_pack<N>([&](int c) { return fma(x[c], x[c], sums[c]); });
+    }
   }
 #pragma unroll
-  for (int half = kGroup / 2; half > 0; half /= 2) {
+  for (int half = kLanes / 2; half > 0; half /= 2) {
     sums =
         make_pack<N>([&](int c) { return sums[c] + __shfl_xor_sync(kWholeWarp, sums[c], half); });
   }
@@ -41,44 +53,86 @@ LASTBIT_DEVICE float sum_of_squares(const Pack<N>& x, const HeadGrid& grid) {
 #pragma unroll
     for (int c = 0; c < half; ++c) sums[c] += sums[c + half];
   }
-  const int first_lane = lane_index() >> grid.lane_bits << grid.lane_bits;
-  return __shfl_sync(kWholeWarp, sums[0], first_lane + steps * kGroup);
+  return sums[0];
 }
 
+/// A group of lanes takes up to `rounds` heads, of `q` in the first `q_groups` groups and of `k` in
+/// the others. They pass through shared memory, so that memory moves in order while each lane works
+/// on two packs that rotate together, or on two neighbours that do not rotate.
 template <DType kType>
-__global__ void rms_rope_packed(LASTBIT_IN_PLACE Heads a, HeadGrid grid) {
+__global__ void __launch_bounds__(kThreads, 6)
+    rms_rope_packed(LASTBIT_IN_PLACE Heads a, HeadGrid grid, int64_t q_groups, int rounds) {
   constexpr int N = lanes_of(kType);
-  const HeadPlace at = grid.locate<N>();
-  const int64_t q_token = offset_of(a.q, at.batch, at.token) + at.channel;
-  const int64_t k_token = offset_of(a.k, at.batch, at.token, -a.q.shape[2]) + at.channel;
-  char* addresses[kHeadsPerThread];
-  Bits<N> heads[kHeadsPerThread] = {};
-#pragma unroll
-  for (int i = 0; i < kHeadsPerThread; ++i) {
-    const int64_t head = at.head + i * grid.groups.value();
-    const bool in_q = head < a.q.shape[2];
-    const int64_t offset = in_q ? q_token + head * a.q.strides[2] : k_token + head * a.k.strides[2];
-    addresses[i] = static_cast<char*>(in_q ? a.q.data : a.k.data) + offset * size_of(kType);
-    if (at.active && head < a.count()) heads[i] = fetch<N>(kType, addresses[i], 0);
+  extern __shared__ uint4 shared[];
+  const HeadPlace at = grid.locate();
+  const auto width = static_cast<int>(a.q.shape[3]);
+  const bool in_q = at.group < q_groups;
+  const Tensor& x = in_q ? a.q : a.k;
+  const int64_t first = in_q ? at.group : at.group - q_groups;
+  const int64_t apart = in_q ? q_groups : grid.groups.value() - q_groups;
+  const int64_t step = apart * x.strides[2] * size_of(kType);
+  uint4* in_memory =
+      reinterpret_cast<uint4*>(static_cast<char*>(x.data) +
+                               offset_of(x, at.batch, at.token, first) * size_of(kType)) +
+      at.lane;
+  const auto next_head = [&](uint4* head) {
+    return reinterpret_cast<uint4*>(reinterpret_cast<char*>(head) + step);
+  };
+  const int lanes = 1 << grid.lane_bits;
+  const bool moves[] = {at.lane * N < width, (at.lane + lanes) * N < width};
+  // Every other head of 128 bytes has its halves swapped, which spreads the lanes over the banks.
+  const int flip = lanes == 4 ? lane_index() & 4 : 0;
+  const int slots[] = {at.lane ^ flip, (at.lane + lanes) ^ flip};
+  uint4* staged = shared + 2 * (threadIdx.x - at.lane);
+  int count = 0;
+  uint4* from = in_memory;
+#pragma unroll 1
+  for (int64_t head = first; at.active && head < x.shape[2];
+       head += apart, from = next_head(from)) {
+    uint4* const to = staged + count++ * kPacksPerRound;
+    if (moves[0]) start_copy(to + slots[0], from);
+    if (moves[1]) start_copy(to + slots[1], from + lanes);
   }
-  const Rotation<N> r(a.cos, a.sin, at);
-  const Pack<N> of_low = r.is_low ? r.cos : r.sin;
-  const Pack<N> of_high = make_pack<N>([&](int c) { return r.is_low ? -r.sin[c] : r.cos[c]; });
+  close_copy_group();
+
+  const auto half = static_cast<int>(rotary_half(a.cos));
+  const bool rotates = at.lane * N < half;
+  const int low = rotates ? at.lane * N : 2 * at.lane * N;
+  const int high = low + (rotates ? half : N);
+  Bits<N> tables[4] = {};
+  if (rotates && at.active) {
 #pragma unroll
-  for (int i = 0; i < kHeadsPerThread; ++i) {
-    const Pack<N> x = widen(kType, heads[i]);
-    const float scale = a.scale(sum_of_squares(x, grid));
-    Bits<N> own = narrow(kType, make_pack<N>([&](int c) { return x[c] * scale; }));
-    const Bits<N> other = r.partner_of(kType, own);
-    if (r.rotates) {
-      const Pack<N> low = widen(kType, r.is_low ? Bits<N>(own) : Bits<N>(other));
-      const Pack<N> high = widen(kType, r.is_low ? Bits<N>(other) : Bits<N>(own));
-      own = narrow(
-          kType, make_pack<N>([&](int c) { return fma(of_low[c], low[c], of_high[c] * high[c]); }));
+    for (int i = 0; i < 4; ++i)
+      tables[i] = fetch_table<N>(i < 2 ? a.cos : a.sin, at, i % 2 == 0 ? low : high);
+  }
+  const Pack<N> cos[] = {widen(a.cos.dtype, tables[0]), widen(a.cos.dtype, tables[1])};
+  const Pack<N> sin[] = {widen(a.sin.dtype, tables[2]), widen(a.sin.dtype, tables[3])};
+  await_copy_groups<0>();
+
+#pragma unroll 1
+  for (int round = 0; round < rounds;
+       ++round, staged += kPacksPerRound, in_memory = next_head(in_memory)) {
+    const Pack<N> inputs[] = {widen(kType, fetch<N>(kType, staged, low ^ flip * N)),
+                              widen(kType, fetch<N>(kType, staged, high ^ flip * N))};
+    const float scale = a.scale(sum_of_squares<kType>(staged, width, flip * N));
+    const auto normalised = [&](const Pack<N>& values) {
+      return narrow(kType, make_pack<N>([&](int c) { return values[c] * scale; }));
+    };
+    Bits<N> results[] = {normalised(inputs[0]), normalised(inputs[1])};
+    if (rotates) {
+      const Pack<N> n[] = {widen(kType, results[0]), widen(kType, results[1])};
+      results[0] = narrow(kType, make_pack<N>([&](int c) {
+                            return fma(cos[0][c], n[0][c], -sin[0][c] * n[1][c]);
+                          }));
+      results[1] = narrow(
+          kType, make_pack<N>([&](int c) { return fma(sin[1][c], n[0][c], cos[1][c] * n[1][c]); }));
     }
-    if (at.active && at.head + i * grid.groups.value() < a.count()) {
-      deposit(kType, addresses[i], 0, own);
-    }
+    __syncwarp();
+    deposit(kType, staged, low ^ flip * N, results[0]);
+    deposit(kType, staged, high ^ flip * N, results[1]);
+    __syncwarp();
+    if (round < count && moves[0]) in_memory[0] = staged[slots[0]];
+    if (round < count && moves[1]) in_memory[lanes] = staged[slots[1]];
   }
 }
 
@@ -112,15 +166,26 @@ __global__ void rms_rope_strided(LASTBIT_IN_PLACE Heads a, Divisor heads, Diviso
   }
 }
 
+bool fits_a_warp(const Tensor& x, const Tensor& cos, const Tensor& sin) {
+  return is_head_of_packs(x, cos, sin, 2 * kWarp);
+}
+
 void normalise(Queue& queue, const Heads& a) {
   if (!fits_a_warp(a.q, a.cos, a.sin)) {
     queue.launch(rms_rope_strided, threads_for(a.q.rows() * kWarp), a, Divisor(a.q.shape[2]),
                  Divisor(a.q.shape[1]));
     return;
   }
-  const HeadGrid heads(a.q, a.count(), kAccumulators);
+  // A small input is cut finer, so that it still fills the device.
+  const auto rounds =
+      static_cast<int>(clamp(a.q.size() >> 20, 1, least(a.q.shape[2], kMostRounds)));
+  const int64_t q_groups = ceil_div(a.q.shape[2], rounds);
+  const int lanes = lanes_of(a.q.dtype);
+  const HeadGrid heads(a.q, q_groups + ceil_div(a.k.shape[2], rounds),
+                       most(ceil_div(a.q.width(), 2 * lanes), kAccumulators / lanes));
   queue.launch(with_constant(a.q.dtype, [](auto type) { return rms_rope_packed<type>; }),
-               heads.grid(), a, heads);
+               {heads.grid(kThreads).blocks, kThreads, rounds * kPacksPerRound * sizeof(uint4)}, a,
+               heads, q_groups, rounds);
 }
 
 }  // namespace

@@ -90,15 +90,17 @@ LASTBIT_DEVICE float* shared_floats(int offset) {
 /// A thread's part of the state: one run of `kRowsPerThread` neighbouring rows.
 struct ScanThread {
   int run;
-  int row;    // The first, within the pass.
-  int count;  // Of the run's terms; 0 for a thread that only prepares tokens.
+  int row;  // The first, within the pass.
+  /// The terms from the run's first to the row's end; none for a thread that only prepares tokens.
+  /// It is not clamped to a run: ptxas 13.0 gets the comparison of such a value with 16 wrong.
+  int count;
   int warp;
 
   LASTBIT_DEVICE explicit ScanThread(const ScanPlan& plan) {
     const auto thread = static_cast<int>(threadIdx.x);
     run = thread >> (__ffs(plan.lanes) - 1);
     row = (thread & (plan.lanes - 1)) * kRowsPerThread;
-    count = max(min(plan.width - run * kRun, kRun), 0);
+    count = plan.width - run * kRun;
     warp = thread / kWarp;
   }
 };
@@ -129,20 +131,29 @@ LASTBIT_DEVICE PerRow chain(const Run (&state)[kRowsPerThread], const Run& other
   });
 }
 
+/// Models mostly have keys of 128 elements, which get a loop of a fixed length.
+inline constexpr int kUsualRuns = 8;
+
 /// The rest of `dot16` for N neighbouring rows, from sums stored as [runs, rows].
 template <int N>
-LASTBIT_DEVICE Pack<N> add_runs(const float* sums, const ScanPlan& plan) {
+LASTBIT_DEVICE Pack<N> add_runs(const float* sums, int runs, int rows) {
   Pack<N> total = {};
-#pragma unroll 8
-  for (int run = 0; run < plan.runs; ++run) {
-    const Pack<N> sum = read_shared<N>(sums + run * plan.rows());
+  const auto add = [&](int run) {
+    const Pack<N> sum = read_shared<N>(sums + run * rows);
     total = make_pack<N>([&](int r) { return total[r] + sum[r]; });
+  };
+  if (runs == kUsualRuns) {
+#pragma unroll
+    for (int run = 0; run < kUsualRuns; ++run) add(run);
+  } else {
+#pragma unroll 2
+    for (int run = 0; run < runs; ++run) add(run);
   }
   return total;
 }
 
 LASTBIT_DEVICE bool is_one_pack(const Tensor& tensor, int64_t offset, int64_t stride, int count) {
-  return tensor.dtype == DType::f32 && stride == 1 && count == kRun &&
+  return tensor.dtype == DType::f32 && stride == 1 && count >= kRun &&
          misalignment(DType::f32, tensor.data, offset) == 0;
 }
 

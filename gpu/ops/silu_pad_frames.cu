@@ -1,4 +1,4 @@
-#include "gpu/pack.cuh"
+#include "gpu/logistic.cuh"
 #include "ops/silu_pad_frames.hpp"
 
 namespace lastbit::detail::gpu {

@@ -1,3 +1,4 @@
+#include "gpu/logistic.cuh"
 #include "gpu/rows.cuh"
 #include "ops/swiglu.hpp"
 

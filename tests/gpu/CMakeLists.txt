@@ -4,6 +4,7 @@ if(NOT LASTBIT_CUDA)
 endif()
 
 lastbit_add_tests(device.cpp failures_test.cpp graph_test.cpp huge_test.cpp sweep_test.cpp tiles_test.cpp)
+target_sources(lastbit-tests PRIVATE ../ops/scan_calls.cpp) # Even if LASTBIT_TEST_FILES leaves it out.
 target_link_libraries(lastbit-tests PRIVATE CUDA::cudart_static)
 
 add_test(NAME cuda-device COMMAND lastbit-tests "--test-case=cuda: a device*")

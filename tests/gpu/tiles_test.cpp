@@ -86,7 +86,7 @@ Call backward_call(Source& source) {
 }
 
 Call rope_call(Source& source) {
-  const int64_t width = 8 * source.pick<int64_t>({8, 16, source.between(1, 32)});
+  const int64_t width = 8 * source.pick<int64_t>({8, 16, source.between(1, 64)});
   const Dims shape = {source.between(1, 2), source.between(1, 5), source.between(1, 19), width};
   const DType dtype = source.dtype();
   const Dims rotary = {1, shape.values[1], 1, 16 * source.between(0, width / 16)};
@@ -122,9 +122,36 @@ Call scan_call(Source& source) {
                                       : call_of(delta_inputs(source, shape)));
 }
 
+// Hardware may flush a sum just below the smallest normal number before or after rounding it.
+CUDA_TEST_CASE("bias_first flushes as the reference does at the smallest normal number") {
+  constexpr int64_t kCount = 4096;
+  Random random(0);
+  const Array x = blank(DType::f32, {1, 1, kCount});
+  const Array weight = blank(DType::f32, {1, kCount});
+  for (int64_t i = 0; i < kCount; ++i) {
+    set_value(weight, i, i == 0 ? 0.5 : random.uniform(0.5, 1));
+    set_value(x, i, 0x1p-126 / value_at(weight, i));
+    set_bits(x, i, bits_at(x, i) - (i + 1) % 2);
+  }
+  CHECK_OK(device_fault(
+      described(call_of(CausalConv1dArgs{.x = x, .weight = weight, .order = Order::bias_first})),
+      random));
+}
+
 CUDA_TEST_CASE("tiles of the convolution") { sweep_on_device(conv_call, false, 3 * kCalls); }
 CUDA_TEST_CASE("tiles of the backward pass") { sweep_on_device(backward_call, false, 2 * kCalls); }
 CUDA_TEST_CASE("tiles of both RoPEs") { sweep_on_device(rope_call, false, 2 * kCalls); }
+CUDA_TEST_CASE("rms_rope with several heads in a thread") {
+  Source source(0, true);
+  const Tensor fused = source.values(DType::f16, {1, 2200, 27, 64});
+  const Tensor table = source.values(DType::f32, {1, 2200, 1, 48});
+  CHECK_OK(device_fault(call_of(RmsRopeArgs{.q = fused.slice(2, 0, 23),
+                                            .k = fused.slice(2, 23, 27),
+                                            .cos = table,
+                                            .sin = table,
+                                            .eps = 1e-6}),
+                        source));
+}
 CUDA_TEST_CASE("tiles of silu_pad_frames") { sweep_on_device(padding_call, false, kCalls); }
 CUDA_TEST_CASE("tiles of the scans") { sweep_on_device(scan_call, false, kCalls / 2); }
 

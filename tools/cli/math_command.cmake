@@ -11,3 +11,11 @@ target_link_libraries(lastbit_cli PRIVATE Threads::Threads)
 target_include_directories(lastbit_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 # Its own loops pass over every input too.
 set_source_files_properties(cli/math_survey.cpp PROPERTIES COMPILE_OPTIONS -O3)
+
+if(LASTBIT_CUDA)
+  add_library(lastbit_math_device OBJECT cli/math_device.cu)
+  target_compile_options(lastbit_math_device PRIVATE --expt-relaxed-constexpr)
+  target_link_libraries(lastbit_math_device PUBLIC lastbit_cases CUDA::cudart_static)
+  target_link_libraries(lastbit_cli PRIVATE lastbit_math_device)
+  set_source_files_properties(cli/math_survey.cpp PROPERTIES COMPILE_DEFINITIONS LASTBIT_CLI_WITH_CUDA)
+endif()

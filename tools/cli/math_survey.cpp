@@ -113,18 +113,24 @@ std::span<const uint64_t> recorded_checksums(Function function) {
   return {};
 }
 
-uint32_t divisor_for(uint32_t input) {
-  const uint32_t mixed = input * 0x9E3779B1U;
-  return (mixed ^ (mixed >> 15)) * 0x85EBCA6BU;
-}
-
 std::vector<RunResult> survey(Function function, const std::vector<int>& runs,
                               const Context& context, std::optional<Backend> model) {
   std::vector<RunResult> results(runs.size());
   std::atomic<size_t> next = 0;
+  std::vector<uint64_t> from_device;
+#ifdef LASTBIT_CLI_WITH_CUDA
+  if (context.backend == Backend::cuda && model) from_device = device_checksums(function, runs);
+#endif
+  const auto run = [&](size_t i) {
+    // A GPU's results are fetched only if their checksum is not the model's.
+    if (!from_device.empty()) {
+      const RunResult modelled = Worker(function, {.backend = *model}, std::nullopt).run(runs[i]);
+      if (modelled.checksum == from_device[i]) return modelled;
+    }
+    return Worker(function, context, model).run(runs[i]);
+  };
   const auto work = [&] {
-    Worker worker(function, context, model);
-    for (size_t i = next++; i < runs.size(); i = next++) results[i] = worker.run(runs[i]);
+    for (size_t i = next++; i < runs.size(); i = next++) results[i] = run(i);
   };
   const auto threads =
       static_cast<size_t>(context.threads > 0 ? context.threads : default_threads());

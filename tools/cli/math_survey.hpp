@@ -22,7 +22,10 @@ std::vector<int> sample_of_runs(int count);
 std::span<const uint64_t> recorded_checksums(Function function);
 
 /// `div_full` has too many pairs to try, so each dividend gets one divisor, a scramble of its bits.
-uint32_t divisor_for(uint32_t input);
+constexpr uint32_t divisor_for(uint32_t input) {
+  const uint32_t mixed = input * 0x9E3779B1U;
+  return (mixed ^ (mixed >> 15)) * 0x85EBCA6BU;
+}
 
 struct Difference {
   uint32_t input = 0;
@@ -40,5 +43,8 @@ struct RunResult {
 /// One result for each run. The context's threads share the runs out.
 std::vector<RunResult> survey(Function function, const std::vector<int>& runs,
                               const Context& context, std::optional<Backend> model);
+
+/// In math_device.cu: the GPU's checksum for each run.
+std::vector<uint64_t> device_checksums(Function function, const std::vector<int>& runs);
 
 }  // namespace lastbit::cli

@@ -30,9 +30,9 @@ LASTBIT_HOST_DEVICE float exp_precise(float x) {
   return ex2_ftz(rest) * scale;
 }
 
-LASTBIT_HOST_DEVICE float log_precise(float x) {
-  const bool subnormal = x < kSmallestNormal;
-  const uint32_t bits = to_bits(subnormal ? x * 0x1p23F : x);
+/// The logarithm of x / 2^scaling, for a positive normal x.
+LASTBIT_HOST_DEVICE float log_of_normal(float x, int32_t scaling = 0) {
+  const uint32_t bits = to_bits(x);
   const int32_t exponent = static_cast<int32_t>(bits - 0x3F2AAAAB) >> 23;
   const float m = from_bits(bits - (static_cast<uint32_t>(exponent) << 23)) - 1.0F;
   float p = from_bits(0xBE055027);
@@ -44,8 +44,12 @@ LASTBIT_HOST_DEVICE float log_precise(float x) {
   p = fma(p, m, from_bits(0xBE7FFF22));
   p = fma(p, m, from_bits(0x3EAAAA78));
   p = fma(p, m, -0.5F);
-  const auto octaves = static_cast<float>(subnormal ? exponent - 23 : exponent);
-  const float result = fma(octaves, from_bits(0x3F317218), fma(m * p, m, m));
+  return fma(static_cast<float>(exponent - scaling), from_bits(0x3F317218), fma(m * p, m, m));
+}
+
+LASTBIT_HOST_DEVICE float log_precise(float x) {
+  const bool subnormal = x < kSmallestNormal;
+  const float result = log_of_normal(subnormal ? x * 0x1p23F : x, subnormal ? 23 : 0);
   if (x > 0) return x < infinity() ? result : x;
   return x == 0 ? -infinity() : not_a_number();
 }
