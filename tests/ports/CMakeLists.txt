@@ -1,5 +1,5 @@
 # Other processors and the consumers have builds of their own: see `run` in this folder.
-lastbit_add_tests(c_api_test.cpp)
+lastbit_add_tests(c_api_test.cpp guard_pages_test.cpp)
 add_subdirectory(${PROJECT_SOURCE_DIR}/examples examples)
 
 # The check of the embedded library's symbols has to object to a hosted one.
