@@ -21,7 +21,7 @@ if(TARGET lastbit_cli)
   if(NOT CMAKE_CROSSCOMPILING OR BUILD_SHARED_LIBS)
     set_property(TARGET lastbit_cli APPEND PROPERTY INSTALL_RPATH ${library_dir} ${library_dir}/lastbit)
   endif()
-  install(TARGETS lastbit_cli)
+  install(TARGETS lastbit_cli OPTIONAL)
 endif()
 
 set(runtime ${lastbit_thread_runtime} ${lastbit_cxx_runtime})

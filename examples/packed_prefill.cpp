@@ -26,6 +26,7 @@ void require(const lastbit::Status& status) {
 
 std::vector<uint16_t> made_up(int64_t count) {
   std::vector<uint16_t> values;
+  values.reserve(static_cast<size_t>(count));
   for (int64_t i = 0; i < count; ++i) {
     values.push_back(lastbit::float_to_bf16(static_cast<float>(i * i % 251 - 125) / 64));
   }
