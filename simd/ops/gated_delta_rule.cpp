@@ -35,8 +35,8 @@ class ShareScan {
         group_size_(args.v.shape[2] / args.k.shape[2]) {}
 
   void run() const {
-    const bool steps =
-        share_.sequence.end - share_.sequence.begin == 1 && slot_ >= 0 && can_step(a_);
+    const int64_t length = share_.sequence.end - share_.sequence.begin;
+    const bool steps = length == 1 && slot_ >= 0 && can_step(a_);
     for (int64_t begin = share_.begin; begin < share_.end;) {
       const int64_t heads = std::min(kChunk, (share_.end - begin) / head_panels_);
       if (steps && begin % head_panels_ == 0 && heads > 0) {
@@ -44,9 +44,9 @@ class ShareScan {
         begin += heads * head_panels_;
         continue;
       }
-      const int64_t end = end_of_group(begin);
-      if (!share_.sequence.empty()) {
-        scan_group(begin, end);
+      const int64_t end = steps ? end_of_heads(begin, 1) : end_of_turns(begin);
+      if (length > 0) {
+        scan_panels(begin, end);
       } else if (slot_ >= 0) {
         for (int64_t panel = begin; panel < end; ++panel) carry_over(index_of(panel));
       }
@@ -59,24 +59,27 @@ class ShareScan {
     return {slot_, panel / head_panels_, panel % head_panels_ * block()};
   }
 
-  /// The end of the panels that go through the tokens together with `begin`.
-  int64_t end_of_group(int64_t begin) const {
-    const int64_t head = begin / head_panels_;
-    const int64_t heads = std::min(group_size_ - head % group_size_, space_.heads_together);
-    return std::min(share_.end, (head + heads) * head_panels_);
+  /// The end of `heads` heads, the first being that of the panel `begin`.
+  int64_t end_of_heads(int64_t begin, int64_t heads) const {
+    return std::min(share_.end, (begin / head_panels_ + heads) * head_panels_);
+  }
+  /// A single chunk keeps no state, so any number of heads can take turns on it.
+  int64_t end_of_turns(int64_t begin) const {
+    const bool one_chunk = share_.sequence.end - share_.sequence.begin <= kChunk;
+    return one_chunk ? share_.end : end_of_heads(begin, space_.heads_together);
+  }
+  /// The end of the panels that share their q and k with `begin`.
+  int64_t end_of_group(int64_t begin, int64_t end) const {
+    return std::min(end, end_of_heads(begin, group_size_ - begin / head_panels_ % group_size_));
+  }
+  Sequence chunk_at(int64_t token) const {
+    return {share_.sequence.batch, token, std::min(share_.sequence.end, token + kChunk)};
   }
 
-  void look_at(const Sequence& tokens, int64_t begin, int64_t end, Lookahead& lookahead) const {
-    const PanelIndex at = index_of(begin);
+  void look_at(const Sequence& tokens, int64_t panel, Lookahead& lookahead) const {
+    const PanelIndex at = index_of(panel);
     for (const Tensor* x : {&a_.q, &a_.k}) {
       lookahead.add(token_rows(*x, tokens, at.head / group_size_, 0, x->width()));
-    }
-    for (const Tensor* x : {&a_.v, &a_.y}) {
-      // Heads that do not adjoin are left to the hardware, but for the first.
-      const bool adjoin = x->strides[2] == x->width();
-      const int64_t width = (end - begin) * block();
-      lookahead.add(token_rows(*x, tokens, at.head, at.column,
-                               adjoin ? width : std::min(width, x->width() - at.column)));
     }
     for (const Tensor* x : {&a_.g, &a_.beta}) {
       lookahead.add({per_token(*x, tokens, at.head), x->strides[1], tokens.end - tokens.begin, 1});
@@ -92,59 +95,69 @@ class ShareScan {
     outgoing_.write(space_.states, at);
   }
 
-  void scan_group(int64_t begin, int64_t end) const {
-    const int64_t group = begin / head_panels_ / group_size_;
-    const Sequence& sequence = share_.sequence;
-    for (int64_t t = sequence.begin; t < sequence.end; t += kChunk) {
-      const Sequence tokens = {sequence.batch, t, std::min(sequence.end, t + kChunk)};
-      if (slot_ >= 0) {
-        prepare_keys(a_, space_, token_rows(a_.q, tokens, group, 0, a_.q.width()),
-                     token_rows(a_.k, tokens, group, 0, a_.k.width()));
-      }
-      Lookahead lookahead;
-      if (tokens.end < sequence.end) {
-        look_at({sequence.batch, tokens.end, std::min(sequence.end, tokens.end + kChunk)}, begin,
-                end, lookahead);
-      } else if (end < share_.end && tokens.end - t > 1) {
-        look_at({sequence.batch, sequence.begin, std::min(sequence.end, sequence.begin + kChunk)},
-                end, end_of_group(end), lookahead);
-      }
-      lookahead.spread_over((end - begin) * (tokens.end - t - 1));
+  void scan_panels(int64_t begin, int64_t end) const {
+    for (int64_t t = share_.sequence.begin; t < share_.sequence.end; t += kChunk) {
+      const Sequence tokens = chunk_at(t);
       for (int64_t panel = begin; panel < end;) {
-        const PanelIndex at = index_of(panel);
-        const int64_t count = std::min(end, (at.head + 1) * head_panels_) - panel;
-        const int64_t width = std::min(count * block(), a_.v.width() - at.column);
-        if (slot_ >= 0) {
-          scan_head(tokens, at, width, panel - begin, lookahead);
-        } else {
-          fill_zeros(space_.values, (tokens.end - t) * space_.value_pitch);
+        const int64_t next = end_of_group(panel, end);
+        Lookahead lookahead;
+        if (next < end) {
+          look_at(tokens, next, lookahead);
+        } else if (tokens.end < share_.sequence.end) {
+          look_at(chunk_at(tokens.end), begin, lookahead);
         }
-        store_rows(space_.values, space_.value_pitch,
-                   token_rows(a_.y, tokens, at.head, at.column, width));
-        panel += count;
+        lookahead.spread_over((next - panel) * (tokens.end - t - 1));
+        scan_group(tokens, panel, next, panel - begin, lookahead);
+        panel = next;
       }
     }
   }
 
-  /// `kept` is the first panel's place among the workspace's states.
+  /// `kept` is the first panel's place among the workspace's states, here and below.
+  void scan_group(const Sequence& tokens, int64_t begin, int64_t end, int64_t kept,
+                  Lookahead& lookahead) const {
+    const int64_t group = begin / head_panels_ / group_size_;
+    if (slot_ >= 0) {
+      prepare_keys(a_, space_, token_rows(a_.q, tokens, group, 0, a_.q.width()),
+                   token_rows(a_.k, tokens, group, 0, a_.k.width()));
+    }
+    for (int64_t panel = begin; panel < end;) {
+      const PanelIndex at = index_of(panel);
+      const int64_t count = end_of_heads(panel, 1) - panel;
+      const int64_t width = std::min(count * block(), a_.v.width() - at.column);
+      if (slot_ >= 0) {
+        scan_head(tokens, at, width, kept + panel - begin, lookahead);
+      } else {
+        fill_zeros(space_.values, padded(width));
+        store_rows(space_.values, 0, token_rows(a_.y, tokens, at.head, at.column, width));
+      }
+      panel += count;
+    }
+  }
+
   void scan_head(const Sequence& tokens, PanelIndex at, int64_t width, int64_t kept,
                  Lookahead& lookahead) const {
     const int64_t count = tokens.end - tokens.begin;
     load_floats(per_token(a_.g, tokens, at.head), space_.decay, count);
     load_floats(per_token(a_.beta, tokens, at.head), space_.beta, count);
-    load_rows(token_rows(a_.v, tokens, at.head, at.column, width), space_.values,
-              space_.value_pitch);
     exp(math_of(a_), space_.decay, space_.decay, round_up(count, block()));
 
-    const DeltaChunk chunk = {count,       a_.k.width(),      space_.q,
-                              space_.k,    space_.key_pitch,  space_.decay,
-                              space_.beta, space_.value_pitch};
     const bool first = tokens.begin == share_.sequence.begin;
     const bool last = tokens.end == share_.sequence.end;
     for (int64_t column = 0; column < width; column += block(), at.column += block(), ++kept) {
+      const int64_t columns = std::min(block(), width - column);
+      const Rows v = token_rows(a_.v, tokens, at.head, at.column, columns);
+      const Rows y = token_rows(a_.y, tokens, at.head, at.column, columns);
+      DeltaChunk chunk = {count,        a_.k.width(), space_.q, space_.k, space_.key_pitch,
+                          space_.decay, space_.beta,  v,        y};
+      const bool staged = columns < block() || v.first.step != 1 || y.first.step != 1;
+      if (staged) {
+        load_rows(v, space_.values, block());
+        chunk.v = chunk.y = {{space_.values, DType::f32}, block(), count, block()};
+      }
       const int64_t offset = first && last ? 0 : kept * padded(chunk.rows) * block();
       const Panel own = {space_.states + offset, block()};
-      PanelRoute route = {own, own, own.data, 0};
+      PanelRoute route = {own, own, own.data, 4 * padded(chunk.rows) * block()};
       if (first && incoming_.has_view(at)) {
         route.from = incoming_.view(at);
         // Each panel asks for its share of the next head.
@@ -153,7 +166,8 @@ class ShareScan {
         incoming_.read(at, own.data);
       }
       if (last && outgoing_.has_view(at)) route.to = outgoing_.view(at);
-      scan_panel(chunk, route, space_.values + column, lookahead);
+      scan_panel(chunk, route, lookahead);
+      if (staged) store_rows(space_.values, block(), y);
       if (last && !outgoing_.has_view(at)) outgoing_.write(own.data, at);
     }
   }

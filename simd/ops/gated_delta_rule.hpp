@@ -4,7 +4,6 @@
 // through many tokens, and gated_delta_rule_step.cpp many heads through one. gated_delta_rule.cpp
 // prepares the tokens and shares out the work.
 
-#include <algorithm>
 #include <cstdint>
 
 #include "ops/gated_delta_rule.hpp"
@@ -14,26 +13,24 @@ namespace lastbit::detail::simd {
 
 /// One worker's buffers, with an entry for each token of a chunk or each head of a step.
 struct DeltaSpace {
-  /// Value heads of one group go through a chunk together, sharing its q and k. More than these
-  /// would push their states out of the second-level cache.
-  static constexpr int64_t kMaxHeadsTogether = 4;
-
   DeltaSpace(const GatedDeltaRuleArgs& args, std::byte* memory)
       : key_pitch(pitch_for(args.k.width())),
         value_pitch(pitch_for(args.v.width())),
-        heads_together(std::min(kMaxHeadsTogether, args.v.shape[2] / args.k.shape[2])) {
+        state_floats(saturating_product(padded(args.k.width()), padded(args.v.width()))),
+        heads_together(heads_taking_turns(args.v, state_floats)) {
     Carver carver(memory);
     q = carver.take(kChunk, key_pitch);
     k = carver.take(kChunk, key_pitch);
     values = carver.take(kChunk, value_pitch);
     decay = carver.take(1, kChunk);
     beta = carver.take(1, kChunk);
-    states = carver.take(heads_together * padded(args.k.width()), padded(args.v.width()));
+    states = carver.take(heads_together, state_floats);
     bytes = carver.bytes();
   }
 
   int64_t key_pitch;
   int64_t value_pitch;
+  int64_t state_floats;
   int64_t heads_together;
   float* q;
   float* k;
@@ -62,7 +59,8 @@ struct DeltaChunk {
   int64_t key_pitch;
   const float* decay;
   const float* beta;
-  int64_t value_pitch;
+  Rows v;  // Dense, and a whole panel wide.
+  Rows y;  // Likewise, in v's dtype. It may be v.
 };
 
 /// Where a panel comes from and goes to. Either may be `work`.
@@ -75,10 +73,8 @@ struct PanelRoute {
   int64_t upcoming;
 };
 
-/// Takes a panel through the tokens, and replaces its columns of `values` by y. It takes a step of
-/// the lookahead for each token but the first.
-void scan_panel(const DeltaChunk& chunk, const PanelRoute& route, float* values,
-                Lookahead& lookahead);
+/// Takes a panel through the tokens, with a step of the lookahead for each but the first.
+void scan_panel(const DeltaChunk& chunk, const PanelRoute& route, Lookahead& lookahead);
 
 /// Whether `step_heads` serves these states.
 bool can_step(const GatedDeltaRuleArgs& args);

@@ -11,11 +11,32 @@ HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
-/// Turns a token's v into u, given S^T k.
-HWY_INLINE void correct(float beta, VF recalled_a, VF recalled_b, float* values) {
-  const VF a = hn::Sub(hn::Load(df, values), recalled_a);
-  const VF b = hn::Sub(hn::Load(df, values + lanes()), recalled_b);
-  store_pair<DType::f32, true>(hn::Mul(splat(beta), a), hn::Mul(splat(beta), b), values);
+/// Tokens by which the prefetches of v and y lead.
+constexpr int64_t kLead = 3;
+
+/// A token's u, given S^T k in `a` and `b`. The arithmetic around it hides its loads.
+HWY_INLINE void correct(const DeltaChunk& chunk, int64_t t, VF& a, VF& b) {
+  const void* const row = chunk.v[t].data;
+  with_dtype(chunk.v.first.dtype, [&](auto type) HWY_ATTR {
+    constexpr DType kType = decltype(type)::value;
+    const auto* const v = static_cast<const Raw<kType>*>(row);
+    prefetch_block(v, kLead * chunk.v.stride * int64_t{sizeof *v});
+    a = hn::Mul(splat(chunk.beta[t]), hn::Sub(load<kType>(v), a));
+    b = hn::Mul(splat(chunk.beta[t]), hn::Sub(load<kType>(v + lanes()), b));
+  });
+}
+
+HWY_INLINE void store_y(const DeltaChunk& chunk, int64_t t, VF low, VF high) {
+  void* const row = chunk.y[t].data;
+  with_dtype(chunk.y.first.dtype, [&](auto type) HWY_ATTR {
+    constexpr DType kType = decltype(type)::value;
+    auto* const y = static_cast<Raw<kType>*>(row);
+    prefetch_block(y, kLead * chunk.y.stride * int64_t{sizeof *y});
+    VF a;
+    VF b;
+    pair_of<kType>(low, high, a, b);
+    store_pair<kType>(a, b, y);
+  });
 }
 
 /// dot16 down both vectors of a panel. row(i, a, b) gives the elements of a row.
@@ -39,11 +60,10 @@ HWY_INLINE void dot_rows(int64_t rows, const float* factors, VF& total_a, VF& to
   }
 }
 
-HWY_FLATTEN void begin_first_token(DeltaChunk chunk, PanelRoute route, float* values) {
+/// Here and below, u is the correction of the token that has begun.
+HWY_INLINE void begin_first_token(const DeltaChunk& chunk, PanelRoute route, VF& u_a, VF& u_b) {
   const VF decay = splat(chunk.decay[0]);
-  VF recalled_a;
-  VF recalled_b;
-  dot_rows(chunk.rows, chunk.k, recalled_a, recalled_b, [&](int64_t i, VF& a, VF& b) HWY_ATTR {
+  dot_rows(chunk.rows, chunk.k, u_a, u_b, [&](int64_t i, VF& a, VF& b) HWY_ATTR {
     for (int64_t byte = 0; byte < 4 * block(); byte += kCacheLine) {
       prefetch_at(route.from.data, route.upcoming + i * 4 * block() + byte);
     }
@@ -52,19 +72,19 @@ HWY_FLATTEN void begin_first_token(DeltaChunk chunk, PanelRoute route, float* va
     b = hn::Mul(b, decay);
     store_pair<DType::f32, true>(a, b, route.work + i * block());
   });
-  correct(chunk.beta[0], recalled_a, recalled_b, values);
+  correct(chunk, 0, u_a, u_b);
 }
 
-void finish_and_begin_tokens(DeltaChunk chunk, float* values, float* HWY_RESTRICT work,
-                             Lookahead& lookahead) {
-  for (int64_t t = 0; t + 1 < chunk.tokens; ++t, values += chunk.value_pitch) {
-    lookahead.step();
+HWY_INLINE void finish_and_begin_tokens(const DeltaChunk& chunk, float* HWY_RESTRICT work, VF& u_a,
+                                        VF& u_b, Lookahead& lookahead) {
+  const int64_t rows = chunk.rows;
+  int64_t countdown = 1;
+  for (int64_t t = 0; t + 1 < chunk.tokens; ++t) {
+    lookahead.step(countdown);
     const float* q = chunk.q + t * chunk.key_pitch;
     const float* k = chunk.k + t * chunk.key_pitch;
     const float* next_k = k + chunk.key_pitch;
     const VF decay = splat(chunk.decay[t + 1]);
-    const VF u_a = hn::Load(df, values);
-    const VF u_b = hn::Load(df, values + lanes());
     VF y_a = hn::Zero(df);
     VF y_b = y_a;
     VF recalled_a = y_a;
@@ -94,44 +114,44 @@ void finish_and_begin_tokens(DeltaChunk chunk, float* values, float* HWY_RESTRIC
       recalled_b = hn::Add(recalled_b, run_b);
     };
     int64_t first = 0;
-    for (; first + kDotRun <= chunk.rows; first += kDotRun) run(first, kDotRun);
-    if (first < chunk.rows) run(first, chunk.rows - first);
-    correct(chunk.beta[t + 1], recalled_a, recalled_b, values + chunk.value_pitch);
-    store_pair<DType::f32, true>(y_a, y_b, values);
+    for (; first + kDotRun <= rows; first += kDotRun) run(first, kDotRun);
+    if (first < rows) run(first, rows - first);
+    u_a = recalled_a;
+    u_b = recalled_b;
+    correct(chunk, t + 1, u_a, u_b);
+    store_y(chunk, t, y_a, y_b);
   }
 }
 
-/// `chunk` begins at its last token.
-HWY_FLATTEN void finish_last_token(DeltaChunk chunk, PanelRoute route, float* values) {
-  const VF u_a = hn::Load(df, values);
-  const VF u_b = hn::Load(df, values + lanes());
+HWY_INLINE void finish_last_token(const DeltaChunk& chunk, PanelRoute route, VF u_a, VF u_b) {
+  const int64_t t = chunk.tokens - 1;
+  const float* const k = chunk.k + t * chunk.key_pitch;
   VF y_a;
   VF y_b;
-  dot_rows(chunk.rows, chunk.q, y_a, y_b, [&](int64_t i, VF& a, VF& b) HWY_ATTR {
-    load_pair<DType::f32>(route.work + i * block(), a, b);
-    a = hn::MulAdd(splat(chunk.k[i]), u_a, a);
-    b = hn::MulAdd(splat(chunk.k[i]), u_b, b);
-    store_pair<DType::f32, true>(a, b, route.to.data + i * route.to.stride);
-  });
-  store_pair<DType::f32, true>(y_a, y_b, values);
+  dot_rows(chunk.rows, chunk.q + t * chunk.key_pitch, y_a, y_b,
+           [&](int64_t i, VF& a, VF& b) HWY_ATTR {
+             load_pair<DType::f32>(route.work + i * block(), a, b);
+             a = hn::MulAdd(splat(k[i]), u_a, a);
+             b = hn::MulAdd(splat(k[i]), u_b, b);
+             store_pair<DType::f32, true>(a, b, route.to.data + i * route.to.stride);
+           });
+  store_y(chunk, t, y_a, y_b);
+  // A NaN in the state shows in y, so the stores above need not look for one.
+  if (HWY_UNLIKELY(any_nan(y_a, y_b))) {
+    make_canonical(route.to.data, route.to.stride, chunk.rows, block());
+  }
 }
 
 }  // namespace
 
-void scan_panel(const DeltaChunk& chunk, const PanelRoute& route, float* values,
-                Lookahead& lookahead) {
-  begin_first_token(chunk, route, values);
-  finish_and_begin_tokens(chunk, values, route.work, lookahead);
-
-  DeltaChunk last = chunk;
-  last.q += (chunk.tokens - 1) * chunk.key_pitch;
-  last.k += (chunk.tokens - 1) * chunk.key_pitch;
-  float* const y = values + (chunk.tokens - 1) * chunk.value_pitch;
-  finish_last_token(last, route, y);
-  // A NaN in the state shows in y, so the stores above need not look for one.
-  if (HWY_UNLIKELY(any_nan(hn::Load(df, y), hn::Load(df, y + lanes())))) {
-    make_canonical(route.to.data, route.to.stride, chunk.rows, block());
-  }
+HWY_FLATTEN void scan_panel(const DeltaChunk& chunk, const PanelRoute& route,
+                            Lookahead& lookahead) {
+  for (int64_t t = 0; t < std::min(kLead, chunk.tokens); ++t) prefetch(chunk.v[t].data, 0);
+  VF u_a;
+  VF u_b;
+  begin_first_token(chunk, route, u_a, u_b);
+  finish_and_begin_tokens(chunk, route.work, u_a, u_b, lookahead);
+  finish_last_token(chunk, route, u_a, u_b);
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

@@ -4,7 +4,6 @@
 // mamba3_siso_panels.cpp takes one head through many, or mamba3_siso_step.cpp many heads through
 // one; mamba3_siso_output.cpp finishes y. mamba3_siso.cpp shares out the work.
 
-#include <algorithm>
 #include <cstdint>
 
 #include "ops/mamba3_siso.hpp"
@@ -24,18 +23,13 @@ struct MambaSpace {
     int64_t head;
   };
 
-  /// Heads take turns on each chunk, sharing its pages and its Q and K, as long as their states
-  /// stay in the second-level cache.
-  static constexpr int64_t kKeptFloats = int64_t{32} << 10;
-  static constexpr int64_t kMaxHeadsTogether = 8;
-
   MambaSpace(const Mamba3SisoArgs& args, std::byte* memory)
       : rows(args.K.width()),
         key_pitch(pitch_for(rows)),
         value_pitch(pitch_for(args.V.width())),
         angle_pitch(padded(args.Angles.width())),
         state_floats(saturating_product(padded(rows), padded(args.V.width()))),
-        heads_together(std::clamp<int64_t>(kKeptFloats / state_floats, 1, kMaxHeadsTogether)),
+        heads_together(heads_taking_turns(args.V, state_floats)),
         unwritten(reinterpret_cast<Unwritten*>(memory)) {
     Carver carver(memory);
     carver.take(1, sizeof(Unwritten) / sizeof(float));

@@ -61,12 +61,19 @@ struct PanelChunk {
 /// a parameter pack, since vectors of unknown size cannot form an array.
 template <bool kFused, int... kVector>
 HWY_INLINE void scan_tile(PanelChunk c, int64_t row, bool begins_run, bool ends_run,
+                          Lookahead& lookahead,
                           std::integer_sequence<int, kVector...> /*vectors*/) {
   float* const state = c.state + row * block();
+  constexpr int64_t kVectors = sizeof...(kVector);
+  for (int64_t i = 0; i < kVectors * lanes(); i += kLineFloats) {
+    prefetch(state + i, 4 * kVectors * lanes());  // The next tile.
+  }
   c.q += row;
   c.k += row;
   const auto scan = [&](auto... s) HWY_ATTR {
+    int64_t countdown = 1;
     for (int64_t t = 0; t < c.tokens; ++t) {
+      lookahead.step(countdown);
       const VF decay = splat(c.decay[t]);
       const VF v_a = hn::Load(df, c.v);
       const VF v_b = hn::Load(df, c.v + lanes());
@@ -103,17 +110,15 @@ HWY_NOINLINE HWY_FLATTEN void scan_panel(const PanelChunk& chunk, int64_t rows,
   constexpr auto kTile = std::make_integer_sequence<int, 2 * kTileRows>();
   int64_t row = 0;
   for (; row + kDotRun <= rows; row += kDotRun) {
-    lookahead.step();
-    scan_tile<kFused>(chunk, row, true, false, kTile);
+    scan_tile<kFused>(chunk, row, true, false, lookahead, kTile);
 #pragma GCC unroll 1
     for (int64_t i = kTileRows; i + kTileRows < kDotRun; i += kTileRows) {
-      scan_tile<kFused>(chunk, row + i, false, false, kTile);
+      scan_tile<kFused>(chunk, row + i, false, false, lookahead, kTile);
     }
-    lookahead.step();
-    scan_tile<kFused>(chunk, row + kDotRun - kTileRows, false, true, kTile);
+    scan_tile<kFused>(chunk, row + kDotRun - kTileRows, false, true, lookahead, kTile);
   }
   for (; row < rows; ++row) {
-    scan_tile<false>(chunk, row, row % kDotRun == 0, row + 1 == rows,
+    scan_tile<false>(chunk, row, row % kDotRun == 0, row + 1 == rows, lookahead,
                      std::integer_sequence<int, 0, 1>());
   }
 }
@@ -143,7 +148,7 @@ void scan_tokens(const Mamba3SisoArgs& args, const MambaSpace& space, int64_t co
   const auto scan =
       products_are_exact(args, space, count, width) ? scan_panel<true> : scan_panel<false>;
   fill_zeros(space.y, count * space.value_pitch);
-  lookahead.spread_over(2 * (space.rows / kDotRun) * ceil_div(width, block()));
+  lookahead.spread_over(count * (space.rows / kTileRows) * ceil_div(width, block()));
   for (int64_t column = 0; column < width; column += block()) {
     const PanelChunk chunk = {.state = own_panel(space, column),
                               .q = space.q,

@@ -63,17 +63,5 @@ void store_rows(const float* from, int64_t pitch, const Rows& to) {
   for (int64_t row = 0; row < to.count; ++row) store_floats(from + row * pitch, to[row], to.width);
 }
 
-void Lookahead::fetch() {
-  for (; due_ >= steps_; due_ -= steps_, ++next_) {
-    for (int i = 0; i < count_; ++i) {
-      const Stream& stream = streams_[i];
-      const int64_t start = next_ * stream.stride;
-      const int64_t last = start + stream.bytes - 1;
-      for (int64_t byte = start; byte < last; byte += kCacheLine) prefetch_at(stream.first, byte);
-      prefetch_at(stream.first, last);
-    }
-  }
-}
-
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET
 HWY_AFTER_NAMESPACE();

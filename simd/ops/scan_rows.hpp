@@ -50,47 +50,74 @@ HWY_INLINE void pair_of(VF low, VF high, VF& a, VF& b) {
 }
 
 /// Asks for a line that need not lie in any tensor, into the second-level cache.
-HWY_INLINE void prefetch_at(const void* base, int64_t bytes) {
-  const uintptr_t address = reinterpret_cast<uintptr_t>(base) + static_cast<uintptr_t>(bytes);
+HWY_INLINE void prefetch_address(uintptr_t address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the tensor.
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
+HWY_INLINE void prefetch_at(const void* base, int64_t bytes) {
+  prefetch_address(reinterpret_cast<uintptr_t>(base) + static_cast<uintptr_t>(bytes));
+}
 
-/// Prefetches the next chunk, token by token, during the work on this one. One head's rows are
-/// short and a page or more apart, so no hardware prefetcher follows them. A token's rows are asked
-/// for together, so that their page walks overlap.
+/// Prefetches rows that are needed next, in small steps between the arithmetic. One head's rows are
+/// short and a page or more apart, so no hardware prefetcher follows them, and a burst of requests
+/// would stall.
 class Lookahead {
  public:
   /// Every call brings the same number of rows.
   void add(const Rows& rows) {
     if (rows.first.step != 1 && rows.width > 1) return;
     const int64_t size = size_of(rows.first.dtype);
-    streams_[count_++] = {rows.first.data, rows.stride * size, rows.width * size};
-    tokens_ = rows.count;
+    streams_[count_++] = {reinterpret_cast<uintptr_t>(rows.first.data),
+                          static_cast<uintptr_t>(rows.stride * size),
+                          static_cast<uintptr_t>(rows.width * size)};
+    rows_left_ += rows.count;
+    const auto lead =
+        static_cast<int64_t>(reinterpret_cast<uintptr_t>(rows.first.data) % kCacheLine);
+    lines_ += rows.count * ceil_div(lead + rows.width * size, kCacheLine);
   }
   /// How many calls of `step` are to come.
-  void spread_over(int64_t steps) { steps_ = std::max<int64_t>(steps, 1); }
-  void step() {
-    due_ += tokens_;
-    if (due_ >= steps_) fetch();
+  void spread_over(int64_t steps) {
+    if (lines_ == 0 || steps == 0) return;
+    period_ = std::max<int64_t>(steps / lines_, 1);
+    burst_ = ceil_div(lines_, steps);
+  }
+  /// `countdown` is the calling loop's, and starts at 1.
+  HWY_INLINE void step(int64_t& countdown) {
+    if (--countdown > 0) return;
+    countdown = period_;
+    for (int64_t i = 0; i < burst_ && (line_ < end_ || begin_row()); ++i, line_ += kCacheLine) {
+      prefetch_address(line_);
+    }
   }
 
  private:
   struct Stream {
-    const void* first;
-    int64_t stride;
-    int64_t bytes;
+    uintptr_t row;
+    uintptr_t stride;
+    uintptr_t bytes;
   };
   static constexpr int kMaxStreams = 6;
 
-  void fetch();
+  HWY_INLINE bool begin_row() {
+    if (rows_left_ == 0) return false;
+    --rows_left_;
+    Stream& stream = streams_[next_];
+    next_ = next_ + 1 == count_ ? 0 : next_ + 1;
+    line_ = stream.row / kCacheLine * kCacheLine;
+    end_ = stream.row + stream.bytes;
+    stream.row += stream.stride;
+    return true;
+  }
 
   Stream streams_[kMaxStreams];
   int count_ = 0;
-  int64_t tokens_ = 0;
-  int64_t steps_ = 1;
-  int64_t due_ = 0;  // Tokens to fetch, times `steps_`.
-  int64_t next_ = 0;
+  int next_ = 0;
+  int64_t rows_left_ = 0;
+  int64_t lines_ = 0;
+  int64_t period_ = INT64_MAX;
+  int64_t burst_ = 0;
+  uintptr_t line_ = 0;
+  uintptr_t end_ = 0;
 };
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

@@ -26,6 +26,15 @@ constexpr int64_t padded(int64_t count) { return round_up(count, kPadding); }
 /// An odd number of cache lines, so that a column of a buffer spreads over the cache's sets.
 constexpr int64_t pitch_for(int64_t count) { return padded(count) + kPadding / 2; }
 
+/// Neighbouring heads take turns on each chunk. They share the pages of its rows, and walking the
+/// page tables again for each head would cost more than fetching its state again for each chunk.
+constexpr int64_t heads_taking_turns(const Tensor& values, int64_t state_floats) {
+  constexpr int64_t kMaxFloats = int64_t{1} << 18;
+  constexpr int64_t kMaxHeads = 16;
+  if (values.shape[1] <= kChunk) return 1;
+  return std::max<int64_t>(1, std::min({kMaxFloats / state_floats, kMaxHeads, values.shape[2]}));
+}
+
 /// Hands out 64-byte aligned buffers. Over a null pointer it only counts.
 class Carver {
  public:
