@@ -1,3 +1,5 @@
+#include <span>
+
 #include "cases/json.hpp"
 #include "cases/text.hpp"
 #include "cli/command.hpp"
@@ -16,24 +18,21 @@ std::string bits_text(uint32_t bits) { return "0x" + cases::hex(bits, 8); }
 
 /// What results are compared with one by one. A GPU always has a model; SIMD needs one only where
 /// nothing was recorded.
-std::optional<Backend> model_for(Function function, Backend backend) {
+std::optional<Backend> model_for(Backend backend, bool is_recorded) {
   if (backend == Backend::cuda) {
     return is_available(Backend::simd) ? Backend::simd : Backend::scalar;
   }
-  if (backend == Backend::simd && recorded_checksums(function).empty()) return Backend::scalar;
+  if (backend == Backend::simd && !is_recorded) return Backend::scalar;
   return std::nullopt;
-}
-
-bool has_reference(Function function, Backend backend) {
-  return !recorded_checksums(function).empty() || model_for(function, backend).has_value();
 }
 
 class Verdict {
  public:
-  Verdict(Function function, const std::vector<int>& runs, const Context& context)
+  Verdict(Function function, std::span<const uint64_t> recorded, const std::vector<int>& runs,
+          const Context& context)
       : function_(function),
-        recorded_(recorded_checksums(function)),
-        model_(model_for(function, context.backend)) {
+        recorded_(recorded),
+        model_(model_for(context.backend, !recorded.empty())) {
     const std::vector<RunResult> results = survey(function, runs, context, model_);
     for (size_t i = 0; i < runs.size(); ++i) {
       if (!recorded_.empty() && results[i].checksum != recorded_[static_cast<size_t>(runs[i])]) {
@@ -53,7 +52,7 @@ class Verdict {
                           ? "equals the recorded checksums"
                           : concat("DIFFERS from the recorded checksums in ",
                                    cases::counted(std::ssize(bad_runs_), "run"),
-                                   ", first that from ",
+                                   ", the first starting at ",
                                    bits_text(static_cast<uint32_t>(bad_runs_[0] * kInputsPerRun))));
     }
     if (model_) {
@@ -104,6 +103,7 @@ class MathCommand final : public Command {
     flags.push_back(
         {"functions", "NAME", "Such as ex2_ftz or silu_precise; default: all", &functions_});
     flags.push_back({"--sample", "N", "Only N of the 256 runs of 2^24 inputs", &sample_});
+    flags.push_back({"--checksums", "FILE", "Use these instead of the Hopper GPU's", &checksums_});
     flags.push_back({"--json", "", "Print one JSON object instead of text", &json_});
     examples =
         "Examples:\n"
@@ -117,13 +117,16 @@ class MathCommand final : public Command {
       context.backend = is_available(Backend::simd) ? Backend::simd : Backend::scalar;
     }
     const std::vector<int> runs = sample_of_runs(sample());
-    const std::vector<Function> functions = chosen(context.backend);
+    Checksums checksums =
+        checksums_ ? cases::within("--checksums", [&] { return read_checksums(*checksums_); })
+                   : recorded_checksums();
+    const std::vector<Function> functions = chosen(context.backend, checksums);
     Json results(Json::Kind::array);
     Texts differing;
     Progress progress(functions.size(), false);
     for (const Function function : functions) {
       progress.begin(name_of(function));
-      const Verdict verdict(function, runs, context);
+      const Verdict verdict(function, checksums[function], runs, context);
       progress.clear();
       if (!verdict.same()) differing.emplace_back(name_of(function));
       results.push(verdict.json());
@@ -158,13 +161,15 @@ class MathCommand final : public Command {
     return static_cast<int>(count);
   }
 
-  std::vector<Function> chosen(Backend backend) const {
+  std::vector<Function> chosen(Backend backend, const Checksums& checksums) const {
+    const auto has_reference = [&](Function function) {
+      return checksums.contains(function) || model_for(backend, false).has_value();
+    };
     std::vector<Function> functions;
     for (const std::string& text : listed(functions_)) {
-      Function function{};
-      cases::require(parse("functions", text, function));
-      if (!has_reference(function, backend)) {
-        cases::fail("functions: expected one with recorded checksums on the scalar backend, got ",
+      const Function function = function_named(text);
+      if (!has_reference(function)) {
+        cases::fail("function: expected one with recorded checksums on the scalar backend, got ",
                     name_of(function), ", which that backend defines");
       }
       functions.push_back(function);
@@ -172,13 +177,15 @@ class MathCommand final : public Command {
     if (!functions.empty()) return functions;
     for (size_t index = 1; index < names(Function{}).size(); ++index) {
       const auto function = static_cast<Function>(index);
-      if (has_reference(function, backend)) functions.push_back(function);
+      if (has_reference(function)) functions.push_back(function);
     }
+    if (functions.empty()) cases::fail("--checksums: expected at least one function, got none");
     return functions;
   }
 
   Texts functions_;
   Text sample_;
+  Text checksums_;
   bool json_ = false;
   ContextFlags context_flags_{flags};
 };

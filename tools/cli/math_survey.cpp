@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <charconv>
 #include <future>
 #include <numeric>
 #include <string_view>
 
+#include "cases/bytes.hpp"
+#include "cases/json.hpp"
 #include "cases/text.hpp"
 #include "lastbit/names.hpp"
 
@@ -92,6 +95,12 @@ class Worker {
 
 }  // namespace
 
+Function function_named(std::string_view name) {
+  Function function{};
+  cases::require(parse("function", name, function));
+  return function;
+}
+
 std::vector<int> sample_of_runs(int count) {
   // A run is a top byte: around 1, where exp underflows and overflows, subnormals, infinities and
   // NaNs, the first large angles, and where a reciprocal underflows.
@@ -106,11 +115,35 @@ std::vector<int> sample_of_runs(int count) {
   return runs;
 }
 
-std::span<const uint64_t> recorded_checksums(Function function) {
+Checksums recorded_checksums() {
+  Checksums checksums;
   for (const Recording& recording : kRecordings) {
-    if (recording.function == name_of(function)) return recording.checksums;
+    checksums[function_named(recording.function)].assign(recording.checksums,
+                                                         std::end(recording.checksums));
   }
-  return {};
+  return checksums;
+}
+
+Checksums read_checksums(const std::string& path) {
+  using Kind = cases::Json::Kind;
+  const cases::Json json = cases::Json::parse(cases::Bytes::map_file(path).view);
+  json.expect(Kind::object, "the file");
+  Checksums checksums;
+  for (size_t i = 0; i < json.keys.size(); ++i) {
+    const std::string& name = json.keys[i];
+    std::vector<uint64_t>& sums = checksums[function_named(name)];
+    for (const cases::Json& item : json.items[i].expect(Kind::array, name).items) {
+      const std::string& text = item.expect(Kind::string, name).text;
+      const char* const end = text.data() + text.size();
+      const auto [stop, error] = std::from_chars(text.data(), end, sums.emplace_back(), 16);
+      if (error != std::errc() || stop != end) {
+        cases::fail(name, ": expected a 64-bit sum in hex, got ", cases::quote(text));
+      }
+    }
+    if (sums.size() != kMathRuns)
+      cases::fail(name, ": expected ", kMathRuns, " sums, got ", sums.size());
+  }
+  return checksums;
 }
 
 std::vector<RunResult> survey(Function function, const std::vector<int>& runs,
