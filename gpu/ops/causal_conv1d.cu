@@ -270,7 +270,7 @@ void queue_outputs(Queue& queue, const Conv& conv) {
                  conv, tiles, SmallDivisor(blocks));
   } else if (narrow_filter && !conv.seq_idx.present() && !conv.state_indices.present() &&
              x.strides[1] == 1 && is_in_step(conv.y, x) && is_in_step(conv.residual, x)) {
-    const Tiles tiles(conv, small ? 10 : 11);
+    const Tiles tiles(conv, small ? 10 : 12);
     queue.launch(with_constant(x.dtype, [](auto type) { return conv_along_tokens<type>; }),
                  threads_for(tiles.count * conv.channels() * kWarp, kThreads), conv, tiles,
                  Divisor(tiles.count));

@@ -43,6 +43,9 @@ struct Token {
   Bits<1> g, beta;
 };
 
+/// `__syncthreads` for warps that reach it at different places in the code.
+LASTBIT_DEVICE void meet_block() { asm volatile("barrier.sync 0;" ::: "memory"); }
+
 /// A block's work: some rows of one head of one sequence.
 class Scan {
  public:
@@ -73,6 +76,9 @@ class Scan {
       __syncthreads();
       if (static_cast<int>(threadIdx.x) < scanning_threads()) {
         plan_.width % kRun == 0 ? advance<true>(count) : advance<false>(count);
+      } else {
+#pragma unroll 1
+        for (int t = 0; t < count; ++t) meet_block();
       }
       __syncthreads();
       if (me_.warp < count) finish(first + me_.warp);
@@ -166,7 +172,7 @@ class Scan {
       if (has_run) write_shared(key_sums + run * rows, looked_up);
       const Run q = read_shared<kRun>(q_at);
       const PerRow v = read_shared<kRowsPerThread>(v_at);
-      asm volatile("bar.sync 1, %0;" ::"r"(scanning_threads()) : "memory");
+      meet_block();
       const PerRow seen = add_runs<kRowsPerThread>(key_sums, plan_.runs, rows);
 #pragma unroll
       for (int r = 0; r < kRowsPerThread; ++r) {

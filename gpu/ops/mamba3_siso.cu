@@ -210,9 +210,19 @@ class Scan {
       float& kept = shared_floats(p_.layout.theta)[i];
       float* turn = shared_floats(p_.layout.turns + i);
       float theta = kept;
+      if (a_.angles == AngleMode::raw) {
+        // The whole block waits for this chain, so its loads go first.
+        const auto steps =
+            make_pack<kMostTokens>([&](int t) { return t < count ? turn[t * p_.angles] : 0.0F; });
+#pragma unroll
+        for (int t = 0; t < kMostTokens; ++t) {
+          if (t < count)
+            turn[t * p_.angles] = theta = advance_angle(AngleMode::raw, theta, steps[t]);
+        }
+      } else {
 #pragma unroll 1
-      for (int t = 0; t < count; ++t, turn += p_.angles) {
-        *turn = theta = advance_angle(a_.angles, theta, *turn);
+        for (int t = 0; t < count; ++t, turn += p_.angles)
+          *turn = theta = advance_angle(a_.angles, theta, *turn);
       }
       kept = theta;
     });

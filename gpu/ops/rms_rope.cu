@@ -60,7 +60,7 @@ LASTBIT_DEVICE float sum_of_squares(const void* head, int width, int flip) {
 /// the others. They pass through shared memory, so that memory moves in order while each lane works
 /// on two packs that rotate together, or on two neighbours that do not rotate.
 template <DType kType>
-__global__ void __launch_bounds__(kThreads, 6)
+__global__ void __launch_bounds__(kThreads, 7)
     rms_rope_packed(LASTBIT_IN_PLACE Heads a, HeadGrid grid, int64_t q_groups, int rounds) {
   constexpr int N = lanes_of(kType);
   extern __shared__ uint4 shared[];

@@ -15,6 +15,7 @@
 namespace lastbit::detail::gpu {
 
 inline constexpr int kScanThreads = 512;
+inline constexpr int kMostTokens = kScanThreads / kWarp;  // In a tile.
 inline constexpr int kRun = kDotRun;
 inline constexpr int kRowsPerThread = 2;
 using Run = Pack<kRun>;
@@ -37,7 +38,6 @@ struct ScanPlan {
 template <class Floats>
 ScanPlan plan_scan(Queue& queue, const char* keys, int64_t width, const Tensor& values,
                    int64_t sequences, bool can_split, const Floats& floats) {
-  constexpr int kMostWarps = kScanThreads / kWarp;
   const int64_t room = queue.attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) / sizeof(float);
   const int64_t processors = queue.attribute(cudaDevAttrMultiProcessorCount);
   const auto plan_for = [&](int64_t key_width) {
@@ -52,7 +52,7 @@ ScanPlan plan_scan(Queue& queue, const char* keys, int64_t width, const Tensor& 
     }
     plan.passes = passes();
     plan.tile = static_cast<int>(
-        clamp(ceil_div(values.shape[0] * values.shape[1], most(sequences, 1)), 1, kMostWarps));
+        clamp(ceil_div(values.shape[0] * values.shape[1], most(sequences, 1)), 1, kMostTokens));
     while (plan.tile > 1 && floats(plan) > room) --plan.tile;
     plan.threads = static_cast<int>(
         most(round_up(most(plan.runs, 1) * plan.lanes, kWarp), int64_t{plan.tile} * kWarp));

@@ -1,3 +1,5 @@
+#include <atomic>
+
 #include "gpu/device.hpp"
 
 namespace lastbit::test {
@@ -56,6 +58,37 @@ struct Layer {
               slots);
   }
 };
+
+// The manual quotes this.
+Status queue_swiglu(const void* x, void* y, int64_t rows, int64_t width, cudaStream_t stream) {
+  return swiglu({.x = Tensor::contiguous(x, DType::bf16, {rows, 2 * width}, Device::cuda),
+                 .y = Tensor::contiguous(y, DType::bf16, {rows, width}, Device::cuda)},
+                {.stream = stream});
+}
+
+CUDA_TEST_CASE("a call returns while its stream is still held up") {
+  Random random(2);
+  const Array x = normal(random, DType::bf16, {4, 2 * kWidth});
+  const Array y = blank(DType::bf16, {4, kWidth});
+  const Call call = call_of(SwigluArgs{.x = x, .y = y});
+  const Sample expected = result_of(call);
+  Mirror mirror;
+  const auto args = mirror.on_device(call).at<SwigluArgs>();
+  const auto queue = [&] {
+    CHECK_OK(queue_swiglu(args.x.data, args.y.data, 4, kWidth, test_stream()));
+  };
+  const Graph unused(queue);  // CUDA loads a kernel at its first launch, and may wait to do so.
+
+  std::atomic<bool> released = false;
+  const auto hold = [](void* flag) { static_cast<std::atomic<bool>*>(flag)->wait(false); };
+  require(cudaLaunchHostFunc(test_stream(), hold, &released));
+  queue();
+  CHECK(cudaStreamQuery(test_stream()) == cudaErrorNotReady);
+  released = true;
+  released.notify_one();
+  mirror.download();
+  CHECK_OK(outputs_fault(call, expected.call));
+}
 
 CUDA_TEST_CASE("a decoding step is captured once and replayed with new tokens and slots") {
   Layer expected;

@@ -17,6 +17,8 @@ constexpr size_t kLeastBytesInTurn = size_t{1} << 30;
 constexpr int kDecodingSteps = 200;
 constexpr size_t kReplicaAlignment = 4096;
 constexpr double kPreciseTarget = 0.7;
+/// What the causal-conv1d package reaches in bf16 on its own layout.
+constexpr double kChannelFirstTarget = 0.94;
 
 struct DeviceShape {
   std::string_view op;
@@ -34,7 +36,7 @@ constexpr DeviceShape kLargeShapes[] = {
     {"silu_pad_frames", "", {17, 128, 256, 256}, 0.85},
     {"gdn_gating", "", {65536, 32}, 0.5},
     {"causal_conv1d", "BTD", {8, 4096, 4096}, 0.85},
-    {"causal_conv1d", "BDT", {8, 4096, 4096}, 0.94},
+    {"causal_conv1d", "BDT", {8, 4096, 4096}, 0.85},
     {"causal_conv1d_backward", "BTD", {8, 4096, 4096}, 0.6},
     {"causal_conv1d_backward", "BDT", {8, 4096, 4096}, 0.6},
     {"mamba3_siso", "", {2048, 32, 128, 64}, 1, 2},
@@ -46,6 +48,12 @@ const DeviceShape* large_shape(const Workload& workload) {
     return entry.op == workload.op && entry.variant == workload.variant;
   });
   return workload.size == Size::large && found != std::end(kLargeShapes) ? found : nullptr;
+}
+
+double least_share(const Row& row, const DeviceShape& large) {
+  if (row.math == Math::cuda_precise) return kPreciseTarget;
+  const bool channel_first = large.op == "causal_conv1d" && large.variant == "BDT";
+  return channel_first && row.dtype == DType::bf16 ? kChannelFirstTarget : large.target;
 }
 
 /// Large rows in each dtype and, for swiglu and the convolution, in both CUDA flavours; decoding
@@ -151,9 +159,9 @@ class DeviceBench {
     const double work = scan ? problem.lane_operations : static_cast<double>(result.bytes);
     const double least = seconds[1] * work / limit_work;
     result.limit_seconds = least;
-    const double share = row.math == Math::cuda_precise ? kPreciseTarget : large->target;
-    result.checks.push_back(scan ? Check{"ms", result.seconds * 1e3, large->target, true}
-                                 : Check{"of limit", least / result.seconds, share});
+    result.checks.push_back(
+        scan ? Check{"ms", result.seconds * 1e3, large->target, true}
+             : Check{"of limit", least / result.seconds, least_share(row, *large)});
     return result;
   }
 
