@@ -57,6 +57,8 @@ struct Comparison {
   Check check;
 };
 
+Call first_tenth(const Problem& problem) { return problem.part({{'T', 10}}, 0); }
+
 bool is_f32_in_cuda_flavour(const Row& row) {
   return row.dtype == DType::f32 && row.math && row.math != Math::portable;
 }
@@ -64,7 +66,7 @@ bool is_f32_in_cuda_flavour(const Row& row) {
 std::vector<Comparison> comparisons_of_large(const Row& row, const Problem& problem,
                                              const Context& context, bool scaling) {
   if (row.workload->is_tenfold()) {
-    return {{contender_for(problem, problem.part({{'T', 10}}, 0), context),
+    return {{contender_for(problem, first_tenth(problem), context),
              {"x a tenth", 0, kMostTimesTenth, true}}};
   }
   std::vector<Comparison> comparisons;
@@ -84,6 +86,20 @@ std::vector<Comparison> comparisons_of_large(const Row& row, const Problem& prob
                            {"thread speedup", 0, kLeastSpeedupPerThread * context.threads}});
   }
   return comparisons;
+}
+
+size_t scratch_of(const Call& call, const Context& context) {
+  size_t bytes = 0;
+  require(call.scratch_size(context, bytes));
+  return bytes;
+}
+
+/// The backward pass is exempt: it keeps partial sums.
+void check_scratch(const Problem& problem, const Context& context, Result& result) {
+  if (result.op == "causal_conv1d_backward") return;
+  const auto whole = static_cast<double>(scratch_of(problem.call(), context));
+  const auto tenth = static_cast<double>(scratch_of(first_tenth(problem), context));
+  result.checks.push_back({"more scratch bytes", whole - tenth, 0, true});
 }
 
 }  // namespace
@@ -151,6 +167,7 @@ Result measure(const Row& row, const Options& options, Arena& arena) {
     check.value = check.at_most ? ratio : 1 / ratio;
     result.checks.push_back(check);
   }
+  if (workload.is_tenfold()) check_scratch(problem, context, result);
   if (workload.variant == kFixedCost) {
     result.checks.push_back({"ns", result.seconds * 1e9, kMostFixedNanoseconds, true});
   }
