@@ -29,3 +29,7 @@ target_link_libraries(lastbit-bench PRIVATE lastbit-bench-parts)
 if(LASTBIT_CUDA)
   include(cuda.cmake)
 endif()
+
+if(LASTBIT_PYTHON)
+  add_subdirectory(peers)
+endif()

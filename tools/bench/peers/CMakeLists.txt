@@ -1,0 +1,18 @@
+# The native half of `python -m tools.bench.peers`. It is built only when asked for by name.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(lastbit-peers NB_SUPPRESS_WARNINGS module.cpp)
+target_link_libraries(lastbit-peers PRIVATE lastbit-bench-parts)
+add_dependencies(lastbit-peers lastbit-bench lastbit_python)
+set_target_properties(lastbit-peers PROPERTIES EXCLUDE_FROM_ALL ON
+  OUTPUT_NAME lastbit_peers LIBRARY_OUTPUT_DIRECTORY $<1:${PROJECT_BINARY_DIR}/python>)
+
+find_package(ggml CONFIG QUIET)
+if(ggml_FOUND)
+  target_sources(lastbit-peers PRIVATE ggml_graph.cpp)
+  target_link_libraries(lastbit-peers PRIVATE ggml::ggml)
+  target_compile_definitions(lastbit-peers PRIVATE LASTBIT_BENCH_WITH_GGML)
+endif()

@@ -1,0 +1,249 @@
+"""Verifies and times one workload's contenders, on the tensors that lastbit-bench makes."""
+
+import ctypes
+import inspect
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, replace
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import lastbit_peers as native  # type: ignore[import-not-found]
+import torch
+from torch import Tensor
+
+import lastbit
+
+from . import ggml_forms, lastbit_forms
+from . import torch_forms as forms
+from . import torch_scans as scans
+from .rows import FIXED_COST, PeerRow, Row, Settings
+
+Function = Callable[..., Any]
+Call = Callable[[], Any]
+
+#: The eager forms, of which the fastest counts, and the form that compiles best.
+FORMS: dict[str, tuple[list[Function], Function]] = {
+    "swiglu": ([forms.swiglu], forms.swiglu),
+    "residual": ([forms.residual], forms.residual),
+    "cast_rope": ([forms.cast_rope, forms.cast_rope_in_place], forms.cast_rope),
+    "rms_rope": ([forms.rms_rope, forms.rms_rope_by_norm], forms.rms_rope),
+    "silu_pad_frames": (
+        [forms.silu_pad_frames, forms.silu_pad_frames_by_cat],
+        forms.silu_pad_frames_by_cat,
+    ),
+    "gdn_gating": ([forms.gdn_gating], forms.gdn_gating),
+    "causal_conv1d": ([forms.conv, forms.conv_by_shifts_in_place], forms.conv_by_shifts),
+    "causal_conv1d_backward": (
+        [forms.conv_backward, forms.conv_backward_by_shifts_in_place],
+        forms.conv_backward_by_shifts,
+    ),
+    "causal_conv1d_update": ([forms.conv_update, forms.conv_update_by_roll], forms.conv_update),
+    "mamba3_siso": ([scans.mamba3_token], scans.mamba3_token),
+    "gated_delta_rule": ([scans.delta_token], scans.delta_token),
+}
+PREFILL: dict[str, tuple[Function, Function]] = {
+    "mamba3_siso": (scans.mamba3_prefill, scans.mamba3_chunk),
+    "gated_delta_rule": (scans.delta_prefill, scans.delta_chunk),
+}
+#: The outputs that a peer returns, where they are not all of lastbit's in order.
+OUTPUTS = {"mamba3_siso": ("y", "ssm_state"), "causal_conv1d_update": ("y", "state")}
+#: Of the error's norm to the result's. The peers round elsewhere and sum in other orders.
+TOLERANCE = {torch.float32: 1e-3, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+SAMPLE = 1 << 16
+VECTOR_BITS = {"avx512": 512, "avx2": 256}
+WARM_HEAP_BYTES = 2 << 30
+
+
+class WrongOutputError(RuntimeError):
+    pass
+
+
+def _require_vector_code(target: str) -> None:
+    from torch._inductor import cpu_vec_isa  # Only now: it takes seconds.
+
+    bits = cpu_vec_isa.pick_vec_isa().bit_width()
+    if bits < (wanted := VECTOR_BITS.get(target, 128)):
+        raise RuntimeError(
+            f"torch.compile would emit vectors of {bits} bits, not {wanted}; with conda's PyTorch, "
+            "set TORCHINDUCTOR_VEC_ISA_OK=1 and preload libsleef.so"
+        )
+
+
+def set_up(settings: Settings) -> str:
+    """Puts PyTorch in its best state, and returns the peers' versions."""
+    # Otherwise glibc maps and faults fresh pages for each large result.
+    trim_threshold, mmap_max = -1, -4
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "mallopt"):
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, -1)
+    torch.set_num_threads(settings.threads)
+    if "compiled" in settings.peers:
+        _require_vector_code(settings.target)
+    ggml = f"ggml {native.ggml_version}" if native.ggml_version else "no ggml"
+    return f"PyTorch {torch.__version__.split('+')[0]} and {ggml}"
+
+
+def _compiled(function: Function) -> Function:
+    torch.compiler.reset()  # Or each call would first try the guards of earlier rows.
+    return torch.compile(function, fullgraph=True, dynamic=False)
+
+
+def _bound(function: Function, tensors: dict[str, Tensor], wrap: bool = False) -> Call:
+    names = list(inspect.signature(function).parameters)
+    ready = _compiled(function) if wrap else function
+    if names == ["t"]:
+        return partial(ready, **tensors)
+    return partial(ready, *(tensors[name] for name in names))
+
+
+def _torch_calls(row: Row, t: dict[str, Tensor]) -> tuple[list[Call], Callable[[], Call]]:
+    """The eager calls, and what makes the compiled one."""
+    if row.is_scan and row.size != "decode":
+        loop, step = PREFILL[row.op]
+        return [partial(loop, step, **t)], lambda: partial(loop, _compiled(step), **t)
+    if row.op == "causal_conv1d_backward":
+        t = t | {"z": forms.before_activation(t["x"], t["weight"], t["bias"])}
+    eager, compiled = FORMS[row.op]
+    return [_bound(function, t) for function in eager], lambda: _bound(compiled, t, wrap=True)
+
+
+def _sample(tensor: Tensor) -> Tensor:
+    """Values from the first to the last, whatever the layout."""
+    count = min(SAMPLE, tensor.numel())
+    return tensor.take(torch.arange(count) * (tensor.numel() - 1) // max(count - 1, 1))
+
+
+def _samples(results: Any) -> list[Tensor]:
+    if isinstance(results, Tensor):
+        return [_sample(results)]
+    return [sample for result in results if result is not None for sample in _samples(result)]
+
+
+def _require_close(who: str, samples: list[Tensor], expected: list[Tensor], dtype: Any) -> None:
+    for got, wanted in zip(samples, expected, strict=True):
+        error = (got.double() - wanted.double()).norm() / wanted.double().norm()
+        if not error <= max(TOLERANCE[dtype], TOLERANCE[wanted.dtype]):
+            raise WrongOutputError(f"{who}: an output is off by {error:.2g} of its norm")
+
+
+def _contender(call: Call, problem: Any) -> Any:
+    def repeat(count: int) -> None:
+        for _ in range(count):
+            call()
+
+    return native.Contender(repeat, problem.restore)
+
+
+class Match:
+    """The contenders of a workload in one dtype, verified and warm."""
+
+    def __init__(self, index: int, flavours: list[Row], settings: Settings) -> None:
+        self.rows = flavours
+        self.settings = settings
+        self.threads = settings.threads
+        self.problem = native.Problem(index)
+        self.contenders: list[tuple[str, Any]] = []
+        self.samples: list[tuple[str, list[Tensor]]] = []
+        row, tensors = flavours[0], self.problem.inputs()
+        first = next(iter(tensors.values()))
+        self.with_ggml = False
+        if row.variant == FIXED_COST:
+            call = partial(forms.one_elementwise_call, first)
+            self.contenders.append(("eager", _contender(call, self.problem)))
+        else:
+            self._add_torch(row, tensors)
+            if "ggml" in settings.peers:
+                self._add_ggml(row, tensors)
+        for flavour in flavours:
+            self._add_lastbit(flavour, tensors, first.dtype)
+
+    def _first_run(self, who: str, call: Call) -> float:
+        self.problem.restore()
+        start = time.perf_counter()
+        results = call()
+        seconds = time.perf_counter() - start
+        self.samples.append((who, _samples(results)))
+        return seconds
+
+    def _add_torch(self, row: Row, tensors: dict[str, Tensor]) -> None:
+        eager, make_compiled = _torch_calls(row, tensors)
+        seconds = [self._first_run("eager", call) for call in eager]
+        for call, once in zip(eager, seconds, strict=True):
+            # One call of a large row is long enough to rule a form out.
+            if row.size != "large" or once < 1.25 * min(seconds):
+                self.contenders.append(("eager", _contender(call, self.problem)))
+        if "compiled" in self.settings.peers:
+            compiled = make_compiled()
+            self._first_run("compiled", compiled)
+            self.contenders.append(("compiled", _contender(compiled, self.problem)))
+
+    def _add_ggml(self, row: Row, tensors: dict[str, Tensor]) -> None:
+        if not native.ggml_version or row.dtype not in ggml_forms.DTYPES.get(row.op, ()):
+            return
+        self.with_ggml = True
+        # ggml always wakes the threads that it is given, which small rows may not repay.
+        for threads in {self.threads} if row.size == "large" else {1, self.threads}:
+            self.problem.restore()
+            form = ggml_forms.form(row.op, tensors, native.first_position)
+            graph = native.GgmlGraph(row.op, form.inputs, threads)
+            self.samples.append(("ggml", _samples(form.results(graph.run()))))
+            self.contenders.append(("ggml", graph.contender()))
+
+    def _add_lastbit(self, row: Row, tensors: dict[str, Tensor], dtype: torch.dtype) -> None:
+        self.problem.restore()
+        self.problem.verify(row.math, row.target, self.threads)
+        outputs = {name: _sample(output) for name, output in self.problem.outputs().items()}
+        expected = [outputs[name] for name in OUTPUTS.get(row.op, outputs)]
+        for who, samples in self.samples:
+            _require_close(f"{row.name}: {who}", samples, expected, dtype)
+
+        call = lastbit_forms.form(row.op, tensors, row.math)
+        self.problem.restore()
+        got = _samples(call())[0]
+        if row.op == "rms_rope" and row.size == "large":
+            # Too large to restore, so each call rotates further; the norm is what stays.
+            _require_close(row.name, [got.float().norm()], [expected[0].float().norm()], torch.half)
+        elif not torch.equal(got, expected[0]):
+            raise WrongOutputError(f"{row.name}: Python and C++ give different bits")
+        self.contenders.append((f"python {row.math}", _contender(call, self.problem)))
+        if self.with_ggml:
+            self.contenders.append(
+                (f"cpp {row.math}", self.problem.contender(row.math, row.target, self.threads))
+            )
+
+    def time(self, seconds: float) -> list[PeerRow]:
+        medians = native.median_seconds([contender for _, contender in self.contenders], seconds)
+        best: dict[str, float] = {}
+        for (who, _), median in zip(self.contenders, medians, strict=True):
+            best[who] = min(median, best.get(who, median))
+
+        def of(row: Row) -> dict[str, float]:
+            named = {who.removesuffix(f" {row.math}"): value for who, value in best.items()}
+            return {who: value for who, value in named.items() if " " not in who}
+
+        return [PeerRow(**asdict(row), seconds=of(row)) for row in self.rows]
+
+
+def compare(names: list[str], settings: Settings) -> Iterator[PeerRow]:
+    """Times the named rows beside the peers.
+
+    In float32 lastbit runs in `portable` and in the operation's default flavour.
+    """
+    rows = [
+        (index, Row(*fields, target=settings.target))
+        for index, (*fields, is_default) in enumerate(native.rows())
+        if is_default or fields[-1] == "portable"
+    ]
+    rows = [(index, row) for index, row in rows if row.name in names and not row.is_tenfold]
+    if any(row.size == "large" for _, row in rows):
+        torch.ones(WARM_HEAP_BYTES, dtype=torch.uint8)
+    for _, group in groupby(rows, lambda entry: replace(entry[1], math="")):
+        indices, flavours = zip(*group, strict=True)
+        with torch.inference_mode(), lastbit.using(target=settings.target):
+            match = Match(indices[0], list(flavours), settings)
+            if (seconds := settings.seconds) is not None:
+                yield from match.time(seconds if flavours[0].size == "large" else seconds / 5)
+            del match
