@@ -123,7 +123,7 @@ TEST_CASE("bench: the timer resets a state before it can drift, however quick th
   int64_t most_calls = 0;
   const Contender counter{[&](int64_t count) { most_calls = std::max(most_calls, calls += count); },
                           [&] { calls = 0; }};
-  median_seconds({counter}, 0);
+  median_seconds({counter}, 0, Caches::rewarmed);
   CHECK(most_calls > 0);
   CHECK(most_calls <= kMostCallsInARow);
 }

@@ -125,6 +125,11 @@ Contender contender_for(const Problem& problem, const Call& call, const Context&
   return contender;
 }
 
+std::vector<double> time_row(const std::vector<Contender>& contenders, bool large, double seconds) {
+  return large ? median_seconds(contenders, seconds, Caches::as_left)
+               : median_seconds(contenders, seconds / 5, Caches::rewarmed);
+}
+
 Result measure(const Row& row, const Options& options, Arena& arena) {
   const Workload& workload = *row.workload;
   const bool large = workload.size == Size::large;
@@ -147,7 +152,7 @@ Result measure(const Row& row, const Options& options, Arena& arena) {
   std::vector<Contender> contenders{contender_for(problem, problem.call(), options.context)};
   for (const Comparison& comparison : comparisons) contenders.push_back(comparison.contender);
   contenders.insert(contenders.end(), limit.contenders.begin(), limit.contenders.end());
-  const auto seconds = median_seconds(contenders, options.seconds / (large ? 1 : 5));
+  const auto seconds = time_row(contenders, large, options.seconds);
   result.seconds = seconds.front();
 
   if (!limit.contenders.empty()) {

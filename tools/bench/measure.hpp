@@ -13,6 +13,9 @@ Result describe(const Row& row, const Context& context);
 /// Repeats a call, from the problem's first state. The problem must outlive it.
 Contender contender_for(const Problem& problem, const Call& call, const Context& context);
 
+/// Each contender's median time. A large row takes `seconds`, and a smaller one a fifth of that.
+std::vector<double> time_row(const std::vector<Contender>& contenders, bool large, double seconds);
+
 /// Builds and verifies a row, then times it in turns with its limit and whatever else its targets
 /// compare it with.
 Result measure(const Row& row, const Options& options, Arena& arena);

@@ -25,12 +25,14 @@ class Collector : public benchmark::BenchmarkReporter {
   std::vector<Run> runs;
 };
 
-double seconds_for(const Contender& contender, int64_t calls) {
+double seconds_for(const Contender& contender, int64_t calls, Caches caches) {
+  constexpr int64_t kMostTimed = kMostCallsInARow - 1;
   Clock::duration total{};
-  for (int64_t done = 0; done < calls; done += kMostCallsInARow) {
+  for (int64_t done = 0; done < calls; done += kMostTimed) {
     if (contender.prepare) contender.prepare();
+    if (caches == Caches::rewarmed) contender.repeat(1);
     const auto start = Clock::now();
-    contender.repeat(std::min(kMostCallsInARow, calls - done));
+    contender.repeat(std::min(kMostTimed, calls - done));
     total += Clock::now() - start;
   }
   return std::chrono::duration<double>(total).count();
@@ -38,11 +40,11 @@ double seconds_for(const Contender& contender, int64_t calls) {
 
 /// One sample of each contender: of `iterations[i]` calls, or without those, of enough calls.
 std::vector<Collector::Run> run_round(const std::vector<Contender>& contenders,
-                                      const std::vector<int64_t>& iterations) {
+                                      const std::vector<int64_t>& iterations, Caches caches) {
   for (size_t index = 0; index < contenders.size(); ++index) {
-    const auto sample = [&contender = contenders[index]](benchmark::State& state) {
+    const auto sample = [&contender = contenders[index], caches](benchmark::State& state) {
       while (state.KeepRunningBatch(state.max_iterations)) {
-        state.SetIterationTime(seconds_for(contender, state.max_iterations));
+        state.SetIterationTime(seconds_for(contender, state.max_iterations, caches));
       }
     };
     auto* registered = benchmark::RegisterBenchmark("contender", sample)->UseManualTime();
@@ -65,12 +67,13 @@ double median(std::vector<double> samples) {
 
 }  // namespace
 
-std::vector<double> median_seconds(const std::vector<Contender>& contenders, double seconds) {
+std::vector<double> median_seconds(const std::vector<Contender>& contenders, double seconds,
+                                   Caches caches) {
   const auto deadline = Clock::now() + std::chrono::duration<double>(seconds);
   std::vector<int64_t> iterations;
   std::vector<std::vector<double>> samples(contenders.size());
   while (samples.front().size() < kMinRounds || Clock::now() < deadline) {
-    const auto runs = run_round(contenders, iterations);
+    const auto runs = run_round(contenders, iterations, caches);
     iterations.resize(contenders.size());
     for (size_t index = 0; index < samples.size(); ++index) {
       const auto& run = runs.at(index);

@@ -23,8 +23,13 @@ Contender repeated(Work work) {
   }};
 }
 
+/// A contender evicts the one before it from the caches. Rows that would fit there are `rewarmed`
+/// by a call that is not timed.
+enum class Caches : uint8_t { as_left, rewarmed };
+
 /// The median time of one call of each contender. They take turns, a sample each, for about
 /// `seconds` in all and at least three rounds. The caller has warmed them up.
-std::vector<double> median_seconds(const std::vector<Contender>& contenders, double seconds);
+std::vector<double> median_seconds(const std::vector<Contender>& contenders, double seconds,
+                                   Caches caches);
 
 }  // namespace lastbit::bench

@@ -1,4 +1,4 @@
-# The native half of `python -m tools.bench.peers`. It is built only when asked for by name.
+# The native half of `python -m tools.bench.peers`, built only when asked for by name.
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)

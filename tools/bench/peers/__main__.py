@@ -103,10 +103,9 @@ def measure_peers(arguments: argparse.Namespace, figures: Figures, seconds: floa
     comparison = load_comparison(arguments)
     peers = [peer for peer in OPTIONAL_PEERS if peer not in arguments.without]
     settings = Settings(arguments.target, arguments.threads, peers, seconds)
-    versions = comparison.set_up(settings)
     for row in comparison.compare(names, settings):
         figures.peers[row.key] = row
-        figures.peer_versions = versions
+        figures.peer_versions = comparison.versions(settings)
         times = ", ".join(f"{who} {duration(seconds)}" for who, seconds in row.seconds.items())
         outcome = f"{row.speedup:.2f}x {row.fastest_peer} ({times})"
         print(f"{row.target} {row.name}: {outcome}", flush=True)

@@ -15,7 +15,7 @@ SERIES = {
     "bf16": ("o", "#0072B2", "full"),
     "f16": ("s", "#009E73", "full"),
     "f32": ("D", "#D55E00", "full"),
-    "f32 with a GPU's exact exp": ("D", "#D55E00", "none"),
+    "f32 with a GPU's exact exp, which no peer has": ("D", "#D55E00", "none"),
 }
 TICKS = (0.125, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64)
 
@@ -32,9 +32,9 @@ def _draw_panel(axes: Axes, rows: list[PeerRow], workloads: list[str]) -> None:
         dots.set(label=label, fillstyle=fill)
     for height in range(0, len(workloads), 2):
         axes.axhspan(height - 0.5, height + 0.5, color="#F2F2F2", linewidth=0, zorder=0)
-    axes.axvline(1, color="black", linewidth=1, zorder=1)
+    axes.axvline(1, color="black", linewidth=1, zorder=1.9)
     axes.set_xscale("log")
-    axes.set_xticks(TICKS, [f"{tick:g}x" for tick in TICKS])
+    axes.set_xticks(TICKS, [f"{tick:g}x" if tick >= 1 else f"1/{1 / tick:g}" for tick in TICKS])
     axes.xaxis.set_minor_locator(NullLocator())
     axes.grid(axis="x", color="#D8D8D8", linewidth=0.6)
     axes.tick_params(length=0)

@@ -1,6 +1,5 @@
 """Verifies and times one workload's contenders, on the tensors that lastbit-bench makes."""
 
-import ctypes
 import inspect
 import time
 from collections.abc import Callable, Iterator
@@ -15,7 +14,7 @@ from torch import Tensor
 
 import lastbit
 
-from . import ggml_forms, lastbit_forms
+from . import ggml_forms, lastbit_forms, torch_state
 from . import torch_forms as forms
 from . import torch_scans as scans
 from .rows import FIXED_COST, PeerRow, Row, Settings
@@ -52,37 +51,15 @@ OUTPUTS = {"mamba3_siso": ("y", "ssm_state"), "causal_conv1d_update": ("y", "sta
 #: Of the error's norm to the result's. The peers round elsewhere and sum in other orders.
 TOLERANCE = {torch.float32: 1e-3, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 SAMPLE = 1 << 16
-VECTOR_BITS = {"avx512": 512, "avx2": 256}
-WARM_HEAP_BYTES = 2 << 30
 
 
 class WrongOutputError(RuntimeError):
     pass
 
 
-def _require_vector_code(target: str) -> None:
-    from torch._inductor import cpu_vec_isa  # Only now: it takes seconds.
-
-    bits = cpu_vec_isa.pick_vec_isa().bit_width()
-    if bits < (wanted := VECTOR_BITS.get(target, 128)):
-        raise RuntimeError(
-            f"torch.compile would emit vectors of {bits} bits, not {wanted}; with conda's PyTorch, "
-            "set TORCHINDUCTOR_VEC_ISA_OK=1 and preload libsleef.so"
-        )
-
-
-def set_up(settings: Settings) -> str:
-    """Puts PyTorch in its best state, and returns the peers' versions."""
-    # Otherwise glibc maps and faults fresh pages for each large result.
-    trim_threshold, mmap_max = -1, -4
-    libc = ctypes.CDLL(None)
-    if hasattr(libc, "mallopt"):
-        libc.mallopt(mmap_max, 0)
-        libc.mallopt(trim_threshold, -1)
-    torch.set_num_threads(settings.threads)
-    if "compiled" in settings.peers:
-        _require_vector_code(settings.target)
-    ggml = f"ggml {native.ggml_version}" if native.ggml_version else "no ggml"
+def versions(settings: Settings) -> str:
+    with_ggml = native.ggml_version and "ggml" in settings.peers
+    ggml = f"ggml {native.ggml_version}" if with_ggml else "no ggml"
     return f"PyTorch {torch.__version__.split('+')[0]} and {ggml}"
 
 
@@ -215,7 +192,8 @@ class Match:
             )
 
     def time(self, seconds: float) -> list[PeerRow]:
-        medians = native.median_seconds([contender for _, contender in self.contenders], seconds)
+        large = self.rows[0].size == "large"
+        medians = native.time_row([contender for _, contender in self.contenders], large, seconds)
         best: dict[str, float] = {}
         for (who, _), median in zip(self.contenders, medians, strict=True):
             best[who] = min(median, best.get(who, median))
@@ -232,6 +210,7 @@ def compare(names: list[str], settings: Settings) -> Iterator[PeerRow]:
 
     In float32 lastbit runs in `portable` and in the operation's default flavour.
     """
+    torch_state.set_up(settings)
     rows = [
         (index, Row(*fields, target=settings.target))
         for index, (*fields, is_default) in enumerate(native.rows())
@@ -239,11 +218,11 @@ def compare(names: list[str], settings: Settings) -> Iterator[PeerRow]:
     ]
     rows = [(index, row) for index, row in rows if row.name in names and not row.is_tenfold]
     if any(row.size == "large" for _, row in rows):
-        torch.ones(WARM_HEAP_BYTES, dtype=torch.uint8)
+        torch_state.page_in_heap()
     for _, group in groupby(rows, lambda entry: replace(entry[1], math="")):
         indices, flavours = zip(*group, strict=True)
         with torch.inference_mode(), lastbit.using(target=settings.target):
             match = Match(indices[0], list(flavours), settings)
             if (seconds := settings.seconds) is not None:
-                yield from match.time(seconds if flavours[0].size == "large" else seconds / 5)
+                yield from match.time(seconds)
             del match

@@ -129,7 +129,7 @@ void bind_ggml(nb::module_& module) {
 void bind(nb::module_& module) {
   module.attr("first_position") = kFirstPosition;
   module.def("rows", describe_rows);
-  module.def("median_seconds", median_seconds);
+  module.def("time_row", time_row);
   nb::class_<Contender>(module, "Contender")
       .def(nb::init<std::function<void(int64_t)>, std::function<void()>>());
   bind_problem(module);

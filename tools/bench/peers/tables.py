@@ -36,6 +36,8 @@ def _marked(text: str, holds: bool) -> str:
 
 
 def _table(names: Sequence[str], numbers: Sequence[str], lines: Lines) -> str:
+    if not lines:
+        return ""
     rule = ["---"] * len(names) + ["--:"] * len(numbers)
     body = ([*name, *cells] for name, cells in lines.items())
     return "\n".join(f"| {' | '.join(line)} |" for line in ([*names, *numbers], rule, *body))
@@ -57,7 +59,8 @@ def _side_by_side(
 
 
 def _one_after_another(figures: Figures, make: Callable[[Figures], str]) -> str:
-    return "\n\n".join(f"{title(t)}:\n\n{make(figures.on(t))}" for t in figures.targets)
+    made = {target: make(figures.on(target)) for target in figures.targets}
+    return "\n\n".join(f"{title(target)}:\n\n{table}" for target, table in made.items() if table)
 
 
 def _is_workload(row: Row) -> bool:
@@ -174,6 +177,8 @@ def _peer_targets(figures: Figures) -> str:
     lines: Lines = {("Target", ""): [str(goal) for goal in goals]}
     for target in figures.targets:
         rows = list(figures.on(target).peers.values())
+        if not rows:
+            continue
         portable = [row for row in rows if not row.in_cuda_flavour]
         lines[title(target), "All"] = _peer_summary(portable)
         for size in dict.fromkeys(row.size for row in rows):
