@@ -91,7 +91,9 @@ def measure_limits(arguments: argparse.Namespace, figures: Figures) -> None:
 
 def load_comparison(arguments: argparse.Namespace) -> Any:
     if arguments.target == "avx2":
-        os.environ.update(TORCH_ON_AVX2)
+        # Inductor's cache does not tell vector widths apart, and would hand back wrong code.
+        cache = arguments.build.resolve() / "inductor-avx2"
+        os.environ.update(TORCH_ON_AVX2, TORCHINDUCTOR_CACHE_DIR=str(cache))
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # No workers beside the timing.
     sys.path.insert(0, str(arguments.build / "python"))
     importlib.import_module("torch")  # First, so that every contender shares its OpenMP.
