@@ -1,7 +1,7 @@
 import faulty_kernels as kernels
 import numpy as np
 import pytest
-from command_line import CASE, bits, check_output, generate, lastbit, reports, save
+from command_line import CASE, RECORDED, bits, check_output, generate, lastbit, reports, save
 
 CONV = "causal_conv1d --with bias"
 SILU = f"{CONV} --activation silu"
@@ -125,3 +125,17 @@ def test_an_output_that_overwrote_its_input_is_explained():
     x = tensors["in.x"].copy()
     x[:, :200] = kernels.swiglu(tensors, ["dropped_rounding"])
     assert named(check_output("x", x)) == [{"dropped_rounding"}]
+
+
+@pytest.mark.parametrize(
+    ("recording", "wrong_option", "variant"),
+    [
+        ("swiglu-fast-f32", "--math cuda_precise", "math_cuda_fast"),
+        ("swiglu-precise-specials-f32", "--math cuda_fast", "math_cuda_precise"),
+        ("causal_conv1d-biasfirst-silu-f32", "--order bias_last", "order_bias_first"),
+        ("causal_conv1d-silu-f32", "--order bias_first", "order_bias_last"),
+    ],
+)
+def test_a_real_gpu_kernel_is_recognised(recording, wrong_option, variant):
+    report = reports(f"check {wrong_option}", RECORDED / f"{recording}.safetensors")["y"]
+    assert named(report) == [{variant}]

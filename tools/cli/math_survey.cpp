@@ -108,10 +108,10 @@ std::vector<int> sample_of_runs(int count) {
   constexpr int kOddStep = 157;
   for (int i = 0; i < kMathRuns; ++i) {
     const int run = i * kOddStep % kMathRuns;
-    if (std::ranges::find(runs, run) == runs.end()) runs.push_back(run);
+    if (std::find(runs.begin(), runs.end(), run) == runs.end()) runs.push_back(run);
   }
   runs.resize(static_cast<size_t>(count));
-  std::ranges::sort(runs);
+  std::sort(runs.begin(), runs.end());
   return runs;
 }
 
