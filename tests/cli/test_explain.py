@@ -128,14 +128,14 @@ def test_an_output_that_overwrote_its_input_is_explained():
 
 
 @pytest.mark.parametrize(
-    ("recording", "wrong_option", "variant"),
+    ("recording", "wrong_option", "variants"),
     [
         ("swiglu-fast-f32", "--math cuda_precise", "math_cuda_fast"),
         ("swiglu-precise-specials-f32", "--math cuda_fast", "math_cuda_precise"),
-        ("causal_conv1d-biasfirst-silu-f32", "--order bias_last", "order_bias_first"),
-        ("causal_conv1d-silu-f32", "--order bias_first", "order_bias_last"),
+        ("causal_conv1d-biasfirst-silu-f32", "--order bias_last", "bias_first order_bias_first"),
+        ("causal_conv1d-silu-f32", "--order bias_first", "bias_last order_bias_last"),
     ],
 )
-def test_a_real_gpu_kernel_is_recognised(recording, wrong_option, variant):
+def test_a_real_gpu_kernel_is_recognised(recording, wrong_option, variants):
     report = reports(f"check {wrong_option}", RECORDED / f"{recording}.safetensors")["y"]
-    assert named(report) == [{variant}]
+    assert named(report) == [{variant} for variant in variants.split()]
