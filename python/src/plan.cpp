@@ -54,6 +54,14 @@ std::string spelled(const std::string& axes) {
   return "[" + text + "]";
 }
 
+std::string spelled(const Dims& shape) {
+  std::string text;
+  for (int axis = 0; axis < shape.rank; ++axis) {
+    text += (axis == 0 ? "" : ", ") + std::to_string(shape.values[axis]);
+  }
+  return "[" + text + "]";
+}
+
 /// Gives a contiguous `output` the memory order of `model`. lastbit._torch.shapes has the same
 /// rule.
 void follow_order(Tensor& output, const Tensor& model) {
@@ -181,8 +189,7 @@ class Plan::Invocation {
     count(view);
     if (slot.theirs.empty()) return;
     if (static_cast<size_t>(view.rank) != slot.theirs.size()) {
-      label(slot).refuse(PyExc_ValueError, "shape " + spelled(slot.theirs),
-                         nb::str(nb::list(array.attr("shape"))).c_str());
+      label(slot).refuse(PyExc_ValueError, "shape " + spelled(slot.theirs), spelled(view.dims()));
     }
     rearrange(view, slot.ours_from, slot.ours.size(), call_.tensor(*slot.field));
   }

@@ -114,6 +114,12 @@ READ_ONLY = np.broadcast_to(np.ones(4, np.float32), (1, 4))
         (TypeError, "value: expected a torch.Tensor", lambda: lastbit.swiglu(ONES, ONES.numpy())),
         (TypeError, "expected a strided tensor", lambda: lastbit.swiglu(ONES.to_sparse())),
         (ValueError, "swiglu: ", lambda: lastbit.swiglu(None)),
+        (ValueError, "value: expected device cpu", lambda: lastbit.swiglu(ONES, ONES.to("meta"))),
+        (
+            ValueError,
+            r"weight: expected shape \[D, W\], got \[1, 2, 4\]",
+            lambda: lastbit.causal_conv1d_update_bdt_impl(ONES, ONES, ONES[None]),
+        ),
         (ValueError, "rank of at most 6", lambda: lastbit.swiglu(torch.ones((2,) * 7))),
         (ValueError, "expected a writable array", lambda: lastbit.swiglu_(READ_ONLY)),
         (ValueError, "math: .*portable", lambda: lastbit.swiglu(ONES, math="fast!")),

@@ -135,6 +135,7 @@ def test_training_gets_the_stock_gradients(family, ran):
 
 def test_a_patched_model_compiles_to_one_graph():
     model, tokens, targets = make_model("qwen3_5_text"), torch.randint(64, (1, 9)), set()
+    model.set_attn_implementation("eager")  # The fused one takes another path when it is traced.
 
     def backend(graph, inputs):
         targets.update(str(node.target) for node in graph.graph.nodes)

@@ -49,6 +49,14 @@ assert os.wait()[1] == 0
 """)
 
 
+def test_a_pytorch_without_the_dlpack_exchange_api_works_too():
+    run_python(
+        "import torch, lastbit; torch.Tensor.__dlpack_c_exchange_api__ = None\n"
+        "x = torch.randn(9, 5)[1:].T\n"
+        "assert (lastbit.swiglu(x).numpy() == lastbit.swiglu(x.numpy())).all()"
+    )
+
+
 def test_another_thread_runs_during_a_call():
     x = np.ones((2048, 2048), np.float32)
     out = np.zeros((2048, 1024), np.float32)

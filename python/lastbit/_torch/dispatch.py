@@ -43,12 +43,23 @@ def _check_target(
     if target.shape != result.shape:
         expected, got = list(result.shape), list(target.shape)
         raise ValueError(f"{operation}: {name}: expected shape {expected}, got {got}")
-    if target.device != result.device:
-        raise ValueError(
-            f"{operation}: {name}: expected device {result.device}, got {target.device}"
-        )
     if target.dtype != result.dtype and not (any_dtype and target.is_floating_point()):
         raise TypeError(f"{operation}: {name}: expected dtype {result.dtype}, got {target.dtype}")
+
+
+def _checked_tensors(form: Form, values: tuple[Any, ...]) -> list[Tensor]:
+    """Refuses what PyTorch would answer without the kernel: a stray meta tensor, or a tangent."""
+    tensors: list[Tensor] = []
+    for name, value in zip(form.inputs + form.outputs, values, strict=True):
+        if not isinstance(value, Tensor):
+            continue
+        tensors.append(value)
+        if value.device != tensors[0].device:
+            expected, got = tensors[0].device, value.device
+            raise ValueError(f"{form.operation}: {name}: expected device {expected}, got {got}")
+        if forward_ad._current_level >= 0 and forward_ad.unpack_dual(value).tangent is not None:
+            raise NotImplementedError(f"{form.operation} has no forward-mode gradient")
+    return tensors
 
 
 def _run_functional(
@@ -82,11 +93,7 @@ def dispatch(
 ) -> tuple[Any, ...]:
     """As `Form.run`."""
     operator = OPERATORS[form.operation]
-    tensors = [value for value in inputs + outputs if isinstance(value, Tensor)]
-    if forward_ad._current_level >= 0:
-        for tensor in tensors:
-            if forward_ad.unpack_dual(tensor).tangent is not None:
-                raise NotImplementedError(f"{form.operation} has no forward-mode gradient")
+    tensors = _checked_tensors(form, inputs + outputs)
     needs_grad = torch.is_grad_enabled() and any([tensor.requires_grad for tensor in tensors])
 
     given: dict[str, Any] = {name: None for name in operator.parameters}

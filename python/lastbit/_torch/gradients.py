@@ -30,13 +30,16 @@ _BACKWARD = Form.complete("causal_conv1d_backward")
 def by_formula(
     operation: str, given: dict[str, Any], upstream: dict[str, Tensor], needed: Sequence[str]
 ) -> list[Tensor]:
-    """Recomputes an operation in float32, without its roundings, and differentiates that."""
+    """Recomputes an operation in float32, without its roundings, and differentiates that.
+
+    Everything is made contiguous, since PyTorch's orders of summation change with strides.
+    """
     values = dict(given, results=upstream.keys())
     for name, value in given.items():
         if name == "cu_seqlens" and value is not None:
             values[name] = value.tolist()
         elif isinstance(value, Tensor) and value.is_floating_point():
-            values[name] = value.detach().float()
+            values[name] = value.detach().float().contiguous()
         elif isinstance(value, str):
             values[name] = _native.canonical(operation, name, value)
 
@@ -49,7 +52,7 @@ def by_formula(
     # torch.func, because autograd proper is switched off inside an operator.
     with torch.autocast(given[needed[0]].device.type, enabled=False):
         pull_back = torch.func.vjp(recompute, *(values[name] for name in needed))[1]
-        grads = pull_back([grad.float() for grad in upstream.values()])
+        grads = pull_back([grad.float().contiguous() for grad in upstream.values()])
     return [
         given[name].new_empty(grad.shape).copy_(grad)
         for name, grad in zip(needed, grads, strict=True)
