@@ -49,7 +49,7 @@ class Queue {
   template <class... Parameters>
   void launch(void (*kernel)(Parameters...), const Grid& grid,
               const std::type_identity_t<Parameters>&... arguments) {
-    const void* pointers[] = {&arguments...};
+    const void* pointers[] = {static_cast<const void*>(&arguments)...};
     launch_untyped(reinterpret_cast<const void*>(kernel), grid, pointers);
   }
 

@@ -11,9 +11,9 @@ constexpr int kHeadsPerThread = 4;
 /// Each lane has one pack, and lanes trade the halves that rotate together.
 template <DType kType>
 __global__ void cast_rope_packed(LASTBIT_IN_PLACE Args a, HeadGrid grid) {
-  constexpr int N = lanes_of(kType);
+  constexpr int kLanes = lanes_of(kType);
   const HeadPlace at = grid.locate();
-  const int channel = at.lane * N;
+  const int channel = at.lane * kLanes;
   const bool active = at.active && channel < static_cast<int>(a.x.shape[3]);
   const int64_t apart = grid.groups.value();
   const auto exists = [&](int i) { return active && at.group + i * apart < a.x.shape[2]; };
@@ -21,37 +21,39 @@ __global__ void cast_rope_packed(LASTBIT_IN_PLACE Args a, HeadGrid grid) {
     return offset_of(tensor, at.batch, at.token, at.group) + channel +
            i * (apart * tensor.strides[2]);
   };
-  Bits<N> heads[kHeadsPerThread] = {};
+  Bits<kLanes> heads[kHeadsPerThread] = {};
 #pragma unroll
   for (int i = 0; i < kHeadsPerThread; ++i) {
-    if (exists(i)) heads[i] = fetch<N>(kType, a.x.data, offset(a.x, i));
+    if (exists(i)) heads[i] = fetch<kLanes>(kType, a.x.data, offset(a.x, i));
   }
   const auto half = static_cast<int>(rotary_half(a.cos));
   const bool rotates = active && channel < 2 * half;
   const bool is_low = channel < half;
-  const int partner = lane_index() + (is_low ? half : -half) / N;
-  Bits<N> tables[2] = {};
+  const int partner = lane_index() + (is_low ? half : -half) / kLanes;
+  Bits<kLanes> tables[2] = {};
   if (rotates) {
-    tables[0] = fetch_table<N>(a.cos, at, channel);
-    tables[1] = fetch_table<N>(a.sin, at, channel);
+    tables[0] = fetch_table<kLanes>(a.cos, at, channel);
+    tables[1] = fetch_table<kLanes>(a.sin, at, channel);
   }
-  const Pack<N> cos = rounded(kOut, widen(a.cos.dtype, tables[0]));
-  const Pack<N> plain_sin = widen(a.sin.dtype, tables[1]);
-  const Pack<N> sin =
-      rounded(kOut, make_pack<N>([&](int c) { return is_low ? -plain_sin[c] : plain_sin[c]; }));
+  const Pack<kLanes> cos = rounded(kOut, widen(a.cos.dtype, tables[0]));
+  const Pack<kLanes> plain_sin = widen(a.sin.dtype, tables[1]);
+  const Pack<kLanes> sin = rounded(
+      kOut, make_pack<kLanes>([&](int c) { return is_low ? -plain_sin[c] : plain_sin[c]; }));
 #pragma unroll
   for (int i = 0; i < kHeadsPerThread; ++i) {
-    Bits<N> bits = narrow(kOut, widen(kType, heads[i]));
-    const Pack<N> own = widen(kOut, bits);
-    Bits<N> traded = {};
+    Bits<kLanes> bits = narrow(kOut, widen(kType, heads[i]));
+    const Pack<kLanes> own = widen(kOut, bits);
+    Bits<kLanes> traded = {};
 #pragma unroll
-    for (int word = 0; word < N / 2; ++word)
+    for (int word = 0; word < kLanes / 2; ++word)
       traded.words[word] = __shfl_sync(kWholeWarp, bits.words[word], partner);
-    const Pack<N> other = widen(kOut, traded);
-    const Pack<N> first = rounded(kOut, make_pack<N>([&](int c) { return own[c] * cos[c]; }));
-    const Pack<N> second = rounded(kOut, make_pack<N>([&](int c) { return other[c] * sin[c]; }));
+    const Pack<kLanes> other = widen(kOut, traded);
+    const Pack<kLanes> first =
+        rounded(kOut, make_pack<kLanes>([&](int c) { return own[c] * cos[c]; }));
+    const Pack<kLanes> second =
+        rounded(kOut, make_pack<kLanes>([&](int c) { return other[c] * sin[c]; }));
     if (rotates) {
-      bits = narrow(kOut, make_pack<N>([&](int c) { return first[c] + second[c]; }));
+      bits = narrow(kOut, make_pack<kLanes>([&](int c) { return first[c] + second[c]; }));
     }
     if (exists(i)) deposit(kOut, a.y.data, offset(a.y, i), bits);
   }

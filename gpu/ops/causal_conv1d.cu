@@ -34,22 +34,23 @@ struct Tiles {
   }
 };
 
-template <int N>
-LASTBIT_DEVICE Pack<N> activated(const Conv& conv, const Pack<N>& z) {
+template <int kLanes>
+LASTBIT_DEVICE Pack<kLanes> activated(const Conv& conv, const Pack<kLanes>& z) {
   const auto activate = [&](Activation activation, Order order, Math math) {
-    return make_pack<N>([&](int i) { return conv_activate(activation, order, math, z[i]); });
+    return make_pack<kLanes>([&](int i) { return conv_activate(activation, order, math, z[i]); });
   };
   if (conv.activation == Activation::identity) return z;
   if (conv.activation == Activation::relu) return activate(Activation::relu, conv.order, conv.math);
   if (conv.order == Order::bias_first)
     return activate(Activation::silu, Order::bias_first, conv.math);
-  const Pack<N> sigmoid = sigmoid_of(conv.math, z);
-  return make_pack<N>([&](int i) { return z[i] * sigmoid[i]; });
+  const Pack<kLanes> sigmoid = sigmoid_of(conv.math, z);
+  return make_pack<kLanes>([&](int i) { return z[i] * sigmoid[i]; });
 }
 
-template <int N>
-LASTBIT_DEVICE Pack<N> with_residual(Order order, const Pack<N>& y, const Pack<N>& residual) {
-  return sums_in<N>(
+template <int kLanes>
+LASTBIT_DEVICE Pack<kLanes> with_residual(Order order, const Pack<kLanes>& y,
+                                          const Pack<kLanes>& residual) {
+  return sums_in<kLanes>(
       order, [&](Order constant, int i) { return conv_add_residual(constant, y[i], residual[i]); });
 }
 
@@ -70,11 +71,11 @@ constexpr int kStep = 4;
 template <class Format>
 __global__ void __launch_bounds__(kThreads, 5)
     conv_across_channels(LASTBIT_IN_PLACE Conv conv, Tiles tiles, SmallDivisor blocks_per_tile) {
-  constexpr int N = Format::kLanes;
+  constexpr int kLanes = Format::kLanes;
   const auto [tile, block] = blocks_per_tile.divide(static_cast<int>(blockIdx.x));
-  const int64_t wanted = (int64_t{block} * kThreads + threadIdx.x) * N;
-  if (wanted - lane_index() * N >= conv.channels()) return;
-  const int64_t channel = least(wanted, conv.channels() - N);  // Whole warps are needed.
+  const int64_t wanted = (int64_t{block} * kThreads + threadIdx.x) * kLanes;
+  if (wanted - lane_index() * kLanes >= conv.channels()) return;
+  const int64_t channel = least(wanted, conv.channels() - kLanes);  // Whole warps are needed.
   ConvSequence s;
   int64_t token = tiles.locate(conv, tile, s);
   token += s.begin;
@@ -85,53 +86,57 @@ __global__ void __launch_bounds__(kThreads, 5)
   const auto fill = [&](char* buffer) { x.fill(buffer); };
   Ring<kThreads, decltype(x)::kBytes, 4> ring(fill);
   TokenCursor<Format> y(conv.y, s.row, token, channel);
-  Pack<kHistory* N> history = {};
+  Pack<kHistory* kLanes> history = {};
   if (token > s.begin) {
     history = TokenCursor<Format>(conv.x, s.row, token, channel).template read<kHistory>(-kHistory);
   } else if (conv.initial_state.present()) {
-    history = make_pack<kHistory * N>(
-        [&](int i) { return conv.input(s, s.begin - kHistory + i / N, channel + i % N).value(); });
+    history = make_pack<kHistory * kLanes>([&](int i) {
+      return conv.input(s, s.begin - kHistory + i / kLanes, channel + i % kLanes).value();
+    });
   }
-  Filter filters[N];
+  Filter filters[kLanes];
 #pragma unroll
-  for (int c = 0; c < N; ++c) filters[c] = Filter::read(conv, channel + c);
+  for (int c = 0; c < kLanes; ++c) filters[c] = Filter::read(conv, channel + c);
 #pragma unroll
   for (Filter& filter : filters) filter = filter.in_order(conv.order);
 
   const auto taps = static_cast<int>(conv.taps());
 #pragma unroll 1
   for (; remaining > 0; remaining -= kStep, token += kStep) {
-    const Pack<kStep* N> inputs = x.take(ring.next(fill));
+    const Pack<kStep* kLanes> inputs = x.take(ring.next(fill));
     const auto input = [&](int i, int j) {
-      return i + j * N < kHistory * N ? history[i + j * N] : inputs[i + (j - kHistory) * N];
+      return i + j * kLanes < kHistory * kLanes ? history[i + j * kLanes]
+                                                : inputs[i + (j - kHistory) * kLanes];
     };
     uint32_t hidden = s.slot < 0 ? ~0U : 0;
     if (conv.seq_idx.present()) hidden = hidden_taps(conv, s.row, token);
-    const auto is_hidden = [&](int i, int j) { return (hidden >> (i / N * kTaps + j) & 1) != 0; };
-    Pack<kStep * N> values;
+    const auto is_hidden = [&](int i, int j) {
+      return (hidden >> (i / kLanes * kTaps + j) & 1) != 0;
+    };
+    Pack<kStep * kLanes> values;
     if (hidden == 0) {
-      values = sums_in<kStep * N>(conv.order, [&](Order order, int i) {
-        return filters[i % N].sum(order, taps, [&](int j) { return input(i, j); });
+      values = sums_in<kStep * kLanes>(conv.order, [&](Order order, int i) {
+        return filters[i % kLanes].sum(order, taps, [&](int j) { return input(i, j); });
       });
     } else {
-      values = sums_in<kStep * N>(conv.order, [&](Order order, int i) {
-        return filters[i % N].sum(order, taps,
-                                  [&](int j) { return is_hidden(i, j) ? 0.0F : input(i, j); });
+      values = sums_in<kStep * kLanes>(conv.order, [&](Order order, int i) {
+        return filters[i % kLanes].sum(order, taps,
+                                       [&](int j) { return is_hidden(i, j) ? 0.0F : input(i, j); });
       });
     }
-    history = part_of<kHistory * N>(inputs, (kStep - kHistory) * N);
+    history = part_of<kHistory * kLanes>(inputs, (kStep - kHistory) * kLanes);
     values = activated(conv, values);
     if (conv.residual.present()) {
       const TokenCursor<Format> residual(conv.residual, s.row, token, channel);
       values = with_residual(conv.order, values, residual.template read<kStep>(0, remaining));
     }
     if (hidden != 0) {
-      values =
-          make_pack<kStep * N>([&](int i) { return is_hidden(i, kHistory) ? 0.0F : values[i]; });
+      values = make_pack<kStep * kLanes>(
+          [&](int i) { return is_hidden(i, kHistory) ? 0.0F : values[i]; });
     }
 #pragma unroll
     for (int i = 0; i < kStep; ++i)
-      y.write(part_of<N>(values, i * N), i < remaining && channel == wanted);
+      y.write(part_of<kLanes>(values, i * kLanes), i < remaining && channel == wanted);
   }
 }
 
@@ -143,8 +148,8 @@ constexpr int kTokensPerLane = 16;
 template <DType kType>
 __global__ void __launch_bounds__(kThreads, 8)
     conv_along_tokens(LASTBIT_IN_PLACE Conv conv, Tiles tiles, Divisor all_tiles) {
-  constexpr int N = lanes_of(kType);
-  constexpr int kPacks = kTokensPerLane / N;
+  constexpr int kLanes = lanes_of(kType);
+  constexpr int kPacks = kTokensPerLane / kLanes;
   constexpr int kStepBytes = kPacks * kWarp * kPackBytes;
   constexpr int kHalf = kWarp / 2;
   const auto place = all_tiles.divide(thread_index() / kWarp);
@@ -154,23 +159,25 @@ __global__ void __launch_bounds__(kThreads, 8)
   const int64_t skipped = tiles.locate(conv, place.remainder, s);
   const auto line = [&](const Tensor& t) { return s.row * t.strides[0] + channel * t.strides[2]; };
   const int64_t packs_begin =
-      least(s.begin + (N - misalignment(kType, conv.x.data, line(conv.x) + s.begin)) % N, s.end);
-  const int64_t packs_end = s.end - ((s.end - packs_begin) & (N - 1));
+      least(s.begin + (kLanes - misalignment(kType, conv.x.data, line(conv.x) + s.begin)) % kLanes,
+            s.end);
+  const int64_t packs_end = s.end - ((s.end - packs_begin) & (kLanes - 1));
   const int64_t first = packs_begin + skipped;
   const auto count = static_cast<int>(clamp(packs_end - first, 0, int64_t{1} << tiles.bits));
 
   const int lane = lane_index();
   const auto own = [&](const Tensor& t) {
-    return static_cast<char*>(t.data) + (line(t) + first + lane * N) * size_of(kType);
+    return static_cast<char*>(t.data) + (line(t) + first + lane * kLanes) * size_of(kType);
   };
-  const int own_count = count - lane * N;
+  const int own_count = count - lane * kLanes;
   const auto read = [&](const char* from, int left) {
-    Bits<N> bits[kPacks] = {};
+    Bits<kLanes> bits[kPacks] = {};
 #pragma unroll
     for (int i = 0; i < kPacks; ++i) {
-      if (i * kWarp * N < left) bits[i] = fetch<N>(kType, from, i * kWarp * N);
+      if (i * kWarp * kLanes < left) bits[i] = fetch<kLanes>(kType, from, i * kWarp * kLanes);
     }
-    return make_pack<kTokensPerLane>([&](int i) { return widen(kType, bits[i / N])[i % N]; });
+    return make_pack<kTokensPerLane>(
+        [&](int i) { return widen(kType, bits[i / kLanes])[i % kLanes]; });
   };
   const char* x = own(conv.x);
   int unrequested = own_count;
@@ -178,7 +185,7 @@ __global__ void __launch_bounds__(kThreads, 8)
 #pragma unroll
     for (int i = 0; i < kPacks; ++i) {
       const int at = i * kWarp * kPackBytes;
-      if (i * kWarp * N < unrequested) start_copy(buffer + at + lane * kPackBytes, x + at);
+      if (i * kWarp * kLanes < unrequested) start_copy(buffer + at + lane * kPackBytes, x + at);
     }
     x += kStepBytes;
     unrequested -= kWarp * kTokensPerLane;
@@ -209,7 +216,7 @@ __global__ void __launch_bounds__(kThreads, 8)
     Pack<kHistory> history[kPacks];
 #pragma unroll
     for (int i = 0; i < kPacks; ++i) {
-      const auto last = part_of<kHistory>(inputs, (i + 1) * N - kHistory);
+      const auto last = part_of<kHistory>(inputs, (i + 1) * kLanes - kHistory);
       history[i] = make_pack<kHistory>([&](int j) {
         return __shfl_sync(kWholeWarp, lane == kWarp - 1 ? tail[j] : last[j], lane + kWarp - 1);
       });
@@ -217,7 +224,8 @@ __global__ void __launch_bounds__(kThreads, 8)
     }
     auto values = sums_in<kTokensPerLane>(conv.order, [&](Order order, int i) {
       return filter.sum(order, taps, [&](int j) {
-        return i % N + j < kHistory ? history[i / N][i % N + j] : inputs[i + j - kHistory];
+        return i % kLanes + j < kHistory ? history[i / kLanes][i % kLanes + j]
+                                         : inputs[i + j - kHistory];
       });
     });
     values = activated(conv, values);
@@ -226,8 +234,8 @@ __global__ void __launch_bounds__(kThreads, 8)
                              read(own(conv.residual) + start * size_of(kType), own_count - start));
     }
 #pragma unroll
-    for (int i = 0, at = start; i < kPacks; ++i, at += kWarp * N) {
-      if (at < own_count) deposit(kType, y, at, narrow(kType, part_of<N>(values, i * N)));
+    for (int i = 0, at = start; i < kPacks; ++i, at += kWarp * kLanes) {
+      if (at < own_count) deposit(kType, y, at, narrow(kType, part_of<kLanes>(values, i * kLanes)));
     }
   }
 }

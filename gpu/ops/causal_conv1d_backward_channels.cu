@@ -14,7 +14,7 @@ constexpr int kStep = 8;
 
 template <class Format>
 class ChunkWalk {
-  static constexpr int N = Format::kLanes;
+  static constexpr int kLanes = Format::kLanes;
 
  public:
   /// A thread beyond the last channel only keeps its warp whole.
@@ -23,7 +23,7 @@ class ChunkWalk {
         conv_(b.conv),
         first_(first),
         wanted_(wanted),
-        channel_(least(wanted, conv_.channels() - N)),
+        channel_(least(wanted, conv_.channels() - kLanes)),
         available_(static_cast<int>(least(conv_.tokens() - first, kConvChunkTokens + kHistory))),
         written_(wanted != channel_ ? 0 : min(available_, static_cast<int>(kConvChunkTokens))),
         dx_(b.dx, row, first - kHistory, channel_) {
@@ -31,7 +31,7 @@ class ChunkWalk {
   }
 
   /// Writes dx, and returns the chunk's sums.
-  LASTBIT_DEVICE Pack<kSums * N> run() {
+  LASTBIT_DEVICE Pack<kSums * kLanes> run() {
     using Steps = TokenSteps<Format, kStep>;
     Steps x(conv_.x, row_, first_, wanted_, available_);
     Steps dy(b_.dy, row_, first_, wanted_, available_);
@@ -40,30 +40,30 @@ class ChunkWalk {
       dy.fill(buffer + Steps::kBytes);
     };
     Ring<kThreads, 2 * Steps::kBytes, 3> ring(fill);
-    Pack<kHistory* N> history = {};
+    Pack<kHistory* kLanes> history = {};
     if (first_ > 0) {
       history =
           TokenCursor<Format>(conv_.x, row_, first_, channel_).template read<kHistory>(-kHistory);
     }
 #pragma unroll
-    for (int c = 0; c < N; ++c) filters_[c] = Filter::read(conv_, channel_ + c);
+    for (int c = 0; c < kLanes; ++c) filters_[c] = Filter::read(conv_, channel_ + c);
 
-    Pack<kSums* N> total = {};
+    Pack<kSums* kLanes> total = {};
     const int end = min(available_, static_cast<int>(kConvChunkTokens)) + kHistory;
 #pragma unroll 1
     for (int t = 0; t < end; t += kStep) {
       const char* const buffer = ring.next(fill);
-      const Pack<kStep* N> inputs = x.take(buffer);
-      const Pack<kStep* N> output_gradients = dy.take(buffer + Steps::kBytes);
+      const Pack<kStep* kLanes> inputs = x.take(buffer);
+      const Pack<kStep* kLanes> output_gradients = dy.take(buffer + Steps::kBytes);
       if (is_plain(t)) {
         plain_step(t, history, inputs, output_gradients);
       } else {
 #pragma unroll 1
         for (int i = t; i < min(t + kStep, end); ++i) token_at_edge(i);
       }
-      history = part_of<kHistory * N>(inputs, (kStep - kHistory) * N);
+      history = part_of<kHistory * kLanes>(inputs, (kStep - kHistory) * kLanes);
       if (t < kConvChunkTokens && ((t + kStep) % kConvRunTokens == 0 || t + kStep >= end)) {
-        total = make_pack<kSums * N>([&](int i) { return total[i] + sums_[i]; });
+        total = make_pack<kSums * kLanes>([&](int i) { return total[i] + sums_[i]; });
         sums_ = {};
       }
     }
@@ -96,8 +96,8 @@ class ChunkWalk {
   template <class Input, class Seen>
   LASTBIT_DEVICE float absorb(int c, float g, const Input& input, const Seen& seen) {
 #pragma unroll
-    for (int j = 0; j < kTaps; ++j) sums_[j * N + c] = fma(g, input(j), sums_[j * N + c]);
-    sums_[kTaps * N + c] += g;
+    for (int j = 0; j < kTaps; ++j) sums_[j * kLanes + c] = fma(g, input(j), sums_[j * kLanes + c]);
+    sums_[kTaps * kLanes + c] += g;
     const auto du = make_pack<kTaps>([&](int age) {
       const float so_far = age == 0 ? 0.0F : open_du_[c][age - 1];
       const float next = fma(seen(age) ? g : 0.0F, filters_[c].weights[kHistory - age], so_far);
@@ -107,23 +107,26 @@ class ChunkWalk {
     return du[kHistory];
   }
 
-  LASTBIT_DEVICE void write_behind(int t, const Pack<N>& du) {
+  LASTBIT_DEVICE void write_behind(int t, const Pack<kLanes>& du) {
     dx_.write(du, static_cast<unsigned>(t - kHistory) < static_cast<unsigned>(written_));
   }
 
-  LASTBIT_DEVICE void plain_step(int t, const Pack<kHistory * N>& history,
-                                 const Pack<kStep * N>& inputs, const Pack<kStep * N>& dy) {
+  LASTBIT_DEVICE void plain_step(int t, const Pack<kHistory * kLanes>& history,
+                                 const Pack<kStep * kLanes>& inputs,
+                                 const Pack<kStep * kLanes>& dy) {
     const auto input = [&](int i, int j) {
-      return i + j * N < kHistory * N ? history[i + j * N] : inputs[i + (j - kHistory) * N];
+      return i + j * kLanes < kHistory * kLanes ? history[i + j * kLanes]
+                                                : inputs[i + (j - kHistory) * kLanes];
     };
     const auto g = gradients_of(conv_, Format::dtype(conv_.x), dy, [&](Order order, int i) {
-      return filters_[i % N].in_order(order).sum(order, taps(), [&](int j) { return input(i, j); });
+      return filters_[i % kLanes].in_order(order).sum(order, taps(),
+                                                      [&](int j) { return input(i, j); });
     });
 #pragma unroll
     for (int i = 0; i < kStep; ++i) {
-      write_behind(t + i, make_pack<N>([&](int c) {
+      write_behind(t + i, make_pack<kLanes>([&](int c) {
                      return absorb(
-                         c, g[i * N + c], [&](int j) { return input(i * N + c, j); },
+                         c, g[i * kLanes + c], [&](int j) { return input(i * kLanes + c, j); },
                          [](int) { return true; });
                    }));
     }
@@ -138,27 +141,27 @@ class ChunkWalk {
     const bool live = !is_padding(token);
     const ConvSequence s = t < available_ ? find_sequence(row_, t) : ConvSequence{};
     bool seen[kTaps];
-    Pack<N> u[kTaps] = {};
+    Pack<kLanes> u[kTaps] = {};
 #pragma unroll
     for (int age = 0; age < kTaps; ++age) {
       const bool in_state = token - age < s.begin;
       seen[age] = live && !in_state && conv_.same_id(row_, token - age, token);
       if (!live || !(seen[age] || in_state)) continue;
-      u[kHistory - age] =
-          make_pack<N>([&](int c) { return conv_.input(s, token - age, channel_ + c).value(); });
+      u[kHistory - age] = make_pack<kLanes>(
+          [&](int c) { return conv_.input(s, token - age, channel_ + c).value(); });
     }
-    Pack<N> g = {};
+    Pack<kLanes> g = {};
     if (live) {
       const auto dy = TokenCursor<Format>(b_.dy, row_, token, channel_).template read<1>();
       g = gradients_of(conv_, Format::dtype(conv_.x), dy, [&](Order order, int c) {
         return filters_[c].in_order(order).sum(order, taps(), [&](int j) { return u[j][c]; });
       });
     }
-    const auto du = make_pack<N>([&](int c) {
+    const auto du = make_pack<kLanes>([&](int c) {
       return absorb(
           c, g[c], [&](int j) { return u[j][c]; }, [&](int age) { return seen[age]; });
     });
-    write_behind(t, is_padding(token - kHistory) ? Pack<N>{} : Pack<N>(du));
+    write_behind(t, is_padding(token - kHistory) ? Pack<kLanes>{} : Pack<kLanes>(du));
   }
 
   const ConvBackward& b_;
@@ -172,23 +175,24 @@ class ChunkWalk {
   int64_t row_;
   int begin_;  // Of the latest token's sequence.
   int end_;
-  Filter filters_[N];
-  Pack<kHistory> open_du_[N] = {};  // Of the latest tokens, newest first.
-  Pack<kSums* N> sums_ = {};        // Of the run so far.
+  Filter filters_[kLanes];
+  Pack<kHistory> open_du_[kLanes] = {};  // Of the latest tokens, newest first.
+  Pack<kSums* kLanes> sums_ = {};        // Of the run so far.
 };
 
 template <class Format>
 __global__ void __launch_bounds__(kThreads, 4)
     backward_across_channels(LASTBIT_IN_PLACE ConvBackward b, SmallDivisor blocks_per_chunk) {
-  constexpr int N = Format::kLanes;
+  constexpr int kLanes = Format::kLanes;
   const auto [chunk, block] = blocks_per_chunk.divide(static_cast<int>(blockIdx.x));
-  const int64_t wanted = (int64_t{block} * kThreads + threadIdx.x) * N;
-  if (wanted - lane_index() * N >= b.conv.channels()) return;
+  const int64_t wanted = (int64_t{block} * kThreads + threadIdx.x) * kLanes;
+  if (wanted - lane_index() * kLanes >= b.conv.channels()) return;
   const auto [row, index] = b.chunks_per_row.divide(chunk);
   const auto sums = ChunkWalk<Format>(b, row, index * kConvChunkTokens, wanted).run();
   if (wanted >= b.conv.channels()) return;
 #pragma unroll
-  for (int i = 0; i < kSums * N; ++i) b.keep_sum(chunk, i / N, wanted + i % N, sums[i]);
+  for (int i = 0; i < kSums * kLanes; ++i)
+    b.keep_sum(chunk, i / kLanes, wanted + i % kLanes, sums[i]);
 }
 
 }  // namespace

@@ -242,22 +242,22 @@ __global__ void __launch_bounds__(kThreads, 4)
   const auto tokens = static_cast<int>(least(conv.tokens() - first, (chunks + 1) * kChunk));
 
   // A stage holds x, then dy, for each team: its chunk, with a pack before and after.
-  constexpr int N = lanes_of(kType);
+  constexpr int kLanes = lanes_of(kType);
   constexpr int kStaged = kChunkBytes + 2 * kPackBytes;
   const int own = lane_index() / kRunsPerChunk * 2 * kStaged + kPackBytes;
-  const char* x = start_in(conv.x, team.run() * N);
-  const char* dy = start_in(b.dy, team.run() * N);
+  const char* x = start_in(conv.x, team.run() * kLanes);
+  const char* dy = start_in(b.dy, team.run() * kLanes);
   int requested = 0;
   const auto fill = [&](char* buffer) {
     const auto copy = [&](int shift, bool wanted) {
-      const int token = team.run() * N + shift;
+      const int token = team.run() * kLanes + shift;
       if (!wanted || requested >= chunks * kChunk || requested + token >= tokens) return;
       start_copy(buffer + own + token * size_of(kType), x + shift * size_of(kType));
       start_copy(buffer + own + kStaged + token * size_of(kType), dy + shift * size_of(kType));
     };
 #pragma unroll
-    for (int shift = 0; shift < kChunk; shift += kRunsPerChunk * N) copy(shift, true);
-    copy(team.run() == 0 ? kChunk : -2 * N,
+    for (int shift = 0; shift < kChunk; shift += kRunsPerChunk * kLanes) copy(shift, true);
+    copy(team.run() == 0 ? kChunk : -2 * kLanes,
          team.run() == 0 || (team.run() == 1 && first + requested > 0));
     requested += kChunk;
     x += kChunkBytes;
@@ -268,8 +268,9 @@ __global__ void __launch_bounds__(kThreads, 4)
   const auto count = static_cast<int>(least(chunks, b.chunks_per_row.value() - first_index));
   uint32_t plain = 0;
 #pragma unroll 1
-  for (int i = 0; i < count; ++i)
+  for (int i = 0; i < count; ++i) {
     plain |= uint32_t{is_plain(conv, team.row, (first_index + i) * kChunk)} << i;
+  }
   const Filter filter = Filter::read(conv, team.channel);
   char* dx = start_in(b.dx, team.run() * kRun);
 #pragma unroll 1
@@ -278,9 +279,10 @@ __global__ void __launch_bounds__(kThreads, 4)
     if ((plain >> i & 1) == 0) continue;
     const int token = i * kChunk + team.run() * kRun;
     Pack<kSums> sums = {};
-    if (token < tokens)
+    if (token < tokens) {
       sums = plain_run<kType>(conv, filter, staged, staged + kStaged, dx, first + token == 0,
                               tokens - token);
+    }
     team.keep_sums(first_index + i, sums);
   }
 }

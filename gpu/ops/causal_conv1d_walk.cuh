@@ -12,7 +12,7 @@ namespace lastbit::detail::gpu {
 template <class Format>
 class TokenCursor {
  public:
-  static constexpr int N = Format::kLanes;
+  static constexpr int kLanes = Format::kLanes;
 
   LASTBIT_DEVICE TokenCursor(const Tensor& tensor, int64_t row, int64_t token, int64_t channel)
       : tensor_(tensor),
@@ -21,17 +21,18 @@ class TokenCursor {
 
   /// `kTokens` tokens from the one at `offset`, of which `count` exist.
   template <int kTokens>
-  LASTBIT_DEVICE Pack<kTokens * N> read(int offset = 0, int count = kTokens) const {
-    Bits<N> bits[kTokens] = {};
+  LASTBIT_DEVICE Pack<kTokens * kLanes> read(int offset = 0, int count = kTokens) const {
+    Bits<kLanes> bits[kTokens] = {};
 #pragma unroll
     for (int i = 0; i < kTokens; ++i) {
-      if (i < count) bits[i] = fetch<N>(dtype(), address_ + (offset + i) * stride(), 0);
+      if (i < count) bits[i] = fetch<kLanes>(dtype(), address_ + (offset + i) * stride(), 0);
     }
-    return make_pack<kTokens * N>([&](int i) { return widen(dtype(), bits[i / N])[i % N]; });
+    return make_pack<kTokens * kLanes>(
+        [&](int i) { return widen(dtype(), bits[i / kLanes])[i % kLanes]; });
   }
 
   /// Moves on by one token, which it stores if `wanted`.
-  LASTBIT_DEVICE void write(const Pack<N>& values, bool wanted) {
+  LASTBIT_DEVICE void write(const Pack<kLanes>& values, bool wanted) {
     if (wanted) deposit(dtype(), address_, 0, narrow(dtype(), values));
     skip(1);
   }
@@ -75,9 +76,9 @@ class TokenSteps {
 };
 
 /// For rows of whole packs of the widest load, in which the warp copies its channels.
-template <DType kType, int N, int kStep>
-class TokenSteps<Packed<kType, N>, kStep> {
-  static constexpr int kRowBytes = kWarp * N * size_of(kType);
+template <DType kType, int kLanes, int kStep>
+class TokenSteps<Packed<kType, kLanes>, kStep> {
+  static constexpr int kRowBytes = kWarp * kLanes * size_of(kType);
   static constexpr int kLanesPerRow = kRowBytes / kPackBytes;
   static constexpr int kRowsPerCopy = kWarp / kLanesPerRow;
 
@@ -102,19 +103,20 @@ class TokenSteps<Packed<kType, N>, kStep> {
 
   /// Tokens and channels that do not exist hold anything.
   LASTBIT_DEVICE auto take(const char* buffer) const {
-    Bits<N> bits[kStep];
+    Bits<kLanes> bits[kStep];
 #pragma unroll
     for (int i = 0; i < kStep; ++i)
-      bits[i] = fetch<N>(kType, buffer + i * kRowBytes, lane_index() * N);
-    return make_pack<kStep * N>([&](int i) { return widen(kType, bits[i / N])[i % N]; });
+      bits[i] = fetch<kLanes>(kType, buffer + i * kRowBytes, lane_index() * kLanes);
+    return make_pack<kStep * kLanes>(
+        [&](int i) { return widen(kType, bits[i / kLanes])[i % kLanes]; });
   }
 
  private:
   static LASTBIT_DEVICE int64_t copied_channel(int64_t channel) {
-    return channel - lane_index() * N + lane_index() % kLanesPerRow * lanes_of(kType);
+    return channel - lane_index() * kLanes + lane_index() % kLanesPerRow * lanes_of(kType);
   }
 
-  TokenCursor<Packed<kType, N>> cursor_;
+  TokenCursor<Packed<kType, kLanes>> cursor_;
   int left_;
 };
 

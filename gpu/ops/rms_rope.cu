@@ -4,7 +4,7 @@
 namespace lastbit::detail::gpu {
 namespace {
 
-/// The heads of `q`, then those of `k`: views of one projection are then read side by side.
+/// `q` and `k` go into one launch, so that views of one projection are read side by side.
 struct Heads {
   Tensor q;
   Tensor k;
@@ -15,7 +15,7 @@ struct Heads {
   /// 0 unless it is exact.
   float inverse_width = std::has_single_bit(static_cast<uint64_t>(q.shape[3])) ? 1 / width : 0;
 
-  LASTBIT_DEVICE float scale(float sum_of_squares) const {
+  LASTBIT_HOST_DEVICE float scale(float sum_of_squares) const {
     return rsqrt_ftz(
         (inverse_width != 0 ? sum_of_squares * inverse_width : sum_of_squares / width) + eps);
   }
@@ -29,27 +29,28 @@ constexpr int kPacksPerRound = 2 * kThreads;
 /// dot32(x, x) of a head in shared memory. Each pack of accumulators is a lane's.
 template <DType kType>
 LASTBIT_DEVICE float sum_of_squares(const void* head, int width, int flip) {
-  constexpr int N = lanes_of(kType);
-  constexpr int kLanes = kAccumulators / N;
-  Pack<N> sums = {};
+  constexpr int kLanes = lanes_of(kType);
+  constexpr int kSummingLanes = kAccumulators / kLanes;
+  Pack<kLanes> sums = {};
 #pragma unroll 1
-  for (int channel = lane_index() % kLanes * N; channel < width; channel += 2 * kAccumulators) {
-    Bits<N> bits[2] = {fetch<N>(kType, head, channel ^ flip)};
+  for (int channel = lane_index() % kSummingLanes * kLanes; channel < width;
+       channel += 2 * kAccumulators) {
+    Bits<kLanes> bits[2] = {fetch<kLanes>(kType, head, channel ^ flip)};
     if (channel + kAccumulators < width)
-      bits[1] = fetch<N>(kType, head, (channel + kAccumulators) ^ flip);
+      bits[1] = fetch<kLanes>(kType, head, (channel + kAccumulators) ^ flip);
 #pragma unroll
-    for (const Bits<N>& pack : bits) {
-      const Pack<N> x = widen(kType, pack);
-      sums = make_pack<N>([&](int c) { return fma(x[c], x[c], sums[c]); });
+    for (const Bits<kLanes>& pack : bits) {
+      const Pack<kLanes> x = widen(kType, pack);
+      sums = make_pack<kLanes>([&](int c) { return fma(x[c], x[c], sums[c]); });
     }
   }
 #pragma unroll
-  for (int half = kLanes / 2; half > 0; half /= 2) {
-    sums =
-        make_pack<N>([&](int c) { return sums[c] + __shfl_xor_sync(kWholeWarp, sums[c], half); });
+  for (int half = kSummingLanes / 2; half > 0; half /= 2) {
+    sums = make_pack<kLanes>(
+        [&](int c) { return sums[c] + __shfl_xor_sync(kWholeWarp, sums[c], half); });
   }
 #pragma unroll
-  for (int half = N / 2; half > 0; half /= 2) {
+  for (int half = kLanes / 2; half > 0; half /= 2) {
 #pragma unroll
     for (int c = 0; c < half; ++c) sums[c] += sums[c + half];
   }
@@ -62,7 +63,7 @@ LASTBIT_DEVICE float sum_of_squares(const void* head, int width, int flip) {
 template <DType kType>
 __global__ void __launch_bounds__(kThreads, 7)
     rms_rope_packed(LASTBIT_IN_PLACE Heads a, HeadGrid grid, int64_t q_groups, int rounds) {
-  constexpr int N = lanes_of(kType);
+  constexpr int kLanes = lanes_of(kType);
   extern __shared__ uint4 shared[];
   const HeadPlace at = grid.locate();
   const auto width = static_cast<int>(a.q.shape[3]);
@@ -79,7 +80,7 @@ __global__ void __launch_bounds__(kThreads, 7)
     return reinterpret_cast<uint4*>(reinterpret_cast<char*>(head) + step);
   };
   const int lanes = 1 << grid.lane_bits;
-  const bool moves[] = {at.lane * N < width, (at.lane + lanes) * N < width};
+  const bool moves[] = {at.lane * kLanes < width, (at.lane + lanes) * kLanes < width};
   // Every other head of 128 bytes has its halves swapped, which spreads the lanes over the banks.
   const int flip = lanes == 4 ? lane_index() & 4 : 0;
   const int slots[] = {at.lane ^ flip, (at.lane + lanes) ^ flip};
@@ -96,40 +97,42 @@ __global__ void __launch_bounds__(kThreads, 7)
   close_copy_group();
 
   const auto half = static_cast<int>(rotary_half(a.cos));
-  const bool rotates = at.lane * N < half;
-  const int low = rotates ? at.lane * N : 2 * at.lane * N;
-  const int high = low + (rotates ? half : N);
-  Bits<N> tables[4] = {};
+  const bool rotates = at.lane * kLanes < half;
+  const int low = rotates ? at.lane * kLanes : 2 * at.lane * kLanes;
+  const int high = low + (rotates ? half : kLanes);
+  Bits<kLanes> tables[4] = {};
   if (rotates && at.active) {
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      tables[i] = fetch_table<N>(i < 2 ? a.cos : a.sin, at, i % 2 == 0 ? low : high);
+      tables[i] = fetch_table<kLanes>(i < 2 ? a.cos : a.sin, at, i % 2 == 0 ? low : high);
   }
-  const Pack<N> cos[] = {widen(a.cos.dtype, tables[0]), widen(a.cos.dtype, tables[1])};
-  const Pack<N> sin[] = {widen(a.sin.dtype, tables[2]), widen(a.sin.dtype, tables[3])};
+  const Pack<kLanes> cos[] = {widen(a.cos.dtype, tables[0]), widen(a.cos.dtype, tables[1])};
+  const Pack<kLanes> sin[] = {widen(a.sin.dtype, tables[2]), widen(a.sin.dtype, tables[3])};
   await_copy_groups<0>();
 
 #pragma unroll 1
   for (int round = 0; round < rounds;
        ++round, staged += kPacksPerRound, in_memory = next_head(in_memory)) {
-    const Pack<N> inputs[] = {widen(kType, fetch<N>(kType, staged, low ^ flip * N)),
-                              widen(kType, fetch<N>(kType, staged, high ^ flip * N))};
-    const float scale = a.scale(sum_of_squares<kType>(staged, width, flip * N));
-    const auto normalised = [&](const Pack<N>& values) {
-      return narrow(kType, make_pack<N>([&](int c) { return values[c] * scale; }));
+    const Pack<kLanes> inputs[] = {
+        widen(kType, fetch<kLanes>(kType, staged, low ^ flip * kLanes)),
+        widen(kType, fetch<kLanes>(kType, staged, high ^ flip * kLanes))};
+    const float scale = a.scale(sum_of_squares<kType>(staged, width, flip * kLanes));
+    const auto normalised = [&](const Pack<kLanes>& values) {
+      return narrow(kType, make_pack<kLanes>([&](int c) { return values[c] * scale; }));
     };
-    Bits<N> results[] = {normalised(inputs[0]), normalised(inputs[1])};
+    Bits<kLanes> results[] = {normalised(inputs[0]), normalised(inputs[1])};
     if (rotates) {
-      const Pack<N> n[] = {widen(kType, results[0]), widen(kType, results[1])};
-      results[0] = narrow(kType, make_pack<N>([&](int c) {
+      const Pack<kLanes> n[] = {widen(kType, results[0]), widen(kType, results[1])};
+      results[0] = narrow(kType, make_pack<kLanes>([&](int c) {
                             return fma(cos[0][c], n[0][c], -sin[0][c] * n[1][c]);
                           }));
-      results[1] = narrow(
-          kType, make_pack<N>([&](int c) { return fma(sin[1][c], n[0][c], cos[1][c] * n[1][c]); }));
+      results[1] = narrow(kType, make_pack<kLanes>([&](int c) {
+                            return fma(sin[1][c], n[0][c], cos[1][c] * n[1][c]);
+                          }));
     }
     __syncwarp();
-    deposit(kType, staged, low ^ flip * N, results[0]);
-    deposit(kType, staged, high ^ flip * N, results[1]);
+    deposit(kType, staged, low ^ flip * kLanes, results[0]);
+    deposit(kType, staged, high ^ flip * kLanes, results[1]);
     __syncwarp();
     if (round < count && moves[0]) in_memory[0] = staged[slots[0]];
     if (round < count && moves[1]) in_memory[lanes] = staged[slots[1]];

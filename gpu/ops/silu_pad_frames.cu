@@ -40,7 +40,7 @@ struct Tiling {
 template <DType kType>
 __global__ void __launch_bounds__(kBlock)
     silu_pad_tiled(LASTBIT_IN_PLACE Args a, Planes planes, Tiling tiling) {
-  constexpr int N = lanes_of(kType);
+  constexpr int kLanes = lanes_of(kType);
   using Element = std::conditional_t<kType == DType::f32, uint32_t, uint16_t>;
   extern __shared__ uint4 shared[];
   const auto thread = static_cast<int>(threadIdx.x);
@@ -56,24 +56,25 @@ __global__ void __launch_bounds__(kBlock)
   Element* const tile = reinterpret_cast<Element*>(shared) + shift;
 
   if (!plane.is_front) {
-    Bits<N> bits[kPacksPerThread];
+    Bits<kLanes> bits[kPacksPerThread];
     int places[kPacksPerThread];
 #pragma unroll
     for (int i = 0; i < kPacksPerThread; ++i) {
       const auto [row, pack] = tiling.packs_per_row.divide(thread + i * kBlock);
-      const int column = pack * N;
+      const int column = pack * kLanes;
       places[i] = row < rows ? row * width + padding + column : -1;
       const int source = reflect(first_row + row - padding, static_cast<int>(a.x.shape[3]));
       if (row < rows) {
-        bits[i] = fetch<N>(kType, a.x.data, plane.in_x + source * a.x.strides[3] + column);
+        bits[i] = fetch<kLanes>(kType, a.x.data, plane.in_x + source * a.x.strides[3] + column);
       }
     }
 #pragma unroll
     for (int i = 0; i < kPacksPerThread; ++i) {
       if (places[i] < 0) continue;
-      const Bits<N> result = narrow(kType, silu_of(math_of(a), widen(kType, bits[i])));
+      const Bits<kLanes> result = narrow(kType, silu_of(math_of(a), widen(kType, bits[i])));
 #pragma unroll
-      for (int c = 0; c < N; ++c) deposit(kType, tile + places[i], c, element_of(kType, result, c));
+      for (int c = 0; c < kLanes; ++c)
+        deposit(kType, tile + places[i], c, element_of(kType, result, c));
     }
     __syncthreads();
     const int inner = width - 2 * padding;
@@ -88,13 +89,13 @@ __global__ void __launch_bounds__(kBlock)
 
   const int count = rows * width;
   Element* const y = static_cast<Element*>(a.y.data) + first;
-  for (int at = thread * N - shift; at < count; at += kBlock * N) {
-    if (at >= 0 && at + N <= count) {
-      deposit(kType, y, at, plane.is_front ? Bits<N>{} : fetch<N>(kType, tile, at));
+  for (int at = thread * kLanes - shift; at < count; at += kBlock * kLanes) {
+    if (at >= 0 && at + kLanes <= count) {
+      deposit(kType, y, at, plane.is_front ? Bits<kLanes>{} : fetch<kLanes>(kType, tile, at));
       continue;
     }
 #pragma unroll 1
-    for (int i = max(at, 0); i < min(at + N, count); ++i) y[i] = plane.is_front ? 0 : tile[i];
+    for (int i = max(at, 0); i < min(at + kLanes, count); ++i) y[i] = plane.is_front ? 0 : tile[i];
   }
 }
 
