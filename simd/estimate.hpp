@@ -54,29 +54,37 @@ HWY_INLINE VU16 beyond_limit(const Tolerance& tolerance, VU16 packed) {
   return hn::BitCast(du16, hn::VecFromMask(di16, hn::Gt(size, hn::Set(di16, limit))));
 }
 
-/// Rounds a pair of estimates into `packed`. False if a lane might round otherwise, or if `doubts`,
-/// from `beyond_limit`, has a lane set.
+/// Rounds a pair of estimates. A 32-bit lane of `doubts` is not zero if either of its two elements
+/// might round otherwise.
 template <DType kType>
-HWY_INLINE bool try_pack(const Tolerance& tolerance, VF a, VF b, VU16 doubts, VU16& packed) {
+HWY_INLINE VU16 round_estimates(const Tolerance& tolerance, VF a, VF b, VU16& doubts) {
   if constexpr (kType == DType::bf16) {
     // Away from ties, rounding half up is rounding to nearest even.
     const VU offset = hn::Set(du, 0x8000 + tolerance.margin);
     const VU even = hn::Add(hn::BitCast(du, a), offset);
     const VU odd = hn::Add(hn::BitCast(du, b), offset);
-    packed = top_halves(even, odd);
     const VU16 low = hn::Min(hn::BitCast(du16, even), hn::BitCast(du16, odd));
     // Nonzero where a low half is within twice the margin; the top halves are compared with 0.
-    doubts =
-        hn::Or(doubts, hn::SaturatedSub(hn::BitCast(du16, hn::Set(du, 2 * tolerance.margin)), low));
+    doubts = hn::SaturatedSub(hn::BitCast(du16, hn::Set(du, 2 * tolerance.margin)), low);
+    return top_halves(even, odd);
   } else {
     const float spread = static_cast<float>(tolerance.margin) * 0x1p-23F;
     const auto scaled = [&](float factor) HWY_ATTR {
       return pack<kType, true>(hn::Mul(a, splat(factor)), hn::Mul(b, splat(factor)));
     };
-    packed = scaled(1.0F + spread);
-    doubts = hn::Or(doubts, hn::Xor(packed, scaled(1.0F - spread)));
+    const VU16 packed = scaled(1.0F + spread);
+    doubts = hn::Xor(packed, scaled(1.0F - spread));
+    return packed;
   }
-  return hn::AllTrue(du16, hn::Eq(doubts, hn::Zero(du16)));
+}
+
+/// Rounds a pair of estimates into `packed`. False if a lane might round otherwise, or if `doubts`,
+/// from `beyond_limit`, has a lane set.
+template <DType kType>
+HWY_INLINE bool try_pack(const Tolerance& tolerance, VF a, VF b, VU16 doubts, VU16& packed) {
+  VU16 near_ties;
+  packed = round_estimates<kType>(tolerance, a, b, near_ties);
+  return hn::AllTrue(du16, hn::Eq(hn::Or(doubts, near_ties), hn::Zero(du16)));
 }
 
 /// silu or sigmoid of a block of 16-bit values, by the definition.

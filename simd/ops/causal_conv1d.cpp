@@ -1,9 +1,10 @@
 // The forward convolution, its states and its update, with vectors along the channels.
 
-#include <hwy/cache_control.h>
+#include <algorithm>
 
 #include "simd/ops/causal_conv1d_activation.hpp"
 #include "simd/ops/causal_conv1d_lines.hpp"
+#include "simd/ops/causal_conv1d_step.hpp"
 
 namespace lastbit::detail::simd {
 namespace {
@@ -37,7 +38,7 @@ struct Plan {
     rows = std::max(round_up(wanted_rows, kRowGroup),
                     kTileArea / 2 / channels / kRowGroup * kRowGroup);
     rows = std::min(rows, kTileArea / channels);
-    group = std::max<int64_t>(rows, 16);
+    group = std::max<int64_t>(rows, 2 * kRowGroup);
     groups = ceil_div(p.tokens(), group);
     panel = groups > 1 && !is_time_major(p.x) ? kPanelBlocks * channels : channels;
     stream = launch.streams(p.y.size() * size_of(p.y.dtype));
@@ -48,7 +49,7 @@ struct Plan {
 class Forward {
  public:
   Forward(const ConvProblem& p, const TileSizes& sizes, const Plan& plan, std::byte* scratch)
-      : p_(p), sizes_(sizes), plan_(plan), tiles_(p, sizes, scratch) {}
+      : p_(p), sizes_(sizes), plan_(plan), tiles_(p, sizes, scratch), epilogue_(p) {}
 
   void run(int64_t begin, int64_t end) {
     const int64_t per_panel = p_.x.shape[0] * plan_.groups;
@@ -57,42 +58,52 @@ class Forward {
     int64_t token = begin % plan_.groups * plan_.group;
     bool loaded = false;
     for (int64_t task = begin; task < end; ++task) {
-      run_task(panel, row, token, loaded);
+      const int64_t panel_end = std::min(panel + plan_.panel, p_.channels());
+      const bool last = token + plan_.group >= p_.tokens();
+      lookahead_ = Lookahead(p_.x, last ? row + 1 : row, last ? 0 : token + plan_.group, panel,
+                             plan_.group, plan_.panel);
+      float* memory = tiles_.extra;
+      for (int64_t first = panel; first < panel_end;
+           first += plan_.channels, memory += sizes_.filter) {
+        tiles_.select(first, std::min(plan_.channels, panel_end - first));
+        if (!loaded) {
+          tiles_.load_filter(memory, p_.x.dtype);
+        } else if (plan_.panel > plan_.channels) {
+          tiles_.use_filter(memory);
+        }
+        for_each_segment(p_, row, token, std::min(token + plan_.group, p_.tokens()),
+                         [&](const ConvSequence& sequence, int64_t from, int64_t to)
+                             HWY_ATTR { run_segment(sequence, from, to); });
+      }
       loaded = true;
-      if ((token += plan_.group) < p_.tokens()) continue;
-      token = 0;
-      if (++row < p_.x.shape[0]) continue;
+      token = last ? 0 : token + plan_.group;
+      if (!last || ++row < p_.x.shape[0]) continue;
       row = 0;
       panel += plan_.panel;
       loaded = false;
     }
-    if (plan_.stream) hwy::FlushStream();
+    finish();
+  }
+
+  /// Some channels of a row that holds one short sequence.
+  void run_channels(int64_t row, int64_t begin, int64_t end) {
+    for (int64_t first = begin; first < end; first += plan_.channels) {
+      tiles_.select(first, std::min(plan_.channels, end - first));
+      tiles_.load_filter(tiles_.extra, p_.x.dtype);
+      run_segment(p_.sequence(row), 0, p_.tokens());
+    }
+    finish();
   }
 
  private:
-  void run_task(int64_t panel, int64_t row, int64_t token, bool loaded) {
-    const int64_t panel_end = std::min(panel + plan_.panel, p_.channels());
-    float* memory = tiles_.extra;
-    for (int64_t first = panel; first < panel_end;
-         first += plan_.channels, memory += sizes_.filter) {
-      tiles_.select(first, std::min(plan_.channels, panel_end - first));
-      if (!loaded) {
-        tiles_.load_filter(memory, p_.x.dtype);
-      } else if (plan_.panel > plan_.channels) {
-        tiles_.use_filter(memory);
-      }
-      const bool last = first + plan_.channels >= panel_end;
-      ahead_ = size_of(p_.x.dtype) *
-               (last ? plan_.group * p_.x.strides[1] + (panel - first) : plan_.channels);
-      for_each_segment(p_, row, token, std::min(token + plan_.group, p_.tokens()),
-                       [&](const ConvSequence& sequence, int64_t begin, int64_t end)
-                           HWY_ATTR { run_segment(sequence, begin, end); });
-    }
+  void finish() {
+    epilogue_.settle();
+    if (plan_.stream) hwy::FlushStream();
   }
 
-  void run_segment(const ConvSequence& sequence, int64_t begin, int64_t end) const {
+  void run_segment(const ConvSequence& sequence, int64_t begin, int64_t end) {
     if (sequence.slot < 0) return tiles_.clear_padding(p_.y, sequence, begin, end);
-    if (try_step(sequence)) return;
+
     const int64_t history = p_.taps() - 1;
     const bool readable = tiles_.filter.is_short() && !tiles_.tiny_filter &&
                           tiles_.is_direct(tiles_.tokens(p_.x, sequence, begin));
@@ -107,7 +118,10 @@ class Forward {
         flushed = tiles_.sum_inputs(sequence, begin, begin + rows, tiles_.u);
       }
       write_outputs(sequence, begin, rows, flushed);
-      if (!unmasked) tiles_.clear_padding(p_.y, sequence, begin, begin + rows);
+      if (!unmasked) {
+        epilogue_.settle();
+        tiles_.clear_padding(p_.y, sequence, begin, begin + rows);
+      }
       begin += rows;
     }
     if (plan_.with_states && p_.final_state.present()) tiles_.write_state(sequence);
@@ -119,64 +133,57 @@ class Forward {
     if (rows % kRowGroup != 0 ||
         (p_.order == Order::bias_first && has_tiny(u, history + rows, tiles_.pitch())))
       return false;
-    sum_rows(tiles_.filter, u, tiles_.z, rows, tiles_.pitch());
+    sum_rows(tiles_.filter, u, tiles_.z, rows, tiles_.pitch(), tiles_.lookahead);
     return true;
   }
 
-  /// Decoding one token, with a dense state that is advanced in place.
-  bool try_step(const ConvSequence& sequence) const {
-    const Tensor& state = p_.final_state;
-    if (p_.tokens() != 1 || !plan_.with_states || !state.present() || !p_.initial_state.present() ||
-        state.data != p_.initial_state.data || p_.cache_seqlens.present() ||
-        state.dtype != p_.x.dtype || state.step() != 1 || state.strides[1] != state.width() ||
-        !can_step(p_.taps(), state.width())) {
-      return false;
-    }
-    const Grid x = tiles_.tokens(p_.x, sequence, 0);
-    const Grid entries = state_grid(state, sequence.slot, 0, tiles_.first());
-    const int64_t pitch = tiles_.pitch();
-    if (!tiles_.is_direct(x) ||
-        (p_.order == Order::bias_first && (tiles_.tiny_filter || has_tiny(x, 1, pitch) ||
-                                           has_tiny(entries, 1, pitch * state.width())))) {
-      return false;
-    }
-    sum_and_step(tiles_.filter, x.data, entries.data, x.dtype, state.width(), tiles_.z, pitch);
-    write_outputs(sequence, 0, 1, false);
-    return true;
-  }
-
-  void write_outputs(const ConvSequence& sequence, int64_t begin, int64_t rows,
-                     bool flushed) const {
-    const Epilogue epilogue{p_.x.dtype, p_.activation, p_.order, p_.math, flushed};
-    const int64_t pitch = tiles_.pitch();
+  void write_outputs(const ConvSequence& sequence, int64_t begin, int64_t rows, bool flushed) {
     const Grid y = tiles_.tokens(p_.y, sequence, begin);
     const bool direct = tiles_.is_direct(y) && (!plan_.stream || is_aligned(y));
     const Grid to = direct ? y : tiles_.dense(tiles_.staged, y.dtype);
-    const bool adds = p_.residual.present();
-    const Grid residual =
-        adds ? tiles_.fetch(tiles_.tokens(p_.residual, sequence, begin), rows) : to;
-    const Grid x = tiles_.tokens(p_.x, sequence, begin);
-    const bool flat =
-        to.row_step == pitch && residual.row_step == pitch && (x.row_step == pitch || x.step != 1);
-    for (int64_t row = 0; row < (flat ? 1 : rows); ++row) {
-      finish(epilogue,
-             {tiles_.z + row * pitch, adds ? residual.at(row).data : nullptr, to.at(row).data,
-              flat ? rows * pitch : pitch, direct && plan_.stream,
-              reinterpret_cast<uintptr_t>(x.at(row).data) + static_cast<uintptr_t>(ahead_)});
-    }
-    if (!direct) tiles_.put(to, y, rows, plan_.stream);
+    const Grid residual = p_.residual.present()
+                              ? tiles_.fetch(tiles_.tokens(p_.residual, sequence, begin), rows)
+                              : to;
+    epilogue_.write({tiles_.z, rows, tiles_.pitch(), to, residual, direct && plan_.stream, flushed},
+                    lookahead_);
+    if (direct) return;
+    epilogue_.settle();
+    tiles_.put(to, y, rows, plan_.stream);
   }
 
   const ConvProblem& p_;
   const TileSizes& sizes_;
   const Plan& plan_;
   Tiles tiles_;
-  int64_t ahead_ = 0;  // The bytes from an element of x to its like in the next block.
+  Epilogue epilogue_;
+  Lookahead lookahead_;
 };
+
+void step(const ConvProblem& p, const TileSizes& sizes, const Launch& launch) {
+  const int64_t rows = p.x.shape[0];
+  const auto work = [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
+    std::byte* scratch = launch.worker_scratch(worker);
+    Epilogue epilogue(p);
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t row = task % rows;
+      const int64_t first = task / rows * kStepChannels;
+      const int64_t count = std::min(kStepChannels, p.channels() - first);
+      if (try_step(p, row, first, count, reinterpret_cast<float*>(scratch), epilogue)) continue;
+      Forward(p, sizes, Plan(p, sizes, launch), scratch).run_channels(row, first, first + count);
+    }
+    epilogue.settle();
+  };
+  for_each_range(launch, ceil_div(p.channels(), kStepChannels) * rows,
+                 std::min(kStepChannels, p.channels()) * (forward_cost(p) + p.taps()), work);
+}
 
 /// Returns whether it wrote the final states too.
 bool write_outputs(const ConvProblem& p, const TileSizes& sizes, const Launch& launch) {
   if (p.y.size() == 0) return false;
+  if (suits_step(p)) {
+    step(p, sizes, launch);
+    return true;
+  }
   if (suits_lines(p)) {
     convolve_lines(p, launch);
     return false;
@@ -184,7 +191,7 @@ bool write_outputs(const ConvProblem& p, const TileSizes& sizes, const Launch& l
   const Plan plan(p, sizes, launch);
   const int64_t tasks = ceil_div(p.channels(), plan.panel) * p.x.shape[0] * plan.groups;
   const int64_t cost =
-      std::min(plan.group, p.tokens() + 1) * std::min(plan.panel, p.channels()) * (p.taps() + 2);
+      std::min(plan.group, p.tokens() + 1) * std::min(plan.panel, p.channels()) * forward_cost(p);
   for_each_range(launch, tasks, cost, [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
     Forward(p, sizes, plan, launch.worker_scratch(worker)).run(begin, end);
   });

@@ -1,8 +1,7 @@
 // The backward convolution. Its sums are chains along the tokens, so vectors always run along the
 // channels, and the layout [B, D, T] is transposed a tile at a time.
 
-#include <hwy/cache_control.h>
-
+#include <algorithm>
 #include <cstring>
 
 #include "simd/ops/causal_conv1d_gradients.hpp"
@@ -13,33 +12,47 @@ namespace {
 
 using Args = CausalConv1dBackwardArgs;
 
-/// Chunks are summed this many at a time, which bounds the memory for their partial sums.
-constexpr int64_t kWaveChunks = 16;
+constexpr int64_t kBlockChannels = 128;
+constexpr int64_t kWaveChunks = 32;
+/// A worker goes through this much of each row of x in memory while it prefetches the next rows:
+/// it is a panel's width in [B, T, D] and a wave's length in [B, D, T]. More overflows L2.
+constexpr int64_t kPageBytes = 4096;
 
-/// A task is one chunk of tokens of one block of channels.
+/// How the work is cut up. A task is one chunk of tokens across a panel of blocks of channels.
+/// Chunks are summed a wave at a time, which bounds the memory for their partial sums.
 struct Plan {
   TileSizes sizes;
+  bool time_major;
   int64_t channels;  // Of a block.
   int64_t rows;      // Of a tile.
   int64_t blocks;
+  int64_t panel_blocks;  // At most.
+  int64_t row_chunks;
+  int64_t wave;
   int64_t block_sums;  // The floats of one block's d_weight and d_bias.
-  int64_t table_floats;
 
-  explicit Plan(const Args& a) : sizes(a.weight.shape[0]) {
+  explicit Plan(const Args& a) : sizes(a.weight.shape[0]), time_major(is_time_major(a.x)) {
     const int64_t width = a.x.shape[2];
-    channels = std::min({is_time_major(a.x) ? kMaxBlock : int64_t{128}, sizes.channels,
-                         round_up(width, kMaxBlock)});
-    rows = is_time_major(a.x) ? kTileArea / kMaxBlock : 16;
+    const int64_t page = kPageBytes / size_of(a.x.dtype);
+    const int64_t widest = time_major ? kMaxBlock : kBlockChannels;
+    channels = std::min({widest, sizes.channels, round_up(width, kMaxBlock)});
+    rows = channels <= kMaxBlock ? 4 * kConvRunTokens : kConvRunTokens;
     blocks = width == 0 ? 0 : ceil_div(width, channels);
+    panel_blocks = time_major || sizes.taps > 8 ? 1 : page / kBlockChannels;
+    row_chunks = ceil_div(a.x.shape[1], kConvChunkTokens);
+    wave = time_major ? page / kConvChunkTokens : kWaveChunks;
+    wave = std::clamp<int64_t>(a.x.shape[0] * row_chunks, 1, wave);
     block_sums = (sizes.taps + 1) * channels;
-    table_floats =
-        a.activation == Activation::silu && a.x.dtype != DType::f32 ? kSigmoidTableSize : 0;
   }
 
-  /// The table, the totals, and the sums of each chunk in a wave.
-  int64_t shared_floats() const { return table_floats + (1 + kWaveChunks) * blocks * block_sums; }
-  /// The tile of g, the filter, the sums of a run, and the rows of +0 and -0.
-  int64_t worker_floats() const { return sizes.tile + sizes.filter + block_sums + 2 * channels; }
+  /// For each block the totals, and the sums of each chunk in a wave.
+  int64_t shared_floats() const { return (1 + wave) * blocks * block_sums; }
+  /// What a worker keeps for each block of a panel: the filter, the sums of a run, and W - 1 of g.
+  int64_t block_floats() const { return (3 * sizes.taps + 2) * channels; }
+  /// Besides those, the tile of g and the rows of +0 and -0.
+  int64_t worker_floats() const {
+    return panel_blocks * block_floats() + sizes.tile + 2 * channels;
+  }
 };
 
 }  // namespace
@@ -49,70 +62,57 @@ HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
-/// Asks for a rectangle of a tensor a few lines at a time, in between the arithmetic.
-class Prefetcher {
- public:
-  void aim(const Grid& grid, int64_t rows, int64_t columns) {
-    const int64_t element = size_of(grid.dtype);
-    const bool along_rows = grid.step == 1;
-    next_ = static_cast<const std::byte*>(grid.data);
-    runs_ = along_rows ? rows : (grid.row_step == 1 ? columns : 0);
-    run_bytes_ = (along_rows ? columns : rows) * element;
-    run_step_ = (along_rows ? grid.row_step : grid.step) * element;
-    run_ = 0;
-    credit_ = 0;
-  }
-
-  void advance(int64_t bytes) {
-    for (credit_ += bytes; credit_ > 0 && run_ < runs_; credit_ -= run_bytes_, ++run_) {
-      const std::byte* run = next_ + run_ * run_step_;
-      for (int64_t i = 0; i < run_bytes_; i += kCacheLine) __builtin_prefetch(run + i, 0, 2);
-      __builtin_prefetch(run + run_bytes_ - 1, 0, 2);
-    }
-  }
-
- private:
-  const std::byte* next_ = nullptr;
-  int64_t run_ = 0;
-  int64_t runs_ = 0;
-  int64_t run_bytes_ = 0;
-  int64_t run_step_ = 0;
-  int64_t credit_ = 0;
-};
-
 class Backward {
  public:
-  Backward(const Args& args, const ConvProblem& p, const Plan& plan, const float* table,
+  Backward(const Args& args, const ConvProblem& p, const Plan& plan, const uint32_t* table,
            bool stream, std::byte* scratch)
       : a_(args),
         p_(p),
         plan_(plan),
         tiles_(p, plan.sizes, scratch),
-        derivative_{p.x.dtype, p.activation, p.math, table},
+        table_(table),
         history_(p.taps() - 1),
         stream_(stream),
         g_(tiles_.extra),
-        filter_(g_ + plan.sizes.tile),
-        run_(filter_ + plan.sizes.filter),
-        zeros_(run_ + plan.block_sums) {
+        zeros_(g_ + plan.sizes.tile),
+        panel_memory_(zeros_ + 2 * plan.channels) {
     std::fill_n(zeros_, plan.channels, 0.0F);
     std::fill_n(zeros_ + plan.channels, plan.channels, -0.0F);
   }
 
-  void select(int64_t block) {
-    const int64_t first = block * plan_.channels;
-    tiles_.select(first, std::min(plan_.channels, p_.channels() - first));
-    tiles_.load_filter(filter_, p_.x.dtype);
+  void load_panel(int64_t first_block, int64_t blocks) {
+    first_block_ = first_block;
+    blocks_ = blocks;
+    for (int64_t block = 0; block < blocks; ++block) {
+      select(block);
+      tiles_.load_filter(filter_, p_.x.dtype);
+    }
   }
 
-  /// Writes dx and d_residual for a chunk, and its sums.
-  void run_chunk(int64_t row, int64_t begin, float* sums) {
-    tiles_.clear(sums, p_.taps() + 1);
-    for_each_segment(p_, row, begin, std::min(begin + kConvChunkTokens, p_.tokens()),
-                     [&](const ConvSequence& sequence, int64_t from, int64_t to)
-                         HWY_ATTR { run_segment(sequence, from, to, sums); });
+  /// Writes the panel's dx and d_residual for some whole chunks of a row, and their sums.
+  void run_chunks(int64_t row, int64_t begin, int64_t end, float* sums) {
+    const int64_t first = first_block_ * plan_.channels;
+    const int64_t width = blocks_ * plan_.channels;
+    if (plan_.time_major) aim(row, begin, first + width, end - begin, width);
+    for_each_segment(
+        p_, row, begin, end, [&](const ConvSequence& sequence, int64_t from, int64_t to) HWY_ATTR {
+          for (int64_t token = from, stop = 0; token < to; token = stop) {
+            stop = std::min(to, (token / plan_.rows + 1) * plan_.rows);
+            if (!plan_.time_major) aim(row, stop + history_, first, plan_.rows, width);
+            const int64_t chunk = (token - begin) / kConvChunkTokens;
+            for (int64_t block = 0; block < blocks_; ++block) {
+              if (blocks_ > 1) {
+                select(block);
+                tiles_.use_filter(filter_);
+              }
+              run_tile(sequence, token, stop, token > from,
+                       sums + (chunk * plan_.blocks + first_block_ + block) * plan_.block_sums);
+            }
+          }
+        });
   }
 
+  /// For a panel of one block.
   void write_state_gradient(const ConvSequence& sequence) {
     const Tensor& state = a_.d_initial_state;
     for (int64_t position = 0; position < state.width(); position += plan_.rows) {
@@ -131,66 +131,49 @@ class Backward {
   }
 
  private:
-  /// The tiles u and g begin W - 1 tokens before `begin` and at it, and both reach W - 1 tokens
-  /// beyond the tile's own. What the next tile shares with this one slides to the front.
-  void run_segment(const ConvSequence& sequence, int64_t begin, int64_t end, float* sums) {
-    const int64_t pitch = tiles_.pitch();
-    float* u = tiles_.u;
-    tiles_.load_inputs(sequence, begin - history_, begin, u);
-    for (int64_t ready = begin;;) {
-      const int64_t stop = std::min(end, (begin / plan_.rows + 1) * plan_.rows);
-      const int64_t reached = std::min(stop + history_, sequence.end);
-      aim_prefetch(sequence, stop, reached);
-      if (ready < reached) {
-        float* fresh = u + (ready - begin) * pitch;
-        tiles_.load_inputs(sequence, ready, reached, fresh + history_ * pitch);
-        find_gradients(sequence, ready, reached, fresh, g_ + (ready - begin) * pitch);
-      }
-      tiles_.clear(g_ + (reached - begin) * pitch, stop + history_ - reached);
-      write_input_gradients(sequence, begin, stop);
-      if (a_.d_weight.present() || a_.d_bias.present())
-        add_parameter_terms(sequence, begin, stop, sums);
-      if (stop == end) return;
-      const auto bytes = static_cast<size_t>(history_ * pitch) * sizeof(float);
-      std::memmove(u, u + (stop - begin) * pitch, 2 * bytes);
-      std::memmove(g_, g_ + (stop - begin) * pitch, bytes);
-      begin = stop;
-      ready = reached;
-    }
+  void select(int64_t block) {
+    const int64_t first = (first_block_ + block) * plan_.channels;
+    tiles_.select(first, std::min(plan_.channels, p_.channels() - first));
+    filter_ = panel_memory_ + block * plan_.block_floats();
+    run_ = filter_ + (p_.taps() + 2) * plan_.channels;
+    kept_g_ = run_ + plan_.block_sums;
   }
 
-  void aim_prefetch(const ConvSequence& sequence, int64_t stop, int64_t reached) {
-    int64_t channel = tiles_.first();
-    if (stop % kConvChunkTokens == 0 && !is_time_major(p_.x)) {
-      reached = stop - kConvChunkTokens;
-      channel += plan_.channels;
+  void aim(int64_t row, int64_t token, int64_t channel, int64_t tokens, int64_t channels) {
+    tiles_.lookahead = Lookahead(p_.x, row, token, channel, tokens, channels);
+    next_dy_ = Lookahead(a_.dy, row, token, channel, tokens, channels);
+  }
+
+  /// The tiles u and g begin W - 1 tokens before `begin` and at it, and both reach W - 1 tokens
+  /// beyond `end`. A tile that `continues` another takes over the g that they share, and where the
+  /// panel is one block the inputs too.
+  void run_tile(const ConvSequence& sequence, int64_t begin, int64_t end, bool continues,
+                float* sums) {
+    const int64_t pitch = tiles_.pitch();
+    const auto history_bytes = static_cast<size_t>(history_ * pitch) * sizeof(float);
+    const int64_t ready = continues ? std::min(begin + history_, sequence.end) : begin;
+    const int64_t reached = std::min(end + history_, sequence.end);
+    float* u = tiles_.u;
+    const int64_t missing = continues && blocks_ == 1 ? ready : begin - history_;
+    tiles_.load_inputs(sequence, missing, reached, u + (missing - begin + history_) * pitch);
+    if (continues) std::memcpy(g_, kept_g_, history_bytes);
+    if (ready < reached) {
+      find_gradients(sequence, ready, reached, u + (ready - begin) * pitch,
+                     g_ + (ready - begin) * pitch);
     }
-    const int64_t rows = std::min(plan_.rows, p_.tokens() - reached);
-    const int64_t columns = std::min(plan_.channels, p_.channels() - channel);
-    if (rows <= 0 || columns <= 0) return;
-    next_x_.aim(token_grid(p_.x, sequence.row, reached, channel), rows, columns);
-    next_dy_.aim(token_grid(a_.dy, sequence.row, reached, channel), rows, columns);
+    tiles_.clear(g_ + (reached - begin) * pitch, end + history_ - reached);
+    write_input_gradients(sequence, begin, end);
+    add_parameter_terms(sequence, begin, end, sums);
+    std::memcpy(kept_g_, g_ + (end - begin) * pitch, history_bytes);
+    if (blocks_ == 1) std::memmove(u, u + (end - begin) * pitch, 2 * history_bytes);
   }
 
   /// g for the tokens [begin, end), from inputs that begin with their history.
   void find_gradients(const ConvSequence& sequence, int64_t begin, int64_t end, float* inputs,
                       float* g) {
-    const int64_t pitch = tiles_.pitch();
+    if (p_.activation != Activation::identity) tiles_.sum_inputs(sequence, begin, end, inputs);
     const Grid dy = tiles_.fetch(tiles_.tokens(a_.dy, sequence, begin), end - begin);
-    const int64_t group = std::max<int64_t>(kRowGroup, 512 / pitch);
-    for (int64_t token = begin; token < end; token += group) {
-      const int64_t rows = std::min(group, end - token);
-      const int64_t done = token - begin;
-      if (p_.activation != Activation::identity)
-        tiles_.sum_inputs(sequence, token, token + rows, inputs + done * pitch);
-      const int64_t together = dy.row_step == pitch ? rows : 1;
-      for (int64_t row = 0; row < rows; row += together) {
-        next_x_.advance(together * pitch * size_of(dy.dtype));
-        next_dy_.advance(together * pitch * size_of(dy.dtype));
-        differentiate(derivative_, tiles_.z + row * pitch, dy.at(done + row).data,
-                      g + (done + row) * pitch, together * pitch);
-      }
-    }
+    differentiate(p_, table_, tiles_.z, dy, g, end - begin, tiles_.pitch(), next_dy_);
     if (p_.seq_idx.present()) clear_padding_rows(sequence, begin, end, g);
   }
 
@@ -226,17 +209,28 @@ class Backward {
     if (p_.seq_idx.present()) tiles_.clear_padding(a_.d_residual, sequence, begin, end);
   }
 
-  void add_parameter_terms(const ConvSequence& sequence, int64_t begin, int64_t end,
-                           float* chunk) const {
+  void add_parameter_terms(const ConvSequence& sequence, int64_t begin, int64_t end, float* chunk) {
     const int64_t pitch = tiles_.pitch();
+    const bool wanted = a_.d_weight.present() || a_.d_bias.present();
+    // Of a tile's steps through x, each filter takes a quarter and `add_terms` half.
+    const int64_t taken = !tiles_.filter.is_short()
+                              ? 0
+                              : (p_.activation == Activation::identity ? 1 : 2) + (wanted ? 2 : 0);
+    for (int64_t i = 0; i < (end - begin) * pitch * (4 - taken) / 4; i += block())
+      tiles_.lookahead.step();
+    if (!wanted) return;
     for (int64_t from = begin; from < end;) {
       const int64_t to = std::min(end, (from / kConvRunTokens + 1) * kConvRunTokens);
-      const RunSums sums{run_, chunk, pitch, from % kConvRunTokens == 0,
-                         to % kConvRunTokens == 0 || to == p_.tokens()};
+      const RunSums sums{run_,
+                         chunk,
+                         pitch,
+                         from % kConvRunTokens == 0,
+                         to % kConvRunTokens == 0 || to == p_.tokens(),
+                         from % kConvChunkTokens < kConvRunTokens};
       const float* g = g_ + (from - begin) * pitch;
       const float* u = tiles_.u + (from - begin) * pitch;
       if (tiles_.filter.is_short() && tiles_.is_unmasked(sequence, from - history_, to)) {
-        add_terms(g, u, p_.taps(), to - from, sums);
+        add_terms(g, u, p_.taps(), to - from, sums, tiles_.lookahead);
       } else {
         const float* inputs[kConvRunTokens];
         for (int64_t tap = 0; tap <= history_; ++tap) {
@@ -256,90 +250,119 @@ class Backward {
   const ConvProblem& p_;
   const Plan& plan_;
   Tiles tiles_;
-  const Derivative derivative_;
+  const uint32_t* const table_;
   const int64_t history_;
   const bool stream_;
   float* const g_;
-  float* const filter_;
-  float* const run_;
   float* const zeros_;
-  Prefetcher next_x_;
-  Prefetcher next_dy_;
+  float* const panel_memory_;
+  int64_t first_block_ = 0;
+  int64_t blocks_ = 0;
+  // The selected block's part of the panel's memory.
+  float* filter_ = nullptr;
+  float* run_ = nullptr;
+  float* kept_g_ = nullptr;
+
+  Lookahead next_dy_;
 };
 
-/// Null where the table would cost more than it saves.
-const float* make_table(const ConvProblem& p, const Plan& plan, const Launch& launch) {
-  constexpr int64_t kPiece = 1024;
-  if (plan.table_floats == 0 || p.x.size() < 2 * kSigmoidTableSize) return nullptr;
-  auto* table = reinterpret_cast<float*>(launch.shared_scratch);
-  for_each_index(launch, kSigmoidTableSize / kPiece, 10 * kPiece, [&](int64_t piece) HWY_ATTR {
-    tabulate_sigmoid(p.x.dtype, p.math, piece * kPiece, (piece + 1) * kPiece, table);
-  });
-  return table;
-}
+class Waves {
+ public:
+  Waves(const Args& args, const Launch& launch)
+      : a_(args), launch_(launch), p_(problem_of(args)), plan_(args), table_(sigmoid_table(p_)) {}
+
+  void run() const {
+    const int64_t chunks = p_.x.shape[0] * plan_.row_chunks;
+    for (int64_t first = 0; first == 0 || first < chunks; first += plan_.wave) {
+      const int64_t count = std::min(plan_.wave, chunks - first);
+      if (count > 0) run_wave(first, count);
+      if (a_.d_weight.present() || a_.d_bias.present())
+        add_wave(count, first == 0, first + count == chunks);
+    }
+    if (a_.d_initial_state.size() > 0) write_state_gradients();
+  }
+
+ private:
+  /// Place 0 holds the totals, and the others the wave's chunks.
+  float* sums_at(int64_t place, int64_t block = 0) const {
+    return reinterpret_cast<float*>(launch_.shared_scratch) +
+           (place * plan_.blocks + block) * plan_.block_sums;
+  }
+  /// Of a token of one block, as in Launch::workers_for.
+  int64_t token_cost() const { return plan_.channels * (forward_cost(p_) + 2 * p_.taps()); }
+
+  void run_wave(int64_t first_chunk, int64_t chunks) const {
+    const bool stream = launch_.streams(a_.dx.size() * size_of(a_.dx.dtype));
+    // Narrower panels where there are too few chunks for the threads.
+    const int64_t panels = std::max(ceil_div(plan_.blocks, plan_.panel_blocks),
+                                    std::min(plan_.blocks, ceil_div(launch_.threads, chunks)));
+    const auto work = [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
+      Backward backward(a_, p_, plan_, table_, stream, launch_.worker_scratch(worker));
+      for (int64_t task = begin, count = 0; task < end; task += count) {
+        const int64_t panel = task / chunks;
+        const int64_t place = task % chunks;
+        const int64_t first_block = panel * plan_.blocks / panels;
+        if (task == begin || place == 0)
+          backward.load_panel(first_block, (panel + 1) * plan_.blocks / panels - first_block);
+        const int64_t row = (first_chunk + place) / plan_.row_chunks;
+        const int64_t chunk = (first_chunk + place) % plan_.row_chunks;
+        count = std::min({end - task, chunks - place, plan_.row_chunks - chunk});
+        backward.run_chunks(row, chunk * kConvChunkTokens,
+                            std::min((chunk + count) * kConvChunkTokens, p_.tokens()),
+                            sums_at(1 + place));
+      }
+      if (stream) hwy::FlushStream();
+    };
+    const int64_t cost =
+        std::min(p_.tokens(), kConvChunkTokens) * token_cost() * plan_.blocks / panels;
+    for_each_range(launch_, panels * chunks, cost, work);
+  }
+
+  /// Adds a wave's sums to the totals, and after the last wave stores them.
+  void add_wave(int64_t chunks, bool is_first, bool is_last) const {
+    const auto work = [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
+      Tiles tiles(p_, plan_.sizes, launch_.worker_scratch(worker));
+      for (int64_t block = begin; block < end; ++block) {
+        const int64_t first = block * plan_.channels;
+        tiles.select(first, std::min(plan_.channels, p_.channels() - first));
+        float* totals = sums_at(0, block);
+        if (is_first) tiles.clear(totals, p_.taps() + 1);
+        for (int64_t place = 1; place <= chunks; ++place) {
+          add_floats(sums_at(place, block), totals, (p_.taps() + 1) * tiles.pitch());
+        }
+        if (is_last && a_.d_weight.present())
+          tiles.store(totals, parameter_grid(a_.d_weight, first), p_.taps());
+        if (is_last && a_.d_bias.present())
+          tiles.store(totals + p_.taps() * tiles.pitch(), parameter_grid(a_.d_bias, first), 1);
+      }
+    };
+    for_each_range(launch_, plan_.blocks, 4 * (chunks + 1) * plan_.block_sums, work);
+  }
+
+  void write_state_gradients() const {
+    const int64_t sequences = p_.sequences();
+    const auto work = [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
+      Backward backward(a_, p_, plan_, table_, false, launch_.worker_scratch(worker));
+      for (int64_t task = begin; task < end; ++task) {
+        if (task == begin || task % sequences == 0) backward.load_panel(task / sequences, 1);
+        backward.write_state_gradient(p_.sequence(task % sequences));
+      }
+    };
+    for_each_range(launch_, plan_.blocks * sequences, a_.d_initial_state.width() * token_cost(),
+                   work);
+  }
+
+  const Args& a_;
+  const Launch& launch_;
+  const ConvProblem p_;
+  const Plan plan_;
+  const uint32_t* const table_;
+};
 
 }  // namespace
 
 void run(const Args& args, const Launch& launch) {
-  const ConvProblem p = problem_of(args);
-  const Plan plan(args);
-  const float* table = make_table(p, plan, launch);
-  const bool stream = launch.streams(args.dx.size() * size_of(args.dx.dtype));
-  const int64_t row_chunks = ceil_div(p.tokens(), kConvChunkTokens);
-  const int64_t chunks = p.x.shape[0] * row_chunks;
-  const int64_t token_cost = plan.channels * (3 * p.taps() + 4);
-  // Place 0 holds a block's totals, and the others the wave's chunks.
-  const auto sums_of = [&](int64_t block, int64_t place) {
-    return reinterpret_cast<float*>(launch.shared_scratch) + plan.table_floats +
-           (block * (1 + kWaveChunks) + place) * plan.block_sums;
-  };
-
-  for (int64_t wave = 0; wave == 0 || wave < chunks; wave += kWaveChunks) {
-    const int64_t size = std::min(kWaveChunks, chunks - wave);
-    for_each_range(launch, size * plan.blocks, std::min(p.tokens(), kConvChunkTokens) * token_cost,
-                   [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
-                     Backward backward(args, p, plan, table, stream, launch.worker_scratch(worker));
-                     const bool along_tokens = is_time_major(p.x) || p.tokens() < plan.rows;
-                     for (int64_t task = begin; task < end; ++task) {
-                       const int64_t block = along_tokens ? task / size : task % plan.blocks;
-                       const int64_t place = along_tokens ? task % size : task / plan.blocks;
-                       if (!along_tokens || task == begin || place == 0) backward.select(block);
-                       backward.run_chunk((wave + place) / row_chunks,
-                                          (wave + place) % row_chunks * kConvChunkTokens,
-                                          sums_of(block, 1 + place));
-                     }
-                     if (stream) hwy::FlushStream();
-                   });
-    for_each_range(launch, plan.blocks, (size + 1) * plan.block_sums,
-                   [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
-                     Tiles tiles(p, plan.sizes, launch.worker_scratch(worker));
-                     for (int64_t block = begin; block < end; ++block) {
-                       const int64_t first = block * plan.channels;
-                       tiles.select(first, std::min(plan.channels, p.channels() - first));
-                       float* totals = sums_of(block, 0);
-                       if (wave == 0) tiles.clear(totals, p.taps() + 1);
-                       for (int64_t place = 1; place <= size; ++place)
-                         add_floats(sums_of(block, place), totals, (p.taps() + 1) * tiles.pitch());
-                       if (wave + kWaveChunks < chunks) continue;
-                       if (args.d_weight.present())
-                         tiles.store(totals, parameter_grid(args.d_weight, first), p.taps());
-                       if (args.d_bias.present())
-                         tiles.store(totals + p.taps() * tiles.pitch(),
-                                     parameter_grid(args.d_bias, first), 1);
-                     }
-                   });
-  }
-
-  if (args.d_initial_state.size() == 0) return;
-  for_each_range(launch, plan.blocks * p.sequences(), args.d_initial_state.width() * token_cost,
-                 [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
-                   Backward backward(args, p, plan, table, false, launch.worker_scratch(worker));
-                   for (int64_t task = begin; task < end; ++task) {
-                     if (task == begin || task % p.sequences() == 0)
-                       backward.select(task / p.sequences());
-                     backward.write_state_gradient(p.sequence(task % p.sequences()));
-                   }
-                 });
+  if (args.x.shape[2] > 0) Waves(args, launch).run();
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

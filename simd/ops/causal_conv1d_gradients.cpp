@@ -1,6 +1,9 @@
 #include "simd/ops/causal_conv1d_gradients.hpp"
 
 #include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <utility>
 
 #include "simd/math.hpp"
 
@@ -8,16 +11,18 @@ HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
-constexpr int64_t kTile = 256;
+constexpr int64_t kTableSize = 65536;
 
-/// g = gradient(i, dy), a vector at a time.
-template <DType kType, class Gradient>
-HWY_INLINE void write_gradients(const Raw<kType>* dy, float* g, int64_t count,
-                                const Gradient& gradient) {
-  for (int64_t i = 0; i < count; i += block()) {
-    VF a, b;
-    load_pair<kType>(dy + i, a, b);
-    store_pair<DType::f32, true>(gradient(i, a), gradient(i + lanes(), b), g + i);
+void tabulate_sigmoid(DType dtype, Math math, uint32_t* table) {
+  HWY_ALIGN float piece[kMathPiece];
+  for (int64_t first = 0; first < kTableSize; first += kMathPiece) {
+    for (int64_t i = 0; i < kMathPiece; i += lanes()) {
+      const VHalf bits = hn::Iota(dhalf, static_cast<uint16_t>(first + i));
+      hn::Store(dtype == DType::f16 ? widen<DType::f16>(bits) : widen<DType::bf16>(bits), df,
+                piece + i);
+    }
+    sigmoid(math, piece, piece, kMathPiece);
+    std::memcpy(table + first, piece, sizeof piece);
   }
 }
 
@@ -26,52 +31,99 @@ HWY_INLINE VF silu_gradient(VF z, VF s, VF dy) {
   return hn::Mul(hn::Mul(dy, s), hn::MulAdd(z, hn::Sub(one, s), one));
 }
 
-/// Rounds z in place, and finds its sigmoids.
-template <DType kType>
-HWY_INLINE void find_sigmoids(const Derivative& derivative, float* z, float* HWY_RESTRICT sigmoids,
-                              int64_t count) {
-  if constexpr (kType != DType::f32) {
-    HWY_ALIGN uint16_t rounded[kTile];
-    for (int64_t i = 0; i < count; i += block()) {
-      VF a, b;
-      load_pair<DType::f32>(z + i, a, b);
-      const VU16 packed = pack<kType>(a, b);
-      hn::Store(packed, du16, rounded + i);
-      unpack<kType>(packed, a, b);
-      store_pair<DType::f32, true>(a, b, z + i);
-    }
-    if (const float* table = derivative.table) {
-      for (int64_t i = 0; i < count; i += lanes()) {
-        const VI index =
-            kType == DType::bf16
-                ? hn::BitCast(di, hn::ShiftRight<16>(hn::BitCast(du, hn::LoadU(df, z + i))))
-                : hn::PromoteTo(di, hn::Load(dhalf, rounded + i));
-        hn::Store(hn::GatherIndex(df, table, index), df, sigmoids + i);
-      }
-      return;
-    }
+/// The bits of the entries of keys that are kStep apart. Plain loads beat x86's gather instruction.
+template <int kStep, class D>
+HWY_INLINE hn::Vec<D> look_up(D d, const uint32_t* table, const uint16_t* keys) {
+  if constexpr (HWY_HAVE_SCALABLE) {
+    HWY_ALIGN uint32_t entries[kMaxLanes];
+    for (size_t lane = 0; lane < hn::Lanes(d); ++lane) entries[lane] = table[keys[kStep * lane]];
+    return hn::Load(d, entries);
+  } else if constexpr (d.MaxBlocks() > 1) {
+    const hn::Half<D> half;
+    return hn::Combine(d, look_up<kStep>(half, table, keys + kStep * half.MaxLanes()),
+                       look_up<kStep>(half, table, keys));
+  } else {
+    auto entries = hn::InsertLane(hn::Set(d, table[keys[0]]), 1, table[keys[kStep]]);
+    entries = hn::InsertLane(entries, 2, table[keys[2 * kStep]]);
+    return hn::InsertLane(entries, 3, table[keys[3 * kStep]]);
   }
-  sigmoid(derivative.math, z, sigmoids, count);
 }
 
 template <DType kType>
-void differentiate_as(const Derivative& derivative, float* z, const Raw<kType>* dy, float* g,
-                      int64_t count) {
-  if (derivative.activation != Activation::silu) {
-    const bool relu = derivative.activation == Activation::relu;
-    write_gradients<kType>(dy, g, count, [&](int64_t i, VF v) HWY_ATTR {
-      return relu ? hn::IfThenElseZero(hn::Gt(hn::LoadU(df, z + i), hn::Zero(df)), v) : v;
-    });
-    return;
+void differentiate_as(const ConvProblem& p, const uint32_t* table, float* z, const Grid& dy,
+                      float* g, int64_t rows, int64_t columns, Lookahead& lookahead) {
+  const int64_t count = rows * columns;
+  const auto* first = static_cast<const Raw<kType>*>(dy.data);
+  const int64_t row_step = dy.row_step;
+  // `gradients(i, a, b)` turns a pair of dy into g.
+  const auto write_gradients = [&](const auto& begin, const auto& gradients) HWY_ATTR {
+    pipeline<kType>(rows, columns, lookahead, begin,
+                    [&](int64_t i, int64_t row, int64_t column) HWY_ATTR {
+                      VF a, b;
+                      load_pair<kType>(first + row * row_step + column, a, b);
+                      gradients(i, a, b);
+                      store_pair<DType::f32, true>(a, b, g + i);
+                    });
+  };
+  if (p.activation != Activation::silu) {
+    const bool relu = p.activation == Activation::relu;
+    return write_gradients([](int64_t /*i*/) {},
+                           [&](int64_t i, VF& a, VF& b) HWY_ATTR {
+                             if (!relu) return;
+                             a = hn::IfThenElseZero(hn::Gt(hn::LoadU(df, z + i), hn::Zero(df)), a);
+                             b = hn::IfThenElseZero(
+                                 hn::Gt(hn::LoadU(df, z + i + lanes()), hn::Zero(df)), b);
+                           });
   }
-  HWY_ALIGN float sigmoids[kTile];
-  for (int64_t first = 0; first < count; first += kTile) {
-    const int64_t size = std::min(kTile, count - first);
-    find_sigmoids<kType>(derivative, z + first, sigmoids, size);
-    write_gradients<kType>(dy + first, g + first, size, [&](int64_t i, VF v) HWY_ATTR {
-      return silu_gradient(hn::LoadU(df, z + first + i), hn::Load(df, sigmoids + i), v);
-    });
+  HWY_ALIGN float ring[kRing];
+  const auto held = [&](int64_t i) HWY_ATTR { return hn::Load(df, ring + in_ring(i)); };
+  if constexpr (kType == DType::f32) {
+    if (p.math == Math::portable) {
+      // A NaN in z reaches g through the derivative's second factor.
+      const auto gradient = [&](int64_t i, VF v) HWY_ATTR {
+        return silu_gradient(hn::LoadU(df, z + i), hn::Div(splat(1.0F), held(i)), v);
+      };
+      return write_gradients(
+          [&](int64_t i) HWY_ATTR {
+            store_pair<DType::f32, true>(one_plus_exp_portable<-1>(hn::LoadU(df, z + i)),
+                                         one_plus_exp_portable<-1>(hn::LoadU(df, z + i + lanes())),
+                                         ring + in_ring(i));
+          },
+          [&](int64_t i, VF& a, VF& b) HWY_ATTR {
+            a = gradient(i, a);
+            b = gradient(i + lanes(), b);
+          });
+    }
+  } else if (table != nullptr) {
+    HWY_ALIGN uint16_t rounded[kRing];
+    return write_gradients(
+        [&](int64_t i) HWY_ATTR {
+          store_pair<kType>(hn::LoadU(df, z + i), hn::LoadU(df, z + i + lanes()),
+                            rounded + in_ring(i));
+        },
+        [&](int64_t i, VF& a, VF& b) HWY_ATTR {
+          constexpr int kStep = kType == DType::bf16 ? 2 : 1;
+          const uint16_t* keys = rounded + in_ring(i);
+          VF z_a, z_b;
+          load_pair<kType>(keys, z_a, z_b);
+          a = silu_gradient(z_a, hn::BitCast(df, look_up<kStep>(du, table, keys)), a);
+          b = silu_gradient(
+              z_b, hn::BitCast(df, look_up<kStep>(du, table, keys + (kStep == 2 ? 1 : lanes()))),
+              b);
+        });
+  } else {
+    for (int64_t i = 0; i < count; i += lanes())
+      hn::StoreU(round_to<kType>(hn::LoadU(df, z + i)), df, z + i);
   }
+  write_gradients(
+      [&](int64_t i) HWY_ATTR {
+        if (i % kMathPiece == 0)
+          sigmoid(p.math, z + i, ring + in_ring(i), std::min(kMathPiece, count - i));
+      },
+      [&](int64_t i, VF& a, VF& b) HWY_ATTR {
+        a = silu_gradient(hn::LoadU(df, z + i), held(i), a);
+        b = silu_gradient(hn::LoadU(df, z + i + lanes()), held(i + lanes()), b);
+      });
 }
 
 HWY_INLINE VF open_sum(const RunSums& sums, int64_t tap, int64_t i) {
@@ -81,7 +133,8 @@ HWY_INLINE VF open_sum(const RunSums& sums, int64_t tap, int64_t i) {
 HWY_INLINE void close_sum(const RunSums& sums, int64_t tap, int64_t i, VF sum) {
   const int64_t at = tap * sums.pitch + i;
   if (sums.closes) {
-    hn::StoreU(hn::Add(hn::LoadU(df, sums.chunk + at), sum), df, sums.chunk + at);
+    const VF earlier = sums.opens_chunk ? hn::Zero(df) : hn::LoadU(df, sums.chunk + at);
+    hn::StoreU(hn::Add(earlier, sum), df, sums.chunk + at);
   } else {
     hn::StoreU(sum, df, sums.run + at);
   }
@@ -89,7 +142,9 @@ HWY_INLINE void close_sum(const RunSums& sums, int64_t tap, int64_t i, VF sum) {
 
 /// Each sum is a chain, so a pair's worth of them run side by side.
 template <int kTaps>
-void add_short_terms(const float* g, const float* u, int64_t rows, const RunSums sums) {
+void add_short_terms(const float* g, const float* u, int64_t rows, const RunSums sums,
+                     Lookahead& lookahead) {
+  Lookahead ahead = lookahead;
   const int64_t pitch = sums.pitch;
   for (int64_t i = 0; i < pitch; i += block()) {
     const int64_t j = i + lanes();
@@ -103,7 +158,8 @@ void add_short_terms(const float* g, const float* u, int64_t rows, const RunSums
       if constexpr (kTaps > 2) body(2, a2, b2);
       if constexpr (kTaps > 3) body(3, a3, b3);
     };
-    for (int64_t at = i; at < rows * pitch; at += pitch) {
+    for (int64_t row = 0, at = i; row < rows; ++row, at += pitch) {
+      if (row % 2 == 0) ahead.step();
       VF g_a, g_b;
       load_pair<DType::f32>(g + at, g_a, g_b);
       each_tap([&](int tap, VF& a, VF& b) HWY_ATTR {
@@ -120,30 +176,45 @@ void add_short_terms(const float* g, const float* u, int64_t rows, const RunSums
     each_tap(close);
     close(kTaps, bias_a, bias_b);
   }
+  lookahead = ahead;
 }
 
 }  // namespace
 
-void tabulate_sigmoid(DType dtype, Math math, int64_t begin, int64_t end, float* table) {
-  for (int64_t i = begin; i < end; i += lanes()) {
-    const VHalf bits = hn::Iota(dhalf, static_cast<uint16_t>(i));
-    hn::StoreU(dtype == DType::f16 ? widen<DType::f16>(bits) : widen<DType::bf16>(bits), df,
-               table + i);
+const uint32_t* sigmoid_table(const ConvProblem& p) {
+  // An embedded build cannot spare the memory, and a tiny call would not repay the making.
+  if constexpr (kWithHeap) {
+    if (p.activation != Activation::silu || p.x.dtype == DType::f32 || p.x.size() < 1024)
+      return nullptr;
+    enum class State : uint8_t { empty, filling, full };
+    alignas(kCacheLine) static uint32_t tables[2][3][kTableSize];
+    static std::atomic<State> states[2][3];
+    const int format = p.x.dtype == DType::f16 ? 0 : 1;
+    const int flavour = p.math == Math::cuda_fast ? 0 : (p.math == Math::cuda_precise ? 1 : 2);
+    std::atomic<State>& state = states[format][flavour];
+    State found = state.load();
+    if (found == State::empty && state.compare_exchange_strong(found, State::filling)) {
+      tabulate_sigmoid(p.x.dtype, p.math, tables[format][flavour]);
+      state.store(found = State::full);
+    }
+    if (found == State::full) return tables[format][flavour];
   }
-  sigmoid(math, table + begin, table + begin, end - begin);
+  return nullptr;
 }
 
-void differentiate(const Derivative& derivative, float* z, const void* dy, float* g,
-                   int64_t count) {
-  with_dtype(derivative.dtype, [&](auto type) HWY_ATTR {
-    constexpr DType kType = decltype(type)::value;
-    differentiate_as<kType>(derivative, z, static_cast<const Raw<kType>*>(dy), g, count);
+void differentiate(const ConvProblem& p, const uint32_t* table, float* z, const Grid& dy, float* g,
+                   int64_t rows, int64_t columns, Lookahead& lookahead) {
+  if (dy.row_step == columns) columns *= std::exchange(rows, 1);
+  with_dtype(p.x.dtype, [&](auto type) HWY_ATTR {
+    differentiate_as<decltype(type)::value>(p, table, z, dy, g, rows, columns, lookahead);
   });
 }
 
-void add_terms(const float* g, const float* u, int64_t taps, int64_t rows, const RunSums& sums) {
-  (taps == 4 ? add_short_terms<4> : (taps == 3 ? add_short_terms<3> : add_short_terms<2>))(
-      g, u, rows, sums);
+void add_terms(const float* g, const float* u, int64_t taps, int64_t rows, const RunSums& sums,
+               Lookahead& lookahead) {
+  auto* kernel =
+      taps == 4 ? add_short_terms<4> : (taps == 3 ? add_short_terms<3> : add_short_terms<2>);
+  kernel(g, u, rows, sums, lookahead);
 }
 
 void add_terms_of_tap(const float* g, const float* const* inputs, int64_t tap, int64_t rows,

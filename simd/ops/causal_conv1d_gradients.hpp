@@ -4,28 +4,20 @@
 
 #include <cstdint>
 
-#include "lastbit/causal_conv1d.hpp"
-#include "simd/vectors.hpp"
+#include "ops/causal_conv1d_problem.hpp"
+#include "simd/ops/causal_conv1d_grid.hpp"
+#include "simd/ops/causal_conv1d_pipeline.hpp"
 
 namespace lastbit::detail::simd {
-
-/// A 16-bit call rounds z before its sigmoid, so a long one looks that up.
-inline constexpr int64_t kSigmoidTableSize = 65536;
-
-struct Derivative {
-  DType dtype;
-  Activation activation;
-  Math math;
-  const float* table;  // Or null.
-};
 
 /// Where the sums of some tokens within one run go: a row of `pitch` for each tap, then the bias's.
 struct RunSums {
   float* run;
   float* chunk;
   int64_t pitch;
-  bool opens;   // The tokens begin the run.
-  bool closes;  // They end it.
+  bool opens;        // The tokens begin the run.
+  bool closes;       // They end it.
+  bool opens_chunk;  // The run is its chunk's first.
 };
 
 }  // namespace lastbit::detail::simd
@@ -33,14 +25,17 @@ struct RunSums {
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 
-/// The entries [begin, end) of the table, in whole blocks.
-void tabulate_sigmoid(DType dtype, Math math, int64_t begin, int64_t end, float* table);
+/// SiLU's gradient rounds z before its sigmoid, so a 16-bit call can look that up. Each table is
+/// made once, on first use. Null where there is none, or while another thread makes it.
+const uint32_t* sigmoid_table(const ConvProblem& p);
 
-/// g from z, which it overwrites, and from dy in x's dtype.
-void differentiate(const Derivative& derivative, float* z, const void* dy, float* g, int64_t count);
+/// The tile g from the tile z, which it may overwrite, and from a grid of dy whose step is 1.
+void differentiate(const ConvProblem& p, const uint32_t* table, float* z, const Grid& dy, float* g,
+                   int64_t rows, int64_t columns, Lookahead& lookahead);
 
 /// Adds the terms of d_weight and d_bias for a filter of 2 to 4 taps. `u` begins with the history.
-void add_terms(const float* g, const float* u, int64_t taps, int64_t rows, const RunSums& sums);
+void add_terms(const float* g, const float* u, int64_t taps, int64_t rows, const RunSums& sums,
+               Lookahead& lookahead);
 /// The same for one row of the sums, with a row of inputs for each token; null for the bias.
 void add_terms_of_tap(const float* g, const float* const* inputs, int64_t tap, int64_t rows,
                       const RunSums& sums);

@@ -23,19 +23,51 @@ HWY_INLINE void zip(D d, hn::Vec<D>& a, hn::Vec<D>& b) {
   a = hn::BitCast(d, low);
 }
 
+/// A vector's 128-bit blocks, from or to places `step` apart.
+template <class D>
+HWY_INLINE hn::Vec<D> load_blocks(D d, const hn::TFromD<D>* from, int64_t step) {
+  if constexpr (d.MaxBlocks() == 1) {
+    return hn::LoadU(d, from);
+  } else {
+    const hn::Half<D> half;
+    constexpr auto kBlocks = static_cast<int64_t>(half.MaxBlocks());
+    return hn::Combine(d, load_blocks(half, from + kBlocks * step, step),
+                       load_blocks(half, from, step));
+  }
+}
+
+template <class D>
+HWY_INLINE void store_blocks(hn::Vec<D> v, D d, hn::TFromD<D>* to, int64_t step) {
+  if constexpr (d.MaxBlocks() == 1) {
+    hn::StoreU(v, d, to);
+  } else {
+    const hn::Half<D> half;
+    constexpr auto kBlocks = static_cast<int64_t>(half.MaxBlocks());
+    store_blocks(hn::LowerHalf(half, v), half, to, step);
+    store_blocks(hn::UpperHalf(half, v), half, to + kBlocks * step, step);
+  }
+}
+
+/// The side on which a transposition moves whole vectors. It should be the tensor's: its lines may
+/// all fall in one cache set, so each is best visited once.
+enum class Whole : uint8_t { loads, stores };
+
 /// Transposes `kSquares` neighbouring squares whose rows have 128 bits.
-template <int kSquares, class T>
-HWY_INLINE void transpose_squares(const T* from, int64_t from_pitch, T* to, int64_t to_pitch) {
+template <int kSquares, Whole kWhole, class T>
+HWY_INLINE void transpose_squares(const T* from, int64_t from_pitch, T* to, int64_t to_pitch,
+                                  bool stream) {
   constexpr int64_t kSide = 16 / sizeof(T);
   const hn::CappedTag<T, kSquares * kSide> d;
-  const auto get = [&](int64_t line) HWY_ATTR { return hn::LoadU(d, from + line * from_pitch); };
+  const auto get = [&](int64_t line) HWY_ATTR {
+    const T* source = from + line * from_pitch;
+    return kWhole == Whole::loads ? hn::LoadU(d, source)
+                                  : load_blocks(d, source, kSide * from_pitch);
+  };
   const auto put = [&](auto v, int64_t line) HWY_ATTR {
-    if constexpr (kSquares == 1) {
-      hn::StoreU(v, d, to + line * to_pitch);
+    if constexpr (kWhole == Whole::stores) {
+      write(v, d, to + line * to_pitch, stream);
     } else {
-      const hn::Half<decltype(d)> half;
-      hn::StoreU(hn::LowerHalf(half, v), half, to + line * to_pitch);
-      hn::StoreU(hn::UpperHalf(half, v), half, to + (line + kSide) * to_pitch);
+      store_blocks(v, d, to + line * to_pitch, kSide * to_pitch);
     }
   };
   const auto finish = [&](auto a, auto b, auto c, auto e, int64_t line) HWY_ATTR {
@@ -88,21 +120,31 @@ void interleave(const T* from, int64_t pitch, int64_t lines, int64_t length, T* 
   });
 }
 
+/// `kTilePitch` is the pitch of the side that is not whole, or 0 if that is not a constant.
+template <int kSquares, Whole kWhole, int64_t kTilePitch, class T>
+HWY_NOINLINE void transpose_part(const T* from, int64_t from_pitch, int64_t lines, int64_t length,
+                                 T* to, int64_t to_pitch, bool stream) {
+  constexpr int64_t kSide = 16 / sizeof(T);
+  constexpr bool kLoads = kWhole == Whole::loads;
+  if (kTilePitch != 0) (kLoads ? to_pitch : from_pitch) = kTilePitch;
+  cover(kLoads ? lines : length, kSide, [&](int64_t outer) HWY_ATTR {
+    cover(kLoads ? length : lines, kSquares * kSide, [&](int64_t inner) HWY_ATTR {
+      const int64_t i = kLoads ? outer : inner;
+      const int64_t j = kLoads ? inner : outer;
+      transpose_squares<kSquares, kWhole>(from + i * from_pitch + j, from_pitch,
+                                          to + j * to_pitch + i, to_pitch, stream);
+    });
+  });
+}
+
 /// to[j * to_pitch + i] = from[i * from_pitch + j]. False if the shape is too small for vectors.
 template <class T>
 bool transpose(const T* from, int64_t from_pitch, int64_t lines, int64_t length, T* to,
-               int64_t to_pitch) {
+               int64_t to_pitch, bool stream) {
   constexpr int64_t kSide = 16 / sizeof(T);
-  constexpr int kSquares = HWY_HAVE_SCALABLE || HWY_MAX_BYTES < 32 ? 1 : 2;
+  constexpr int kSquares = HWY_HAVE_SCALABLE ? 1 : HWY_MAX_BYTES / 16;
+  constexpr int64_t kWide = kSquares * kSide;
   const int64_t vector = lanes() * 4 / int64_t{sizeof(T)};
-  const auto squares = [&](auto count) HWY_ATTR {
-    cover(lines, kSide, [&](int64_t i) HWY_ATTR {
-      cover(length, count * kSide, [&](int64_t j) HWY_ATTR {
-        transpose_squares<decltype(count)::value>(from + i * from_pitch + j, from_pitch,
-                                                  to + j * to_pitch + i, to_pitch);
-      });
-    });
-  };
   if (lines < 2 || length < 2) return false;
   if (length <= kMaxInterleaved && from_pitch == length && lines >= vector) {
     deinterleave(from, lines, length, to, to_pitch);
@@ -110,28 +152,39 @@ bool transpose(const T* from, int64_t from_pitch, int64_t lines, int64_t length,
     interleave(from, from_pitch, lines, length, to);
   } else if (lines < kSide || length < kSide) {
     return false;
-  } else if (length >= kSquares * kSide) {
-    squares(std::integral_constant<int, kSquares>());
+  } else if (to_pitch == kMaxBlock && length >= kWide) {
+    transpose_part<kSquares, Whole::loads, kMaxBlock>(from, from_pitch, lines, length, to, to_pitch,
+                                                      false);
+  } else if (from_pitch == kMaxBlock && lines >= kWide) {
+    stream = stream && lines * int64_t{sizeof(T)} % kCacheLine == 0;
+    transpose_part<kSquares, Whole::stores, kMaxBlock>(from, from_pitch, lines, length, to,
+                                                       to_pitch, stream);
   } else {
-    squares(std::integral_constant<int, 1>());
+    transpose_part<1, Whole::loads, 0>(from, from_pitch, lines, length, to, to_pitch, false);
   }
   return true;
 }
 
 /// The rows of `from` and the columns of `to` are dense.
-bool transpose(const Grid& from, const Grid& to, int64_t rows, int64_t columns) {
+bool transpose(const Grid& from, const Grid& to, int64_t rows, int64_t columns, bool stream) {
   if (from.dtype != to.dtype || from.step != 1 || to.row_step != 1) return false;
+  stream = stream && is_aligned(to.transposed());
   if (from.dtype == DType::f32) {
     return transpose(static_cast<const float*>(from.data), from.row_step, rows, columns,
-                     static_cast<float*>(to.data), to.step);
+                     static_cast<float*>(to.data), to.step, stream);
   }
   return transpose(static_cast<const uint16_t*>(from.data), from.row_step, rows, columns,
-                   static_cast<uint16_t*>(to.data), to.step);
+                   static_cast<uint16_t*>(to.data), to.step, stream);
 }
 
-void copy_rows(const Grid& from, const Grid& to, int64_t rows, int64_t columns) {
+void copy_rows(const Grid& from, const Grid& to, int64_t rows, int64_t columns, bool stream) {
   for (int64_t row = 0; row < rows; ++row) {
-    copy({from.at(row).data, from.dtype, from.step}, {to.at(row).data, to.dtype, to.step}, columns);
+    if (stream && from.dtype == to.dtype && from.step == 1 && to.step == 1) {
+      stream_bytes(from.at(row).data, to.at(row).data, columns * size_of(to.dtype));
+    } else {
+      copy({from.at(row).data, from.dtype, from.step}, {to.at(row).data, to.dtype, to.step},
+           columns);
+    }
   }
 }
 
@@ -179,15 +232,15 @@ void narrow_rows(const float* tile, const Grid& to, int64_t rows, int64_t column
 
 }  // namespace
 
-void copy_grid(const Grid& from, const Grid& to, int64_t rows, int64_t columns) {
-  if (rows <= 0 || transpose(from, to, rows, columns) ||
-      transpose(from.transposed(), to.transposed(), columns, rows)) {
+void copy_grid(const Grid& from, const Grid& to, int64_t rows, int64_t columns, bool stream) {
+  if (rows <= 0 || transpose(from, to, rows, columns, stream) ||
+      transpose(from.transposed(), to.transposed(), columns, rows, stream)) {
     return;
   }
   if (columns >= rows || (from.step == 1 && to.step == 1)) {
-    copy_rows(from, to, rows, columns);
+    copy_rows(from, to, rows, columns, stream);
   } else {
-    copy_rows(from.transposed(), to.transposed(), columns, rows);
+    copy_rows(from.transposed(), to.transposed(), columns, rows, stream);
   }
 }
 

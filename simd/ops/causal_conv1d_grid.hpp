@@ -42,6 +42,16 @@ inline Grid parameter_grid(const Tensor& t, int64_t channel) {
   return grid_at(t, channel * t.step(), t.rank == 2 ? t.strides[0] : 0, t.step());
 }
 
+/// The most elements in a tile, its history and look-ahead aside.
+inline constexpr int64_t kTileArea = 4096;
+
+/// Whether every row of a grid whose step is 1 begins a cache line, as streaming stores want.
+inline bool is_aligned(const Grid& grid) {
+  const auto row_bytes =
+      static_cast<uintptr_t>(grid.row_step) * static_cast<uintptr_t>(size_of(grid.dtype));
+  return (reinterpret_cast<uintptr_t>(grid.data) | row_bytes) % kCacheLine == 0;
+}
+
 /// Rows that are at most this short move fastest all together, where they lie back to back.
 inline constexpr int64_t kMaxInterleaved = 4;
 
@@ -50,8 +60,10 @@ inline constexpr int64_t kMaxInterleaved = 4;
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 
-/// Moves bits if the dtypes agree, and converts otherwise. The grids do not overlap.
-void copy_grid(const Grid& from, const Grid& to, int64_t rows, int64_t columns);
+/// Moves bits if the dtypes agree, and converts otherwise. The grids do not overlap. `stream`
+/// allows it to write past the caches.
+void copy_grid(const Grid& from, const Grid& to, int64_t rows, int64_t columns,
+               bool stream = false);
 
 /// Widens whole blocks of a grid whose step is 1 into a dense tile. Each block is left in the lane
 /// order of the pairs of dtype `order`.

@@ -1,8 +1,6 @@
 #include "simd/ops/causal_conv1d_lines.hpp"
 
-#include <hwy/cache_control.h>
-
-#include <cstring>
+#include <algorithm>
 
 #include "simd/copy.hpp"
 #include "simd/ops/causal_conv1d_activation.hpp"
@@ -11,40 +9,103 @@ HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
-constexpr int64_t kPiece = 512;
-constexpr int64_t kPrefetchBytes = 4096;
-constexpr int64_t kFilterChannels = kMaxBlock;
+/// The elements of a tile, whose rows are channels here.
+constexpr int64_t kArea = 2048;
+constexpr int64_t kPrefetchElements = 4096;
+
+constexpr int64_t kFilterChannels = 4 * kMaxBlock;
 /// Below this mean length the edges of a line cost more than transposing it.
 constexpr int64_t kShortestLine = 48;
 
+/// A line is a channel of a batch row, with all its sequences.
 template <DType kType>
-class Line {
+class Lines {
  public:
   using T = Raw<kType>;
 
-  Line(const Tiles& tiles, const ConvSequence& sequence, int64_t channel, bool stream)
-      : tiles_(tiles),
-        p_(tiles.p),
-        sequence_(sequence),
-        channel_(channel),
-        filter_(tiles.filter + (channel - tiles.first())),
-        history_(filter_.taps - 1),
-        x_(start_of(p_.x)),
+  Lines(const ConvProblem& p, const TileSizes& sizes, std::byte* scratch, bool stream)
+      : p_(p),
+        sizes_(sizes),
+        tiles_(p, sizes, scratch),
+        epilogue_(p),
+        history_(p.taps() - 1),
         stream_(stream) {}
 
-  void run() const {
-    for (int64_t begin = 0; begin < sequence_.length(); begin += kPiece) {
-      piece(begin, std::min(kPiece, sequence_.length() - begin));
+  void run(int64_t begin, int64_t end) {
+    // Short lines go several to a tile.
+    const int64_t most_lines =
+        p_.cu_seqlens.present() ? 1 : std::max<int64_t>(kArea / round_up(p_.tokens(), block()), 1);
+    for (int64_t line = begin; line < end; line += tiles_.count()) {
+      const int64_t row = line / p_.channels();
+      const int64_t first = line % p_.channels();
+      tiles_.select(
+          first, std::min({kFilterChannels, sizes_.channels, p_.channels() - first, end - line}));
+      tiles_.load_filter(tiles_.extra, DType::f32);
+      for (int64_t done = 0; done < tiles_.count(); done += most_lines) {
+        const int64_t lines = std::min(most_lines, tiles_.count() - done);
+        for_each_segment(p_, row, 0, p_.tokens(),
+                         [&](const ConvSequence& sequence, int64_t from, int64_t to) HWY_ATTR {
+                           for (; from < to; from += kArea) {
+                             run_tile(sequence, first + done, lines, from,
+                                      std::min(kArea, to - from));
+                           }
+                         });
+      }
     }
+    epilogue_.settle();
+    if (stream_) hwy::FlushStream();
   }
 
  private:
-  T* start_of(const Tensor& t) const {
-    return static_cast<T*>(t.data) + offset_of(t, sequence_.row, sequence_.begin, channel_);
+  void run_tile(const ConvSequence& sequence, int64_t channel, int64_t lines, int64_t token,
+                int64_t count) {
+    const int64_t pitch = round_up(count, block());
+    bool tiny = false;
+    for (int64_t line = 0; line < lines; ++line) {
+      tiny |= sum_piece(sequence, channel + line, token, count, tiles_.z + line * pitch);
+    }
+    const auto lines_of = [&](const Tensor& t) {
+      return token_grid(t, sequence.row, token, channel).transposed();
+    };
+    const Grid y = lines_of(p_.y);
+    Grid residual = p_.residual.present() ? lines_of(p_.residual) : y;
+    if (p_.residual.present() && count < pitch) {
+      const Grid padded{tiles_.raw, kType, pitch};
+      std::fill_n(static_cast<T*>(padded.data), lines * pitch, T{});
+      copy_grid(residual, padded, lines, count);
+      residual = padded;
+    }
+    const bool direct = count == pitch && (!stream_ || is_aligned(y));
+    const Grid to = direct ? y : Grid{tiles_.staged, kType, pitch};
+    const int64_t upcoming = token + kPrefetchElements;
+    Lookahead lookahead(p_.x, sequence.row, 0, channel + upcoming / p_.tokens(), p_.tokens(), 1);
+    lookahead.skip(upcoming % p_.tokens() / block());
+    epilogue_.write({tiles_.z, lines, pitch, to, residual, stream_ && direct, tiny}, lookahead);
+    if (direct) return;
+    epilogue_.settle();
+    copy_grid(to, y, lines, count, stream_);
   }
 
-  /// Returns whether it flushed. `u` begins with the history.
-  bool sum(const T* u, float* z, int64_t count) const {
+  /// Like the two below, it returns whether it flushed.
+  bool sum_piece(const ConvSequence& sequence, int64_t channel, int64_t token, int64_t count,
+                 float* z) const {
+    const Filter filter = tiles_.filter + (channel - tiles_.first());
+    const T* x = static_cast<const T*>(p_.x.data) + offset_of(p_.x, sequence.row, token, channel);
+    const auto edge = [&](int64_t at) HWY_ATTR {
+      return sum_edge(filter, sequence, channel, token + at, x + at, z + at);
+    };
+    const int64_t whole = count / block() * block();
+    const int64_t missing = std::max<int64_t>(history_ - (token - sequence.begin), 0);
+    const int64_t head = std::min(whole, round_up(missing, block()));
+    bool tiny = false;
+    if (head < whole) tiny |= sum(filter, x + head - history_, z + head, whole - head);
+    for (int64_t at = 0; at < head; at += block()) tiny |= edge(at);
+    if (whole < count) tiny |= edge(whole);
+    return tiny;
+  }
+
+  /// `u` begins with the history.
+  bool sum(const Filter& filter, const T* u, float* z, int64_t count) const {
     const auto tiny_from = [&](int64_t first, int64_t size) HWY_ATTR {
       return has_tiny({const_cast<T*>(u) + first, kType, 0}, 1, size);
     };
@@ -53,83 +114,43 @@ class Line {
       for (int64_t i = 0; i < history_; i += block()) flush = flush || tiny_from(i, block());
       flush = flush || tiny_from(history_, count);
     }
-    sum_line(filter_, u, kType, flush, z, count);
+    sum_line(filter, u, kType, flush, z, count);
     return flush;
   }
 
-  /// One block that reaches outside the sequence, through a buffer.
-  bool sum_edge(int64_t begin, float* z) const {
-    T* u = reinterpret_cast<T*>(tiles_.raw);
-    const int64_t inside = std::max<int64_t>(history_ - begin, 0);
+  /// One block that reaches outside the sequence, through a buffer. `x` points at `token`.
+  bool sum_edge(const Filter& filter, const ConvSequence& sequence, int64_t channel, int64_t token,
+                const T* x, float* z) const {
+    const hn::Repartition<T, DF> d;
     const Tensor& state = p_.initial_state;
-    for (int64_t i = 0; i < inside; ++i) {
-      u[i] = state.present() ? static_cast<const T*>(state.data)[offset_of(
-                                   state, sequence_.slot, channel_, state.width() - inside + i)]
-                             : T{};
+    T* u = reinterpret_cast<T*>(tiles_.raw) + history_;
+    const int64_t passed = token - sequence.begin;
+    for (int64_t age = 1; age <= history_; ++age) {
+      if (age <= passed) {
+        u[-age] = x[-age];
+      } else if (state.present()) {
+        const int64_t position = state.width() + passed - age;
+        u[-age] =
+            static_cast<const T*>(state.data)[offset_of(state, sequence.slot, channel, position)];
+      } else {
+        u[-age] = T{};
+      }
     }
-    if (begin == 0 && sequence_.length() >= block()) {
-      const hn::Repartition<T, DF> d;
-      for (int64_t i = 0; i < block(); i += static_cast<int64_t>(hn::Lanes(d)))
-        hn::StoreU(hn::LoadU(d, x_ + i), d, u + inside + i);
-    } else {
-      const int64_t end = history_ + std::min(block(), sequence_.length() - begin);
-      std::fill_n(u + history_, block(), T{});
-      std::copy_n(x_ + (begin - history_ + inside), end - inside, u + inside);
+    const int64_t left = sequence.end - token;
+    for (int64_t i = 0; i < block(); i += static_cast<int64_t>(hn::Lanes(d))) {
+      const auto count = static_cast<size_t>(std::min(left - i, block()));
+      hn::StoreU(i < left ? hn::LoadN(d, x + i, count) : hn::Zero(d), d, u + i);
     }
-    return sum(u, z, block());
+    return sum(filter, u - history_, z, block());
   }
 
-  void piece(int64_t begin, int64_t count) const {
-    float* z = tiles_.z;
-    const int64_t whole = count / block() * block();
-    Epilogue epilogue{kType, p_.activation, p_.order, p_.math, false};
-    int64_t done = 0;
-    for (; done < whole && begin + done < history_; done += block())
-      epilogue.tiny |= sum_edge(begin + done, z + done);
-    if (done < whole) epilogue.tiny |= sum(x_ + (begin + done - history_), z + done, whole - done);
-    if (whole < count) epilogue.tiny |= sum_edge(begin + whole, z + whole);
-
-    const T* residual = p_.residual.present() ? start_of(p_.residual) + begin : nullptr;
-    T* y = start_of(p_.y) + begin;
-    T* staged = reinterpret_cast<T*>(tiles_.staged);
-    const uintptr_t upcoming = reinterpret_cast<uintptr_t>(x_ + begin) + kPrefetchBytes;
-    const bool direct = !stream_ || is_aligned({y, kType, 0});
-    finish(epilogue, {z, residual, direct ? y : staged, whole, stream_ && direct, upcoming});
-    if (!direct) stream_bytes(staged, y, whole * size_of(kType));
-    if (whole == count) return;
-    T* last_residual = residual == nullptr ? nullptr : reinterpret_cast<T*>(tiles_.raw);
-    if (residual != nullptr) std::copy_n(residual + whole, count - whole, last_residual);
-    finish(epilogue, {z + whole, last_residual, staged, block(), false, upcoming});
-    std::copy_n(staged, count - whole, y + whole);
-  }
-
-  const Tiles& tiles_;
   const ConvProblem& p_;
-  const ConvSequence& sequence_;
-  const int64_t channel_;
-  const Filter filter_;
+  const TileSizes& sizes_;
+  Tiles tiles_;
+  Epilogue epilogue_;
   const int64_t history_;
-  const T* const x_;
   const bool stream_;
 };
-
-/// A line is a channel of a batch row, with all its sequences.
-template <DType kType>
-void convolve_range(Tiles& tiles, int64_t begin, int64_t end, bool stream) {
-  const ConvProblem& p = tiles.p;
-  for (int64_t line = begin; line < end;) {
-    const int64_t row = line / p.channels();
-    const int64_t first = line % p.channels();
-    tiles.select(first, std::min({kFilterChannels, p.channels() - first, end - line}));
-    tiles.load_filter(tiles.extra, DType::f32);
-    for (int64_t channel = first; channel < first + tiles.count(); ++channel) {
-      for_each_segment(p, row, 0, p.tokens(),
-                       [&](const ConvSequence& sequence, int64_t, int64_t)
-                           HWY_ATTR { Line<kType>(tiles, sequence, channel, stream).run(); });
-    }
-    line += tiles.count();
-  }
-}
 
 }  // namespace
 
@@ -142,15 +163,14 @@ bool suits_lines(const ConvProblem& p) {
 }
 
 void convolve_lines(const ConvProblem& p, const Launch& launch) {
+  const TileSizes sizes(p.taps());
   const bool stream = launch.streams(p.y.size() * size_of(p.y.dtype));
-  for_each_range(launch, p.x.shape[0] * p.channels(), p.tokens() * (p.taps() + 2),
-                 [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
-                   Tiles tiles(p, TileSizes(p.taps()), launch.worker_scratch(worker));
-                   with_dtype(p.x.dtype, [&](auto type) HWY_ATTR {
-                     convolve_range<decltype(type)::value>(tiles, begin, end, stream);
-                   });
-                   if (stream) hwy::FlushStream();
-                 });
+  const auto work = [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
+    with_dtype(p.x.dtype, [&](auto type) HWY_ATTR {
+      Lines<decltype(type)::value>(p, sizes, launch.worker_scratch(worker), stream).run(begin, end);
+    });
+  };
+  for_each_range(launch, p.x.shape[0] * p.channels(), p.tokens() * forward_cost(p), work);
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

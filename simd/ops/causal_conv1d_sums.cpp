@@ -63,13 +63,23 @@ HWY_INLINE void sum_column(const Filter& filter, const Raw<kType>* u, int64_t ro
   }
 }
 
-template <DType kType, int kTaps, int64_t kRows>
-HWY_NOINLINE void sum_group(const Filter filter, const Raw<kType>* u, int64_t row_step,
-                            float* HWY_RESTRICT z, int64_t columns) {
-  for (int64_t i = 0; i < columns; i += block()) {
-    sum_column<kType, kTaps, 0>(filter + i, u + i, row_step, z + i, columns, kRows);
-    sum_column<kType, kTaps, 1>(filter + i, u + i, row_step, z + i, columns, kRows);
+/// Where `kPitch` is not 0 it is the number of columns and the step of the rows. That spares the
+/// pointers that narrow tiles would spend most of their time on.
+template <DType kType, int kTaps, int64_t kRows, int64_t kPitch = 0>
+HWY_NOINLINE void sum_groups(const Filter& given, const Raw<kType>* u, int64_t row_step,
+                             float* HWY_RESTRICT z, int64_t rows, int64_t columns,
+                             Lookahead& lookahead) {
+  const Filter filter = given;
+  Lookahead ahead = lookahead;
+  if (kPitch != 0) row_step = columns = kPitch;
+  for (int64_t row = 0; row < rows; row += kRows, u += kRows * row_step, z += kRows * columns) {
+    for (int64_t i = 0; i < columns; i += block()) {
+      if (kRows > 1) ahead.step();
+      sum_column<kType, kTaps, 0>(filter + i, u + i, row_step, z + i, columns, kRows);
+      sum_column<kType, kTaps, 1>(filter + i, u + i, row_step, z + i, columns, kRows);
+    }
   }
+  lookahead = ahead;
 }
 
 template <DType kType, int kTaps>
@@ -119,45 +129,6 @@ void sum_any_line(const Filter filter, const Raw<kType>* u, bool flush, float* z
   }
 }
 
-template <DType kType, int kTaps, int kLength>
-HWY_NOINLINE void step(const Filter filter, const Raw<kType>* x, Raw<kType>* HWY_RESTRICT state,
-                       float* HWY_RESTRICT z, int64_t columns) {
-  const hn::Repartition<Raw<kType>, DF> d;
-  for (int64_t i = 0; i < columns; i += static_cast<int64_t>(hn::Lanes(d))) {
-    Raw<kType>* entries = state + i * kLength;
-    auto s0 = hn::LoadU(d, x + i), s1 = s0, s2 = s0, s3 = s0, s4 = s0;
-    if constexpr (kLength == 2) {
-      hn::LoadInterleaved2(d, entries, s2, s1);
-      hn::StoreInterleaved2(s1, s0, d, entries);
-    } else if constexpr (kLength == 3) {
-      hn::LoadInterleaved3(d, entries, s3, s2, s1);
-      hn::StoreInterleaved3(s2, s1, s0, d, entries);
-    } else {
-      hn::LoadInterleaved4(d, entries, s4, s3, s2, s1);
-      hn::StoreInterleaved4(s3, s2, s1, s0, d, entries);
-    }
-    const auto sum = [&](VF u3, VF u2, VF u1, VF u0, int64_t at) HWY_ATTR {
-      const auto weight = [&](int age) HWY_ATTR {
-        return hn::LoadU(df, weight_of_age<kTaps>(filter, age) + at);
-      };
-      hn::StoreU(chain<kTaps>(hn::LoadU(df, filter.start + at), u3, weight(3), u2, weight(2), u1,
-                              weight(1), u0, weight(0), hn::LoadU(df, filter.end + at)),
-                 df, z + at);
-    };
-    if constexpr (kType == DType::f32) {
-      sum(s3, s2, s1, s0, i);
-    } else {
-      VF a0, a1, a2, a3, b0, b1, b2, b3;
-      unpack<kType>(s0, a0, b0);
-      unpack<kType>(s1, a1, b1);
-      unpack<kType>(s2, a2, b2);
-      unpack<kType>(s3, a3, b3);
-      sum(a3, a2, a1, a0, i);
-      sum(b3, b2, b1, b0, i + lanes());
-    }
-  }
-}
-
 /// Products of numbers from here up are multiples of 2^-124.
 constexpr float kLeastSafe = 0x1p-39F;
 
@@ -182,22 +153,25 @@ bool has_tiny(const T* values, int64_t row_step, int64_t rows, int64_t columns) 
 
 }  // namespace
 
-void sum_rows(const Filter& filter, const Grid& u, float* z, int64_t rows, int64_t columns) {
+void sum_rows(const Filter& filter, const Grid& u, float* z, int64_t rows, int64_t columns,
+              Lookahead& lookahead) {
   with_dtype_and_taps(u.dtype, filter.taps, [&](auto type, auto taps) HWY_ATTR {
     constexpr DType kType = decltype(type)::value;
     constexpr int kTaps = decltype(taps)::value;
     const auto* first = static_cast<const Raw<kType>*>(u.data);
-    int64_t row = 0;
-    for (; row + kRowGroup <= rows; row += kRowGroup) {
-      sum_group<kType, kTaps, kRowGroup>(filter, first + row * u.row_step, u.row_step,
-                                         z + row * columns, columns);
-    }
+    const int64_t whole = rows / kRowGroup * kRowGroup;
+    auto* kernel = sum_groups<kType, kTaps, kRowGroup>;
     if constexpr (kType == DType::f32) {
-      for (; row < rows; ++row) {
-        sum_group<kType, kTaps, 1>(filter, first + row * u.row_step, u.row_step, z + row * columns,
-                                   columns);
+      if (u.row_step == columns && columns == kMaxBlock)
+        kernel = sum_groups<kType, kTaps, kRowGroup, kMaxBlock>;
+      if (u.row_step == columns && columns == 4 * kMaxBlock)
+        kernel = sum_groups<kType, kTaps, kRowGroup, 4 * kMaxBlock>;
+      if (whole < rows) {
+        sum_groups<kType, kTaps, 1>(filter, first + whole * u.row_step, u.row_step,
+                                    z + whole * columns, rows - whole, columns, lookahead);
       }
     }
+    kernel(filter, first, u.row_step, z, whole, columns, lookahead);
   });
 }
 
@@ -230,16 +204,6 @@ void sum_line(const Filter& filter, const void* u, DType dtype, bool flush, floa
     constexpr DType kType = decltype(type)::value;
     sum_short_line<kType, decltype(taps)::value>(filter, static_cast<const Raw<kType>*>(u), z,
                                                  tokens);
-  });
-}
-
-void sum_and_step(const Filter& filter, const void* x, void* state, DType dtype, int64_t length,
-                  float* z, int64_t columns) {
-  with_dtype(dtype, [&](auto type) HWY_ATTR {
-    constexpr DType kType = decltype(type)::value;
-    auto* kernel = length == 4 ? step<kType, 4, 4> : step<kType, 4, 3>;
-    if (filter.taps == 3) kernel = length == 3 ? step<kType, 3, 3> : step<kType, 3, 2>;
-    kernel(filter, static_cast<const Raw<kType>*>(x), static_cast<Raw<kType>*>(state), z, columns);
   });
 }
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "simd/ops/causal_conv1d_grid.hpp"
+#include "simd/ops/causal_conv1d_pipeline.hpp"
 
 namespace lastbit::detail::simd {
 
@@ -36,22 +37,16 @@ HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 
 /// A short filter down the rows of `u`, whose step is 1 and which begins with the history. Unless
-/// it is float32, `rows` is a multiple of kRowGroup.
-void sum_rows(const Filter& filter, const Grid& u, float* z, int64_t rows, int64_t columns);
+/// it is float32, `rows` is a multiple of kRowGroup. The lookahead takes a step for each block of a
+/// group.
+void sum_rows(const Filter& filter, const Grid& u, float* z, int64_t rows, int64_t columns,
+              Lookahead& lookahead);
 /// One row of any filter, from a row of inputs for each tap. `flush` is for the order bias_first.
 void sum_taps(const Filter& filter, const float* const* inputs, bool flush, float* z,
               int64_t columns);
 /// The filter's first channel along dense tokens, which begin with the history.
 void sum_line(const Filter& filter, const void* u, DType dtype, bool flush, float* z,
               int64_t tokens);
-
-/// One token of a short filter, from dense states of `length` entries in x's dtype, which it
-/// advances. Only for a `length` that `can_step` accepts.
-void sum_and_step(const Filter& filter, const void* x, void* state, DType dtype, int64_t length,
-                  float* z, int64_t columns);
-constexpr bool can_step(int64_t taps, int64_t length) {
-  return (taps == 3 || taps == 4) && length <= taps;
-}
 
 /// Whether an element is so small that bias_first might have to flush. Where no input, weight or
 /// bias is, each sum is a multiple of 2^-124, so neither it nor half of it is subnormal.

@@ -2,8 +2,6 @@
 
 #include <cstring>
 
-#include "simd/copy.hpp"
-
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
@@ -16,12 +14,6 @@ void fill(float* to, int64_t count, float value) {
 void clear_rows(const Grid& dense, int64_t rows) {
   if (rows > 0)
     std::memset(dense.data, 0, static_cast<size_t>(rows * dense.row_step * size_of(dense.dtype)));
-}
-
-void stream_rows(const Grid& from, const Grid& to, int64_t rows, int64_t columns) {
-  for (int64_t row = 0; row < rows; ++row) {
-    stream_bytes(from.at(row).data, to.at(row).data, columns * size_of(to.dtype));
-  }
 }
 
 }  // namespace
@@ -70,14 +62,12 @@ Grid Tiles::fetch(const Grid& from, int64_t rows) const {
 }
 
 void Tiles::put(const Grid& from, const Grid& to, int64_t rows, bool stream) const {
-  if (stream && to.step == 1) {
-    stream_rows(from, to, rows, count_);
-  } else if (stream && to.row_step == 1 && rows * size_of(to.dtype) >= 2 * kCacheLine) {
+  if (stream && to.step != 1 && to.row_step == 1 && !is_aligned(to.transposed())) {
     const Grid turned{raw, to.dtype, 1, rows};
     copy_grid(from, turned, rows, count_);
-    stream_rows(turned.transposed(), to.transposed(), count_, rows);
+    copy_grid(turned.transposed(), to.transposed(), count_, rows, stream);
   } else {
-    copy_grid(from, to, rows, count_);
+    copy_grid(from, to, rows, count_, stream);
   }
 }
 
@@ -146,7 +136,7 @@ void Tiles::sum(const Filter& with, const ConvSequence& sequence, int64_t begin,
       return false;
     const int64_t skipped = (from - begin) * pitch_;
     sum_rows(with, dense(const_cast<float*>(tile) + skipped, DType::f32), sums + skipped, to - from,
-             pitch_);
+             pitch_, lookahead);
     return true;
   };
   if (by_group(begin, end)) return;

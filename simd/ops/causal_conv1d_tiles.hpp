@@ -12,9 +12,6 @@
 
 namespace lastbit::detail::simd {
 
-/// The most elements in a tile, its history and look-ahead aside.
-inline constexpr int64_t kTileArea = 4096;
-
 /// What the buffers of a worker hold, in floats. It depends on the filter's width alone.
 struct TileSizes {
   int64_t taps;
@@ -35,6 +32,13 @@ struct TileSizes {
            sizeof(float);
   }
 };
+
+/// Of an output, as in Launch::workers_for.
+inline int64_t forward_cost(const ConvProblem& p) {
+  const bool tables =
+      p.activation == Activation::silu && p.x.dtype == DType::f32 && p.math != Math::portable;
+  return p.taps() + (tables ? 12 : 4);
+}
 
 /// Whether tokens lie closer together than channels.
 inline bool is_time_major(const Tensor& t) {
@@ -57,7 +61,8 @@ class Tiles {
   float* const staged;  // Likewise; `store` overwrites it.
   float* const extra;
   Filter filter{};
-  bool tiny_filter = false;  // As in `has_tiny`, and only for the order bias_first.
+  bool tiny_filter = false;     // As in `has_tiny`, and only for the order bias_first.
+  mutable Lookahead lookahead;  // What `sum` prefetches.
 
   /// Moves to a block of channels.
   void select(int64_t first, int64_t count) {
@@ -119,12 +124,6 @@ class Tiles {
   int64_t count_ = 0;
   int64_t pitch_ = 0;
 };
-
-/// Whether every row of a direct grid begins a cache line, as streaming stores want.
-inline bool is_aligned(const Grid& grid) {
-  const auto row_bytes = static_cast<uintptr_t>(grid.row_step * size_of(grid.dtype));
-  return (reinterpret_cast<uintptr_t>(grid.data) | row_bytes) % kCacheLine == 0;
-}
 
 /// Calls body(sequence, begin, end) for each part of a sequence among a row's tokens [begin, end).
 template <class Body>

@@ -124,7 +124,7 @@ Call generate_backward(Source& source) {
       backward_of(conv_inputs(source, shape), conv_tokens(source, shape));
   if (source.chance(0.2)) {
     args.seq_idx = random_ids(source, shape);
-  } else {
+  } else if (source.chance(0.6)) {
     const int64_t sequences = pack_at_random(source, shape, args.cu_seqlens);
     const int64_t length = random_state_length(source, shape.taps);
     for (Tensor* state : {&args.initial_state, &args.d_final_state}) {
@@ -152,7 +152,7 @@ ConvShape random_conv_shape(Source& source) {
   const int64_t elements =
       (source.large ? 600000 : 20000) / std::max<int64_t>(shape.batch, 1) / (shape.taps + 2);
   const int64_t most_tokens =
-      source.large ? source.pick({40, 600, 5000}) : source.pick({6, 40, 300});
+      source.large ? source.pick({40, 600, 5000}) : source.pick({6, 40, 300, 1200});
   shape.tokens = source.length(most_tokens);
   const int64_t most_channels =
       std::max<int64_t>(elements / std::max<int64_t>(shape.tokens, 20), 1);
