@@ -75,7 +75,7 @@ float conv_sum(const ConvProblem& p, const ConvSequence& sequence, int64_t token
 
 void convolve(const ConvProblem& p, const Launch& launch) {
   const int64_t blocks = ceil_div(p.channels(), kBlockChannels);
-  const int64_t mean_length = p.y.present() ? p.x.rows() / p.sequences() : 0;
+  const int64_t mean_length = p.y.size() > 0 ? p.x.rows() / p.sequences() : 0;
   const int64_t cost = std::min(p.channels(), kBlockChannels) * (mean_length + 1) * kScalarCost;
   for_each_index(launch, p.sequences() * blocks, cost, [&](int64_t index) {
     const ConvSequence sequence = p.sequence(index / blocks);
