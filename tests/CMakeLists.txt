@@ -1,5 +1,5 @@
 # Every .cpp file in a folder here goes into `lastbit-tests`. A folder with a CMakeLists.txt of its
-# own decides for itself, and may call lastbit_add_tests(FILE...) and add_test.
+# own decides for itself, and may call lastbit_add_tests(FILE... [LINK LIBRARY...]).
 set(LASTBIT_TEST_FILES "" CACHE STRING "Build only the test files whose path matches this regex")
 
 lastbit_find_headers(LASTBIT_DOCTEST_DIR doctest/doctest.h)
@@ -36,13 +36,15 @@ endfunction()
 _lastbit_add_cases(other-files --source-file-exclude=*_test.cpp)
 
 function(lastbit_add_tests)
-  foreach(source IN LISTS ARGN)
+  cmake_parse_arguments(PARSE_ARGV 0 arg "" "" LINK)
+  foreach(source IN LISTS arg_UNPARSED_ARGUMENTS)
     cmake_path(ABSOLUTE_PATH source)
     cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR}/tests OUTPUT_VARIABLE name)
     if(NOT LASTBIT_TEST_FILES STREQUAL "" AND NOT name MATCHES "${LASTBIT_TEST_FILES}")
       continue()
     endif()
     target_sources(lastbit-tests PRIVATE ${source})
+    target_link_libraries(lastbit-tests PRIVATE ${arg_LINK})
     if(name MATCHES "^(.*)_test\\.cpp$")
       _lastbit_add_cases(${CMAKE_MATCH_1} --source-file=*/${name})
     endif()

@@ -1,5 +1,4 @@
-lastbit_add_tests(models_test.cpp)
-target_link_libraries(lastbit-tests PRIVATE lastbit_cases)
+lastbit_add_tests(models_test.cpp LINK lastbit_cases)
 
 if(NOT TARGET lastbit_cli)
   return()
