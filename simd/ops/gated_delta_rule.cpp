@@ -160,8 +160,8 @@ class ShareScan {
       PanelRoute route = {own, own, own.data, 4 * padded(chunk.rows) * block()};
       if (first && incoming_.has_view(at)) {
         route.from = incoming_.view(at);
-        // Each panel asks for its share of the next head.
-        route.upcoming = 4 * (a_.initial_state.strides[1] + at.column * (chunk.rows - 1));
+        // Each panel asks for its share of the next head, as it lies in a dense state.
+        route.upcoming = 4 * (chunk.rows * a_.v.width() + at.column * (chunk.rows - 1));
       } else if (first) {
         incoming_.read(at, own.data);
       }

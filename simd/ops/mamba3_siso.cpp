@@ -135,9 +135,10 @@ class HeadScan {
     if (next.token != current.token || keys.head != current.head / group_size) {
       for (const Tensor* x : {&a_.Q, &a_.K}) lookahead.add(keys.rows(*x, 0, x->width()));
     }
-    for (const Tensor* x : {&a_.V, &a_.Z, &a_.y}) {
+    for (const Tensor* x : {&a_.V, &a_.Z}) {
       if (x->present()) lookahead.add(next.rows(*x, at_.column, width_));
     }
+    if (!space_.streams_y) lookahead.add(next.rows(a_.y, at_.column, width_));
     if (a_.Angles.width() > 0) lookahead.add(next.rows(a_.Angles, 0, a_.Angles.width()));
     for (const Tensor* x : {&a_.ADT, &a_.DT, &a_.Trap}) {
       const Run rates = next.rates(*x);
@@ -217,8 +218,13 @@ void run(const Args& args, const Launch& launch) {
   const auto space_of = [&](int worker) { return MambaSpace(args, launch.worker_scratch(worker)); };
   const int followed = schedule.workers() - 1;
   for (int worker = 0; worker < followed; ++worker) *space_of(worker).unwritten = {0, -1};
-  schedule.run([&](const Share& share, int worker)
-                   HWY_ATTR { scan_share(args, share, space_of(worker)); });
+  const bool streams = can_stream(args.y) && launch.streams(4 * args.y.size());
+  schedule.run([&](const Share& share, int worker) HWY_ATTR {
+    MambaSpace space = space_of(worker);
+    space.streams_y = streams;
+    scan_share(args, share, space);
+    if (streams) hwy::FlushStream();
+  });
   for (int worker = 0; worker < followed; ++worker) {
     const MambaSpace space = space_of(worker);
     const auto [index, head] = *space.unwritten;

@@ -100,6 +100,7 @@ struct MambaSpace {
   float* last_gamma{};
   float* state;
   uint64_t bytes;
+  bool streams_y = false;  // Past the caches.
 };
 
 }  // namespace lastbit::detail::simd
@@ -142,6 +143,8 @@ void prepare_keys(const Mamba3SisoArgs& args, const MambaSpace& space, const Str
 /// k = R(k * R(weight)) for `count` rows.
 void scale_keys(DType dtype, const MambaSpace& space, const float* weights, int64_t count,
                 float* k);
+/// Whether y can be written past the caches: rows of float32 in whole cache lines.
+bool can_stream(const Tensor& y);
 /// Adds the direct term to y = S q, gates it and stores it.
 void write_y(const Mamba3SisoArgs& args, const MambaSpace& space, const Stretch& stretch,
              int64_t column, int64_t width);

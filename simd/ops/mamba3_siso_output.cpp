@@ -98,6 +98,12 @@ bool can_estimate(const Tensor& z, const Tensor& y, int64_t width) {
 
 }  // namespace
 
+bool can_stream(const Tensor& y) {
+  return y.dtype == DType::f32 && y.step() == 1 && y.width() % kMaxBlock == 0 &&
+         reinterpret_cast<uintptr_t>(y.data) % kCacheLine == 0 &&
+         (y.strides[0] | y.strides[1] | y.strides[2]) % kLineFloats == 0;
+}
+
 void write_y(const Mamba3SisoArgs& args, const MambaSpace& space, const Stretch& stretch,
              int64_t column, int64_t width) {
   if (can_estimate(args.Z, args.y, width)) {
@@ -117,20 +123,24 @@ void write_y(const Mamba3SisoArgs& args, const MambaSpace& space, const Stretch&
     load_rows(stretch.rows(args.Z, column, width), space.gate, filled);
     silu(math_of(args), space.gate, space.gate, count * filled);
   }
+  const Rows out = stretch.rows(args.y, column, width);
+  const bool staged = out.first.dtype != DType::f32 || out.first.step != 1 || width < filled;
+  const bool stream = space.streams_y;
   for (int64_t t = 0; t < count; ++t) {
     float* const y = space.y + t * space.value_pitch;
     const float* const v = space.v + t * space.value_pitch;
     const float* const gate = space.gate + t * filled;
     const float direct = space.direct[t];
+    float* const to = staged ? y : static_cast<float*>(out[t].data);
     const auto finished = [&](int64_t p) HWY_ATTR {
       const VF sum = ungated(y, v, direct, p);
       return gated ? hn::Mul(sum, hn::Load(df, gate + p)) : sum;
     };
     for (int64_t p = 0; p < filled; p += block()) {
-      store_pair<DType::f32, true>(finished(p), finished(p + lanes()), y + p);
+      store_pair<DType::f32>(finished(p), finished(p + lanes()), to + p, stream);
     }
   }
-  store_rows(space.y, space.value_pitch, stretch.rows(args.y, column, width));
+  if (staged) store_rows(space.y, space.value_pitch, out);
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

@@ -28,8 +28,9 @@ struct Rows {
 /// Tokens of a [B, T, heads, width] tensor, from `column` on.
 inline Rows token_rows(const Tensor& x, const Sequence& tokens, int64_t head, int64_t column,
                        int64_t width) {
-  return {run_at(x, offset_of(x, tokens.batch, tokens.begin, head, column), x.step()), x.strides[1],
-          tokens.end - tokens.begin, width};
+  // An axis of length 1 may have any stride, even one that overflows in a prefetch's address.
+  return {run_at(x, offset_of(x, tokens.batch, tokens.begin, head, column), x.step()),
+          x.shape[1] > 1 ? x.strides[1] : 0, tokens.end - tokens.begin, width};
 }
 
 /// Widens the rows, and fills each with +0 up to a multiple of block().
@@ -68,7 +69,7 @@ class Lookahead {
     if (rows.first.step != 1 && rows.width > 1) return;
     const int64_t size = size_of(rows.first.dtype);
     streams_[count_++] = {reinterpret_cast<uintptr_t>(rows.first.data),
-                          static_cast<uintptr_t>(rows.stride * size),
+                          static_cast<uintptr_t>(rows.stride) * static_cast<uintptr_t>(size),
                           static_cast<uintptr_t>(rows.width * size)};
     rows_left_ += rows.count;
     const auto lead =
