@@ -17,7 +17,7 @@ LogisticRun silu_run(DType dtype);
 
 /// Of an element, as in Launch::workers_for.
 constexpr int64_t logistic_cost(DType dtype, Math math) {
-  return dtype == DType::f32 && math != Math::portable ? 12 : 4;
+  return dtype == DType::f32 && math != Math::portable ? 16 : 4;
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

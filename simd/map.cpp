@@ -142,6 +142,13 @@ void map_elements(const Launch& launch, std::initializer_list<Operand> inputs,
                 std::none_of(inputs.begin(), inputs.end(), [&](const Operand& input) {
                   return input.tensor.data == output.tensor.data;
                 });
+  if (plan.rank == 1 && plan.all_dense && !plan.stream && count % block() == 0 &&
+      launch.workers_for(count, kernel.cost) == 1) {  // As in decoding, where a Walker would show.
+    Span span{{}, output.tensor.data, count, 0, false};
+    for (int i = 1; i < plan.operands; ++i) span.inputs[i - 1] = plan.tensors[i]->data;
+    kernel.run(span, kernel.state);
+    return;
+  }
   for_each_range(launch, ceil_div(count, kGrain), kGrain * kernel.cost,
                  [&](int64_t begin, int64_t end, int /*worker*/) HWY_ATTR {
                    Walker(plan, kernel, begin * kGrain).run_to(std::min(count, end * kGrain));

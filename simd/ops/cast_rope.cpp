@@ -74,15 +74,13 @@ struct Heads {
 
 /// Stages dense heads of at least a block. Returns whether all their values are ordinary.
 template <DType kType>
-bool stage_heads(const Heads heads, int64_t width, int64_t ahead, uint16_t* stage) {
+bool stage_heads(const Heads heads, int64_t width, uint16_t* stage) {
   const int64_t padded = round_up(width, kMaxBlock);
   VU16 ranks = hn::Zero(du16);
   const auto* x = static_cast<const Raw<kType>*>(heads.data);
   for (int64_t head = 0; head < heads.count; ++head, stage += padded) {
     const auto stage_block = [&](int64_t c) HWY_ATTR {
-      const Raw<kType>* from = x + head * heads.stride + c;
-      prefetch_block(from, ahead);
-      const VU16 values = load_as_bf16<kType>(from);
+      const VU16 values = load_as_bf16<kType>(x + head * heads.stride + c);
       ranks = hn::Max(ranks, size_rank(values));
       hn::StoreU(values, du16, stage + c);
     };
@@ -92,14 +90,26 @@ bool stage_heads(const Heads heads, int64_t width, int64_t ahead, uint16_t* stag
   return all_ordinary(ranks);
 }
 
+/// The heads of x that come next, in bytes. They are fetched while the others are computed.
+struct Upcoming {
+  const void* base;
+  int64_t offset;
+  int64_t stride;
+  int64_t element;
+};
+
 /// From the stage to `heads`, in whole blocks.
 template <bool kAnyValue>
-void rotate_heads(const CastRotation rotation, const Heads heads, bool stream) {
+void rotate_heads(const CastRotation rotation, const Heads heads, const Upcoming next,
+                  bool stream) {
   const int64_t rotary = round_up(2 * rotation.half, block());
   for (int64_t head = 0; head < heads.count; ++head) {
     const uint16_t* x = rotation.stage + head * rotation.width;
     uint16_t* y = static_cast<uint16_t*>(heads.data) + head * heads.stride;
     const auto finish = [&](int64_t c, VU16 values) HWY_ATTR {
+      const int64_t ahead = next.offset + head * next.stride + c * next.element;
+      prefetch(next.base, ahead);
+      if (block() * 4 > kCacheLine && next.element == 4) prefetch(next.base, ahead + kCacheLine);
       if constexpr (kAnyValue) {
         const auto size = hn::BitCast(di16, hn::And(values, hn::Set(du16, 0x7FFF)));
         values = hn::IfThenElse(hn::RebindMask(du16, hn::Gt(size, hn::Set(di16, 0x7F80))),
@@ -121,14 +131,16 @@ void rotate_heads(const CastRotation rotation, const Heads heads, bool stream) {
       VF low_odd;
       VF high_even;
       VF high_odd;
-      rotation.operands(x, c, low, high);
+      rotation.operands(x + c, hn::Load(du16, rotation.is_high + c), low, high);
       unpack<DType::bf16>(low, low_even, low_odd);
       unpack<DType::bf16>(high, high_even, high_odd);
       const VU16 rotated =
           pack<DType::bf16, !kAnyValue>(hn::Add(times(low_even, 0), times(high_even, 2)),
                                         hn::Add(times(low_odd, 1), times(high_odd, 3)));
       // With ordinary values, a = 0 and b = 1 keep a channel as it is.
-      finish(c, kAnyValue ? rotation.merged(x, c, rotated) : rotated);
+      finish(c, kAnyValue ? hn::IfVecThenElse(hn::Load(du16, rotation.is_kept + c),
+                                              hn::Load(du16, x + c), rotated)
+                          : rotated);
     }
     for (; c < rotation.width; c += block()) finish(c, hn::Load(du16, x + c));
   }
@@ -141,7 +153,7 @@ class Caster {
         rotation_(RotaryLayout(args.x, args.cos), scratch),
         stage_dense_(with_dtype(
             args.x.dtype, [](auto type) HWY_ATTR { return stage_heads<decltype(type)::value>; })),
-        ahead_(prefetch_distance(args.x)),
+        ahead_(prefetch_distance(args.x, rotation_.group)),
         stream_(stream) {}
 
   void cast_token(int64_t b, int64_t t) {
@@ -153,8 +165,8 @@ class Caster {
     for (int64_t first = 0; first < x.shape[2]; first += rotation_.group) {
       const int64_t count = std::min(rotation_.group, x.shape[2] - first);
       const Run from = run_at(x, offset_of(x, b, t, first), x.step());
-      const bool fast = may_be_fast && stage_dense_({from.data, count, x.strides[2]}, x.width(),
-                                                    ahead_, rotation_.stage);
+      const bool fast =
+          may_be_fast && stage_dense_({from.data, count, x.strides[2]}, x.width(), rotation_.stage);
       for (int64_t head = 0; !fast && head < count; ++head) {
         copy(run_at(x, offset_of(x, b, t, first + head), x.step()),
              {rotation_.stage + head * rotation_.width, DType::bf16}, x.width());
@@ -162,12 +174,13 @@ class Caster {
       if (fast != fast_tables) (fast ? lay_out_tables<false> : lay_out_tables<true>)(rotation_);
       fast_tables = fast;
       store_heads(fast ? rotate_heads<false> : rotate_heads<true>, offset_of(args_.y, b, t, first),
-                  count);
+                  count, {from.data, ahead_, x.strides[2] * size_of(x.dtype), size_of(x.dtype)});
     }
   }
 
  private:
-  void store_heads(decltype(&rotate_heads<false>) rotate, int64_t offset, int64_t count) const {
+  void store_heads(decltype(&rotate_heads<false>) rotate, int64_t offset, int64_t count,
+                   const Upcoming& next) const {
     const Tensor& y = args_.y;
     const Run to = run_at(y, offset, y.step());
     const bool whole = y.step() == 1 && y.width() == rotation_.width;
@@ -175,10 +188,10 @@ class Caster {
         reinterpret_cast<uintptr_t>(to.data) % kCacheLine == 0 && y.strides[2] % kMaxBlock == 0;
     const bool joined = whole && stream_ && y.strides[2] == y.width();
     if (whole && (aligned || !joined)) {
-      rotate(rotation_, {to.data, count, y.strides[2]}, stream_ && aligned);
+      rotate(rotation_, {to.data, count, y.strides[2]}, next, stream_ && aligned);
       return;
     }
-    rotate(rotation_, {rotation_.spare, count, rotation_.width}, false);
+    rotate(rotation_, {rotation_.spare, count, rotation_.width}, next, false);
     if (joined) stream_bytes(rotation_.spare, to.data, count * y.width() * 2);
     for (int64_t head = 0; !joined && head < count; ++head) {
       copy({rotation_.spare + head * rotation_.width, DType::bf16},

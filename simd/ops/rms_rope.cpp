@@ -20,89 +20,115 @@ struct Group {
   int64_t ahead[kMaxGroup];  // As in `prefetch_distance`.
 };
 
+template <DType kType, int64_t kWidth>
+HWY_INLINE void sum_squares(const Group<kType>& group, int64_t width, float* partial_sums) {
+  for (int64_t head = 0; head < group.count; ++head) {
+    const Raw<kType>* x = group.heads[head];
+    const auto square = [&](int64_t i, VF sum) HWY_ATTR {
+      const VF v = load<kType>(x + i);
+      return hn::MulAdd(v, v, sum);
+    };
+    hn::Store(dot32_lanes(kWidth > 0 ? kWidth : width, square), df, partial_sums + head * lanes());
+  }
+}
+
 template <DType kType>
 HWY_INLINE void find_scales(const Group<kType>& group, int64_t padded_width, float width, float eps,
                             float* scales) {
+  HWY_ALIGN float partial_sums[kMaxGroup * kMaxLanes];
+  for (int64_t head = group.count; (head & (lanes() - 1)) != 0; ++head) {
+    hn::Store(hn::Zero(df), df, partial_sums + head * lanes());
+  }
+  // At the shortest common width, the loop would cost as much as its body.
+  if (padded_width == 64) {
+    sum_squares<kType, 64>(group, padded_width, partial_sums);
+  } else {
+    sum_squares<kType, 0>(group, padded_width, partial_sums);
+  }
   const int64_t padded = round_up(group.count, block());
-  for (int64_t first = 0; first < padded; first += lanes()) {
-    HWY_ALIGN float partial_sums[kMaxLanes * kMaxLanes];
-    for (int64_t head = 0; head < lanes(); ++head) {
-      const auto square = [&](int64_t i, VF sum) HWY_ATTR {
-        const VF v = load<kType>(group.heads[first + head] + i);
-        return hn::MulAdd(v, v, sum);
-      };
-      hn::Store(first + head < group.count ? dot32_lanes(padded_width, square) : hn::Zero(df), df,
-                partial_sums + head * lanes());
-    }
-    const VF sums = first < group.count ? fold_each(partial_sums) : hn::Zero(df);
+  for (int64_t first = 0; first < kMaxGroup; first += lanes()) {
+    const VF sums = first < group.count ? fold_each(partial_sums + first * lanes()) : hn::Zero(df);
     hn::Store(hn::Add(hn::Div(sums, splat(width)), splat(eps)), df, scales + first);
   }
   apply(Function::rsqrt_ftz, scales, scales, padded);
 }
 
-template <DType kType>
-HWY_INLINE void rotate_head(const Rotation<kType>& rotation, const Raw<kType>* x, Raw<kType>* y,
-                            int64_t ahead) {
-  const int64_t rotary = round_up(2 * rotation.half, block());
-  int64_t c = 0;
-  for (; c < rotary; c += block()) {
-    prefetch_block(y + c, ahead);
-    const auto rotated = [&](int64_t i, VF low, VF high) HWY_ATTR {
-      return hn::MulAdd(hn::Load(df, rotation.cos + i), low,
-                        hn::Mul(hn::Load(df, rotation.sin + i), high));
-    };
-    if constexpr (kType == DType::f32) {
-      const auto vector = [&](int64_t i) HWY_ATTR {
-        VU low;
-        VU high;
-        rotation.operands(x, i, low, high);
-        const VF result = rotated(i, hn::BitCast(df, low), hn::BitCast(df, high));
-        return hn::BitCast(df, rotation.merged(x, i, hn::BitCast(du, result)));
-      };
-      store_pair<kType>(vector(c), vector(c + lanes()), y + c);
-    } else {
-      VU16 low;
-      VU16 high;
-      VF low_a;
-      VF low_b;
-      VF high_a;
-      VF high_b;
-      rotation.operands(x, c, low, high);
-      unpack<kType>(low, low_a, low_b);
-      unpack<kType>(high, high_a, high_b);
-      const VU16 result =
-          pack<kType>(rotated(c, low_a, high_a), rotated(c + lanes(), low_b, high_b));
-      hn::StoreU(rotation.merged(x, c, result), du16, y + c);
-    }
-  }
-  const hn::Repartition<Raw<kType>, DF> d;
-  for (; c < rotation.width; c += static_cast<int64_t>(hn::Lanes(d))) {
-    prefetch(y + c, ahead);
-    hn::StoreU(hn::Load(d, x + c), d, y + c);
+/// Calls body(head) for a block of every head. Of the two passes, each fetches the same block of
+/// every other head of a later group, which keeps the memory evenly busy.
+template <int kPass, DType kType, class Body>
+HWY_INLINE void for_each_head(const Group<kType>& group, int64_t c, const Body& body) {
+  const int64_t count = group.count;
+  for (int64_t head = 0; head < count; head += 2) {
+    const int64_t fetched = std::min(head + kPass, count - 1);
+    prefetch_block(group.heads[fetched] + c, group.ahead[fetched]);
+    body(head);
+    if (head + 1 < count) body(head + 1);
   }
 }
 
 template <DType kType>
-HWY_NOINLINE void normalise(const Rotation<kType> rotation, const Group<kType>& group, float width,
-                            float eps) {
-  const int64_t count = group.count;
+HWY_INLINE void rotate_block(const Rotation<kType>& rotation, const Group<kType>& group,
+                             int64_t c) {
+  constexpr auto kBits = Rotation<kType>::kBits;
+  constexpr bool kWide = kType == DType::f32;
+  const int64_t second = kWide ? c + lanes() : c;
+  const auto upper = hn::Load(kBits, rotation.is_high + c);
+  const auto second_upper = hn::Load(kBits, rotation.is_high + second);
+  const auto kept = hn::Load(kBits, rotation.is_kept + c);
+  const auto second_kept = hn::Load(kBits, rotation.is_kept + second);
+  VF a0;
+  VF a1;
+  VF b0;
+  VF b1;
+  load_pair<DType::f32, kType>(rotation.cos + c, a0, a1);
+  load_pair<DType::f32, kType>(rotation.sin + c, b0, b1);
+  for_each_head<1>(group, c, [&](int64_t head) HWY_ATTR {
+    const Raw<kType>* x = rotation.stage + head * rotation.width + c;
+    auto low = upper;
+    auto high = upper;
+    rotation.operands(x, upper, low, high);
+    if constexpr (kWide) {
+      const auto turn = [&](VF a, VF b, VU keep, const float* own) HWY_ATTR {
+        const VF result = hn::MulAdd(a, hn::BitCast(df, low), hn::Mul(b, hn::BitCast(df, high)));
+        return hn::IfVecThenElse(hn::BitCast(df, keep), hn::Load(df, own), result);
+      };
+      const VF first = turn(a0, b0, kept, x);
+      rotation.operands(x + lanes(), second_upper, low, high);
+      store_pair<kType>(first, turn(a1, b1, second_kept, x + lanes()), group.heads[head] + c);
+    } else {
+      VF low0;
+      VF low1;
+      VF high0;
+      VF high1;
+      unpack<kType>(low, low0, low1);
+      unpack<kType>(high, high0, high1);
+      const VU16 result = pack<kType>(hn::MulAdd(a0, low0, hn::Mul(b0, high0)),
+                                      hn::MulAdd(a1, low1, hn::Mul(b1, high1)));
+      hn::StoreU(hn::IfVecThenElse(kept, hn::Load(du16, x), result), du16, group.heads[head] + c);
+    }
+  });
+}
+
+/// Channels are the outer loop, so that their tables stay in registers.
+template <DType kType>
+HWY_NOINLINE void normalise(const Rotation<kType>& shared_rotation, const Group<kType>& group,
+                            float width, float eps) {
+  const Rotation<kType> rotation = shared_rotation;
+  const int64_t rotary = round_up(2 * rotation.half, block());
   HWY_ALIGN float scales[kMaxGroup];
   find_scales(group, rotation.width, width, eps, scales);
-  for (int64_t head = 0; head < count; ++head) {
-    const Raw<kType>* x = group.heads[head];
-    const VF scale = splat(scales[head]);
-    for (int64_t c = 0; c < rotation.width; c += block()) {
+  for (int64_t c = 0; c < rotation.width; c += block()) {
+    for_each_head<0>(group, c, [&](int64_t head) HWY_ATTR {
+      Raw<kType>* x = group.heads[head] + c;
+      if (c >= rotary && head % 2 == 1) prefetch_block(x, group.ahead[head]);
       VF a;
       VF b;
-      load_pair<kType>(x + c, a, b);
-      store_pair<kType>(hn::Mul(a, scale), hn::Mul(b, scale),
-                        rotation.stage + head * rotation.width + c);
-    }
+      load_pair<kType>(x, a, b);
+      store_pair<kType>(hn::Mul(a, splat(scales[head])), hn::Mul(b, splat(scales[head])),
+                        c < rotary ? rotation.stage + head * rotation.width + c : x);
+    });
   }
-  for (int64_t head = 0; head < count; ++head) {
-    rotate_head(rotation, rotation.stage + head * rotation.width, group.heads[head],
-                group.ahead[head]);
-  }
+  for (int64_t c = 0; c < rotary; c += block()) rotate_block(rotation, group, c);
 }
 
 /// Takes the heads of one or two tensors of a dtype in turn, as a fused projection holds them.
@@ -112,7 +138,8 @@ class Normaliser {
   Normaliser(const RmsRopeArgs& args, std::span<const Tensor* const> tensors, std::byte* scratch)
       : args_(args), tensors_(tensors), rotation_(RotaryLayout(args.q, args.cos), scratch) {
     for (size_t i = 0; i < tensors.size(); ++i) {
-      ahead_[i] = prefetch_distance(*tensors[i]);
+      ahead_[i] = prefetch_distance(
+          *tensors[i], tensors.size() == 2 ? (rotation_.group + 1) / 2 : rotation_.group);
       heads_ = std::max(heads_, tensors[i]->shape[2]);
       dense_ = dense_ && tensors[i]->step() == 1 && tensors[i]->width() == rotation_.width;
     }
@@ -120,14 +147,6 @@ class Normaliser {
 
   void normalise_token(int64_t b, int64_t t) {
     rotation_.load(args_.cos, args_.sin, b, t);
-    for (int64_t c = 0; kType == DType::bf16 && c < rotation_.rotary; c += block()) {
-      for (float* table : {rotation_.cos + c, rotation_.sin + c}) {
-        VF even;
-        VF odd;
-        load_pair<DType::f32, kType>(table, even, odd);
-        store_pair<DType::f32, true>(even, odd, table);
-      }
-    }
     const Tensor& first = *tensors_.front();
     const Tensor& last = *tensors_.back();
     const int64_t first_heads = first.shape[2];

@@ -88,18 +88,16 @@ struct Rotation : RotaryLayout {
     }
   }
 
-  /// The operands of one vector, at channel `c` of a staged head.
-  HWY_INLINE void operands(const Raw<kType>* head, int64_t c, hn::Vec<decltype(kBits)>& low,
-                           hn::Vec<decltype(kBits)>& high) const {
-    const auto upper = hn::Load(kBits, is_high + c);
-    low = select(upper, bits_at(head + c - half), bits_at(head + c));
-    high = select(upper, bits_at(head + c), bits_at(head + c + half));
+  /// The operands of the vector at `x` in the stage, given its part of `is_high`.
+  HWY_INLINE void operands(const Raw<kType>* x, hn::Vec<decltype(kBits)> upper,
+                           hn::Vec<decltype(kBits)>& low, hn::Vec<decltype(kBits)>& high) const {
+    const auto own = bits_at(x);
+    low = hn::IfVecThenElse(upper, bits_at(x - half), own);
+    high = hn::IfVecThenElse(upper, own, bits_at(x + half));
   }
 
-  /// `rotated`, but for the channels past the rotary width.
-  HWY_INLINE auto merged(const Raw<kType>* head, int64_t c,
-                         hn::Vec<decltype(kBits)> rotated) const {
-    return select(hn::Load(kBits, is_kept + c), bits_at(head + c), rotated);
+  static HWY_INLINE auto bits_at(const Raw<kType>* from) {
+    return hn::BitCast(kBits, hn::LoadU(hn::Rebind<Raw<kType>, decltype(kBits)>(), from));
   }
 
  private:
@@ -107,18 +105,10 @@ struct Rotation : RotaryLayout {
   static HWY_INLINE auto below(D d, int64_t count) {
     return hn::FirstN(d, static_cast<size_t>(std::clamp<int64_t>(count, 0, kMaxBlock)));
   }
-  template <class V>
-  static HWY_INLINE V select(V mask, V yes, V no) {
-    return hn::IfVecThenElse(mask, yes, no);
-  }
-  static HWY_INLINE auto bits_at(const Raw<kType>* from) {
-    return hn::BitCast(kBits, hn::LoadU(hn::Rebind<Raw<kType>, decltype(kBits)>(), from));
-  }
 };
 
-/// From a head to one that will be needed soon, in bytes.
-inline int64_t prefetch_distance(const Tensor& x) {
-  const int64_t heads = ceil_div(2048, std::max<int64_t>(x.width(), 1) * size_of(x.dtype));
+/// The bytes from a head to the one that is needed `heads` later, or else a token later.
+inline int64_t prefetch_distance(const Tensor& x, int64_t heads) {
   const bool tokens_abut = x.strides[1] == x.shape[2] * x.strides[2];
   return (tokens_abut ? heads * x.strides[2] : x.strides[1]) * size_of(x.dtype);
 }

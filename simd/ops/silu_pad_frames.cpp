@@ -7,72 +7,119 @@
 #include "simd/logistic.hpp"
 #include "simd/row_writer.hpp"
 
-namespace lastbit::detail::simd::LASTBIT_TARGET {
+namespace lastbit::detail::simd {
 namespace {
 
-/// The scratch for a source row that is strided or shorter than a block.
-int64_t source_bytes(const SiluPadFramesArgs& args) {
-  return round_up(args.x.width(), kMaxBlock) * size_of(args.x.dtype);
+/// Rows that are short or strided are activated together, up to this many elements.
+constexpr int64_t kBatch = 1024;
+
+int64_t batch_bytes(const SiluPadFramesArgs& args) {
+  return round_up(std::max(kBatch, args.x.width()), kMaxBlock) * size_of(args.x.dtype);
 }
 
 }  // namespace
-}  // namespace lastbit::detail::simd::LASTBIT_TARGET
+}  // namespace lastbit::detail::simd
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
+/// SiLU of the rows of one plane of x.
 template <class T>
-void fill_row(const SiluPadFramesArgs& args, LogisticRun silu, const Run& source, T* staged,
-              T* row) {
-  const Math math = math_of(args);
-  const int64_t width = args.x.width();
-  T* inside = row + args.padding;
-  const auto* x = static_cast<const T*>(source.data);
-  if (width < block()) std::memset(staged, 0, kMaxBlock * sizeof(T));
-  if (width < block() || source.step != 1) {
-    copy(source, {staged, source.dtype}, width);
-    x = staged;
+class PlaneReader {
+ public:
+  PlaneReader(const SiluPadFramesArgs& args, std::byte* scratch)
+      : silu_(silu_run(args.x.dtype)),
+        math_(math_of(args)),
+        width_(args.x.width()),
+        height_(args.x.shape[3]),
+        stride_(args.x.strides[3]),
+        direct_(args.x.step() == 1 && width_ >= 4 * kMaxBlock),
+        batch_(reinterpret_cast<T*>(scratch)) {}
+
+  void open(const Run& plane) {
+    plane_ = plane;
+    first_ = end_ = 0;
   }
-  if (width < block()) {
-    silu(math, staged, staged, block(), false);
-    std::memcpy(inside, staged, static_cast<size_t>(width) * sizeof(T));
-  } else {
-    const int64_t whole = width & -block();
-    silu(math, x, inside, whole, false);
-    if (whole != width) silu(math, x + width - block(), inside + width - block(), block(), false);
+
+  HWY_INLINE void activate(int64_t row, T* to) {
+    if (direct_) {
+      const T* x = static_cast<const T*>(plane_.data) + row * stride_;
+      const int64_t last = width_ - block();
+      silu_(math_, x, to, width_ & -block(), false);
+      if (width_ % block() != 0) silu_(math_, x + last, to + last, block(), false);
+      return;
+    }
+    if (row < first_ || row >= end_) activate_batch(row);
+    std::memcpy(to, batch_ + (row - first_) * width_, static_cast<size_t>(width_) * sizeof(T));
   }
-  for (int64_t i = 1; i <= args.padding; ++i) {
-    inside[-i] = inside[i];
-    inside[width - 1 + i] = inside[width - 1 - i];
+
+ private:
+  /// A batch starts at `row` when walking forwards, and ends there when reflecting.
+  void activate_batch(int64_t row) {
+    const int64_t rows = std::max<int64_t>(1, kBatch / width_);
+    first_ = row == end_ && row > 0 ? row : std::max<int64_t>(0, row - rows + 1);
+    end_ = std::min(height_, first_ + rows);
+    const int64_t count = (end_ - first_) * width_;
+    const int64_t padded = round_up(count, block());
+    T* source = static_cast<T*>(plane_.data) + first_ * stride_;
+    const bool joined = plane_.step == 1 && stride_ == width_;
+    if (!joined || padded != count) {
+      std::memset(batch_ + padded - block(), 0, static_cast<size_t>(block()) * sizeof(T));
+      for (int64_t i = 0; i < (joined ? 1 : end_ - first_); ++i) {
+        copy({source + i * stride_, plane_.dtype, plane_.step}, {batch_ + i * width_, plane_.dtype},
+             joined ? count : width_);
+      }
+      source = batch_;
+    }
+    silu_(math_, source, batch_, padded, false);
   }
-}
+
+  LogisticRun silu_;
+  Math math_;
+  int64_t width_;
+  int64_t height_;
+  int64_t stride_;
+  bool direct_;
+  T* batch_;  // Holds the rows [first_, end_).
+  Run plane_{nullptr, DType::f32};
+  int64_t first_ = 0;
+  int64_t end_ = 0;
+};
 
 /// Rows [begin, end) of y, counted over all its axes but the last.
 template <class T>
 void fill_rows(const SiluPadFramesArgs& args, int64_t begin, int64_t end, std::byte* scratch,
                bool stream) {
   const Tensor& x = args.x;
-  const Tensor& y = args.y;
-  const LogisticRun silu = silu_run(x.dtype);
+  const Tensor y = args.y;
+  const int64_t padding = args.padding;
   const int64_t height = y.shape[3];
-  RowWriter writer(scratch + source_bytes(args), stream);
+  const int64_t width = x.width();
+  PlaneReader<T> reader(args, scratch);
+  RowWriter writer(scratch + batch_bytes(args), stream);
   for (int64_t plane = begin / height; plane * height < end; ++plane) {
-    const int64_t frame = plane % y.shape[2];
+    const int64_t frame = plane % y.shape[2] - args.front;
     const int64_t channel = plane / y.shape[2] % y.shape[1];
     const int64_t b = plane / y.shape[2] / y.shape[1];
+    T* rows = static_cast<T*>(y.data) + offset_of(y, b, channel, frame + args.front);
+    if (frame >= 0)
+      reader.open(run_at(x, offset_of(x, b * args.frames + frame, channel), x.step()));
     const int64_t last = std::min(height, end - plane * height);
     for (int64_t row = std::max<int64_t>(0, begin - plane * height); row < last; ++row) {
-      auto* target = static_cast<T*>(
-          writer.begin_row(run_at(y, offset_of(y, b, channel, frame, row), y.step())));
-      if (frame < args.front) {
-        std::memset(target, 0, static_cast<size_t>(y.width()) * sizeof(T));
+      auto* target =
+          static_cast<T*>(writer.begin_row({rows + row * y.strides[3], y.dtype, y.strides[4]}));
+      if (frame < 0) {
+        std::memset(target, 0, static_cast<size_t>(y.shape[4]) * sizeof(T));
       } else {
-        const int64_t source = offset_of(x, b * args.frames + frame - args.front, channel, 0,
-                                         reflect(row - args.padding, x.shape[3]));
-        fill_row(args, silu, run_at(x, source, x.step()), reinterpret_cast<T*>(scratch), target);
+        T* inside = target + padding;
+        reader.activate(reflect(row - padding, height - 2 * padding), inside);
+        for (int64_t i = 1; i <= padding; ++i) {
+          inside[-i] = inside[i];
+          inside[width - 1 + i] = inside[width - 1 - i];
+        }
       }
-      writer.end_row(y.width());
+      writer.end_row(y.shape[4]);
     }
   }
   writer.finish();
@@ -96,9 +143,8 @@ namespace lastbit::detail::simd {
 
 #if LASTBIT_FIRST_TARGET
 Scratch scratch(const SiluPadFramesArgs& args) {
-  return {.per_worker =
-              static_cast<uint64_t>(LASTBIT_TARGET::source_bytes(args) +
-                                    row_buffer_bytes(args.y.width() * size_of(args.y.dtype)))};
+  return {.per_worker = static_cast<uint64_t>(
+              batch_bytes(args) + row_buffer_bytes(args.y.width() * size_of(args.y.dtype)))};
 }
 #endif
 

@@ -71,7 +71,7 @@ void swiglu_f32(const Span& span, const void* state) {
 
 void run(const SwigluArgs& args, const Launch& launch) {
   const Math math = math_of(args);
-  Kernel kernel{swiglu_f32, &math, math == Math::portable ? 4 : 10};
+  Kernel kernel{swiglu_f32, &math, math == Math::portable ? 4 : 16};
   if (args.y.dtype == DType::f16) kernel = {swiglu_16_bits<DType::f16>, &math, 4};
   if (args.y.dtype == DType::bf16) kernel = {swiglu_16_bits<DType::bf16>, &math, 4};
   map_elements(launch, {{gate_of(args)}, {value_of(args)}}, {args.y}, kernel);
