@@ -91,7 +91,7 @@ void stream_bytes(const void* from, void* to, int64_t bytes) {
   if (done > 0) std::memcpy(target, source, static_cast<size_t>(done));
   for (; done + kCacheLine <= bytes; done += kCacheLine) {
     for (int64_t i = 0; i < kCacheLine; i += 4 * lanes()) {
-      hn::Stream(hn::LoadU(du8, source + done + i), du8, target + done + i);
+      write(hn::LoadU(du8, source + done + i), du8, target + done + i, true);
     }
   }
   if (done < bytes) std::memcpy(target + done, source + done, static_cast<size_t>(bytes - done));

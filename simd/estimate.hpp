@@ -100,22 +100,16 @@ HWY_NOINLINE void exact_logistic(Math math, const uint16_t* x, uint16_t* y) {
   store_pair<kType>(a, b, y);
 }
 
-/// sigmoid of a block of 16-bit values, rounded to their dtype.
+/// sigmoid of a block of 16-bit values, rounded to their dtype, unless the estimate is in doubt.
 template <DType kType>
-HWY_INLINE VU16 rounded_sigmoid(Math math, const Tolerance& tolerance, const uint16_t* x) {
+HWY_INLINE bool try_sigmoid(const Tolerance& tolerance, const uint16_t* x, VU16& packed) {
   VF a;
   VF b;
   load_pair<kType>(x, a, b);
   a = hn::Div(splat(1.0F), estimate_denominator(a));
   b = hn::Div(splat(1.0F), estimate_denominator(b));
-  VU16 packed;
-  if (HWY_LIKELY(try_pack<kType>(tolerance, a, b,
-                                 beyond_limit<kType>(tolerance, hn::LoadU(du16, x)), packed))) {
-    return packed;
-  }
-  HWY_ALIGN uint16_t exact[kMaxBlock];
-  exact_logistic<kType, false>(math, x, exact);
-  return hn::Load(du16, exact);
+  return try_pack<kType>(tolerance, a, b, beyond_limit<kType>(tolerance, hn::LoadU(du16, x)),
+                         packed);
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

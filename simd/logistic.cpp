@@ -10,14 +10,22 @@ namespace {
 
 template <DType kType, bool kSilu>
 void run_16_bits(Math math, const void* input, void* output, int64_t count, bool stream) {
-  const Tolerance tolerance(math);
-  const Silu16<kType> silu(math);
   const auto* x = static_cast<const uint16_t*>(input);
-  auto* y = static_cast<uint16_t*>(output);
-  for (int64_t i = 0; i < count; i += block()) {
+  const auto use = [&](int64_t i, VU16 result) HWY_ATTR {
     prefetch(x + i);
-    write(kSilu ? silu(x + i) : rounded_sigmoid<kType>(math, tolerance, x + i), du16, y + i,
-          stream);
+    write(result, du16, static_cast<uint16_t*>(output) + i, stream);
+  };
+  if constexpr (kSilu) {
+    Silu16<kType>(math).for_each_block(x, 0, count, use);
+  } else {
+    const Tolerance tolerance(math);
+    for (int64_t i = 0; i < count; i += block()) {
+      VU16 result;
+      for (; i < count && try_sigmoid<kType>(tolerance, x + i, result); i += block())
+        use(i, result);
+      if (HWY_LIKELY(i == count)) return;
+      exact_logistic<kType, false>(math, x + i, static_cast<uint16_t*>(output) + i);
+    }
   }
 }
 

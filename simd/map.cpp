@@ -106,6 +106,9 @@ class Walker {
     for (int i = 1; i < plan_.operands; ++i) {
       if (staged(i)) copy(at(i), {buffers_[i], plan_.wanted[i]}, count);
       span.inputs[i - 1] = staged(i) ? buffers_[i] : at(i).data;
+      if (plan_.all_dense && plan_.rank > 1) {
+        span.gaps[i - 1] = (plan_.strides[1][i] - plan_.shape[0]) * size_of(plan_.wanted[i]);
+      }
     }
     kernel_.run(span, kernel_.state);
     if (staged(0)) copy({buffers_[0], plan_.wanted[0]}, at(0), count);

@@ -19,6 +19,13 @@ struct Span {
   int64_t count;  // A multiple of the block. Elements added to fill one are zero, and are dropped.
   int64_t first;  // The first element's index in the tensor, in row-major order.
   bool stream;    // The output is aligned, and is to be written past the caches.
+  int64_t gaps[kMaxInputs] = {};  // The bytes from each input's end to its next run.
+
+  /// How far ahead of element `i` to prefetch, so that the next run starts warm.
+  template <DType kType>
+  int64_t ahead(int index, int64_t i) const {
+    return kPrefetchBytes + ((count - i) * size_of(kType) <= kPrefetchBytes ? gaps[index] : 0);
+  }
 
   template <DType kType>
   const auto* input(int index) const {

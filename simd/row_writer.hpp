@@ -50,7 +50,7 @@ class RowWriter {
     auto* target = reinterpret_cast<float*>(line_);  // NOLINT(performance-no-int-to-ptr)
     const auto* source = reinterpret_cast<const float*>(buffer_);
     for (int64_t i = done / 4; i < whole / 4; i += lanes())
-      hn::Stream(hn::Load(df, source + i), df, target + i);
+      write(hn::Load(df, source + i), df, target + i, true);
     std::memcpy(buffer_, buffer_ + whole, kCacheLine);
     line_ += static_cast<uintptr_t>(whole);
     begin_ = 0;

@@ -17,12 +17,22 @@ class Silu16 {
  public:
   explicit Silu16(Math math) : math_(math), c_(math == Math::cuda_fast ? kFast : kOthers) {}
 
-  HWY_INLINE VU16 operator()(const uint16_t* x) const {
-    if (HWY_UNLIKELY(!in_range(hn::LoadU(du16, x)))) {
+  /// Calls use(i, silu) for the blocks at each `i` from `begin` to `end`.
+  template <class Use>
+  HWY_INLINE void for_each_block(const uint16_t* x, int64_t begin, int64_t end,
+                                 const Use& use) const {
+    for (int64_t i = begin; i < end; i += block()) {
+      // A loop with a call in it would build its constants anew for every block.
+      for (; i < end && in_range(hn::LoadU(du16, x + i)); i += block()) use(i, by_formula(x + i));
+      if (HWY_LIKELY(i == end)) return;
       HWY_ALIGN uint16_t exact[kMaxBlock];
-      exact_logistic<kType, true>(math_, x, exact);
-      return hn::Load(du16, exact);
+      exact_logistic<kType, true>(math_, x + i, exact);
+      use(i, hn::Load(du16, exact));
     }
+  }
+
+ private:
+  HWY_INLINE VU16 by_formula(const uint16_t* x) const {
     VF a;
     VF b;
     load_pair<kType>(x, a, b);
@@ -32,7 +42,6 @@ class Silu16 {
                       hn::Add(hn::BitCast(du, estimate(b)), under_half));
   }
 
- private:
   /// The f16 polynomial of 2^r, without its constant term of 1.
   struct Coefficients {
     float first, second, third, fourth, fifth;

@@ -18,6 +18,8 @@ inline constexpr int64_t kMaxLanes = 16;
 /// A multiple of every target's block.
 inline constexpr int64_t kMaxBlock = 2 * kMaxLanes;
 inline constexpr int64_t kCacheLine = 64;
+inline constexpr int64_t kPageBytes = 4096;
+inline constexpr int kPrefetchBytes = 2048;
 
 }  // namespace lastbit::detail::simd
 
@@ -215,11 +217,30 @@ HWY_INLINE void load_pair(const Raw<kType>* from, VF& a, VF& b) {
   }
 }
 
+/// Asks for the line `ahead` bytes on, which need not be inside the tensor: a prefetch cannot
+/// fault.
+template <int kAhead = kPrefetchBytes>
+HWY_INLINE void prefetch(const void* position, int64_t ahead = kAhead) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(position) + static_cast<uintptr_t>(ahead);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the tensor.
+  __builtin_prefetch(reinterpret_cast<const void*>(address));
+}
+
+/// `prefetch` for every line of a block.
+template <class T>
+HWY_INLINE void prefetch_block(const T* position, int64_t ahead = kPrefetchBytes) {
+  prefetch(position, ahead);
+  if (block() * int64_t{sizeof(T)} > kCacheLine) prefetch(position, ahead + kCacheLine);
+}
+
 /// `stream` writes past the caches: `to` must then be aligned to the vector, and the thread must
 /// call hwy::FlushStream() before it ends its range.
 template <class D>
 HWY_INLINE void write(hn::Vec<D> v, D d, hn::TFromD<D>* to, bool stream) {
   if (stream) {
+    // A streaming store waits for its page's translation, and every later store waits with it.
+    if (HWY_UNLIKELY(reinterpret_cast<uintptr_t>(to) % kPageBytes == 0))
+      prefetch(to, 2 * kPageBytes);
     hn::Stream(v, d, to);
   } else {
     hn::StoreU(v, d, to);
@@ -238,24 +259,6 @@ HWY_INLINE void store_pair(VF a, VF b, Raw<kType>* to, bool stream = false) {
   } else {
     write(pack<kType, kNoNan>(a, b), du16, to, stream);
   }
-}
-
-inline constexpr int kPrefetchBytes = 2048;
-
-/// Asks for the line `ahead` bytes on, which need not be inside the tensor: a prefetch cannot
-/// fault.
-template <int kAhead = kPrefetchBytes>
-HWY_INLINE void prefetch(const void* position, int64_t ahead = kAhead) {
-  const uintptr_t address = reinterpret_cast<uintptr_t>(position) + static_cast<uintptr_t>(ahead);
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the tensor.
-  __builtin_prefetch(reinterpret_cast<const void*>(address));
-}
-
-/// `prefetch` for every line of a block.
-template <class T>
-HWY_INLINE void prefetch_block(const T* position, int64_t ahead = kPrefetchBytes) {
-  prefetch(position, ahead);
-  if (block() * int64_t{sizeof(T)} > kCacheLine) prefetch(position, ahead + kCacheLine);
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

@@ -3,6 +3,7 @@
 // s + b is exact, as b has 8 bits. Groups with other values take the `kAnyValue` path.
 
 #include <algorithm>
+#include <utility>
 
 #include "element.hpp"
 #include "simd/ops/rotary.hpp"
@@ -66,144 +67,203 @@ HWY_INLINE VU16 load_as_bf16(const Raw<kType>* x) {
   }
 }
 
+/// Some heads of one token.
 struct Heads {
-  void* data;
-  int64_t count;
-  int64_t stride;
+  void* data = nullptr;
+  int64_t count = 0;
+  int64_t stride = 0;
 };
 
-/// Stages dense heads of at least a block. Returns whether all their values are ordinary.
-template <DType kType>
-bool stage_heads(const Heads heads, int64_t width, uint16_t* stage) {
-  const int64_t padded = round_up(width, kMaxBlock);
-  VU16 ranks = hn::Zero(du16);
-  const auto* x = static_cast<const Raw<kType>*>(heads.data);
-  for (int64_t head = 0; head < heads.count; ++head, stage += padded) {
-    const auto stage_block = [&](int64_t c) HWY_ATTR {
-      const VU16 values = load_as_bf16<kType>(x + head * heads.stride + c);
-      ranks = hn::Max(ranks, size_rank(values));
-      hn::StoreU(values, du16, stage + c);
+/// One step of the pipeline: `staged` heads are rotated into `results` while the next ones, dense
+/// and at least a block wide, are staged. Reading, computing and writing thus all overlap.
+struct Step {
+  const uint16_t* staged;
+  Heads results;  // In whole blocks.
+  bool stream;
+  Heads next;
+  uint16_t* next_stage;
+  int64_t width;
+  int64_t ahead;
+};
+
+template <bool kAnyValue, int64_t kWidth>
+HWY_INLINE void rotate_head(const CastRotation& rotation, const uint16_t* x, uint16_t* y,
+                            bool stream) {
+  const auto finish = [&](int64_t c, VU16 values) HWY_ATTR {
+    if constexpr (kAnyValue) {
+      const auto size = hn::BitCast(di16, hn::And(values, hn::Set(du16, 0x7FFF)));
+      values = hn::IfThenElse(hn::RebindMask(du16, hn::Gt(size, hn::Set(di16, 0x7F80))),
+                              hn::Set(du16, 0x7FFF), values);
+    }
+    write(values, du16, y + c, stream);
+  };
+#pragma GCC unroll 2
+  for (int64_t c = 0; c < rotation.width; c += block()) {
+    if (c >= 2 * rotation.half && c > kWidth - kMaxBlock) {
+      finish(c, hn::Load(du16, x + c));
+      continue;
+    }
+    const auto times = [&](VF value, int64_t vector) HWY_ATTR {
+      const float* table = rotation.tables + 4 * c + vector * lanes();
+      const VF product = hn::Mul(value, hn::Load(df, table));
+      return kAnyValue ? round_to<DType::bf16, true>(product)
+                       : hn::NegMulAdd(value, hn::Load(df, table + 2 * block()), product);
     };
-    for (int64_t c = 0; c + block() < width; c += block()) stage_block(c);
-    stage_block(width - block());
+    VU16 low;
+    VU16 high;
+    VF low_even;
+    VF low_odd;
+    VF high_even;
+    VF high_odd;
+    rotation.operands(x + c, hn::Load(du16, rotation.is_high + c), low, high);
+    unpack<DType::bf16>(low, low_even, low_odd);
+    unpack<DType::bf16>(high, high_even, high_odd);
+    const VU16 rotated =
+        pack<DType::bf16, !kAnyValue>(hn::Add(times(low_even, 0), times(high_even, 2)),
+                                      hn::Add(times(low_odd, 1), times(high_odd, 3)));
+    // With ordinary values, a = 0 and b = 1 keep a channel as it is.
+    finish(c, kAnyValue ? hn::IfVecThenElse(hn::Load(du16, rotation.is_kept + c),
+                                            hn::Load(du16, x + c), rotated)
+                        : rotated);
+  }
+}
+
+/// Returns whether all the values of the next heads are ordinary.
+/// `kWidth` is 0, or the width of both a head and its tables, which then stay in registers.
+template <DType kType, bool kAnyValue, int64_t kWidth = 0>
+bool take_step(const CastRotation& shared_rotation, const Step& shared_step) {
+  // Copies stay in registers: a store could change the originals, for all the compiler knows.
+  CastRotation rotation = shared_rotation;
+  Step step = shared_step;
+  HWY_ALIGN float tables[4 * std::max(kWidth, kMaxLanes)];
+  if constexpr (kWidth > 0) {
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < 4 * kWidth; i += lanes()) {
+      hn::Store(hn::Load(df, rotation.tables + i), df, tables + i);
+    }
+    rotation.tables = tables;
+    rotation.width = step.width = kWidth;
+  }
+  VU16 ranks = hn::Zero(du16);
+  for (int64_t head = 0; head < std::max(step.results.count, step.next.count); ++head) {
+    if (head < step.next.count) {
+      const auto* x = static_cast<const Raw<kType>*>(step.next.data) + head * step.next.stride;
+      const auto stage_block = [&](int64_t c) HWY_ATTR {
+        prefetch_block(x + c, step.ahead);
+        const VU16 values = load_as_bf16<kType>(x + c);
+        ranks = hn::Max(ranks, size_rank(values));
+        hn::StoreU(values, du16, step.next_stage + head * rotation.width + c);
+      };
+      for (int64_t c = 0; c + block() < step.width; c += block()) stage_block(c);
+      stage_block(step.width - block());
+    }
+    if (head < step.results.count) {
+      rotate_head<kAnyValue, kWidth>(
+          rotation, step.staged + head * rotation.width,
+          static_cast<uint16_t*>(step.results.data) + head * step.results.stride, step.stream);
+    }
   }
   return all_ordinary(ranks);
 }
 
-/// The heads of x that come next, in bytes. They are fetched while the others are computed.
-struct Upcoming {
-  const void* base;
-  int64_t offset;
-  int64_t stride;
-  int64_t element;
+/// Where a group of heads starts.
+struct Place {
+  int64_t b;
+  int64_t t;
+  int64_t head;
 };
 
-/// From the stage to `heads`, in whole blocks.
-template <bool kAnyValue>
-void rotate_heads(const CastRotation rotation, const Heads heads, const Upcoming next,
-                  bool stream) {
-  const int64_t rotary = round_up(2 * rotation.half, block());
-  for (int64_t head = 0; head < heads.count; ++head) {
-    const uint16_t* x = rotation.stage + head * rotation.width;
-    uint16_t* y = static_cast<uint16_t*>(heads.data) + head * heads.stride;
-    const auto finish = [&](int64_t c, VU16 values) HWY_ATTR {
-      const int64_t ahead = next.offset + head * next.stride + c * next.element;
-      prefetch(next.base, ahead);
-      if (block() * 4 > kCacheLine && next.element == 4) prefetch(next.base, ahead + kCacheLine);
-      if constexpr (kAnyValue) {
-        const auto size = hn::BitCast(di16, hn::And(values, hn::Set(du16, 0x7FFF)));
-        values = hn::IfThenElse(hn::RebindMask(du16, hn::Gt(size, hn::Set(di16, 0x7F80))),
-                                hn::Set(du16, 0x7FFF), values);
-      }
-      write(values, du16, y + c, stream);
-    };
-    int64_t c = 0;
-    for (; c < rotary; c += block()) {
-      const auto times = [&](VF value, int64_t vector) HWY_ATTR {
-        const float* table = rotation.tables + 4 * c + vector * lanes();
-        const VF product = hn::Mul(value, hn::Load(df, table));
-        return kAnyValue ? round_to<DType::bf16, true>(product)
-                         : hn::NegMulAdd(value, hn::Load(df, table + 2 * block()), product);
-      };
-      VU16 low;
-      VU16 high;
-      VF low_even;
-      VF low_odd;
-      VF high_even;
-      VF high_odd;
-      rotation.operands(x + c, hn::Load(du16, rotation.is_high + c), low, high);
-      unpack<DType::bf16>(low, low_even, low_odd);
-      unpack<DType::bf16>(high, high_even, high_odd);
-      const VU16 rotated =
-          pack<DType::bf16, !kAnyValue>(hn::Add(times(low_even, 0), times(high_even, 2)),
-                                        hn::Add(times(low_odd, 1), times(high_odd, 3)));
-      // With ordinary values, a = 0 and b = 1 keep a channel as it is.
-      finish(c, kAnyValue ? hn::IfVecThenElse(hn::Load(du16, rotation.is_kept + c),
-                                              hn::Load(du16, x + c), rotated)
-                          : rotated);
-    }
-    for (; c < rotation.width; c += block()) finish(c, hn::Load(du16, x + c));
-  }
-}
-
+template <DType kType>
 class Caster {
  public:
   Caster(const CastRopeArgs& args, std::byte* scratch, bool stream)
       : args_(args),
         rotation_(RotaryLayout(args.x, args.cos), scratch),
-        stage_dense_(with_dtype(
-            args.x.dtype, [](auto type) HWY_ATTR { return stage_heads<decltype(type)::value>; })),
+        stage_(rotation_.stage),
+        next_stage_(rotation_.spare),
+        results_(rotation_.spare + rotation_.group * rotation_.width),
         ahead_(prefetch_distance(args.x, rotation_.group)),
+        dense_(args.x.step() == 1 && args.x.width() >= block()),
         stream_(stream) {}
 
-  void cast_token(int64_t b, int64_t t) {
+  void cast_tokens(int64_t begin, int64_t end) {
     const Tensor& x = args_.x;
-    rotation_.load(args_.cos, args_.sin, b, t);
-    bool fast_tables = lay_out_tables<false>(rotation_);
-    const bool may_be_fast = fast_tables && x.step() == 1 && x.width() >= block();
-    if (!fast_tables) lay_out_tables<true>(rotation_);
-    for (int64_t first = 0; first < x.shape[2]; first += rotation_.group) {
-      const int64_t count = std::min(rotation_.group, x.shape[2] - first);
-      const Run from = run_at(x, offset_of(x, b, t, first), x.step());
-      const bool fast =
-          may_be_fast && stage_dense_({from.data, count, x.strides[2]}, x.width(), rotation_.stage);
-      for (int64_t head = 0; !fast && head < count; ++head) {
-        copy(run_at(x, offset_of(x, b, t, first + head), x.step()),
-             {rotation_.stage + head * rotation_.width, DType::bf16}, x.width());
+    Place place{begin / x.shape[1], begin % x.shape[1], 0};
+    bool ordinary = take_step<kType, false>(rotation_, step_to(&place));
+    while (begin < end) {
+      Place next{place.b, place.t, place.head + rotation_.group};
+      if (next.head >= x.shape[2]) {
+        ++begin;
+        next = place.t + 1 < x.shape[1] ? Place{place.b, place.t + 1, 0} : Place{place.b + 1, 0, 0};
       }
-      if (fast != fast_tables) (fast ? lay_out_tables<false> : lay_out_tables<true>)(rotation_);
-      fast_tables = fast;
-      store_heads(fast ? rotate_heads<false> : rotate_heads<true>, offset_of(args_.y, b, t, first),
-                  count, {from.data, ahead_, x.strides[2] * size_of(x.dtype), size_of(x.dtype)});
+      std::swap(stage_, next_stage_);
+      ordinary = cast_group(place, dense_ && ordinary, step_to(begin < end ? &next : nullptr));
+      place = next;
     }
   }
 
  private:
-  void store_heads(decltype(&rotate_heads<false>) rotate, int64_t offset, int64_t count,
-                   const Upcoming& next) const {
+  int64_t count_at(const Place& place) const {
+    return std::min(rotation_.group, args_.x.shape[2] - place.head);
+  }
+  static Run head_of(const Tensor& tensor, const Place& place, int64_t head = 0) {
+    return run_at(tensor, offset_of(tensor, place.b, place.t, place.head + head), tensor.step());
+  }
+
+  Step step_to(const Place* next) const {
+    Step step{stage_, {}, false, {}, next_stage_, args_.x.width(), ahead_};
+    if (next != nullptr && dense_) {
+      step.next = {head_of(args_.x, *next).data, count_at(*next), args_.x.strides[2]};
+    }
+    return step;
+  }
+
+  /// Lays out the token's tables. Returns whether they and the heads both suit the fast path.
+  bool prepare_tables(const Place& place, bool ordinary) {
+    if (place.head == 0) rotation_.load(args_.cos, args_.sin, place.b, place.t);
+    if (place.head == 0 || ordinary != fast_tables_) {
+      fast_tables_ = ordinary && lay_out_tables<false>(rotation_);
+      if (!fast_tables_) lay_out_tables<true>(rotation_);
+    }
+    return fast_tables_;
+  }
+
+  bool cast_group(const Place& place, bool ordinary, Step step) {
     const Tensor& y = args_.y;
-    const Run to = run_at(y, offset, y.step());
+    const int64_t count = count_at(place);
+    for (int64_t head = 0; !ordinary && head < count; ++head) {
+      copy(head_of(args_.x, place, head), {stage_ + head * rotation_.width, DType::bf16},
+           y.width());
+    }
+    void* const to = head_of(y, place).data;
     const bool whole = y.step() == 1 && y.width() == rotation_.width;
     const bool aligned =
-        reinterpret_cast<uintptr_t>(to.data) % kCacheLine == 0 && y.strides[2] % kMaxBlock == 0;
+        reinterpret_cast<uintptr_t>(to) % kCacheLine == 0 && y.strides[2] % kMaxBlock == 0;
     const bool joined = whole && stream_ && y.strides[2] == y.width();
-    if (whole && (aligned || !joined)) {
-      rotate(rotation_, {to.data, count, y.strides[2]}, next, stream_ && aligned);
-      return;
+    const bool direct = whole && (aligned || !joined);
+    step.results =
+        direct ? Heads{to, count, y.strides[2]} : Heads{results_, count, rotation_.width};
+    step.stream = direct && stream_ && aligned;
+    auto take = take_step<kType, false>;
+    if (y.width() == 64 && rotation_.rotary == 64) take = take_step<kType, false, 64>;
+    if (!prepare_tables(place, ordinary)) take = take_step<kType, true>;
+    const bool next_ordinary = take(rotation_, step);
+    if (!direct && joined) stream_bytes(results_, to, count * y.width() * 2);
+    for (int64_t head = 0; !whole && head < count; ++head) {
+      copy({results_ + head * rotation_.width, DType::bf16}, head_of(y, place, head), y.width());
     }
-    rotate(rotation_, {rotation_.spare, count, rotation_.width}, next, false);
-    if (joined) stream_bytes(rotation_.spare, to.data, count * y.width() * 2);
-    for (int64_t head = 0; !joined && head < count; ++head) {
-      copy({rotation_.spare + head * rotation_.width, DType::bf16},
-           run_at(y, offset + head * y.strides[2], y.step()), y.width());
-    }
+    return next_ordinary;
   }
 
   const CastRopeArgs& args_;
   CastRotation rotation_;
-  decltype(&stage_heads<DType::f32>) stage_dense_;
+  uint16_t* stage_;
+  uint16_t* next_stage_;
+  uint16_t* results_;  // For heads of y that cannot be written in whole blocks.
   int64_t ahead_;
+  bool dense_;
   bool stream_;
+  bool fast_tables_ = false;
 };
 
 }  // namespace
@@ -213,10 +273,10 @@ void run(const CastRopeArgs& args, const Launch& launch) {
   const bool stream = launch.streams(args.y.size() * 2) && args.y.data != x.data;
   for_each_range(launch, x.shape[0] * x.shape[1], 3 * x.shape[2] * x.shape[3],
                  [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
-                   Caster caster(args, launch.worker_scratch(worker), stream);
-                   for (int64_t token = begin; token < end; ++token) {
-                     caster.cast_token(token / x.shape[1], token % x.shape[1]);
-                   }
+                   with_dtype(x.dtype, [&](auto type) HWY_ATTR {
+                     Caster<decltype(type)::value>(args, launch.worker_scratch(worker), stream)
+                         .cast_tokens(begin, end);
+                   });
                    if (stream) hwy::FlushStream();
                  });
 }

@@ -11,7 +11,7 @@
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
-constexpr int64_t kTile = 128;
+constexpr int64_t kTile = 256;
 
 /// The heads' parameters are repeated to this length, so that a tile can start at any head.
 int64_t parameter_length(const GdnGatingArgs& args) {
@@ -48,6 +48,7 @@ void decay_span(const Span& span, const void* state) {
     float* g = static_cast<float*>(span.output) + first;
     for (int64_t i = 0; i < size; i += lanes()) {
       const VF x = hn::Add(load<kType>(a + i), hn::LoadU(df, gating.dt_bias + head + i));
+      prefetch(a + i);
       hn::Store(x, df, sums + i);
       hn::Store(hn::Mul(beta, x), df, exponentials + i);
     }
@@ -62,7 +63,6 @@ void decay_span(const Span& span, const void* state) {
       return hn::Mul(hn::Sub(hn::Zero(df), hn::LoadU(df, gating.rates + head + i)), soft);
     };
     for (int64_t i = 0; i < size; i += block()) {
-      prefetch_block(a + i);
       store_pair<DType::f32>(decay(i), decay(i + lanes()), g + i, stream);
     }
   }
@@ -90,7 +90,7 @@ void run(const GdnGatingArgs& args, const Launch& launch) {
   load_floats(run_at(args.dt_bias, 0, args.dt_bias.step()), dt_bias, heads);
   load_floats(run_at(args.A_log, 0, args.A_log.step()), rates, heads);
   exp(math, rates, rates, round_up(heads, block()));
-  const int64_t needed = args.a.rows() == 1 ? heads : parameter_length(args);
+  const int64_t needed = std::min(args.a.size(), parameter_length(args));
   repeat(dt_bias, heads, needed);
   repeat(rates, heads, needed);
 

@@ -138,8 +138,7 @@ class Normaliser {
   Normaliser(const RmsRopeArgs& args, std::span<const Tensor* const> tensors, std::byte* scratch)
       : args_(args), tensors_(tensors), rotation_(RotaryLayout(args.q, args.cos), scratch) {
     for (size_t i = 0; i < tensors.size(); ++i) {
-      ahead_[i] = prefetch_distance(
-          *tensors[i], tensors.size() == 2 ? (rotation_.group + 1) / 2 : rotation_.group);
+      ahead_[i] = prefetch_distance(*tensors[i], (tensors.size() == 2 ? 1 : 2) * rotation_.group);
       heads_ = std::max(heads_, tensors[i]->shape[2]);
       dense_ = dense_ && tensors[i]->step() == 1 && tensors[i]->width() == rotation_.width;
     }

@@ -12,7 +12,7 @@ namespace {
 /// Two short passes over a tile keep more blocks in flight than one long chain of operations.
 template <DType kType>
 void swiglu_16_bits(const Span& span, const void* state) {
-  constexpr int64_t kTile = 256;
+  constexpr int64_t kTile = 512;
   const Silu16<kType> silu(*static_cast<const Math*>(state));
   auto* y = static_cast<uint16_t*>(span.output);
   const int64_t count = span.count;
@@ -22,11 +22,13 @@ void swiglu_16_bits(const Span& span, const void* state) {
   HWY_ALIGN uint16_t activated[kTile];
   for (int64_t first = 0; first < count; first += kTile) {
     const int64_t end = std::min(first + kTile, count);
-    for (int64_t i = first; i < end; i += block()) {
-      prefetch(gate + i);
-      prefetch(value + i);
-      hn::Store(silu(gate + i), du16, activated + (i - first));
-    }
+    const int64_t gate_ahead = span.ahead<kType>(0, first);
+    const int64_t value_ahead = span.ahead<kType>(1, first);
+    silu.for_each_block(gate, first, end, [&](int64_t i, VU16 result) HWY_ATTR {
+      prefetch(gate + i, gate_ahead);
+      prefetch(value + i, value_ahead);
+      hn::Store(result, du16, activated + (i - first));
+    });
     for (int64_t i = first; i < end; i += block()) {
       VF silu_a;
       VF silu_b;
@@ -49,10 +51,12 @@ void swiglu_f32(const Span& span, const void* state) {
   HWY_ALIGN float activated[kTile];
   for (int64_t first = 0; first < span.count; first += kTile) {
     const int64_t end = std::min(first + kTile, span.count);
+    const int64_t gate_ahead = span.ahead<DType::f32>(0, first);
+    const int64_t value_ahead = span.ahead<DType::f32>(1, first);
     if (math != Math::portable) silu(math, gate + first, activated, end - first);
     for (int64_t i = first; i < end; i += block()) {
-      prefetch_block(gate + i);
-      prefetch_block(value + i);
+      prefetch_block(gate + i, gate_ahead);
+      prefetch_block(value + i, value_ahead);
       VF a;
       VF b;
       if (math == Math::portable) {
