@@ -59,7 +59,7 @@ if(LASTBIT_CUDA)
   add_subdirectory(gpu)
 endif()
 
-if((LASTBIT_TOOLS OR LASTBIT_TESTS) AND EXISTS ${PROJECT_SOURCE_DIR}/tools/CMakeLists.txt) # PENDING
+if(LASTBIT_TOOLS OR LASTBIT_TESTS)
   add_subdirectory(tools)
 endif()
 
@@ -67,7 +67,7 @@ if(LASTBIT_BENCH)
   add_subdirectory(tools/bench)
 endif()
 
-if(LASTBIT_TESTS AND EXISTS ${PROJECT_SOURCE_DIR}/tests/CMakeLists.txt) # PENDING
+if(LASTBIT_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()

@@ -37,36 +37,23 @@ namespace simd {
 
 bool is_supported(Target target);
 
-void run(const ElementwiseArgs& args, const Launch& launch);
-void run(const SwigluArgs& args, const Launch& launch);
-void run(const ResidualArgs& args, const Launch& launch);
-void run(const CastRopeArgs& args, const Launch& launch);
-Scratch scratch(const CastRopeArgs& args);
-void run(const RmsRopeArgs& args, const Launch& launch);
-Scratch scratch(const RmsRopeArgs& args);
-void run(const SiluPadFramesArgs& args, const Launch& launch);
-Scratch scratch(const SiluPadFramesArgs& args);
-void run(const GdnGatingArgs& args, const Launch& launch);
-Scratch scratch(const GdnGatingArgs& args);
-
-void run(const CausalConv1dArgs& args, const Launch& launch);
-Scratch scratch(const CausalConv1dArgs& args);
-void run(const CausalConv1dStatesArgs& args, const Launch& launch);
-Scratch scratch(const CausalConv1dStatesArgs& args);
-void run(const CausalConv1dUpdateArgs& args, const Launch& launch);
-Scratch scratch(const CausalConv1dUpdateArgs& args);
-void run(const CausalConv1dBackwardArgs& args, const Launch& launch);
-Scratch scratch(const CausalConv1dBackwardArgs& args);
-
-void run(const Mamba3SisoArgs& args, const Launch& launch);
-Scratch scratch(const Mamba3SisoArgs& args);
-void run(const GatedDeltaRuleArgs& args, const Launch& launch);
-Scratch scratch(const GatedDeltaRuleArgs& args);
+LASTBIT_FOR_EACH_OPERATION(LASTBIT_DECLARE_KERNEL)
 
 template <class Args>
 Scratch scratch(const Args& /*args*/) {
   return {};
 }
+
+Scratch scratch(const CastRopeArgs& args);
+Scratch scratch(const RmsRopeArgs& args);
+Scratch scratch(const SiluPadFramesArgs& args);
+Scratch scratch(const GdnGatingArgs& args);
+Scratch scratch(const CausalConv1dArgs& args);
+Scratch scratch(const CausalConv1dStatesArgs& args);
+Scratch scratch(const CausalConv1dUpdateArgs& args);
+Scratch scratch(const CausalConv1dBackwardArgs& args);
+Scratch scratch(const Mamba3SisoArgs& args);
+Scratch scratch(const GatedDeltaRuleArgs& args);
 
 }  // namespace simd
 

@@ -8,23 +8,9 @@
 namespace lastbit {
 namespace {
 
-constexpr const Operation* kOperations[] = {
-    &detail::elementwise_operation,
-    &detail::swiglu_operation,
-    &detail::residual_operation,
-    &detail::cast_rope_operation,
-    &detail::rms_rope_operation,
-    &detail::silu_pad_frames_operation,
-    &detail::gdn_gating_operation,
-
-    &detail::causal_conv1d_operation,
-    &detail::causal_conv1d_states_operation,
-    &detail::causal_conv1d_update_operation,
-    &detail::causal_conv1d_backward_operation,
-
-    &detail::mamba3_siso_operation,
-    &detail::gated_delta_rule_operation,
-};
+#define LASTBIT_ENTRY(name, Args) &detail::name##_operation,
+constexpr const Operation* kOperations[] = {LASTBIT_FOR_EACH_OPERATION(LASTBIT_ENTRY)};
+#undef LASTBIT_ENTRY
 
 const OptionField* find_option(const Operation& operation, std::string_view name, Status& status) {
   for (const OptionField& field : operation.options) {

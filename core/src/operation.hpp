@@ -44,7 +44,7 @@ using Check = bool (*)(Checker&, const Args&);
 
 template <class Args>
 Scratch cpu_scratch(const Args& args, Backend backend) {
-  if constexpr (kWithSimd && requires(Launch l) { simd::run(args, l); }) {  // PENDING
+  if constexpr (kWithSimd) {
     if (backend == Backend::simd) return simd::scratch(args);
   }
   return reference::scratch(args);
@@ -74,7 +74,7 @@ Status run(const Signature& signature, Check<Args> check, const Args& args,
   }
   ScratchLease lease;
   if (!lease.acquire(checker, cpu_scratch(args, backend), launch)) return status;
-  if constexpr (kWithSimd && requires { simd::run(args, launch); }) {  // PENDING
+  if constexpr (kWithSimd) {
     if (backend == Backend::simd) {
       simd::run(args, launch);
       return status;
