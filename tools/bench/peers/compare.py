@@ -212,9 +212,9 @@ def compare(names: list[str], settings: Settings) -> Iterator[PeerRow]:
     """
     torch_state.set_up(settings)
     rows = [
-        (index, Row(*fields, target=settings.target))
-        for index, (*fields, is_default) in enumerate(native.rows())
-        if is_default or fields[-1] == "portable"
+        (index, Row(op, variant, size, dtype, math, settings.target))
+        for index, (op, variant, size, dtype, math, is_default) in enumerate(native.rows())
+        if is_default or math == "portable"
     ]
     rows = [(index, row) for index, row in rows if row.name in names and not row.is_tenfold]
     if any(row.size == "large" for _, row in rows):
