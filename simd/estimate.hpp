@@ -14,13 +14,14 @@ namespace lastbit::detail::simd::LASTBIT_TARGET {
 
 /// For |x| below `limit`, n / estimate_denominator(x) is less than `margin` units in the last place
 /// from the flavour's sigmoid(x) (n = 1), and from its silu(x) and x * sigmoid(x) (n = x).
+/// Over all such floats the greatest distance is 5 for cuda_fast and 20 for the others.
 struct Tolerance {
   float limit;
   uint32_t margin;
 
   /// The estimate rounds x * log2(e) as cuda_fast does. The others do not, so they drift from it.
   explicit Tolerance(Math math)
-      : limit(math == Math::cuda_fast ? 80.0F : 22.0F), margin(math == Math::cuda_fast ? 8 : 20) {}
+      : limit(math == Math::cuda_fast ? 80.0F : 22.0F), margin(math == Math::cuda_fast ? 6 : 22) {}
 };
 
 /// About 1 + exp(-x), for |x| below 80.
