@@ -18,6 +18,8 @@ set(options -fno-fast-math -ffp-contract=off -fno-math-errno -fno-lto
             -fno-exceptions -fno-rtti -ffunction-sections -fdata-sections)
 get_directory_property(inherited_options COMPILE_OPTIONS)
 if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
+  # -fno-fast-math warns if it finds contraction on. SHELL: keeps CMake from dropping a repeat.
+  list(PREPEND options "SHELL:-ffp-contract=off -fno-fast-math")
   list(APPEND options -fdenormal-fp-math=ieee)
 elseif("${CMAKE_CXX_FLAGS};${inherited_options}" MATCHES single-precision-constant)
   list(APPEND options -fno-single-precision-constant)
