@@ -38,7 +38,7 @@ struct Plan {
     rows = std::max(round_up(wanted_rows, kRowGroup),
                     kTileArea / 2 / channels / kRowGroup * kRowGroup);
     rows = std::min(rows, kTileArea / channels);
-    group = std::max<int64_t>(rows, 2 * kRowGroup);
+    group = std::max<int64_t>(rows, p.x.dtype == DType::f32 ? kRowGroup : 2 * kRowGroup);
     groups = ceil_div(p.tokens(), group);
     panel = groups > 1 && !is_time_major(p.x) ? kPanelBlocks * channels : channels;
     stream = launch.streams(p.y.size() * size_of(p.y.dtype));
@@ -160,20 +160,20 @@ class Forward {
 };
 
 void step(const ConvProblem& p, const TileSizes& sizes, const Launch& launch) {
-  const int64_t rows = p.x.shape[0];
+  const int64_t pieces = ceil_div(p.channels(), kStepChannels);
   const auto work = [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
     std::byte* scratch = launch.worker_scratch(worker);
     Epilogue epilogue(p);
     for (int64_t task = begin; task < end; ++task) {
-      const int64_t row = task % rows;
-      const int64_t first = task / rows * kStepChannels;
+      const int64_t row = task / pieces;
+      const int64_t first = task % pieces * kStepChannels;
       const int64_t count = std::min(kStepChannels, p.channels() - first);
       if (try_step(p, row, first, count, reinterpret_cast<float*>(scratch), epilogue)) continue;
       Forward(p, sizes, Plan(p, sizes, launch), scratch).run_channels(row, first, first + count);
     }
     epilogue.settle();
   };
-  for_each_range(launch, ceil_div(p.channels(), kStepChannels) * rows,
+  for_each_range(launch, p.x.shape[0] * pieces,
                  std::min(kStepChannels, p.channels()) * (forward_cost(p) + p.taps()), work);
 }
 

@@ -104,20 +104,22 @@ class Certainties {
 }  // namespace
 
 void Epilogue::correct_doubts() {
+  // Streamed lines have left the cache.
+  for (int64_t i = 0; i < doubts_; i += 2) __builtin_prefetch(targets_[i / 2], 1);
   const int64_t count = round_up(doubts_, block());
   std::fill(z_ + doubts_, z_ + count, 0.0F);
   std::fill(residuals_ + doubts_, residuals_ + count, 0);
   HWY_ALIGN float sigmoids[kMathPiece];
   HWY_ALIGN uint16_t exact[kMathPiece];
   sigmoids_of(p_, z_, sigmoids, count);
-  const auto round_all = [&]<DType kType>() HWY_ATTR {
-    for (int64_t i = 0; i < count; i += lanes()) {
-      const VF y = hn::Mul(hn::LoadU(df, z_ + i), hn::Load(df, sigmoids + i));
-      store<kType>(p_.residual.present() ? hn::Add(y, load<kType>(residuals_ + i)) : y, exact + i);
+  const bool is_f16 = p_.x.dtype == DType::f16;
+  for (int64_t i = 0; i < count; i += lanes()) {
+    VF y = hn::Mul(hn::LoadU(df, z_ + i), hn::Load(df, sigmoids + i));
+    if (p_.residual.present()) {
+      y = hn::Add(y, is_f16 ? load<DType::f16>(residuals_ + i) : load<DType::bf16>(residuals_ + i));
     }
-  };
-  p_.x.dtype == DType::f16 ? round_all.template operator()<DType::f16>()
-                           : round_all.template operator()<DType::bf16>();
+    hn::Store(is_f16 ? narrow<DType::f16>(y) : narrow<DType::bf16>(y), dhalf, exact + i);
+  }
   for (int64_t i = 0; i < doubts_; i += 2) std::memcpy(targets_[i / 2], exact + i, 4);
   doubts_ = 0;
 }
@@ -133,7 +135,6 @@ void Epilogue::add_doubt(const Outputs& outputs, int64_t i) {
     std::memcpy(residuals_ + doubts_, element_of<DType::f16>(outputs.residual, row, column), 4);
   }
   targets_[doubts_ / 2] = element_of<DType::f16>(outputs.y, row, column);
-  __builtin_prefetch(targets_[doubts_ / 2], 1);  // A streamed line has left the cache.
   doubts_ += 2;
   if (doubts_ == kMathPiece) correct_doubts();
 }

@@ -9,10 +9,6 @@ HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
-/// The elements of a tile, whose rows are channels here.
-constexpr int64_t kArea = 2048;
-constexpr int64_t kPrefetchElements = 4096;
-
 constexpr int64_t kFilterChannels = 4 * kMaxBlock;
 /// Below this mean length the edges of a line cost more than transposing it.
 constexpr int64_t kShortestLine = 48;
@@ -22,6 +18,9 @@ template <DType kType>
 class Lines {
  public:
   using T = Raw<kType>;
+  /// The elements of a tile, whose rows are channels here. Float32 is bound by memory, which small
+  /// tiles keep evenly busy; the others by arithmetic.
+  static constexpr int64_t kArea = kType == DType::f32 ? 512 : 2048;
 
   Lines(const ConvProblem& p, const TileSizes& sizes, std::byte* scratch, bool stream)
       : p_(p),
@@ -77,7 +76,7 @@ class Lines {
     }
     const bool direct = count == pitch && (!stream_ || is_aligned(y));
     const Grid to = direct ? y : Grid{tiles_.staged, kType, pitch};
-    const int64_t upcoming = token + kPrefetchElements;
+    const int64_t upcoming = token + 2 * kArea;
     Lookahead lookahead(p_.x, sequence.row, 0, channel + upcoming / p_.tokens(), p_.tokens(), 1);
     lookahead.skip(upcoming % p_.tokens() / block());
     epilogue_.write({tiles_.z, lines, pitch, to, residual, stream_ && direct, tiny}, lookahead);

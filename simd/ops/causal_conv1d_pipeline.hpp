@@ -58,7 +58,7 @@ class Lookahead {
 
   static HWY_INLINE void request(uintptr_t address) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside the tensor, and cannot fault.
-    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+    __builtin_prefetch(reinterpret_cast<const void*>(address));
   }
 
   // With nothing to fetch it stands on one line, which costs less than a test in every step.
