@@ -14,9 +14,6 @@ using Args = CausalConv1dBackwardArgs;
 
 constexpr int64_t kBlockChannels = 128;
 constexpr int64_t kWaveChunks = 32;
-/// A worker goes through this much of each row of x in memory while it prefetches the next rows:
-/// it is a panel's width in [B, T, D] and a wave's length in [B, D, T]. More overflows L2.
-constexpr int64_t kPageBytes = 4096;
 
 /// How the work is cut up. A task is one chunk of tokens across a panel of blocks of channels.
 /// Chunks are summed a wave at a time, which bounds the memory for their partial sums.
@@ -33,6 +30,8 @@ struct Plan {
 
   explicit Plan(const Args& a) : sizes(a.weight.shape[0]), time_major(is_time_major(a.x)) {
     const int64_t width = a.x.shape[2];
+    // A worker goes through a page of each of x's rows in memory while it prefetches the next
+    // rows: a panel's width in [B, T, D], a wave's length in [B, D, T]. More overflows L2.
     const int64_t page = kPageBytes / size_of(a.x.dtype);
     const int64_t widest = time_major ? kMaxBlock : kBlockChannels;
     channels = std::min({widest, sizes.channels, round_up(width, kMaxBlock)});
