@@ -147,6 +147,13 @@ def test_a_patched_model_compiles_to_one_graph():
     assert {"lastbit.causal_conv1d.default", "lastbit.gated_delta_rule.default"} <= targets
 
 
+def test_an_exported_model_does_not_need_lastbit(ran):
+    model, tokens = make_model("lfm2"), torch.randint(64, (1, 5))
+    with patch(model):
+        program = torch.export.export(model, (tokens,), {"use_cache": False})
+    assert not ran and "torch.ops.aten.conv1d" in program.graph_module.code
+
+
 def test_only_the_patched_model_changes_and_undoing_leaves_no_trace(ran):
     model, other, tokens = make_model("lfm2"), make_model("lfm2"), torch.randint(64, (1, 5))
     modeling = sys.modules[type(model).__module__]

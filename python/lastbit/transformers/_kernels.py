@@ -23,8 +23,10 @@ _UNSUPPORTED = ("z", "seq_idx", "cu_seqlens")
 
 
 def _covers(x: Tensor) -> bool:
-    # An exported program should run where lastbit is not installed.
-    return x.is_cpu and x.dtype in _DTYPES and not torch.compiler.is_exporting()
+    # An exported program should run where lastbit is not installed. This reads the flag because
+    # PyTorch 2.11 takes is_exporting() to be true under torch.compile too.
+    exporting = getattr(torch.compiler, "_is_exporting_flag", False)
+    return x.is_cpu and x.dtype in _DTYPES and not exporting
 
 
 def _convolve(
