@@ -22,11 +22,15 @@ _ACTIVATIONS = (None, "silu", "swish", "relu")
 _UNSUPPORTED = ("z", "seq_idx", "cu_seqlens")
 
 
+def _is_exporting() -> bool:
+    # PyTorch 2.11 takes is_exporting() to be true under torch.compile too, but its flag is right.
+    flag = getattr(torch.compiler, "_is_exporting_flag", None)
+    return torch.compiler.is_exporting() if flag is None else flag
+
+
 def _covers(x: Tensor) -> bool:
-    # An exported program should run where lastbit is not installed. This reads the flag because
-    # PyTorch 2.11 takes is_exporting() to be true under torch.compile too.
-    exporting = getattr(torch.compiler, "_is_exporting_flag", False)
-    return x.is_cpu and x.dtype in _DTYPES and not exporting
+    # An exported program should run where lastbit is not installed.
+    return x.is_cpu and x.dtype in _DTYPES and not _is_exporting()
 
 
 def _convolve(
