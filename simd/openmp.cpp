@@ -24,6 +24,7 @@ bool loaded_after_fork() {
   const char* after_name = read ? std::strrchr(line, ')') : nullptr;
   unsigned flags = 0;
   return after_name != nullptr &&
+         // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the kernel wrote it.
          std::sscanf(after_name, ") %*c %*d %*d %*d %*d %*d %u", &flags) == 1 &&
          (flags & kForkedWithoutExec) != 0;
 #else

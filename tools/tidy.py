@@ -69,9 +69,11 @@ def main() -> int:
     options = parser.parse_args()
     tidy = Path(shutil.which(options.clang_tidy) or options.clang_tidy).resolve()
     clang = tidy.with_name("clang")
+    # For omp.h, which Debian installs for only one version of Clang at a time.
+    gcc_headers = subprocess.check_output(["c++", "-print-file-name=include"], text=True).strip()
 
     def check(source: Path, flags: Flags) -> str:
-        command = [str(tidy), "--quiet", str(source), "--", *flags]
+        command = [str(tidy), "--quiet", str(source), "--", *flags, "-idirafter", gcc_headers]
         done = subprocess.run(command, capture_output=True, text=True)
         if done.returncode == 0:
             return "passed"

@@ -89,10 +89,9 @@ Status parse_choice(const char* argument, std::string_view text,
     }
   }
   // What came goes first, because a long list of choices fills the message.
+  if (text.size() > 40) text.remove_suffix(text.size() - 40);
   Status status(Code::invalid_argument);
-  status << argument << ": got '"
-         << std::string_view(text.data(), std::min<size_t>(text.size(), 40))
-         << "', expected one of ";
+  status << argument << ": got '" << text << "', expected one of ";
   for (const char* const& choice : choices)
     status << (&choice == choices.data() ? "" : ", ") << choice;
   return status;
