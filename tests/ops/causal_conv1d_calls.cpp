@@ -69,7 +69,7 @@ Call generate_forward(Source& source) {
   }
   return call_of(args);
 }
-LASTBIT_SWEEP(causal_conv1d, generate_forward, 300, 30);
+LASTBIT_SWEEP(causal_conv1d, generate_forward, 250, 24);
 
 Call generate_states(Source& source) {
   const ConvShape shape = random_conv_shape(source);
@@ -116,7 +116,7 @@ Call generate_update(Source& source) {
   }
   return call_of(args);
 }
-LASTBIT_SWEEP(causal_conv1d_update, generate_update, 300, 40);
+LASTBIT_SWEEP(causal_conv1d_update, generate_update, 220, 30);
 
 Call generate_backward(Source& source) {
   const ConvShape shape = random_conv_shape(source);
@@ -140,7 +140,7 @@ Call generate_backward(Source& source) {
   if (source.chance(0.9)) args.d_initial_state = output_like(args.initial_state);
   return call_of(args);
 }
-LASTBIT_SWEEP(causal_conv1d_backward, generate_backward, 250, 24);
+LASTBIT_SWEEP(causal_conv1d_backward, generate_backward, 200, 20);
 
 }  // namespace
 

@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include <numeric>
+
 #include "ops/causal_conv1d_calls.hpp"
 
 namespace lastbit::test {
@@ -223,6 +225,48 @@ TEST_CASE("causal_conv1d: lengths around every power of two to 4097") {
           INFO(setting.name, ", ", to_string(backward));
           CHECK_OK(outputs_fault(result_of(forward, setting).call, expected_forward.call));
           CHECK_OK(outputs_fault(result_of(backward, setting).call, expected_backward.call));
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("causal_conv1d: 16-bit SiLU is exact where its estimate is furthest off") {
+  // Every float32 from 16 to 22, and its negative, is the bias of a channel whose input is 0.
+  if (!is_available(Backend::simd)) return;
+  constexpr uint32_t kFirst = 0x41800000;
+  constexpr int64_t kCount = 0x300000;
+  const Array z = blank(DType::f32, {kCount});
+  const Array exact = blank(DType::f32, {1, 1, kCount});
+  const Array memory = blank(DType::f32, {1, 1, kCount});
+  const std::vector<float> zeros(kCount);
+  const auto view = [&](const void* data, DType dtype) {
+    return Tensor::contiguous(data, dtype, {1, 1, kCount});
+  };
+  for (const uint32_t sign : {0U, 0x80000000U}) {
+    std::iota(static_cast<uint32_t*>(z.data), static_cast<uint32_t*>(z.data) + kCount,
+              sign | kFirst);
+    for (const Math math : kFlavours) {
+      const auto silu = [&](const Tensor& y) {
+        return call_of(CausalConv1dArgs{.x = view(zeros.data(), y.dtype),
+                                        .weight = view(zeros.data(), y.dtype).select(0, 0),
+                                        .bias = z,
+                                        .y = y,
+                                        .activation = Activation::silu,
+                                        .math = math});
+      };
+      // Float32 outputs are never estimated, and the sweeps tie them to the reference.
+      const Setting& fastest = backend_settings().back();
+      CHECK_OK(run(silu(exact), fastest));
+      for (const DType dtype : {DType::bf16, DType::f16}) {
+        const Tensor expected = view(memory.data, dtype);
+        const Tensor y = view(static_cast<uint16_t*>(memory.data) + kCount, dtype);
+        CHECK_OK(run(call_of(ElementwiseArgs{.x = exact, .y = expected}), fastest));
+        for (const Setting& setting : backend_settings()) {
+          if (setting.context.backend != Backend::simd) continue;
+          INFO(setting.name, ", ", to_string(silu(y)));
+          CHECK_OK(run(silu(y), setting));
+          CHECK_BITS(y, expected);
         }
       }
     }
