@@ -139,8 +139,8 @@ bool Checker::no_overlaps() {
       return false;
     }
     for (size_t j = 0; j < fields.size(); ++j) {
-      if (j >= i && fields[j].is_written()) continue;
-      if (extents_[i].meets(extents_[j]) && !apart(fields[i], fields[j])) return false;
+      if (!extents_[i].meets(extents_[j]) || (j >= i && fields[j].is_written())) continue;
+      if (!apart(fields[i], fields[j])) return false;
     }
   }
   return true;

@@ -65,6 +65,36 @@ TEST_CASE("cast_rope: without tables, every 16-bit input") {
   }
 }
 
+/// bf16 values of one exponent and random signs, whose mantissas step every `period` elements.
+Array counting_mantissas(Random& random, int exponent, int64_t width, int64_t period) {
+  const Array signs = normal(random, DType::bf16, {1, 384, 1, width});
+  for (int64_t i = 0; i < signs.size(); ++i) {
+    const auto mantissa = static_cast<uint64_t>(i / period % 128);
+    const uint64_t size = static_cast<uint64_t>(exponent + 127) << 7 | mantissa;
+    set_bits(signs, i, (bits_at(signs, i) & 0x8000) | size);
+  }
+  return signs;
+}
+
+TEST_CASE("cast_rope: every pair of mantissas, on both sides of the fast path's limits") {
+  Random random(2);
+  for (const int64_t width : {64, 96}) {
+    for (const int exponent : {-127, -64, -61, -60, 0, 50, 51, 57}) {
+      CAPTURE(exponent);
+      const Array x = counting_mantissas(random, exponent, width, 1);
+      const Array table = counting_mantissas(random, exponent, width, 128);
+      const Array zeros = full(DType::bf16, x.dims(), 0);
+      for (const CastRopeArgs& args : {CastRopeArgs{x, table, table},
+                                       {x, table, zeros},
+                                       {x, zeros, zeros},
+                                       {zeros, table, table}}) {
+        const Call call = described(call_of(args));
+        CHECK_OK(golden_fault(call, "y", result_of(call).output("y")));
+      }
+    }
+  }
+}
+
 TEST_CASE("cast_rope: channels pair across the halves, and each has its own table entry") {
   const Array x = array_of(DType::f32, {1, 1, 1, 5}, {1, 2, 3, 4, 5});
   const Array cos = array_of(DType::f16, {1, 1, 1, 4}, {10, 20, 30, 40});
