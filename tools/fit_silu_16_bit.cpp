@@ -61,7 +61,7 @@ std::vector<Sample> close_calls(bool f16, const std::vector<Function>& flavours)
 void search(bool f16, const std::vector<Function>& flavours, Constants best,
             const std::array<uint32_t, 6>& reach) {
   const std::vector<Sample> samples = close_calls(f16, flavours);
-  std::mt19937 random(1);  // NOLINT(cert-*): the result must be reproducible.
+  std::mt19937 random(1);  // NOLINT(*-seed): the result must be reproducible.
   size_t fewest = samples.size();
   for (int trial = 0; trial < 2000000 && fewest > 0; ++trial) {
     Constants tried = best;

@@ -5,12 +5,12 @@
 
 #include <lastbit/lastbit.h>
 
-enum kind { INPUT, OUTPUT, INOUT, CHOICE, BOOLEAN, INTEGER, REAL, OPTIONAL_INTEGER, OPTIONAL_REAL };
+enum Kind { INPUT, OUTPUT, INOUT, CHOICE, BOOLEAN, INTEGER, REAL, OPTIONAL_INTEGER, OPTIONAL_REAL };
 
 struct member {
   const char* name;
   size_t offset;
-  enum kind kind;
+  enum Kind kind;
 };
 
 struct operation {
