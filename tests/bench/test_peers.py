@@ -25,8 +25,9 @@ def python(*arguments):
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
-def test_the_page_shows_the_recorded_figures():
-    page = (ROOT / "docs/performance.md").read_text()
+@pytest.mark.parametrize("name", ["performance.md", "performance-rows.md"])
+def test_the_pages_show_the_recorded_figures(name):
+    page = (ROOT / "docs" / name).read_text()
     assert tables.refreshed(page, Figures.load(ROOT / "docs/performance.json")) == page
 
 
@@ -52,7 +53,8 @@ def test_one_command_verifies_times_and_writes_the_page(tmp_path):
     figures = Figures.load(tmp_path / "performance.json")
     assert len({row.op for row in figures.peers.values()}) == 11
     assert (
-        "| causal_conv1d_update B32 | f32 portable |" in (tmp_path / "performance.md").read_text()
+        "| causal_conv1d_update B32 | f32 portable |"
+        in (tmp_path / "performance-rows.md").read_text()
     )
     assert "gated_delta_rule" in (tmp_path / "performance.svg").read_text()
 

@@ -20,6 +20,7 @@ from .tables import duration, refreshed
 
 ROOT = Path(__file__).resolve().parents[3]
 PAGE = "performance.md"
+PAGES = (PAGE, "performance-rows.md")
 STEPS = ("prepare", "limits", "peers", "page")
 SELECTORS = ("filter", "op", "variant", "size", "dtype")
 OPTIONAL_PEERS = ("compiled", "ggml")
@@ -139,9 +140,10 @@ def measure(arguments: argparse.Namespace, data: Path) -> None:
 def write_page(figures: Figures, output: Path) -> None:
     from . import chart  # Only now: the other steps need no matplotlib.
 
-    (output / PAGE).write_text(refreshed((ROOT / "docs" / PAGE).read_text(), figures))
+    for page in PAGES:
+        (output / page).write_text(refreshed((ROOT / "docs" / page).read_text(), figures))
     chart.draw(figures, output / "performance.svg")
-    print(f"Wrote {output / PAGE} and its chart.")
+    print(f"Wrote {output / PAGE}, its rows and its chart.")
 
 
 def run(arguments: argparse.Namespace) -> None:
