@@ -96,6 +96,7 @@ std::string Json::dump() const {  // NOLINT(misc-no-recursion): the depth is lim
   if (kind == Kind::real) return dump_scalar(real);
   if (kind == Kind::string) return dump_scalar(text);
   std::vector<std::string> parts;
+  parts.reserve(items.size());
   for (size_t i = 0; i < items.size(); ++i) {
     parts.push_back(kind == Kind::object ? concat(dump_scalar(keys[i]), ": ", items[i].dump())
                                          : items[i].dump());

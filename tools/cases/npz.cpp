@@ -45,7 +45,7 @@ size_t read_mapping(void* opaque, mz_uint64 offset, void* buffer, size_t count) 
   const Bytes& bytes = *static_cast<const Bytes*>(opaque);
   if (offset >= bytes.size()) return 0;
   const Bytes part = bytes.part(static_cast<size_t>(offset), count);
-  std::copy_n(part.view.data(), part.size(), static_cast<char*>(buffer));
+  part.view.copy(static_cast<char*>(buffer), part.size());
   part.release_pages();
   return part.size();
 }

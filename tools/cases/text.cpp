@@ -80,9 +80,8 @@ std::string hex(uint64_t value, int digits) {
 
 int64_t parse_integer(std::string_view argument, std::string_view text) {
   int64_t value = 0;
-  const char* const end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
-  if (error != std::errc{} || stop != end) {
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc{} || stop != text.data() + text.size()) {
     fail(argument, ": expected an integer, got ", quote(text));
   }
   return value;

@@ -50,6 +50,7 @@ std::vector<std::string> axis_names(int rank, const std::string& name, const Cas
     break;
   }
   std::vector<std::string> names;
+  names.reserve(kMaxRank);
   for (int axis = 0; axis < rank; ++axis) names.push_back(concat("axis ", axis, " index"));
   return names;
 }

@@ -183,6 +183,7 @@ std::string command_of(const Recipe& recipe) {
     if (!value.empty()) command += concat(" --", flag, "=", value);
   };
   std::vector<std::string> lengths;
+  lengths.reserve(recipe.seqlens.size());
   for (const int64_t length : recipe.seqlens) lengths.push_back(concat(length));
   if (recipe.parameter_dtype) add("parameter-dtype", concat(*recipe.parameter_dtype));
   add("shape", recipe.shape);
