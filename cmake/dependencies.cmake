@@ -87,14 +87,19 @@ function(lastbit_install_from_conda_forge prefix package version)
     return()
   endif()
   message(STATUS "Getting ${package} ${version} from conda-forge")
-  execute_process(
-    COMMAND ${LASTBIT_MICROMAMBA} create --yes --quiet --no-deps --root-prefix ${LASTBIT_DEPS_DIR}/mamba
-            --prefix ${prefix} --override-channels --channel conda-forge ${package}=${version}
-    TIMEOUT 300 RESULT_VARIABLE failed OUTPUT_VARIABLE log ERROR_VARIABLE log)
-  if(failed)
-    message(STATUS "micromamba failed: ${log}")
+  # micromamba reads its settings from the home folder, but fails if it cannot write there.
+  foreach(home "$ENV{HOME}" ${LASTBIT_DEPS_DIR}/mamba)
+    execute_process(
+      COMMAND ${CMAKE_COMMAND} -E env "HOME=${home}"
+              ${LASTBIT_MICROMAMBA} create --yes --no-deps --root-prefix ${LASTBIT_DEPS_DIR}/mamba
+              --prefix ${prefix} --override-channels --channel conda-forge ${package}=${version}
+      TIMEOUT 300 RESULT_VARIABLE failed OUTPUT_QUIET ERROR_VARIABLE log)
+    if(NOT failed)
+      return()
+    endif()
     file(REMOVE_RECURSE ${prefix})
-  endif()
+  endforeach()
+  message(STATUS "micromamba failed: ${log}")
 endfunction()
 
 function(_lastbit_get_from_conda_forge destination staging)
