@@ -1,7 +1,7 @@
 """Verifies and times one workload's contenders, on the tensors that lastbit-bench makes."""
 
 import inspect
-import time
+import timeit
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from functools import partial
@@ -114,6 +114,12 @@ def _contender(call: Call, problem: Any) -> Any:
     return native.Contender(repeat, problem.restore)
 
 
+def _without_the_hopeless(calls: list[Call]) -> list[Call]:
+    """One warm call of a large row is long enough to rule a form out."""
+    seconds = [timeit.timeit(call, number=1) for call in calls]
+    return [call for call, once in zip(calls, seconds, strict=True) if once < 2 * min(seconds)]
+
+
 class Match:
     """The contenders of a workload in one dtype, verified and warm."""
 
@@ -137,21 +143,17 @@ class Match:
         for flavour in flavours:
             self._add_lastbit(flavour, tensors, first.dtype)
 
-    def _first_run(self, who: str, call: Call) -> float:
+    def _first_run(self, who: str, call: Call) -> None:
         self.problem.restore()
-        start = time.perf_counter()
-        results = call()
-        seconds = time.perf_counter() - start
-        self.samples.append((who, _samples(results)))
-        return seconds
+        self.samples.append((who, _samples(call())))
 
     def _add_torch(self, row: Row, tensors: dict[str, Tensor]) -> None:
         eager, make_compiled = _torch_calls(row, tensors)
-        seconds = [self._first_run("eager", call) for call in eager]
-        for call, once in zip(eager, seconds, strict=True):
-            # One call of a large row is long enough to rule a form out.
-            if row.size != "large" or once < 1.25 * min(seconds):
-                self.contenders.append(("eager", _contender(call, self.problem)))
+        for call in eager:
+            self._first_run("eager", call)
+        if row.size == "large" and len(eager) > 1:
+            eager = _without_the_hopeless(eager)
+        self.contenders += [("eager", _contender(call, self.problem)) for call in eager]
         if "compiled" in self.settings.peers:
             compiled = make_compiled()
             self._first_run("compiled", compiled)
