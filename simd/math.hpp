@@ -114,15 +114,8 @@ HWY_INLINE VF log_precise(VF x) {
                         hn::IfThenElse(hn::Lt(x, splat_bits(kInfinityBits)), result, x), outside);
 }
 
-/// Folds the lanes in halves, as dot32 folds its accumulators; the sum is in lane 0.
-HWY_INLINE VF fold_lanes(VF v) {
-  if (lanes() > 8) v = hn::Add(v, hn::SlideDownLanes(df, v, 8));
-  if (lanes() > 4) v = hn::Add(v, hn::SlideDownLanes(df, v, 4));
-  v = hn::Add(v, hn::Shuffle1032(v));
-  return hn::Add(v, hn::Shuffle2301(v));
-}
-
-/// Lane i is `fold_lanes` of vector i of the lanes() in `vectors`, which it overwrites.
+/// Lane i is the sum of vector i of the lanes() in `vectors`, folded in halves as dot32 folds its
+/// accumulators. It overwrites them.
 HWY_INLINE VF fold_each(float* vectors) {
   // A step folds vectors i and i + distance at once, each into every other `distance` lanes.
   const auto step = [&](int64_t distance, const auto& fold) HWY_ATTR {
@@ -148,7 +141,7 @@ HWY_INLINE VF fold_each(float* vectors) {
   return hn::Load(df, vectors);
 }
 
-/// dot32's accumulators, folded down to one vector for `fold_lanes` to finish. `term(i, sum)` adds
+/// dot32's accumulators, folded down to one vector for `fold_each` to finish. `term(i, sum)` adds
 /// the products of elements i to i + lanes() to `sum`; `count` is a multiple of 32.
 template <class Term>
 HWY_INLINE VF dot32_lanes(int64_t count, const Term& term) {

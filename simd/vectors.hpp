@@ -219,8 +219,7 @@ HWY_INLINE void load_pair(const Raw<kType>* from, VF& a, VF& b) {
 
 /// Asks for the line `ahead` bytes on, which need not be inside the tensor: a prefetch cannot
 /// fault.
-template <int kAhead = kPrefetchBytes>
-HWY_INLINE void prefetch(const void* position, int64_t ahead = kAhead) {
+HWY_INLINE void prefetch(const void* position, int64_t ahead = kPrefetchBytes) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(position) + static_cast<uintptr_t>(ahead);
   // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the tensor.
   __builtin_prefetch(reinterpret_cast<const void*>(address));

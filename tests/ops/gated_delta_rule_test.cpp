@@ -165,14 +165,7 @@ TEST_CASE("gated_delta_rule: decoding in slots at whole-vector widths, with spec
 
 TEST_CASE("gated_delta_rule: scratch does not grow with the batch or the length") {
   Source source(3, false);
-  const GatedDeltaRuleArgs args = with_y(source, delta_inputs(source, {9, 500, 1, 2, 8, 4}));
-  for (const Setting& setting : backend_settings()) {
-    size_t all = 0;
-    size_t part = 0;
-    CHECK_OK(scratch_size(args, setting.context, all));
-    CHECK_OK(scratch_size(part_of(args, 0, 0, 100), setting.context, part));
-    CHECK(all == part);
-  }
+  check_scratch_is_constant(with_y(source, delta_inputs(source, {9, 500, 1, 2, 8, 4})));
 }
 
 TEST_CASE("gated_delta_rule: bad input leaves y and the state untouched") {

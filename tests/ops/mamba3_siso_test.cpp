@@ -221,14 +221,7 @@ TEST_CASE("mamba3_siso: tanh is within 4 ULP, and wrapped angles lie in [0, 2 pi
 
 TEST_CASE("mamba3_siso: scratch does not grow with the batch or the length") {
   Source source(3, false);
-  const Mamba3SisoArgs args = with_y(source, mamba_inputs(source, {9, 500, 1, 2, 8, 4}));
-  for (const Setting& setting : backend_settings()) {
-    size_t all = 0;
-    size_t part = 0;
-    CHECK_OK(scratch_size(args, setting.context, all));
-    CHECK_OK(scratch_size(part_of(args, 0, 0, 100), setting.context, part));
-    CHECK(all == part);
-  }
+  check_scratch_is_constant(with_y(source, mamba_inputs(source, {9, 500, 1, 2, 8, 4})));
 }
 
 TEST_CASE("mamba3_siso: bad input leaves y and the states untouched") {

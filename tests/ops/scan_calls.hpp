@@ -54,4 +54,16 @@ GatedDeltaRuleArgs part_of(GatedDeltaRuleArgs args, int64_t row, int64_t begin, 
 Mamba3SisoArgs with_y(Source& source, Mamba3SisoArgs args);
 GatedDeltaRuleArgs with_y(Source& source, GatedDeltaRuleArgs args);
 
+/// On every backend, the whole call needs the scratch of its first row's first 100 tokens.
+template <class Args>
+void check_scratch_is_constant(const Args& args) {
+  for (const Setting& setting : backend_settings()) {
+    size_t all = 0;
+    size_t part = 0;
+    CHECK_OK(scratch_size(args, setting.context, all));
+    CHECK_OK(scratch_size(part_of(args, 0, 0, 100), setting.context, part));
+    CHECK(all == part);
+  }
+}
+
 }  // namespace lastbit::test
