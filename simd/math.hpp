@@ -38,6 +38,14 @@ HWY_INLINE VF flush_subnormal(VF x) {
   return hn::IfThenElse(tiny, hn::And(x, splat_bits(kSignBit)), x);
 }
 
+/// As the scalar `fma_ftz`, for operands that are not subnormal.
+HWY_INLINE VF fma_ftz(VF a, VF b, VF c) {
+  const VF result = hn::MulAdd(a, b, c);
+  const VF doubled = hn::MulAdd(hn::Add(a, a), b, hn::Add(c, c));
+  const auto tiny = hn::Lt(hn::Abs(doubled), splat(2 * kSmallestNormal));
+  return hn::IfThenElse(tiny, hn::And(result, splat_bits(kSignBit)), result);
+}
+
 /// (1 << kDoublings) * exp(kSign * x) / 2^n, where n + 126 is in the low bits of `shifted`. The
 /// sign and the factor are folded into the constants, which changes no rounding.
 template <int kSign, int kDoublings>

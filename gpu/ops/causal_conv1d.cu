@@ -97,8 +97,6 @@ __global__ void __launch_bounds__(kThreads, 5)
   Filter filters[kLanes];
 #pragma unroll
   for (int c = 0; c < kLanes; ++c) filters[c] = Filter::read(conv, channel + c);
-#pragma unroll
-  for (Filter& filter : filters) filter = filter.in_order(conv.order);
 
   const auto taps = static_cast<int>(conv.taps());
 #pragma unroll 1
@@ -196,7 +194,7 @@ __global__ void __launch_bounds__(kThreads, 8)
   const bool ragged = skipped == 0 && (lead > 0 || packs_end < s.end);
   Fetched fetched = {};
   if (ragged || lane < kHistory) fetched = conv.input(s, edge_token, channel);
-  const Filter filter = Filter::read(conv, channel).in_order(conv.order);
+  const Filter filter = Filter::read(conv, channel);
   const auto taps = static_cast<int>(conv.taps());
   const float edge = fetched.value();
   if (ragged) {

@@ -179,26 +179,13 @@ struct Filter {
     return filter;
   }
 
-  /// Flushes what `Order::bias_first` reads as zero.
-  LASTBIT_DEVICE Filter in_order(Order order) const {
-    if (order == Order::bias_last) return *this;
-    Filter flushed = {{}, flush_subnormal(bias)};
-#pragma unroll
-    for (int j = 0; j < kTaps; ++j) flushed.weights[j] = flush_subnormal(weights[j]);
-    return flushed;
-  }
-
-  /// z for a filter `in_order`, where input(j) is what `weights[j]` multiplies. `fma.ftz` would not
-  /// do for `bias_first`: it also flushes some sums that round up to the smallest normal number.
+  /// z, where input(j) is what `weights[j]` multiplies.
   template <class Input>
   LASTBIT_DEVICE float sum(Order order, int taps, const Input& input) const {
-    const auto flushed = [&](float x) {
-      return order == Order::bias_first ? flush_subnormal(x) : x;
-    };
     float z = order == Order::bias_first ? bias : 0.0F;
 #pragma unroll
     for (int j = 0; j < kTaps; ++j) {
-      if (j == kHistory || j + taps >= kTaps) z = flushed(fma(flushed(input(j)), weights[j], z));
+      if (j == kHistory || j + taps >= kTaps) z = conv_tap(order, input(j), weights[j], z);
     }
     return conv_end(order, z, bias);
   }

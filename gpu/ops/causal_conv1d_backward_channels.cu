@@ -119,7 +119,7 @@ class ChunkWalk {
                                                 : inputs[i + (j - kHistory) * kLanes];
     };
     const auto g = gradients_of(conv_, Format::dtype(conv_.x), dy, [&](Order order, int i) {
-      return filters_[i % kLanes].in_order(order).sum(order, taps(),
+      return filters_[i % kLanes].sum(order, taps(),
                                                       [&](int j) { return input(i, j); });
     });
 #pragma unroll
@@ -154,7 +154,7 @@ class ChunkWalk {
     if (live) {
       const auto dy = TokenCursor<Format>(b_.dy, row_, token, channel_).template read<1>();
       g = gradients_of(conv_, Format::dtype(conv_.x), dy, [&](Order order, int c) {
-        return filters_[c].in_order(order).sum(order, taps(), [&](int j) { return u[j][c]; });
+        return filters_[c].sum(order, taps(), [&](int j) { return u[j][c]; });
       });
     }
     const auto du = make_pack<kLanes>([&](int c) {

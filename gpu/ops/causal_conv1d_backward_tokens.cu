@@ -54,7 +54,7 @@ LASTBIT_DEVICE Pack<kRun> differentiate(const Conv& conv, DType dtype, const Fil
                                         const Pack<kGradients>& dy, Pack<kSums>& sums) {
   const auto taps = static_cast<int>(conv.taps());
   Pack<kGradients> g = gradients_of(conv, dtype, dy, [&](Order order, int t) {
-    return filter.in_order(order).sum(order, taps, [&](int j) { return u[t + j]; });
+    return filter.sum(order, taps, [&](int j) { return u[t + j]; });
   });
   g = make_pack<kGradients>([&](int t) { return segment.has(t) ? g[t] : 0.0F; });
 #pragma unroll

@@ -193,11 +193,10 @@ void Epilogue::write_as(const Outputs& outputs, Lookahead& lookahead) {
         });
   }
   HWY_ALIGN float ring[kRing];
-  const bool flush = p_.order == Order::bias_first;
   if constexpr (kType != DType::f32) {
     if (!outputs.tiny && !p_.residual.present())
       return write_estimates<kType, false>(outputs, lookahead);
-    if (!flush) return write_estimates<kType, true>(outputs, lookahead);
+    if (p_.order == Order::bias_last) return write_estimates<kType, true>(outputs, lookahead);
   } else if (p_.math == Math::portable) {
     return store_outputs<kType>(
         p_, outputs, lookahead,
@@ -219,8 +218,10 @@ void Epilogue::write_as(const Outputs& outputs, Lookahead& lookahead) {
           sigmoids_of(p_, z + i, ring + in_ring(i), std::min(kMathPiece, count - i));
       },
       [&](int64_t i) HWY_ATTR {
-        const VF y = hn::Mul(hn::LoadU(df, z + i), hn::Load(df, ring + in_ring(i)));
-        return flush ? flush_subnormal(y) : y;
+        const VF sum = hn::LoadU(df, z + i);
+        const VF sigmoid = hn::Load(df, ring + in_ring(i));
+        // Without a tiny operand, no product comes near the subnormals.
+        return outputs.tiny ? fma_ftz(sum, sigmoid, splat(-0.0F)) : hn::Mul(sum, sigmoid);
       });
 }
 

@@ -108,8 +108,7 @@ HWY_NOINLINE void sum_short_line(const Filter& filter, const Raw<kType>* u, floa
 
 HWY_INLINE VF add_tap(VF u, VF weight, VF z, bool flush) {
   if (!flush) return hn::MulAdd(u, weight, z);
-  return flush_subnormal(
-      hn::MulAdd(flush_subnormal(u), flush_subnormal(weight), flush_subnormal(z)));
+  return fma_ftz(flush_subnormal(u), flush_subnormal(weight), flush_subnormal(z));
 }
 
 template <DType kType>

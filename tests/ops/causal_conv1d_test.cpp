@@ -141,6 +141,28 @@ TEST_CASE_FIXTURE(Digits, "causal_conv1d: bias_first adds the bias first and flu
   check_output(args, "y", {0.0, -0.0});
 }
 
+// The results are an H200's, from fma.rn.ftz.f32 and mul.rn.ftz.f32.
+TEST_CASE_FIXTURE(Digits, "causal_conv1d: bias_first rounds to 24 bits before it flushes") {
+  // 2^-126 less 1, 1.5, 2 and 3 times 2^-151. IEEE rounds the first three up to 2^-126.
+  const Values inputs = {-0x1p-76, -0x1.8p-76, -0x1p-75, -0x1.8p-75};
+  const Values results = {0x1p-126, 0, 0, 0};
+  for (const int64_t length : {1, 4, 100}) {  // A step, tiles and lines.
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const CausalConv1dArgs args{.x = tokens(Values(length, inputs[i])),
+                                  .weight = floats({2, 1}, {0, 0x1p-75}),
+                                  .bias = floats({1}, {0x1p-126}),
+                                  .order = Order::bias_first};
+      check_output(args, "y", Values(length, results[i]));
+      check_output(update_of(args, states({0}, 1)), "y", Values(length, results[i]));
+    }
+  }
+  const CausalConv1dArgs halved{.x = tokens({0x1.FFFFFEp-126, -0x1.FFFFFEp-126, 0x1p-125}),
+                                .weight = floats({1, 1}, {1}),
+                                .activation = Activation::silu,
+                                .order = Order::bias_first};
+  check_output(halved, "y", {0.0, -0.0, 0x1p-126});
+}
+
 TEST_CASE_FIXTURE(Digits, "causal_conv1d_backward: sums go by runs of 16, then chunks of 256") {
   // Beside 2^24 a lone 1 is rounded away, and two of them count only if they are added first.
   const auto check_sum = [&](int64_t first, int64_t second, double expected) {

@@ -92,12 +92,16 @@ uint32_t Arithmetic::store(DType dtype, double value) {
   return bits;
 }
 
+double Arithmetic::mul(double a, double b) {
+  return flushing_ ? fused(a, b, -0.0) : result(flush(a) * flush(b));
+}
+
 double Arithmetic::sqrt(double a) { return result(std::sqrt(flush(a))); }
 
 double Arithmetic::fused(double a, double b, double c) {
   if (is_float64_) return result(a * b + c);
   const auto operand = [&](double value) { return static_cast<float>(flush(value)); };
-  return result(detail::fma(operand(a), operand(b), operand(c)));
+  return result((flushing_ ? detail::fma_ftz : detail::fma)(operand(a), operand(b), operand(c)));
 }
 
 double Arithmetic::fma(double a, double b, double c) {

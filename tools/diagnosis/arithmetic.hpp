@@ -46,7 +46,7 @@ class Arithmetic {
   /// An option's value, in float32.
   double constant(double value) const;
   double add(double a, double b) { return result(flush(a) + flush(b)); }
-  double mul(double a, double b) { return result(flush(a) * flush(b)); }
+  double mul(double a, double b);
   double div(double a, double b) { return result(flush(a) / flush(b)); }
   double sqrt(double a);
   /// a * b + c where the specification fuses them.

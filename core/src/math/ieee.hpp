@@ -104,4 +104,26 @@ LASTBIT_HOST_DEVICE float fma(float a, float b, float c) {
 #endif
 }
 
+/// `fma.rn.ftz.f32`. The GPU rounds to 24 bits whatever the exponent and flushes after that, so it
+/// also flushes some results that IEEE's coarser subnormals would round up to 2^-126.
+LASTBIT_HOST_DEVICE float fma_ftz(float a, float b, float c) {
+#ifdef __CUDA_ARCH__
+  float result;
+  asm("fma.rn.ftz.f32 %0, %1, %2, %3;" : "=f"(result) : "f"(a), "f"(b), "f"(c));
+  return result;
+#else
+  a = flush_subnormal(a);
+  b = flush_subnormal(b);
+  c = flush_subnormal(c);
+  const float result = fma(a, b, c);
+  // Doubled, a result near 2^-126 is normal, and so has all 24 bits.
+  const bool tiny =
+      magnitude(result) <= kSmallestNormal && magnitude(fma(a + a, b, c + c)) < 2 * kSmallestNormal;
+  return tiny ? with_sign_of(result, 0.0F) : result;
+#endif
+}
+
+/// `mul.rn.ftz.f32`.
+LASTBIT_HOST_DEVICE float mul_ftz(float a, float b) { return fma_ftz(a, b, -0.0F); }
+
 }  // namespace lastbit::detail

@@ -32,8 +32,7 @@ LASTBIT_HOST_DEVICE float conv_begin(Order order, float bias) {
   return order == Order::bias_first ? flush_subnormal(bias) : 0.0F;
 }
 LASTBIT_HOST_DEVICE float conv_tap(Order order, float u, float weight, float z) {
-  if (order == Order::bias_last) return fma(u, weight, z);
-  return flush_subnormal(fma(flush_subnormal(u), flush_subnormal(weight), z));
+  return order == Order::bias_last ? fma(u, weight, z) : fma_ftz(u, weight, z);
 }
 LASTBIT_HOST_DEVICE float conv_end(Order order, float z, float bias) {
   return order == Order::bias_last ? z + bias : z;
@@ -43,7 +42,7 @@ LASTBIT_HOST_DEVICE float conv_activate(Activation activation, Order order, Math
   if (activation == Activation::identity) return z;
   if (activation == Activation::relu) return z <= 0 ? 0.0F : z;
   if (order == Order::bias_last) return z * sigmoid(math, z);
-  return flush_subnormal(z * rcp_ftz(1.0F + ex2_ftz(-z * from_bits(kLog2eBits))));
+  return mul_ftz(z, rcp_ftz(1.0F + ex2_ftz(-z * from_bits(kLog2eBits))));
 }
 
 LASTBIT_HOST_DEVICE float conv_add_residual(Order order, float y, float residual) {
