@@ -1,8 +1,9 @@
 # Included by the top level: CMake needs the language in the folder that defines the library too.
 
-# Machine code for Turing, Ampere (which Ada runs) and Hopper, and PTX for whatever is newer.
+# Machine code for Turing, Ampere (which Ada runs) and Hopper. The PTX serves whatever is newer, and
+# Jetson Orin, which runs no other GPU's machine code.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80 90)
 endif()
 enable_language(CUDA)
 set(CMAKE_CUDA_STANDARD 20)

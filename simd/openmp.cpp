@@ -3,6 +3,7 @@
 #include <omp.h>
 #include <pthread.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <cstring>
@@ -44,13 +45,16 @@ std::atomic<bool> forked{false};
 
 int max_threads() { return forked.load(std::memory_order_relaxed) ? 1 : omp_get_max_threads(); }
 
-void parallel_for(int tasks, void (*task)(void* state, int index), void* state) {
+void parallel_for(int threads, int tasks, void (*task)(void* state, int index), void* state) {
   if (forked.load(std::memory_order_relaxed)) {
     for (int index = 0; index < tasks; ++index) task(state, index);
     return;
   }
-  // libgomp ends the surplus threads of a smaller team, so a team keeps the default size if it can.
-  const int team = tasks > omp_get_max_threads() ? tasks : omp_get_max_threads();
+  // libgomp ends the surplus threads of a smaller team, so a team is as large as it may be. It also
+  // ends the process if a thread cannot start, and more than one for each processor gain nothing.
+  const int usual = omp_get_max_threads();
+  const int team = std::min(
+      threads, tasks > usual ? std::max(usual, std::min(tasks, omp_get_num_procs())) : usual);
 #pragma omp parallel for num_threads(team) schedule(static, 1)
   for (int index = 0; index < tasks; ++index) task(state, index);
 }

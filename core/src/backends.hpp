@@ -15,20 +15,15 @@ inline constexpr bool kWithOpenMp = LASTBIT_WITH_OPENMP;
 inline constexpr bool kWithCuda = LASTBIT_WITH_CUDA;
 inline constexpr bool kWithHeap = LASTBIT_WITH_HEAP;
 
+/// A CPU backend defines both for every operation: `scratch` gives what `run` needs.
+#define LASTBIT_DECLARE_KERNEL(name, Args)          \
+  void run(const Args& args, const Launch& launch); \
+  Scratch scratch(const Args& args);
+
 /// The scalar reference, in each operation's file in core.
 namespace reference {
 
-#define LASTBIT_DECLARE_KERNEL(name, Args) void run(const Args& args, const Launch& launch);
 LASTBIT_FOR_EACH_OPERATION(LASTBIT_DECLARE_KERNEL)
-
-/// An operation that needs scratch space declares an overload.
-template <class Args>
-Scratch scratch(const Args& /*args*/) {
-  return {};
-}
-
-Scratch scratch(const Mamba3SisoArgs& args);
-Scratch scratch(const GatedDeltaRuleArgs& args);
 
 }  // namespace reference
 
@@ -39,22 +34,6 @@ bool is_supported(Target target);
 
 LASTBIT_FOR_EACH_OPERATION(LASTBIT_DECLARE_KERNEL)
 
-template <class Args>
-Scratch scratch(const Args& /*args*/) {
-  return {};
-}
-
-Scratch scratch(const CastRopeArgs& args);
-Scratch scratch(const RmsRopeArgs& args);
-Scratch scratch(const SiluPadFramesArgs& args);
-Scratch scratch(const GdnGatingArgs& args);
-Scratch scratch(const CausalConv1dArgs& args);
-Scratch scratch(const CausalConv1dStatesArgs& args);
-Scratch scratch(const CausalConv1dUpdateArgs& args);
-Scratch scratch(const CausalConv1dBackwardArgs& args);
-Scratch scratch(const Mamba3SisoArgs& args);
-Scratch scratch(const GatedDeltaRuleArgs& args);
-
 }  // namespace simd
 
 #undef LASTBIT_DECLARE_KERNEL
@@ -62,7 +41,8 @@ Scratch scratch(const GatedDeltaRuleArgs& args);
 namespace openmp {
 
 int max_threads();
-void parallel_for(int tasks, void (*task)(void* state, int index), void* state);
+/// Uses at most `threads` threads, the caller's among them.
+void parallel_for(int threads, int tasks, void (*task)(void* state, int index), void* state);
 
 }  // namespace openmp
 

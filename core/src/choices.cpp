@@ -1,7 +1,6 @@
 // The names of options' values, and the parsing of any name.
 
 #include <algorithm>
-#include <array>
 
 #include "checker.hpp"
 #include "lastbit/catalog.hpp"
@@ -48,9 +47,14 @@ constexpr std::span<const char* const> choices_of(OptionType type) {
       return kOrders;
     case OptionType::angles:
       return kAngleModes;
-    default:
-      return {};
+    case OptionType::boolean:  // No default, so that a new type is a compiler's warning.
+    case OptionType::integer:
+    case OptionType::optional_integer:
+    case OptionType::real:
+    case OptionType::optional_real:
+      break;
   }
+  return {};
 }
 
 }  // namespace
@@ -63,16 +67,7 @@ std::span<const char* const> names(AngleMode) { return kAngleModes; }
 
 std::span<const char* const> choices(OptionType type) { return choices_of(type); }
 
-int detail::choice_count(OptionType type) {
-  constexpr auto kCounts = [] {
-    std::array<uint8_t, static_cast<size_t>(OptionType::boolean)> counts{};
-    for (size_t i = 0; i < counts.size(); ++i) {
-      counts[i] = static_cast<uint8_t>(choices_of(static_cast<OptionType>(i)).size());
-    }
-    return counts;
-  }();
-  return type < OptionType::boolean ? kCounts[static_cast<size_t>(type)] : 0;
-}
+int detail::choice_count(OptionType type) { return static_cast<int>(choices_of(type).size()); }
 
 Status parse_choice(const char* argument, std::string_view text,
                     std::span<const char* const> choices, uint8_t& index) {

@@ -45,7 +45,7 @@ void run_ranges(const Launch& launch, int64_t count, int workers, RangeBody body
   if (launch.context.parallel_for != nullptr) {
     launch.context.parallel_for(launch.context.pool, workers, run_range, &ranges);
   } else if constexpr (kWithOpenMp) {
-    openmp::parallel_for(workers, run_range, &ranges);
+    openmp::parallel_for(launch.threads, workers, run_range, &ranges);
   } else {
     for (int worker = 0; worker < workers; ++worker) run_range(&ranges, worker);
   }

@@ -84,6 +84,15 @@ Status run(const Signature& signature, Check<Args> check, const Args& args,
   return status;
 }
 
+template <class Args>
+Status validate(const Signature& signature, Check<Args> check, const Args& args) {
+  const FloatMode mode;
+  Status status;
+  Checker checker(signature, &args, Checker::Mode::run, status);
+  if (checker.views_and_options() && check(checker, args)) checker.no_overlaps();
+  return status;
+}
+
 inline constexpr int kMaxOutputs = 6;
 
 constexpr int count_outputs(std::span<const TensorField> tensors) {
@@ -135,16 +144,18 @@ Status measure(const Signature& signature, Check<Args> check, const Args& args,
 }
 
 template <class Args, Status (*kRun)(const Args&, const Context&)>
-constexpr Operation catalog_entry(const Signature& signature) {
+constexpr Operation catalog_entry(const Signature& signature, Status (*validate)(const void*)) {
   static_assert(sizeof(Args) <= Call::kMaxArgsBytes && std::is_trivially_copyable_v<Args>);
-  return {signature, [](void* args) { new (args) Args; },
+  return {signature,
+          [](void* args) { new (args) Args; },
           [](void* args) { return describe_outputs(*static_cast<Args*>(args)); },
           [](const void* args, const Context& context, size_t& bytes) {
             return scratch_size(*static_cast<const Args*>(args), context, bytes);
           },
           [](const void* args, const Context& context) {
             return kRun(*static_cast<const Args*>(args), context);
-          }};
+          },
+          validate};
 }
 
 #define LASTBIT_DECLARE_ENTRY(name, Args) extern const Operation name##_operation;
@@ -171,4 +182,7 @@ LASTBIT_FOR_EACH_OPERATION(LASTBIT_DECLARE_ENTRY)
     return detail::measure(kSignature, detail::check, args, context, bytes);             \
   }                                                                                      \
   constinit const Operation detail::name##_operation =                                   \
-      detail::catalog_entry<detail::Args, name>(kSignature)
+      detail::catalog_entry<detail::Args, name>(kSignature, [](const void* args) {       \
+        return detail::validate(kSignature, detail::check,                               \
+                                *static_cast<const detail::Args*>(args));                \
+      })

@@ -242,7 +242,7 @@ __global__ void conv_strided(LASTBIT_IN_PLACE Conv conv, Elements elements) {
   int64_t row, token, channel;
   if (!elements.locate(row, token, channel)) return;
   const ConvSequence s = conv.sequence_of(row, token);
-  if (conv.is_padding(s, token)) return put(0.0F, conv.y, row, token, channel);
+  if (conv.ids().is_padding(s, token)) return put(0.0F, conv.y, row, token, channel);
   conv.finish(conv.sum(s, token, channel), row, token, channel);
 }
 

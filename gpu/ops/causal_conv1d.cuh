@@ -84,12 +84,7 @@ struct Conv {
     return found;
   }
 
-  LASTBIT_DEVICE bool is_padding(const ConvSequence& s, int64_t token) const {
-    return s.slot < 0 || (seq_idx.present() && get_index(seq_idx, s.row, token) < 0);
-  }
-  LASTBIT_DEVICE bool same_id(int64_t row, int64_t first, int64_t second) const {
-    return !seq_idx.present() || get_index(seq_idx, row, first) == get_index(seq_idx, row, second);
-  }
+  LASTBIT_DEVICE ConvIds ids() const { return {seq_idx}; }
 
   /// Where the state holds the entry `age` tokens before the sequence, from 1 to S.
   LASTBIT_DEVICE int64_t state_offset(const ConvSequence& s, int64_t age, int64_t channel) const {
@@ -112,8 +107,7 @@ struct Conv {
   LASTBIT_DEVICE float tap_input(const ConvSequence& s, int64_t token, int64_t channel,
                                  int64_t tap) const {
     const int64_t source = token - (taps() - 1) + tap;
-    const bool seen = source < s.begin || same_id(s.row, source, token);
-    return seen ? input(s, source, channel).value() : 0.0F;
+    return ids().same_id(s.row, source, token) ? input(s, source, channel).value() : 0.0F;
   }
 
   /// z, the output before its activation.
@@ -136,7 +130,7 @@ struct Conv {
     put(result, y, row, token, channel);
   }
 
-  /// Oldest first, so that a state can be shifted in place.
+  /// For a trimmed sequence. Oldest first, so that a state can be shifted in place.
   LASTBIT_DEVICE void write_state(const ConvSequence& s, int64_t channel) const {
     const int64_t length = final_state.shape[2];
     const bool ring = cache_seqlens.present();
@@ -145,13 +139,13 @@ struct Conv {
       const int64_t token = s.end - length + i;
       const int64_t position = ring ? (s.ring + s.length() + i) % length : i;
       const int64_t to = offset_of(final_state, s.slot, channel, position);
-      if (token >= s.begin) {
+      if (!ids().keeps(s, token) || (token < s.begin && !initial_state.present())) {
+        store(final_state, to, 0.0F);
+      } else if (token >= s.begin) {
         copy_element(x, offset_of(x, s.row, token, channel), final_state, to);
-      } else if (initial_state.present()) {
+      } else {
         copy_element(initial_state, offset_of(initial_state, s.slot, channel, i + s.length()),
                      final_state, to);
-      } else {
-        store(final_state, to, 0.0F);
       }
     }
   }

@@ -28,7 +28,7 @@ __global__ void chunk_sums_strided(LASTBIT_IN_PLACE ConvBackward b, Divisor sums
       total += run;
       run = 0.0F;
     }
-    const bool is_input = tap < b.conv.taps() && !b.conv.is_padding(s, token);
+    const bool is_input = tap < b.conv.taps() && !b.conv.ids().is_padding(s, token);
     run = fma(b.gradient(s, token, channel),
               is_input ? b.conv.tap_input(s, token, channel, tap) : 1.0F, run);
   }
@@ -51,10 +51,14 @@ __global__ void state_inputs_kernel(LASTBIT_IN_PLACE ConvBackward b, Elements el
   int64_t index, channel, position;
   if (!elements.locate(index, channel, position)) return;
   const ConvSequence s = b.conv.sequence(index);
-  const int64_t token =
-      position + (final ? s.end - b.d_final_state.shape[2] : s.begin - b.conv.state_length());
+  const ConvSequence trimmed = b.conv.ids().trimmed(s);
+  const int64_t oldest = trimmed.end - b.d_final_state.shape[2];
+  const int64_t token = position + (final ? oldest : s.begin - b.conv.state_length());
   if (final && token < s.begin) return;
-  const float du = b.input_gradient(s, token, channel);
+  float du = b.input_gradient(s, token, channel);
+  if (b.d_final_state.present() && token >= oldest && b.conv.ids().keeps(trimmed, token)) {
+    du += get(b.d_final_state, s.slot, channel, token - oldest);
+  }
   final ? put(du, b.dx, s.row, token, channel)
         : put(du, b.d_initial_state, index, channel, position);
 }
@@ -63,7 +67,7 @@ __global__ void d_residual_kernel(LASTBIT_IN_PLACE ConvBackward b, Elements elem
   int64_t row, token, channel;
   if (!elements.locate(row, token, channel)) return;
   const int64_t to = offset_of(b.d_residual, row, token, channel);
-  if (b.conv.is_padding({.row = row}, token)) return store(b.d_residual, to, 0.0F);
+  if (b.conv.ids().is_padding({.row = row}, token)) return store(b.d_residual, to, 0.0F);
   copy_element(b.dy, offset_of(b.dy, row, token, channel), b.d_residual, to);
 }
 
@@ -116,8 +120,6 @@ Status run(const Args& a, const Context& context) {
   if (conv.taps() <= kTaps) {
     (runs_along_tokens(a.x) ? queue_backward_along_tokens : queue_backward_across_channels)(queue,
                                                                                             b);
-    queue.launch(state_inputs_kernel, threads_for(a.d_final_state.size()), b,
-                 Elements(a.d_final_state), true);
   } else {
     queue.launch(dx_strided, threads_for(a.dx.size()), b, Elements(a.dx));
     if (wants_parameters(a)) {
@@ -125,6 +127,8 @@ Status run(const Args& a, const Context& context) {
                    Divisor(conv.taps() + 1));
     }
   }
+  queue.launch(state_inputs_kernel, threads_for(a.d_final_state.size()), b,
+               Elements(a.d_final_state), true);
   if (wants_parameters(a)) queue.launch(parameters_kernel, threads_for(sums, kThreads), b);
   queue.launch(state_inputs_kernel, threads_for(a.d_initial_state.size()), b,
                Elements(a.d_initial_state), false);

@@ -31,26 +31,24 @@ struct ConvBackward {
 
   /// g, the gradient of z. It is zero outside the sequence.
   LASTBIT_DEVICE float gradient(const ConvSequence& s, int64_t token, int64_t channel) const {
-    if (token < s.begin || token >= s.end || conv.is_padding(s, token)) return 0.0F;
+    if (token < s.begin || token >= s.end || conv.ids().is_padding(s, token)) return 0.0F;
     const float z = conv.sum(s, token, channel);
     return conv_gradient(conv.activation, conv.math,
                          conv.activation == Activation::silu ? round_to(conv.x.dtype, z) : z,
                          get(dy, s.row, token, channel));
   }
 
-  /// du, for a token of the sequence or of the state before it.
+  /// du without d_final_state, for a token of the sequence or of the state before it.
   LASTBIT_DEVICE float input_gradient(const ConvSequence& s, int64_t token, int64_t channel) const {
-    if (conv.is_padding(s, token)) return 0.0F;
+    if (conv.ids().is_padding(s, token)) return 0.0F;
     float du = 0.0F;
 #pragma unroll 1
     for (int64_t i = 0; i < conv.taps(); ++i) {
-      const bool seen = token + i < s.end && conv.same_id(s.row, token, token + i);
+      const bool seen = token + i < s.end && conv.ids().same_id(s.row, token, token + i);
       du = fma(seen ? gradient(s, token + i, channel) : 0.0F,
                get(conv.weight, conv.taps() - 1 - i, channel), du);
     }
-    const int64_t position = token - s.end + d_final_state.shape[2];
-    if (!d_final_state.present() || position < 0) return du;
-    return du + get(d_final_state, s.slot, channel, position);
+    return du;
   }
 };
 

@@ -119,8 +119,7 @@ class ChunkWalk {
                                                 : inputs[i + (j - kHistory) * kLanes];
     };
     const auto g = gradients_of(conv_, Format::dtype(conv_.x), dy, [&](Order order, int i) {
-      return filters_[i % kLanes].sum(order, taps(),
-                                                      [&](int j) { return input(i, j); });
+      return filters_[i % kLanes].sum(order, taps(), [&](int j) { return input(i, j); });
     });
 #pragma unroll
     for (int i = 0; i < kStep; ++i) {
@@ -136,7 +135,7 @@ class ChunkWalk {
   LASTBIT_DEVICE void token_at_edge(int t) {
     const int64_t token = first_ + t;
     const auto is_padding = [&](int64_t at) {
-      return at < 0 || at >= conv_.tokens() || conv_.is_padding({.row = row_}, at);
+      return at < 0 || at >= conv_.tokens() || conv_.ids().is_padding({.row = row_}, at);
     };
     const bool live = !is_padding(token);
     const ConvSequence s = t < available_ ? find_sequence(row_, t) : ConvSequence{};
@@ -144,9 +143,9 @@ class ChunkWalk {
     Pack<kLanes> u[kTaps] = {};
 #pragma unroll
     for (int age = 0; age < kTaps; ++age) {
-      const bool in_state = token - age < s.begin;
-      seen[age] = live && !in_state && conv_.same_id(row_, token - age, token);
-      if (!live || !(seen[age] || in_state)) continue;
+      const bool visible = live && conv_.ids().same_id(row_, token - age, token);
+      seen[age] = visible && token - age >= s.begin;
+      if (!visible) continue;
       u[kHistory - age] = make_pack<kLanes>(
           [&](int c) { return conv_.input(s, token - age, channel_ + c).value(); });
     }

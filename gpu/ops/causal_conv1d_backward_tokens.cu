@@ -104,7 +104,9 @@ LASTBIT_DEVICE Pack<kSums> any_run(const ConvBackward& b, const Filter& filter, 
     const Bits<kWindow> x_bits = gather(conv.x, segment.members);
     const Bits<kWindow> dy_bits = gather(b.dy, segment.members >> kHistory << kHistory);
     Pack<kWindow> u = widened(x_bits);
-    if (conv.initial_state.present() && s.begin > first - kHistory) {
+    // The state belongs to the segment that its sequence's first token is in.
+    if (conv.initial_state.present() && s.begin > first - kHistory &&
+        segment.has(static_cast<int>(s.begin - first))) {
 #pragma unroll 1
       for (int64_t token = s.begin - kHistory; token < s.begin; ++token) {
         const float entry = conv.input(s, token, channel).value();

@@ -7,7 +7,7 @@ __global__ void conv_states_kernel(LASTBIT_IN_PLACE Conv conv, Divisor channels)
   const auto [index, channel] = channels.divide(thread_index());
   if (index >= conv.sequences) return;
   const ConvSequence sequence = conv.sequence(index);
-  if (sequence.slot >= 0) conv.write_state(sequence, channel);
+  if (sequence.slot >= 0) conv.write_state(conv.ids().trimmed(sequence), channel);
 }
 
 }  // namespace

@@ -24,7 +24,7 @@ __global__ void conv_step_kernel(LASTBIT_IN_PLACE Conv conv, Divisor channels) {
     if (age <= length) stored[kTaps - age] = fetch_one(state, conv.state_offset(s, age, channel));
   }
   Bits<1> next = fetch_one(conv.x, offset_of(conv.x, row, 0, channel));
-  const Filter filter = Filter::read(conv, channel).in_order(conv.order);
+  const Filter filter = Filter::read(conv, channel);
   auto window = make_pack<kTaps>([&](int j) { return widen_one(state.dtype, stored[j]); });
 #pragma unroll 1
   for (int64_t token = 0; token < s.end; ++token) {

@@ -179,28 +179,40 @@ class Backward {
   void clear_padding_rows(const ConvSequence& sequence, int64_t begin, int64_t end,
                           float* tile) const {
     for (int64_t token = begin; token < end; ++token) {
-      if (p_.is_padding(sequence, token)) tiles_.clear(tile + (token - begin) * tiles_.pitch(), 1);
+      if (p_.ids().is_padding(sequence, token))
+        tiles_.clear(tile + (token - begin) * tiles_.pitch(), 1);
     }
   }
 
   /// du, into the tile z: the filter reversed, along g.
-  void sum_gradients(const ConvSequence& sequence, int64_t begin, int64_t end) const {
+  void sum_gradients(const ConvSequence& sequence, int64_t begin, int64_t end) {
     const int64_t pitch = tiles_.pitch();
     const Filter reversed{filter_ + history_ * pitch, -pitch, p_.taps(), zeros_,
                           zeros_ + plan_.channels};
     tiles_.sum(reversed, sequence, begin, end, g_, 0, false, tiles_.z);
-    const Tensor& state = a_.d_final_state;
-    const int64_t oldest = sequence.end - state.width();
-    const int64_t from = std::max(begin, oldest);
-    if (!state.present() || from >= end) return;
-    tiles_.load(state_grid(state, sequence.slot, from - oldest, tiles_.first()), end - from,
-                tiles_.staged);
-    add_floats(tiles_.staged, tiles_.z + (from - begin) * pitch, (end - from) * pitch);
+    if (p_.seq_idx.present()) clear_padding_rows(sequence, begin, end, tiles_.z);
+    if (a_.d_final_state.present()) add_state_gradient(sequence, begin, end);
   }
 
-  void write_input_gradients(const ConvSequence& sequence, int64_t begin, int64_t end) const {
+  /// Adds d_final_state to du, for the tokens that the final state keeps.
+  void add_state_gradient(const ConvSequence& sequence, int64_t begin, int64_t end) {
+    if (trimmed_.slot != sequence.slot) trimmed_ = p_.ids().trimmed(sequence);
+    const Tensor& state = a_.d_final_state;
+    const int64_t pitch = tiles_.pitch();
+    const int64_t oldest = trimmed_.end - state.width();
+    const int64_t from = std::max(begin, oldest);
+    const int64_t to = std::min(end, trimmed_.end);
+    if (from >= to) return;
+    tiles_.load(state_grid(state, sequence.slot, from - oldest, tiles_.first()), to - from,
+                tiles_.staged);
+    for (int64_t token = from; token < to; ++token) {
+      if (!p_.ids().keeps(trimmed_, token)) continue;
+      add_floats(tiles_.staged + (token - from) * pitch, tiles_.z + (token - begin) * pitch, pitch);
+    }
+  }
+
+  void write_input_gradients(const ConvSequence& sequence, int64_t begin, int64_t end) {
     sum_gradients(sequence, begin, end);
-    if (p_.seq_idx.present()) clear_padding_rows(sequence, begin, end, tiles_.z);
     tiles_.store(tiles_.z, tiles_.tokens(a_.dx, sequence, begin), end - begin, stream_);
     if (!a_.d_residual.present()) return;
     copy_grid(tiles_.tokens(a_.dy, sequence, begin), tiles_.tokens(a_.d_residual, sequence, begin),
@@ -262,6 +274,7 @@ class Backward {
   float* run_ = nullptr;
   float* kept_g_ = nullptr;
 
+  ConvSequence trimmed_{.slot = -1};  // Of the sequence in hand: finding its end takes a search.
   Lookahead next_dy_;
 };
 

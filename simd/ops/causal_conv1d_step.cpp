@@ -195,8 +195,8 @@ bool suits_step(const ConvProblem& p) {
   return p.tokens() == 1 && (p.taps() == 3 || p.taps() == 4) && state.present() &&
          state.data == p.initial_state.data && state.width() <= p.taps() &&
          state.strides[1] == state.width() && !p.cu_seqlens.present() &&
-         !p.cache_seqlens.present() && dense(p.x) && dense(p.y) && dense(p.bias) &&
-         dense(p.residual) && dense(state) && p.weight.dtype == p.x.dtype &&
+         !p.cache_seqlens.present() && !p.seq_idx.present() && dense(p.x) && dense(p.y) &&
+         dense(p.bias) && dense(p.residual) && dense(state) && p.weight.dtype == p.x.dtype &&
          (p.weight.step() == 1 || has_interleaved_weights(p));
 }
 

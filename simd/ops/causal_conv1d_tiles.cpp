@@ -83,7 +83,7 @@ void Tiles::store(const float* tile, const Grid& to, int64_t rows, bool stream) 
 void Tiles::clear_padding(const Tensor& tensor, const ConvSequence& sequence, int64_t begin,
                           int64_t end) const {
   for (int64_t token = begin; token < end; ++token) {
-    if (!p.is_padding(sequence, token)) continue;
+    if (!p.ids().is_padding(sequence, token)) continue;
     clear(raw, 1);
     copy_grid(dense(raw, tensor.dtype), tokens(tensor, sequence, token), 1, count_);
   }
@@ -118,15 +118,17 @@ bool Tiles::is_unmasked(const ConvSequence& sequence, int64_t begin, int64_t end
   begin = std::max(begin, sequence.begin);
   end = std::min(end, sequence.end);
   for (int64_t token = begin + 1; token < end; ++token) {
-    if (!p.same_id(sequence.row, begin, token)) return false;
+    if (!p.ids().same_id(sequence.row, begin, token)) return false;
   }
-  return !p.is_padding(sequence, begin);
+  return !p.ids().is_padding(sequence, begin);
 }
 
 const float* Tiles::visible(const ConvSequence& sequence, int64_t token, int64_t source,
                             const float* row) const {
-  if (!p.seq_idx.present() || source < sequence.begin || source >= sequence.end) return row;
-  return p.is_padding(sequence, token) || !p.same_id(sequence.row, token, source) ? zeros_ : row;
+  if (!p.seq_idx.present() || source >= sequence.end) return row;
+  return p.ids().is_padding(sequence, token) || !p.ids().same_id(sequence.row, token, source)
+             ? zeros_
+             : row;
 }
 
 void Tiles::sum(const Filter& with, const ConvSequence& sequence, int64_t begin, int64_t end,
@@ -173,9 +175,10 @@ void Tiles::write_ring(const ConvSequence& sequence) const {
   }
 }
 
-void Tiles::write_state(const ConvSequence& sequence) const {
-  if (sequence.slot < 0) return;
-  if (p.cache_seqlens.present()) return write_ring(sequence);
+void Tiles::write_state(const ConvSequence& whole) const {
+  if (whole.slot < 0) return;
+  if (p.cache_seqlens.present()) return write_ring(whole);
+  const ConvSequence sequence = p.ids().trimmed(whole);
   const int64_t length = p.final_state.width();
   const int64_t shift = sequence.length();
   const int64_t piece = kTileArea / pitch_;
@@ -194,6 +197,10 @@ void Tiles::write_state(const ConvSequence& sequence) const {
     if (kept < rows) {
       copy_grid(tokens(p.x, sequence, sequence.end - length + position + kept), entries.at(kept),
                 rows - kept, count_);
+    }
+    for (int64_t row = 0; p.seq_idx.present() && row < rows; ++row) {
+      const int64_t token = sequence.end - length + position + row;
+      if (!p.ids().keeps(sequence, token)) clear_rows(entries.at(row), 1);
     }
     copy_grid(entries, state_grid(p.final_state, sequence.slot, position, first_), rows, count_);
   }

@@ -112,7 +112,7 @@ class Tiles {
                        const float* row) const;
 
   /// Writes the block's part of the final state.
-  void write_state(const ConvSequence& sequence) const;
+  void write_state(const ConvSequence& whole) const;
 
  private:
   void load_history(const ConvSequence& sequence, int64_t age, int64_t rows, float* tile) const;

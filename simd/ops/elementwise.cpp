@@ -44,5 +44,11 @@ void run(const ElementwiseArgs& args, const Launch& launch) {
 HWY_AFTER_NAMESPACE();
 
 namespace lastbit::detail::simd {
+
+#if LASTBIT_FIRST_TARGET
+Scratch scratch(const ElementwiseArgs& /*args*/) { return {}; }
+#endif
+
 LASTBIT_SIMD_DISPATCH(ElementwiseArgs);
+
 }  // namespace lastbit::detail::simd

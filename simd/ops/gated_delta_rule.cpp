@@ -76,7 +76,7 @@ class ShareScan {
     return {share_.sequence.batch, token, std::min(share_.sequence.end, token + kChunk)};
   }
 
-  void look_at(const Sequence& tokens, int64_t panel, Lookahead& lookahead) const {
+  void look_at(const Sequence& tokens, int64_t panel, RowLookahead& lookahead) const {
     const PanelIndex at = index_of(panel);
     for (const Tensor* x : {&a_.q, &a_.k}) {
       lookahead.add(token_rows(*x, tokens, at.head / group_size_, 0, x->width()));
@@ -100,7 +100,7 @@ class ShareScan {
       const Sequence tokens = chunk_at(t);
       for (int64_t panel = begin; panel < end;) {
         const int64_t next = end_of_group(panel, end);
-        Lookahead lookahead;
+        RowLookahead lookahead;
         if (next < end) {
           look_at(tokens, next, lookahead);
         } else if (tokens.end < share_.sequence.end) {
@@ -115,7 +115,7 @@ class ShareScan {
 
   /// `kept` is the first panel's place among the workspace's states, here and below.
   void scan_group(const Sequence& tokens, int64_t begin, int64_t end, int64_t kept,
-                  Lookahead& lookahead) const {
+                  RowLookahead& lookahead) const {
     const int64_t group = begin / head_panels_ / group_size_;
     if (slot_ >= 0) {
       prepare_keys(a_, space_, token_rows(a_.q, tokens, group, 0, a_.q.width()),
@@ -136,7 +136,7 @@ class ShareScan {
   }
 
   void scan_head(const Sequence& tokens, PanelIndex at, int64_t width, int64_t kept,
-                 Lookahead& lookahead) const {
+                 RowLookahead& lookahead) const {
     const int64_t count = tokens.end - tokens.begin;
     load_floats(per_token(a_.g, tokens, at.head), space_.decay, count);
     load_floats(per_token(a_.beta, tokens, at.head), space_.beta, count);

@@ -74,7 +74,7 @@ struct PanelRoute {
 };
 
 /// Takes a panel through the tokens, with a step of the lookahead for each but the first.
-void scan_panel(const DeltaChunk& chunk, const PanelRoute& route, Lookahead& lookahead);
+void scan_panel(const DeltaChunk& chunk, const PanelRoute& route, RowLookahead& lookahead);
 
 /// Whether `step_heads` serves these states.
 bool can_step(const GatedDeltaRuleArgs& args);

@@ -76,7 +76,7 @@ HWY_INLINE void begin_first_token(const DeltaChunk& chunk, PanelRoute route, VF&
 }
 
 HWY_INLINE void finish_and_begin_tokens(const DeltaChunk& chunk, float* HWY_RESTRICT work, VF& u_a,
-                                        VF& u_b, Lookahead& lookahead) {
+                                        VF& u_b, RowLookahead& lookahead) {
   const int64_t rows = chunk.rows;
   int64_t countdown = 1;
   for (int64_t t = 0; t + 1 < chunk.tokens; ++t) {
@@ -145,7 +145,7 @@ HWY_INLINE void finish_last_token(const DeltaChunk& chunk, PanelRoute route, VF 
 }  // namespace
 
 HWY_FLATTEN void scan_panel(const DeltaChunk& chunk, const PanelRoute& route,
-                            Lookahead& lookahead) {
+                            RowLookahead& lookahead) {
   for (int64_t t = 0; t < std::min(kLead, chunk.tokens); ++t) prefetch(chunk.v[t].data, 0);
   VF u_a;
   VF u_b;

@@ -59,7 +59,7 @@ class HeadScan {
     prepare_keys(a_, space_, chunk);
     load_rows(chunk.rows(a_.V, at_.column, width_), space_.v, space_.value_pitch);
 
-    Lookahead lookahead;
+    RowLookahead lookahead;
     if (next.count > 0) look_at(next, chunk, lookahead);
     scan_tokens(a_, space_, chunk.count, width_, lookahead);
     write_y(a_, space_, chunk, at_.column, width_);
@@ -128,7 +128,7 @@ class HeadScan {
     std::fill_n(space_.earlier_k, padded(space_.rows), -0.0F);
   }
 
-  void look_at(const Stretch& next, const Stretch& current, Lookahead& lookahead) const {
+  void look_at(const Stretch& next, const Stretch& current, RowLookahead& lookahead) const {
     const int64_t group_size = a_.V.shape[2] / a_.K.shape[2];
     Stretch keys = next;
     keys.head /= group_size;

@@ -158,7 +158,7 @@ HWY_INLINE float* own_panel(const MambaSpace& space, int64_t column) {
 void add_term(const MambaSpace& space, float dt, float rest, int64_t width);
 /// Takes those columns through `count` tokens and sets y = S q, while the lookahead runs.
 void scan_tokens(const Mamba3SisoArgs& args, const MambaSpace& space, int64_t count, int64_t width,
-                 Lookahead& lookahead);
+                 RowLookahead& lookahead);
 
 /// Whether `step_heads` serves these states.
 bool can_step(const Mamba3SisoArgs& args);

@@ -61,7 +61,7 @@ struct PanelChunk {
 /// a parameter pack, since vectors of unknown size cannot form an array.
 template <bool kFused, int... kVector>
 HWY_INLINE void scan_tile(PanelChunk c, int64_t row, bool begins_run, bool ends_run,
-                          Lookahead& lookahead,
+                          RowLookahead& lookahead,
                           std::integer_sequence<int, kVector...> /*vectors*/) {
   float* const state = c.state + row * block();
   constexpr int64_t kVectors = sizeof...(kVector);
@@ -106,7 +106,7 @@ HWY_INLINE void scan_tile(PanelChunk c, int64_t row, bool begins_run, bool ends_
 
 template <bool kFused>
 HWY_NOINLINE HWY_FLATTEN void scan_panel(const PanelChunk& chunk, int64_t rows,
-                                         Lookahead& lookahead) {
+                                         RowLookahead& lookahead) {
   constexpr auto kTile = std::make_integer_sequence<int, 2 * kTileRows>();
   int64_t row = 0;
   for (; row + kDotRun <= rows; row += kDotRun) {
@@ -144,7 +144,7 @@ void add_term(const MambaSpace& space, float dt, float rest, int64_t width) {
 }
 
 void scan_tokens(const Mamba3SisoArgs& args, const MambaSpace& space, int64_t count, int64_t width,
-                 Lookahead& lookahead) {
+                 RowLookahead& lookahead) {
   const auto scan =
       products_are_exact(args, space, count, width) ? scan_panel<true> : scan_panel<false>;
   fill_zeros(space.y, count * space.value_pitch);

@@ -48,5 +48,11 @@ void run(const ResidualArgs& args, const Launch& launch) {
 HWY_AFTER_NAMESPACE();
 
 namespace lastbit::detail::simd {
+
+#if LASTBIT_FIRST_TARGET
+Scratch scratch(const ResidualArgs& /*args*/) { return {}; }
+#endif
+
 LASTBIT_SIMD_DISPATCH(ResidualArgs);
+
 }  // namespace lastbit::detail::simd

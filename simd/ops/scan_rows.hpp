@@ -62,7 +62,7 @@ HWY_INLINE void prefetch_at(const void* base, int64_t bytes) {
 /// Prefetches rows that are needed next, in small steps between the arithmetic. One head's rows are
 /// short and a page or more apart, so no hardware prefetcher follows them, and a burst of requests
 /// would stall.
-class Lookahead {
+class RowLookahead {
  public:
   /// Every call brings the same number of rows.
   void add(const Rows& rows) {

@@ -85,5 +85,11 @@ void run(const SwigluArgs& args, const Launch& launch) {
 HWY_AFTER_NAMESPACE();
 
 namespace lastbit::detail::simd {
+
+#if LASTBIT_FIRST_TARGET
+Scratch scratch(const SwigluArgs& /*args*/) { return {}; }
+#endif
+
 LASTBIT_SIMD_DISPATCH(SwigluArgs);
+
 }  // namespace lastbit::detail::simd

@@ -52,11 +52,9 @@ Call generate_forward(Source& source) {
   const ConvShape shape = random_conv_shape(source);
   CausalConv1dArgs args = conv_inputs(source, shape);
   args.y = output_like(args.x);
-  if (source.chance(0.2)) {
-    args.seq_idx = random_ids(source, shape);
-    return call_of(args);
-  }
-  const int64_t sequences = pack_at_random(source, shape, args.cu_seqlens);
+  if (source.chance(0.25)) args.seq_idx = random_ids(source, shape);
+  const int64_t sequences =
+      args.seq_idx.present() ? shape.batch : pack_at_random(source, shape, args.cu_seqlens);
   const int64_t length = random_state_length(source, shape.taps);
   const auto state = [&](DType dtype) {
     return random_state(source, dtype, sequences, shape.channels, length);
@@ -122,10 +120,10 @@ Call generate_backward(Source& source) {
   const ConvShape shape = random_conv_shape(source);
   CausalConv1dBackwardArgs args =
       backward_of(conv_inputs(source, shape), conv_tokens(source, shape));
-  if (source.chance(0.2)) {
-    args.seq_idx = random_ids(source, shape);
-  } else if (source.chance(0.6)) {
-    const int64_t sequences = pack_at_random(source, shape, args.cu_seqlens);
+  if (source.chance(0.25)) args.seq_idx = random_ids(source, shape);
+  if (source.chance(0.6)) {
+    const int64_t sequences =
+        args.seq_idx.present() ? shape.batch : pack_at_random(source, shape, args.cu_seqlens);
     const int64_t length = random_state_length(source, shape.taps);
     for (Tensor* state : {&args.initial_state, &args.d_final_state}) {
       if (source.chance(0.5)) continue;

@@ -59,6 +59,30 @@ TEST_CASE_FIXTURE(Digits, "causal_conv1d: packed sequences do not leak into each
                {1, 12, 3});
 }
 
+TEST_CASE_FIXTURE(Digits,
+                  "causal_conv1d: with seq_idx the states are the first and last sequence's") {
+  CausalConv1dArgs args{.x = tokens({4, 5, 6}),
+                        .weight = weight,
+                        .initial_state = states({1, 2, 3}),
+                        .seq_idx = ids({0, 0, 1})};
+  check_output(args, "y", {1234, 2345, 6});
+  check_output(args, "final_state", {0, 0, 6});
+  CausalConv1dBackwardArgs backward = backward_of(args, tokens({0, 0, 1}));
+  backward.d_final_state = states({10, 20, 30});
+  check_output(backward, "dx", {0, 0, 31});
+  check_output(backward, "d_initial_state", {0, 0, 0});
+
+  args.seq_idx = backward.seq_idx = ids({7, -1, -1});
+  check_output(args, "y", {1234, 0, 0});
+  check_output(args, "final_state", {2, 3, 4});
+  check_output(backward, "dx", {30, 0, 0});
+  check_output(backward, "d_initial_state", {0, 10, 20});
+  args.seq_idx = ids({-1, -1, -1});
+  check_output(args, "final_state", {1, 2, 3});
+  args.seq_idx = ids({-1, 0, 0});
+  check_output(args, "y", {0, 5, 56});
+}
+
 TEST_CASE_FIXTURE(Digits, "causal_conv1d: a negative id gives 0 and adds to no gradient") {
   const CausalConv1dArgs args{.x = tokens({1, 2, 3, 4}),
                               .weight = weight,
@@ -200,7 +224,7 @@ TEST_CASE("causal_conv1d: 33 channels at an odd offset in a wider tensor") {
 }
 
 TEST_CASE("causal_conv1d: a batch stride of 2^31 elements does not wrap") {
-  if constexpr (sizeof(void*) < 8) return;
+  if constexpr (sizeof(void*) < 8) return skip("it needs 64-bit addresses");
   constexpr int64_t kStride = int64_t{1} << 31;
   constexpr auto kBytes = static_cast<size_t>(4 * kStride + (1 << 20));
   void* memory = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE,
@@ -255,7 +279,7 @@ TEST_CASE("causal_conv1d: lengths around every power of two to 4097") {
 
 TEST_CASE("causal_conv1d: 16-bit SiLU is exact where its estimate is furthest off") {
   // Every float32 from 16 to 22, and its negative, is the bias of a channel whose input is 0.
-  if (!is_available(Backend::simd)) return;
+  if (!is_available(Backend::simd)) return skip("it needs a SIMD target");
   constexpr uint32_t kFirst = 0x41800000;
   constexpr int64_t kCount = 0x300000;
   const Array z = blank(DType::f32, {kCount});
@@ -368,9 +392,6 @@ TEST_CASE_FIXTURE(Valid, "causal_conv1d: bad shapes, states and options") {
     forward.seq_idx = ids({0, 0, 1});
     check_both_refuse({"cu_seqlens", "since seq_idx is given"});
     forward.cu_seqlens = {};
-    check_both_refuse({"initial_state", "since seq_idx is given"});
-    forward.initial_state = {};
-    CHECK_REFUSED(forward, {"final_state", "since seq_idx is given"});
     forward.seq_idx = ids({0, 0});
     check_both_refuse({"seq_idx", "[1, 3]", "got [1, 2]"});
   }

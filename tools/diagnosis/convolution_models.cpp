@@ -52,10 +52,11 @@ class Convolution {
     if (user < 0 || (state_ != nullptr && a.has(Fault::stale_state))) {
       return state_->value(position);
     }
-    const Sequence sequence = packing_.at(user);
+    const Sequence sequence = trimmed(packing_.at(user));
     int64_t entry = position % entries_;
     if (rings_ != nullptr) entry = wrapped(entry - ring(sequence) - sequence.end);
-    return input(a, {sequence, sequence.end - entries_ + entry, position / entries_ % channels_});
+    const Place at{sequence, sequence.end - entries_ + entry, position / entries_ % channels_};
+    return is_kept(at) ? input(a, at) : 0;
   }
 
   double dx(Arithmetic& a, int64_t position) const { return du(a, token_place(position)); }
@@ -112,7 +113,17 @@ class Convolution {
     return (at.sequence.row * tokens_ + at.token) * channels_ + at.channel;
   }
   int64_t id(const Place& at) const {
-    return ids_ != nullptr ? ids_->integer(at.sequence.row * tokens_ + at.token) : 0;
+    if (ids_ == nullptr || tokens_ == 0) return 0;
+    return ids_->integer(at.sequence.row * tokens_ + std::max<int64_t>(at.token, 0));
+  }
+  /// Without the padding at its end, which a final state leaves out.
+  Sequence trimmed(Sequence sequence) const {
+    while (sequence.end > sequence.begin && id({sequence, sequence.end - 1, 0}) < 0) --sequence.end;
+    return sequence;
+  }
+  /// Whether the final state of a trimmed sequence holds this token.
+  bool is_kept(const Place& at) const {
+    return at.token < at.sequence.end && id(at) == id({at.sequence, at.sequence.end - 1, 0});
   }
   bool is_padding(const Place& at) const { return at.sequence.slot < 0 || id(at) < 0; }
   int64_t wrapped(int64_t entry) const {
@@ -133,8 +144,8 @@ class Convolution {
 
   double tap_input(Arithmetic& a, const Place& output, int64_t tap) const {
     const Place at = output.moved(tap - (taps_ - 1));
-    if (at.token < 0 || (at.token >= at.sequence.begin && id(at) == id(output)))
-      return input(a, at);
+    if (at.token < 0) return id(at) == id(output) ? input(a, at) : 0;
+    if (at.token >= at.sequence.begin && id(at) == id(output)) return input(a, at);
     if (a.has(Fault::ignored_boundaries)) return a.load(x_, position_of(at));
     return ids_ != nullptr ? 0 : input(a, at);
   }
@@ -188,8 +199,9 @@ class Convolution {
     }
     if (d_state_ == nullptr) return total;
     const int64_t length = d_state_->view.width();
-    const int64_t entry = at.token - at.sequence.end + length;
-    if (entry < 0 || a.has(Fault::ignored_state)) return total;
+    const Place kept{trimmed(at.sequence), at.token, at.channel};
+    const int64_t entry = at.token - kept.sequence.end + length;
+    if (entry < 0 || !is_kept(kept) || a.has(Fault::ignored_state)) return total;
     const int64_t position = (at.sequence.slot * channels_ + at.channel) * length + entry;
     return a.join(total, a.load(*d_state_, position));
   }

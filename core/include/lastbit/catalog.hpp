@@ -64,6 +64,7 @@ struct Operation : Signature {
   Status (*describe_outputs)(void* args);
   Status (*scratch_size)(const void* args, const Context& context, size_t& bytes);
   Status (*run)(const void* args, const Context& context);
+  Status (*validate)(const void* args);
 };
 
 LASTBIT_API std::span<const Operation* const> operations();
@@ -105,6 +106,8 @@ class LASTBIT_API Call {
     return operation_->scratch_size(args_, context, bytes);
   }
   Status run(const Context& context = {}) const { return operation_->run(args_, context); }
+  /// Refuses the arguments that `run` would, and writes nothing.
+  Status validate() const { return operation_->validate(args_); }
 
  private:
   const Operation* operation_;

@@ -22,7 +22,7 @@ struct CausalConv1dArgs {
   Tensor residual{};       // Optional: as x.
   Tensor initial_state{};  // Optional: [N, D, S], newest last, S >= W - 1.
   Tensor cu_seqlens{};     // Optional: [N + 1], from 0 to T, with B = 1. Without it N = B.
-  Tensor seq_idx{};        // Optional: [B, T]. Excludes cu_seqlens and states.
+  Tensor seq_idx{};        // Optional: [B, T]. Excludes cu_seqlens.
   Tensor y{};              // As x.
   Tensor final_state{};    // Optional: [N, D, S] in x's dtype. May be initial_state.
   Activation activation = Activation::identity;

@@ -32,10 +32,8 @@ bool check(Checker& c, const Args& a) {
       !c.output(a.y, a.x.dtype, a.x.dims())) {
     return false;
   }
-  if (a.seq_idx.present()) {
-    c.describe_as(a.final_state, {});
-    return c.excludes(a.seq_idx, a.final_state);
-  }
+  // With seq_idx a final state is described only for a call that has a state already.
+  if (a.seq_idx.present() && !a.initial_state.present() && !a.final_state.present()) return true;
   if (!find_state_length(c, a.state_len, {&a.initial_state, &a.final_state}, p.taps() - 1,
                          length)) {
     return false;
@@ -46,6 +44,8 @@ bool check(Checker& c, const Args& a) {
 }
 
 }  // namespace
+
+Scratch reference::scratch(const Args& /*args*/) { return {}; }
 
 void reference::run(const Args& args, const Launch& launch) { convolve(problem_of(args), launch); }
 

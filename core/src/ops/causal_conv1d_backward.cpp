@@ -42,7 +42,7 @@ bool check(Checker& c, const Args& a) {
   int64_t sequences = 0;
   int64_t length = p.taps();
   if (!check_filter(c, p) || !c.like(a.residual, a.x) || !c.like(a.dy, a.x) ||
-      !check_packing(c, p, sequences) || !c.excludes(a.seq_idx, a.d_final_state) ||
+      !check_packing(c, p, sequences) ||
       !find_state_length(c, a.state_len, {&a.initial_state, &a.d_final_state}, p.taps() - 1,
                          length)) {
     return false;
@@ -76,7 +76,7 @@ class Gradients {
   static constexpr int64_t kRemembered = 8;  // Each g is wanted once for every tap.
 
   float compute(int64_t token) const {
-    if (p_.is_padding(sequence_, token)) return 0.0F;
+    if (p_.ids().is_padding(sequence_, token)) return 0.0F;
     const float z = reference::conv_sum(p_, sequence_, token, channel_);
     return conv_gradient(p_.activation, p_.math,
                          p_.activation == Activation::silu ? round_to(p_.x.dtype, z) : z,
@@ -117,15 +117,17 @@ void write_input_gradients(const Args& a, const ConvProblem& p, const ConvSequen
                            int64_t channel) {
   Gradients g(a, p, sequence, channel);
   const int64_t history = a.d_initial_state.present() ? a.d_initial_state.width() : 0;
+  const ConvSequence trimmed = p.ids().trimmed(sequence);
   for (int64_t token = sequence.begin - history; token < sequence.end; ++token) {
-    const bool padding = p.is_padding(sequence, token);
+    const bool padding = p.ids().is_padding(sequence, token);
     float du = 0.0F;
     for (int64_t i = 0; !padding && i < p.taps(); ++i) {
-      const bool seen = token + i < sequence.end && p.same_id(sequence.row, token, token + i);
+      const bool seen = token + i < sequence.end && p.ids().same_id(sequence.row, token, token + i);
       du = fma(seen ? g.at(token + i) : 0.0F, get(a.weight, p.taps() - 1 - i, channel), du);
     }
-    const int64_t position = token - sequence.end + a.d_final_state.width();
-    if (a.d_final_state.present() && position >= 0) {
+    const int64_t position = token - trimmed.end + a.d_final_state.width();
+    if (a.d_final_state.present() && position >= 0 && token < trimmed.end &&
+        p.ids().keeps(trimmed, token)) {
       du += get(a.d_final_state, sequence.slot, channel, position);
     }
     if (token < sequence.begin) {
@@ -155,7 +157,7 @@ void write_parameter_gradients(const Args& a, const ConvProblem& p, int64_t chan
     const ConvSequence sequence = p.sequence(index);
     Gradients g(a, p, sequence, channel);
     for (int64_t token = sequence.begin; token < sequence.end; ++token) {
-      const bool padding = p.is_padding(sequence, token);
+      const bool padding = p.ids().is_padding(sequence, token);
       for (int64_t tap = first; tap < last; ++tap) {
         const bool is_input = tap < p.taps() && !padding;
         const float u = is_input ? reference::conv_input(p, sequence, token, channel, tap) : 1.0F;
@@ -171,6 +173,8 @@ void write_parameter_gradients(const Args& a, const ConvProblem& p, int64_t chan
 }
 
 }  // namespace
+
+Scratch reference::scratch(const Args& /*args*/) { return {}; }
 
 void reference::run(const Args& args, const Launch& launch) {
   const ConvProblem p = problem_of(args);

@@ -26,7 +26,7 @@ inline bool check_filter(Checker& c, const ConvProblem& p) {
 
 /// cu_seqlens or seq_idx; sets the number of sequences.
 inline bool check_packing(Checker& c, const ConvProblem& p, int64_t& sequences) {
-  return c.excludes(p.seq_idx, p.cu_seqlens) && c.excludes(p.seq_idx, p.initial_state) &&
+  return c.excludes(p.seq_idx, p.cu_seqlens) &&
          c.shape(p.seq_idx, {p.x.shape[0], p.tokens()}, "[B, T]") &&
          c.sequences(p.cu_seqlens, p.x.shape[0], p.tokens(), sequences);
 }

@@ -14,13 +14,41 @@ inline constexpr Tensor kAbsentTensor{};
 
 /// The tokens [begin, end) of a batch row, and where their history is.
 struct ConvSequence {
-  int64_t row;
-  int64_t begin;
-  int64_t end;
-  int64_t slot;  // In the states; negative for padding.
-  int64_t ring;  // The position after the newest entry of the state, modulo its length.
+  int64_t row = 0;
+  int64_t begin = 0;
+  int64_t end = 0;
+  int64_t slot = 0;  // In the states; negative for padding.
+  int64_t ring = 0;  // The position after the newest entry of the state, modulo its length.
 
   constexpr int64_t length() const { return end - begin; }
+};
+
+/// What seq_idx says of a sequence's tokens, for the host and for CUDA. Negative tokens are the
+/// initial state's entries, which have the id of the row's first token.
+struct ConvIds {
+  const Tensor& seq_idx;
+
+  LASTBIT_HOST_DEVICE int64_t id(int64_t row, int64_t token) const {
+    if (!seq_idx.present() || seq_idx.shape[1] == 0) return 0;
+    return get_index(seq_idx, row, token < 0 ? 0 : token);
+  }
+  /// Whether a token belongs to no sequence.
+  LASTBIT_HOST_DEVICE bool is_padding(const ConvSequence& sequence, int64_t token) const {
+    return sequence.slot < 0 || id(sequence.row, token) < 0;
+  }
+  /// Whether two tokens of a row see each other.
+  LASTBIT_HOST_DEVICE bool same_id(int64_t row, int64_t first, int64_t second) const {
+    return id(row, first) == id(row, second);
+  }
+  /// The tokens that a final state follows: the sequence without the padding at its end.
+  LASTBIT_HOST_DEVICE ConvSequence trimmed(ConvSequence sequence) const {
+    while (sequence.end > sequence.begin && id(sequence.row, sequence.end - 1) < 0) --sequence.end;
+    return sequence;
+  }
+  /// Whether the final state of a `trimmed` sequence keeps a token, or has a zero in its place.
+  LASTBIT_HOST_DEVICE bool keeps(const ConvSequence& sequence, int64_t token) const {
+    return same_id(sequence.row, token, sequence.end - 1);
+  }
 };
 
 struct ConvProblem {
@@ -58,15 +86,7 @@ struct ConvProblem {
     return sequence.ring - age + (age > sequence.ring ? initial_state.width() : 0);
   }
 
-  /// Whether a token belongs to no sequence.
-  bool is_padding(const ConvSequence& sequence, int64_t token) const {
-    return sequence.slot < 0 || (seq_idx.present() && get_index(seq_idx, sequence.row, token) < 0);
-  }
-
-  /// Whether seq_idx lets two tokens of a row see each other.
-  bool same_id(int64_t row, int64_t first, int64_t second) const {
-    return !seq_idx.present() || get_index(seq_idx, row, first) == get_index(seq_idx, row, second);
-  }
+  ConvIds ids() const { return {seq_idx}; }
 };
 
 inline ConvProblem problem_of(const CausalConv1dArgs& a) {

@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kBlockChannels = 32;
 
 float output(const ConvProblem& p, const ConvSequence& sequence, int64_t token, int64_t channel) {
-  if (p.is_padding(sequence, token)) return 0.0F;
+  if (p.ids().is_padding(sequence, token)) return 0.0F;
   const float z = conv_sum(p, sequence, token, channel);
   const float y = conv_activate(p.activation, p.order, p.math, z);
   if (!p.residual.present()) return y;
@@ -27,10 +27,10 @@ void write_state(const ConvProblem& p, const ConvSequence& sequence, int64_t cha
     const int64_t token = sequence.end - length + i;
     const int64_t position = ring ? (sequence.ring + sequence.length() + i) % length : i;
     const int64_t to = offset_of(state, sequence.slot, channel, position);
-    if (token >= sequence.begin) {
-      copy_element(p.x, offset_of(p.x, sequence.row, token, channel), state, to);
-    } else if (!p.initial_state.present()) {
+    if (!p.ids().keeps(sequence, token) || (token < sequence.begin && !p.initial_state.present())) {
       store(state, to, 0.0F);
+    } else if (token >= sequence.begin) {
+      copy_element(p.x, offset_of(p.x, sequence.row, token, channel), state, to);
     } else if (!ring) {
       const int64_t from =
           offset_of(p.initial_state, sequence.slot, channel, i + sequence.length());
@@ -55,9 +55,8 @@ void copy_element(const Tensor& from, int64_t from_offset, const Tensor& to, int
 float conv_input(const ConvProblem& p, const ConvSequence& sequence, int64_t token, int64_t channel,
                  int64_t tap) {
   const int64_t source = token - (p.taps() - 1) + tap;
-  if (source >= sequence.begin) {
-    return p.same_id(sequence.row, source, token) ? get(p.x, sequence.row, source, channel) : 0.0F;
-  }
+  if (!p.ids().same_id(sequence.row, source, token)) return 0.0F;
+  if (source >= sequence.begin) return get(p.x, sequence.row, source, channel);
   if (!p.initial_state.present()) return 0.0F;
   return get(p.initial_state, sequence.slot, channel,
              p.state_position(sequence, sequence.begin - source));
@@ -87,7 +86,8 @@ void convolve(const ConvProblem& p, const Launch& launch) {
       }
     }
     if (!p.final_state.present() || sequence.slot < 0) return;
-    for (int64_t channel = first; channel < last; ++channel) write_state(p, sequence, channel);
+    const ConvSequence trimmed = p.ids().trimmed(sequence);
+    for (int64_t channel = first; channel < last; ++channel) write_state(p, trimmed, channel);
   });
 }
 

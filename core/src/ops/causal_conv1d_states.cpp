@@ -32,6 +32,8 @@ bool check(Checker& c, const Args& a) {
 
 }  // namespace
 
+Scratch reference::scratch(const Args& /*args*/) { return {}; }
+
 void reference::run(const Args& args, const Launch& launch) { convolve(problem_of(args), launch); }
 
 }  // namespace detail

@@ -138,6 +138,11 @@ static Status run(const Signature& signature, Check<Args> checks, const Args& ar
   return run<Args>(signature, checks, with_final_state(args), context);
 }
 
+static Status validate(const Signature& signature, Check<Args> checks, const Args& args) {
+  return validate<Args>(signature, checks,
+                        final_state_is_implied(args) ? with_final_state(args) : args);
+}
+
 static Status measure(const Signature& signature, Check<Args> checks, const Args& args,
                       const Context& context, size_t& bytes) {
   if (!final_state_is_implied(args)) return measure<Args>(signature, checks, args, context, bytes);

@@ -31,6 +31,8 @@ bool check(Checker& c, const Args& a) {
 
 }  // namespace
 
+Scratch reference::scratch(const Args& /*args*/) { return {}; }
+
 void reference::run(const Args& args, const Launch& launch) {
   const Math math = math_of(args);
   const Softplus softplus(args);

@@ -50,6 +50,8 @@ void normalise_head(const Args& args, const Tensor& heads, int64_t b, int64_t t,
 
 }  // namespace
 
+Scratch reference::scratch(const Args& /*args*/) { return {}; }
+
 void reference::run(const Args& args, const Launch& launch) {
   for (const Tensor* tensor : {&args.q, &args.k}) {
     if (tensor->size() == 0) continue;

@@ -59,6 +59,8 @@ void fill_row(const Args& args, int64_t b, int64_t channel, int64_t frame, int64
 
 }  // namespace
 
+Scratch reference::scratch(const Args& /*args*/) { return {}; }
+
 void reference::run(const Args& args, const Launch& launch) {
   const int64_t channels = args.y.shape[1];
   const int64_t frames = args.y.shape[2];

@@ -35,6 +35,8 @@ bool check(Checker& c, const Args& a) {
 
 }  // namespace
 
+Scratch reference::scratch(const Args& /*args*/) { return {}; }
+
 void reference::run(const Args& args, const Launch& launch) {
   const Tensor gate = gate_of(args);
   const Tensor value = value_of(args);

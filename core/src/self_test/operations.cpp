@@ -1,5 +1,6 @@
 // Runs the trials. Their inputs are made with integer arithmetic, so no fault can change those.
 
+#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <memory>
@@ -16,6 +17,11 @@
 namespace lastbit {
 namespace detail {
 namespace {
+
+#define LASTBIT_REQUIRE_TRIAL(name, Args)                                                    \
+  static_assert(std::ranges::count(kTrials, std::string_view(#name), &Trial::operation) > 0, \
+                #name " has no trial");
+LASTBIT_FOR_EACH_OPERATION(LASTBIT_REQUIRE_TRIAL)
 
 /// The front of the scratch space. The call is here too, being too large for a small stack.
 struct Workspace {
