@@ -74,7 +74,7 @@ def test_values_land_next_to_ties():
         ("swiglu residual", "one operation"),
         ("cast_rope --shape C=3", "even"),
         ("causal_conv1d --shape T=4 --seqlens 1,2", "T = 3"),
-        ("causal_conv1d --with seq_idx,initial_state", "seq_idx"),
+        ("causal_conv1d --with seq_idx,cu_seqlens", "seq_idx"),
         ("--suite --shape 1,2", "--suite"),
         ("--suite gelu", "gelu"),
     ],

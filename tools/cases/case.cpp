@@ -166,8 +166,16 @@ Case read_case(const std::string& path, const ReadOptions& options) {
   return within(path, [&] { return case_from_file(file); });
 }
 
+std::optional<std::string> format_warning(const std::string& path) {
+  for (const char* suffix : {".safetensors", ".npz", ".npy", ".h"}) {
+    if (has_suffix(path, suffix)) return std::nullopt;
+  }
+  return concat(escaped(path), " is written as safetensors; for another format end its name in ",
+                ".npz or .h");
+}
+
 void write_case(const std::string& path, const Case& contents) {
-  if (path.ends_with(".h")) {
+  if (has_suffix(path, ".h")) {
     write_c_header(path, contents);
   } else {
     write_tensor_file(path, case_to_file(contents));
@@ -186,7 +194,7 @@ std::vector<std::string> find_files(const std::string& path,
     std::error_code ignored;  // A broken link is listed, and reported when it is opened.
     if (!at->is_directory(ignored) &&
         std::any_of(suffixes.begin(), suffixes.end(),
-                    [&](const std::string& suffix) { return name.ends_with(suffix); })) {
+                    [&](const std::string& suffix) { return has_suffix(name, suffix); })) {
       files.push_back(name);
     }
   }

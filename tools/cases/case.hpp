@@ -52,6 +52,8 @@ TensorFile case_to_file(const Case& contents);
 Case read_case(const std::string& path, const ReadOptions& options = {});
 /// Writes .npz or a C header (.h) if the path ends so, else safetensors; whole or not at all.
 void write_case(const std::string& path, const Case& contents);
+/// What to tell a user whose path does not name the format that `write_case` gives it.
+std::optional<std::string> format_warning(const std::string& path);
 
 /// The path itself, or for a folder the files in and below it that end in one of `suffixes`,
 /// sorted. A folder without any is an error.

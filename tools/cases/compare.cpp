@@ -118,6 +118,10 @@ std::string inexact_failure(const Comparison& result, double tolerance, double m
 
 }  // namespace
 
+bool Comparison::passed_loosely() const {
+  return passed() && differing > 0 && tolerance > default_tolerance(dtype);
+}
+
 Comparison compare(const Array& actual, const Array& reference, const Rule& rule,
                    const std::function<void(const Difference&)>& visit) {
   if (actual.dtype() != reference.dtype() || !same_shape(actual.view, reference.view)) {

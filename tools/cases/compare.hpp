@@ -48,6 +48,8 @@ struct Comparison {
   std::string failure;              // Which rule is broken; empty if none.
 
   bool passed() const { return failure.empty(); }
+  /// Whether it passed with differences, under a tolerance above its dtype's default.
+  bool passed_loosely() const;
 };
 
 /// Whether two bit patterns count as equal.

@@ -24,6 +24,9 @@ struct StoredType {
 std::optional<DType> usable_dtype(StoredType type, std::string_view spelling,
                                   const ReadOptions& options, std::string& cause);
 [[noreturn]] void refuse_pytorch_file();
+/// The entry among `names` that `options` asks for alone, if any.
+std::optional<std::string> sole_entry(const std::vector<std::string>& names,
+                                      const ReadOptions& options);
 
 TensorFile parse_safetensors(const Bytes& bytes, const ReadOptions& options);
 void write_safetensors(OutputFile& file, const TensorFile& contents);

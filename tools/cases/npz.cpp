@@ -123,7 +123,15 @@ void check_sizes(const Entry& entry, uint64_t& stored_left, uint64_t& inflated_l
   inflated_left -= entry.m_uncomp_size;
 }
 
-std::vector<Entry> list_entries(Archive& archive, size_t file_size, int64_t max_bytes) {
+std::string tensor_name(const Entry& entry) {
+  std::string name = entry.m_filename;
+  if (name.ends_with(kEntrySuffix)) name.resize(name.size() - kEntrySuffix.size());
+  return name;
+}
+
+/// Those that `options` asks for.
+std::vector<Entry> list_entries(Archive& archive, size_t file_size, const ReadOptions& options) {
+  const int64_t max_bytes = options.max_bytes;
   const mz_uint count = mz_zip_reader_get_num_files(&archive.zip);
   if (count > kMaxZipEntries) fail(count, " zip entries are past the limit of ", kMaxZipEntries);
   std::vector<Entry> entries;
@@ -132,6 +140,11 @@ std::vector<Entry> list_entries(Archive& archive, size_t file_size, int64_t max_
     archive.require(mz_zip_reader_file_stat(&archive.zip, index, &entry) != 0);
     if (std::string_view(entry.m_filename).ends_with("data.pkl")) refuse_pytorch_file();
     if (entry.m_is_directory == 0) entries.push_back(entry);
+  }
+  std::vector<std::string> names(entries.size());
+  std::ranges::transform(entries, names.begin(), tensor_name);
+  if (const std::optional<std::string> sole = sole_entry(names, options)) {
+    std::erase_if(entries, [&](const Entry& entry) { return tensor_name(entry) != *sole; });
   }
   uint64_t stored_left = file_size;
   uint64_t inflated_left = std::min<uint64_t>(static_cast<uint64_t>(max_bytes), PTRDIFF_MAX);
@@ -208,9 +221,8 @@ TensorFile parse_npz(const Bytes& bytes, const ReadOptions& options) {
                                      MZ_ZIP_FLAG_DO_NOT_SORT_CENTRAL_DIRECTORY) != 0);
   TensorFile file;
   std::set<std::string> seen;
-  for (const Entry& entry : list_entries(archive, bytes.size(), options.max_bytes)) {
-    std::string name = entry.m_filename;
-    if (name.ends_with(kEntrySuffix)) name.resize(name.size() - kEntrySuffix.size());
+  for (const Entry& entry : list_entries(archive, bytes.size(), options)) {
+    const std::string name = tensor_name(entry);
     within("entry " + quote(entry.m_filename), [&] {
       if (!seen.insert(name).second) fail("the name appears twice");
       const auto size = static_cast<size_t>(entry.m_uncomp_size);

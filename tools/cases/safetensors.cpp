@@ -125,7 +125,9 @@ TensorFile parse_safetensors(const Bytes& bytes, const ReadOptions& options) {
     }
   }
   check_layout(entries, data_bytes);
+  const std::optional<std::string> sole = sole_entry(header.keys, options);
   for (const Entry& entry : entries) {
+    if (sole && entry.name != *sole) continue;
     std::string cause;
     if (const auto dtype = usable_dtype(stored_type(entry.dtype), entry.dtype, options, cause)) {
       const Bytes part =

@@ -1,5 +1,7 @@
 #include "cases/tensor_file.hpp"
 
+#include <algorithm>
+
 #include "cases/formats.hpp"
 #include "cases/json.hpp"
 #include "cases/text.hpp"
@@ -33,6 +35,12 @@ std::optional<DType> usable_dtype(StoredType type, std::string_view spelling,
                      : concat("expected float32, float16, bfloat16, int32 or int64, got the dtype ",
                               quote(spelling));
   return std::nullopt;
+}
+
+std::optional<std::string> sole_entry(const std::vector<std::string>& names,
+                                      const ReadOptions& options) {
+  const auto found = std::ranges::find_first_of(options.wanted, names);
+  return found == options.wanted.end() ? std::nullopt : std::optional(*found);
 }
 
 void refuse_pytorch_file() {
@@ -90,9 +98,9 @@ TensorFile read_tensor_file(const std::string& path, const ReadOptions& options)
 
 void write_tensor_file(const std::string& path, const TensorFile& contents) {
   OutputFile file(path);
-  if (path.ends_with(".npz")) {
+  if (has_suffix(path, ".npz")) {
     write_npz(file, contents);
-  } else if (path.ends_with(".npy")) {
+  } else if (has_suffix(path, ".npy")) {
     if (contents.tensors.size() != 1) {
       fail(path, ": a .npy file holds one tensor, got ", contents.tensors.size(), "; use .npz");
     }

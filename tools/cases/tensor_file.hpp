@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "cases/array.hpp"
 #include "cases/limits.hpp"
@@ -16,6 +17,8 @@ struct ReadOptions {
   /// The float dtype whose bits a uint16 or int16 tensor holds. Without it they are refused.
   std::optional<DType> int16_as{};
   int64_t max_bytes = kDefaultMaxBytes;
+  /// The first of these names that a file has is read alone: its other entries may be anything.
+  std::vector<std::string> wanted{};
 };
 
 struct TensorFile {

@@ -1,5 +1,6 @@
 #include "cases/text.hpp"
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <cstdio>
@@ -64,6 +65,13 @@ std::vector<std::string> split(std::string_view text, char separator) {
     }
   }
   return parts;
+}
+
+bool has_suffix(std::string_view path, std::string_view suffix) {
+  return path.size() >= suffix.size() &&
+         std::equal(suffix.rbegin(), suffix.rend(), path.rbegin(), [](char wanted, char got) {
+           return wanted == std::tolower(got, std::locale::classic());
+         });
 }
 
 std::string counted(int64_t count, std::string_view noun) {

@@ -37,6 +37,8 @@ std::string concat(const Parts&... parts) {
 std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ");
 /// Empty text has no parts.
 std::vector<std::string> split(std::string_view text, char separator);
+/// In any letter case; `suffix` is in lower case.
+bool has_suffix(std::string_view path, std::string_view suffix);
 /// "1 case", "2 cases".
 std::string counted(int64_t count, std::string_view noun);
 /// Upper case, padded with zeros to `digits`.

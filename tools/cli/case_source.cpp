@@ -44,15 +44,12 @@ void add_by_name(Case& into, const std::string& name, const Array& array) {
   }
 }
 
-/// The tensor that NAME=FILE means: the file's only one, or the one of that name.
-Array pick(const TensorFile& file, std::string_view prefix, const std::string& name) {
+/// The tensor that NAME=FILE means: the only one that reading by that name has left.
+Array pick(const TensorFile& file, const std::string& name) {
   std::set<std::string> keys;
   for (const auto& entry : file.tensors) keys.insert(entry.first);
   for (const auto& entry : file.unusable) keys.insert(entry.first);
   if (keys.size() == 1) return file.get(*keys.begin());
-  for (const std::string& key : {cases::concat(prefix, name), name}) {
-    if (keys.contains(key)) return file.get(key);
-  }
   fail("expected one tensor, or one named ", quote(name), ", got ", keys.size(),
        " others; choose with FILE:KEY");
 }
@@ -71,8 +68,10 @@ Arrays read_side(const Texts& values, std::string_view prefix, const cases::Read
     } else {
       const std::string name = value.substr(0, equals);
       const std::string selection = value.substr(equals + 1);
-      const TensorFile file = read_selection(selection, options);
-      add(arrays, prefix, name, cases::within(selection, [&] { return pick(file, prefix, name); }));
+      cases::ReadOptions by_name = options;
+      by_name.wanted = {cases::concat(prefix, name), name};
+      const TensorFile file = read_selection(selection, by_name);
+      add(arrays, prefix, name, cases::within(selection, [&] { return pick(file, name); }));
     }
   }
   return arrays;
@@ -101,12 +100,20 @@ Arrays named_tensors(const std::string& path, const TensorFile& file) {
 }
 
 TensorFile read_selection(const std::string& selection, const cases::ReadOptions& options) {
-  const size_t colon = selection.rfind(':');
+  // Both a path and a key may hold colons: the path is the longest one that exists.
+  size_t colon = selection.rfind(':');
   if (colon == std::string::npos || exists(selection)) return read_tensor_file(selection, options);
+  for (size_t at = colon; at != std::string::npos && at > 0; at = selection.rfind(':', at - 1)) {
+    if (!exists(selection.substr(0, at))) continue;
+    colon = at;
+    break;
+  }
   const std::string path = selection.substr(0, colon);
-  const TensorFile file = read_tensor_file(path, options);
+  cases::ReadOptions by_key = options;
+  by_key.wanted = {selection.substr(colon + 1)};
+  const TensorFile file = read_tensor_file(path, by_key);
   TensorFile chosen;
-  chosen.tensors[""] = cases::within(path, [&] { return file.get(selection.substr(colon + 1)); });
+  chosen.tensors[""] = cases::within(path, [&] { return file.get(by_key.wanted[0]); });
   return chosen;
 }
 

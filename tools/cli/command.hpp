@@ -7,6 +7,10 @@
 #include <variant>
 #include <vector>
 
+namespace lastbit::cases {
+struct Case;
+}
+
 namespace lastbit::cli {
 
 inline constexpr int kSuccess = 0;
@@ -48,8 +52,11 @@ class Command {
 /// Each is defined in NAME_command.cpp and listed in commands.cpp.
 std::vector<Command*> commands();
 
+/// Throws if it cannot write; not a cases::Error, which would only fail the case in hand.
 void print(const std::string& text);
 /// Writes "lastbit: message" to standard error.
 void print_error(const std::string& message);
+/// Writes a case, with a warning if the path suggests another format.
+void save_case(const std::string& path, const cases::Case& contents);
 
 }  // namespace lastbit::cli

@@ -1,5 +1,7 @@
 #include <cstdio>
+#include <stdexcept>
 
+#include "cases/case.hpp"
 #include "cases/text.hpp"
 #include "cli/command.hpp"
 
@@ -21,12 +23,17 @@ std::vector<Command*> commands() {
 
 void print(const std::string& text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    cases::fail("cannot write to standard output");
+    throw std::runtime_error("cannot write to standard output");
   }
 }
 
 void print_error(const std::string& message) {
   static_cast<void>(std::fprintf(stderr, "lastbit: %s\n", cases::escaped(message).c_str()));
+}
+
+void save_case(const std::string& path, const cases::Case& contents) {
+  write_case(path, contents);
+  if (const auto warning = cases::format_warning(path)) print_error("warning: " + *warning);
 }
 
 }  // namespace lastbit::cli

@@ -20,7 +20,7 @@ class Export final : public Command {
     const cases::Case contents = source_.load(paths_);
     const std::string path = output_.value_or("");
     if (!path.ends_with('/')) {
-      write_case(path, contents);
+      save_case(path, contents);
       return kSuccess;
     }
     cases::make_folder(path);

@@ -98,12 +98,21 @@ std::map<std::string, std::string> OptionFlags::given() const {
   return options;
 }
 
-ReadFlags::ReadFlags(std::vector<Flag>& flags) {
-  const char* const group = "Reading files";
+MemoryFlag::MemoryFlag(std::vector<Flag>& flags) {
+  flags.push_back(
+      {"--max-bytes", "N", "The most memory that a small case may ask for (4 GiB)", &max_bytes_});
+}
+
+int64_t MemoryFlag::max_bytes() const {
+  if (!max_bytes_) return cases::kDefaultMaxBytes;
+  const int64_t bytes = cases::parse_integer("--max-bytes", *max_bytes_);
+  if (bytes < 0) fail("--max-bytes: expected at least 0, got ", bytes);
+  return bytes;
+}
+
+ReadFlags::ReadFlags(std::vector<Flag>& flags) : limit_(flags) {
   flags.push_back({"--int16-as", "DTYPE", "Read uint16 and int16 tensors as bits of bf16 or f16",
-                   &int16_as_, false, group});
-  flags.push_back({"--max-bytes", "N", "The most memory that a small file may ask for (4 GiB)",
-                   &max_bytes_, false, group});
+                   &int16_as_, false, "Reading files"});
 }
 
 cases::ReadOptions ReadFlags::options() const {
@@ -113,8 +122,7 @@ cases::ReadOptions ReadFlags::options() const {
     if (size_of(dtype) != 2) fail("--int16-as: expected bf16 or f16, got ", dtype);
     options.int16_as = dtype;
   }
-  if (max_bytes_) options.max_bytes = cases::parse_integer("--max-bytes", *max_bytes_);
-  if (options.max_bytes < 0) fail("--max-bytes: expected at least 0, got ", options.max_bytes);
+  options.max_bytes = limit_.max_bytes();
   return options;
 }
 

@@ -38,6 +38,16 @@ class OptionFlags {
   std::map<std::string, Text> values_;
 };
 
+/// --max-bytes.
+class MemoryFlag {
+ public:
+  explicit MemoryFlag(std::vector<Flag>& flags);
+  int64_t max_bytes() const;
+
+ private:
+  Text max_bytes_;
+};
+
 /// --int16-as and --max-bytes.
 class ReadFlags {
  public:
@@ -46,7 +56,7 @@ class ReadFlags {
 
  private:
   Text int16_as_;
-  Text max_bytes_;
+  MemoryFlag limit_;
 };
 
 }  // namespace lastbit::cli

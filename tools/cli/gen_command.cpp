@@ -51,7 +51,7 @@ class Gen final : public Command {
     if (suite_) {
       write_suite(*output_, context);
     } else {
-      write_case(*output_, generate(recipe(), context));
+      save_case(*output_, generate(recipe(), context, limit_.max_bytes()));
     }
     return kSuccess;
   }
@@ -116,7 +116,8 @@ class Gen final : public Command {
     Progress progress(chosen.size(), progress_);
     for (const auto& [name, recipe] : chosen) {
       progress.begin(name);
-      write_case(concat(folder, "/", name, ".", kFormats[format]), generate(recipe, context));
+      save_case(concat(folder, "/", name, ".", kFormats[format]),
+                generate(recipe, context, limit_.max_bytes()));
     }
     progress.clear();
     print(concat(cases::counted(std::ssize(chosen), "case"), " in ", cases::escaped(folder), "\n"));
@@ -135,6 +136,7 @@ class Gen final : public Command {
   Texts seqlens_;
   Text values_;
   Text parameter_dtype_;
+  MemoryFlag limit_{flags};
   OptionFlags option_flags_{flags};
   ContextFlags context_flags_{flags};
 };

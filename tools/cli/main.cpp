@@ -1,7 +1,9 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
+#include <cstdlib>
 #include <exception>
 #include <new>
+#include <sstream>
 
 #include "cases/output_file.hpp"
 #include "cli/command.hpp"
@@ -44,7 +46,12 @@ int parse_and_run(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    if (error.get_exit_code() == 0) return app.exit(error);
+    if (error.get_exit_code() == 0) {
+      std::ostringstream text;
+      app.exit(error, text);
+      print(text.str());
+      return kSuccess;
+    }
     print_error(std::string(error.what()) + "; see --help");
     return kBadInput;
   }
@@ -71,17 +78,34 @@ void handle_signals() {
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));  // The write then fails, and is reported.
 }
 
+int run(int argc, char** argv) {
+  try {
+    return parse_and_run(argc, argv);
+  } catch (const std::bad_alloc&) {
+    print_error("out of memory");
+  } catch (const std::exception& error) {
+    print_error(error.what());
+  }
+  return kBadInput;
+}
+
+bool finished = false;
+
+/// OpenMP calls exit(1) if it cannot start a thread, and that status means a mismatch here.
+extern "C" void report_early_exit() {
+  if (finished) return;
+  cases::OutputFile::discard_pending();
+  print_error("could not start its threads; ask for fewer with --threads");
+  std::_Exit(kBadInput);
+}
+
 }  // namespace
 }  // namespace lastbit::cli
 
 int main(int argc, char** argv) {
   lastbit::cli::handle_signals();
-  try {
-    return lastbit::cli::parse_and_run(argc, argv);
-  } catch (const std::bad_alloc&) {
-    lastbit::cli::print_error("out of memory");
-  } catch (const std::exception& error) {
-    lastbit::cli::print_error(error.what());
-  }
-  return lastbit::cli::kBadInput;
+  static_cast<void>(std::atexit(lastbit::cli::report_early_exit));
+  const int status = lastbit::cli::run(argc, argv);
+  lastbit::cli::finished = true;
+  return status;
 }

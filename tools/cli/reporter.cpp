@@ -67,6 +67,9 @@ void Reporter::validate() const {
 void Reporter::add(cases::Report report) {
   ++(report.passed() ? passed_ : failed_);
   for (const cases::TensorReport& tensor : report.tensors) {
+    if (quiet_ && tensor.comparison.passed_loosely()) {
+      print_error(concat("note: ", report.path, ": ", cases::tolerated_text(tensor)));
+    }
     if (!first_mismatch_.empty() || tensor.comparison.passed()) continue;
     first_mismatch_ = concat(report.path, ": ", tensor.name, ": ", tensor.comparison.failure);
   }

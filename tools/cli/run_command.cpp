@@ -24,10 +24,10 @@ class Run final : public Command {
       return complete(given, context, source_.read_options().max_bytes);
     });
     const std::string path = output_.value_or("");
-    if (path.ends_with(".npy")) {
+    if (cases::has_suffix(path, ".npy")) {
       cases::write_tensor_file(path, {result.outputs, {}, {}});
     } else {
-      write_case(path, result);
+      save_case(path, result);
     }
     return kSuccess;
   }

@@ -123,7 +123,7 @@ void write_picture(const std::string& path, const std::vector<Report>& reports) 
 }
 
 void require_picture_path(const std::string& path) {
-  if (!path.ends_with(".svg")) fail("picture: expected a .svg file, got ", quote(path));
+  if (!has_suffix(path, ".svg")) fail("picture: expected a .svg file, got ", quote(path));
 }
 
 }  // namespace lastbit::cases

@@ -93,6 +93,8 @@ TensorReport compare_tensors(const std::string& name, const Array& actual, const
 
 /// Lines for people. With `verbose` a Report also shows the tensors that pass.
 std::string to_text(const TensorReport& report);
+/// One line on a tensor that passed only because it is inexact.
+std::string tolerated_text(const TensorReport& report);
 std::string to_text(const Report& report, bool verbose = false);
 Json to_json(const TensorReport& report);
 Json to_json(const Report& report);

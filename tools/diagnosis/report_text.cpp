@@ -118,13 +118,26 @@ std::string to_text(const TensorReport& report) {
   return text;
 }
 
+std::string tolerated_text(const TensorReport& report) {
+  const Comparison& result = report.comparison;
+  return concat(escaped(report.name), ": ", result.differing, " of ", result.count,
+                " values differ, by up to ", result.max_abs_error, ", within the tolerance ",
+                result.tolerance.value_or(0),
+                result.passed_loosely() ? ", which is above the default" : "");
+}
+
 std::string to_text(const Report& report, bool verbose) {
   std::string text = concat(report.passed() ? "ok    " : "FAIL  ", escaped(report.path), "\n");
   if ((verbose || !report.passed()) && !report.origin.empty()) {
     text += concat("  ", escaped(report.op), " from ", quote(report.origin), "\n");
   }
   for (const TensorReport& tensor : report.tensors) {
-    if (verbose || !tensor.comparison.passed()) text += to_text(tensor);
+    const Comparison& result = tensor.comparison;
+    if (verbose || !result.passed()) {
+      text += to_text(tensor);
+    } else if (result.differing > 0) {
+      text += concat("  ", tolerated_text(tensor), "\n");
+    }
   }
   return text;
 }

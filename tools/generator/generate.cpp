@@ -197,11 +197,11 @@ std::string command_of(const Recipe& recipe) {
 
 }  // namespace
 
-Case generate(const Recipe& recipe, const Context& context) {
+Case generate(const Recipe& recipe, const Context& context, int64_t max_bytes) {
   for (const DType dtype : {recipe.dtype, recipe.parameter_dtype.value_or(recipe.dtype)}) {
     if (!is_float(dtype)) fail("dtype: expected f32, f16 or bf16, got ", dtype);
   }
-  Case result = complete(Generator(recipe).inputs(), context);
+  Case result = complete(Generator(recipe).inputs(), context, max_bytes);
   result.origin = command_of(recipe);
   return result;
 }

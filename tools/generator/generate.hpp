@@ -34,7 +34,8 @@ struct Recipe {
 };
 
 /// A complete case, whose origin is the command that makes it again.
-Case generate(const Recipe& recipe, const Context& context = {});
+Case generate(const Recipe& recipe, const Context& context = {},
+              int64_t max_bytes = kDefaultMaxBytes);
 
 /// For each operation, its sizes with their defaults and its optional inputs.
 std::string describe_recipes();
