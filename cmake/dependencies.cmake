@@ -1,210 +1,110 @@
-# An installed dependency is taken if it is new enough. Otherwise the pinned version comes from
-# conda-forge, if micromamba is here, or from its makers. The library itself uses headers only.
+# An installed dependency is taken if it is new enough; otherwise fetch.cmake gets the pinned one.
+# The library itself uses headers only.
 
 option(LASTBIT_DOWNLOAD "Download dependencies that are not installed" ON)
 set(LASTBIT_DEPS_DIR ${PROJECT_BINARY_DIR}/deps CACHE PATH "Where downloaded dependencies are kept")
 
-# PACKAGE and VERSION are conda-forge's. The macros ...MAJOR and ...MINOR in VERSION_FILES must
-# reach MINIMUM.
-function(_lastbit_declare header)
-  set_property(GLOBAL PROPERTY "lastbit_dependency_${header}" ${ARGN})
+# By their names on conda-forge: the version, its makers' archive and that archive's SHA-256.
+set(lastbit_pin_libhwy 1.4.0 https://github.com/google/highway/archive/refs/tags/1.4.0.tar.gz
+  e72241ac9524bb653ae52ced768b508045d4438726a303f10181a38f764a453c)
+set(lastbit_pin_doctest 2.5.2 https://github.com/onqtam/doctest/archive/v2.5.2.zip
+  988fd276cd1c2786790776cd8d9715766d21b45718256bff123a30379a6352a7)
+set(lastbit_pin_eigen 5.0.1 https://gitlab.com/libeigen/eigen/-/archive/5.0.1/eigen-5.0.1.tar.gz
+  e9c326dc8c05cd1e044c71f30f1b2e34a6161a3b6ecf445d56b53ff1669e3dec)
+set(lastbit_pin_cli11 2.7.2 https://github.com/CLIUtils/CLI11/archive/v2.7.2.tar.gz
+  46eef3101da70852ec7af026e09d485ccee81813331c8c6052d39344443b83da)
+set(lastbit_pin_nlohmann_json 3.12.0 https://github.com/nlohmann/json/archive/v3.12.0.tar.gz
+  4b92eb0c06d10683f7447ce9406cb97cd4b453be18d7279320f7b2f025c10187)
+set(lastbit_pin_dlpack 1.3 https://github.com/dmlc/dlpack/archive/v1.3.tar.gz
+  f3d567f885f6c142183afc91a58873b31d0e0b36faa2e45c232b98c74596404f)
+set(lastbit_pin_miniz 3.1.1 https://github.com/richgel999/miniz/archive/refs/tags/3.1.1.tar.gz
+  8bb29c7bd6f22356e5583e794bed4a0b3e6dfcbcadb49974fc9270ccca1e5557)
+set(lastbit_pin_benchmark 1.8.4 https://github.com/google/benchmark/archive/v1.8.4.tar.gz
+  3e7059b6b11fb1bbe28e33e02519398ca94c1818874ebed18e504dc6f709be45)
+
+# Sets `result` to the folder of a pinned package, which does not exist if it could not be had.
+function(lastbit_fetch result package)
+  list(GET lastbit_pin_${package} 0 version)
+  # What tools/dev has downloaded serves the checkout's other builds too.
+  set(folder ${PROJECT_SOURCE_DIR}/.deps/${package}-${version})
+  if(NOT EXISTS ${folder})
+    set(folder ${LASTBIT_DEPS_DIR}/${package}-${version})
+  endif()
+  if(LASTBIT_DOWNLOAD AND NOT EXISTS ${folder})
+    # A process of its own, so that a failed download does not end this one.
+    execute_process(COMMAND ${CMAKE_COMMAND} -DPACKAGE=${package} "-DPIN=${lastbit_pin_${package}}"
+      -DFOLDER=${folder} -DGENERATOR=${CMAKE_GENERATOR} -DMAKE_PROGRAM=${CMAKE_MAKE_PROGRAM}
+      -P ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/fetch.cmake)
+  endif()
+  set(${result} ${folder} PARENT_SCOPE)
 endfunction()
 
-_lastbit_declare(hwy/highway.h PACKAGE libhwy VERSION 1.4.0
-  MINIMUM 1.2 VERSION_FILES hwy/base.h hwy/highway.h
-  URL https://github.com/google/highway/archive/refs/tags/1.4.0.tar.gz
-  SHA256 e72241ac9524bb653ae52ced768b508045d4438726a303f10181a38f764a453c)
-_lastbit_declare(doctest/doctest.h PACKAGE doctest VERSION 2.5.2
-  MINIMUM 2.4 VERSION_FILES doctest/doctest.h
-  URL https://github.com/onqtam/doctest/archive/v2.5.2.zip
-  SHA256 988fd276cd1c2786790776cd8d9715766d21b45718256bff123a30379a6352a7)
-_lastbit_declare(Eigen/Core PACKAGE eigen VERSION 5.0.1
-  URL https://gitlab.com/libeigen/eigen/-/archive/5.0.1/eigen-5.0.1.tar.gz
-  SHA256 e9c326dc8c05cd1e044c71f30f1b2e34a6161a3b6ecf445d56b53ff1669e3dec)
-_lastbit_declare(CLI/CLI.hpp PACKAGE cli11 VERSION 2.7.2
-  MINIMUM 2.4 VERSION_FILES CLI/Version.hpp
-  URL https://github.com/CLIUtils/CLI11/archive/v2.7.2.tar.gz
-  SHA256 46eef3101da70852ec7af026e09d485ccee81813331c8c6052d39344443b83da)
-_lastbit_declare(nlohmann/json.hpp PACKAGE nlohmann_json VERSION 3.12.0
-  MINIMUM 3.11 VERSION_FILES nlohmann/json.hpp nlohmann/detail/abi_macros.hpp
-  URL https://github.com/nlohmann/json/archive/v3.12.0.tar.gz
-  SHA256 4b92eb0c06d10683f7447ce9406cb97cd4b453be18d7279320f7b2f025c10187)
-
-# The helpers below read `header` and the `dep_` fields from lastbit_find_headers.
-
+# Reads `header` and the `dep_` arguments of lastbit_find_headers.
 function(_lastbit_is_usable result folder)
   set(${result} FALSE PARENT_SCOPE)
   # The host's own include folder would hide the target's C library.
-  if(NOT EXISTS "${folder}/${header}" OR (CMAKE_CROSSCOMPILING AND folder STREQUAL /usr/include))
+  if(NOT EXISTS "${folder}/${header}" OR (CMAKE_CROSSCOMPILING AND folder MATCHES "^/usr/include/?$"))
     return()
   endif()
   set(defines "")
-  foreach(file IN LISTS dep_VERSION_FILES)
+  foreach(file IN LISTS header dep_VERSION_IN)
     if(EXISTS "${folder}/${file}")
-      file(STRINGS "${folder}/${file}" lines REGEX "^#define [A-Z0-9_]+_M(AJ|IN)OR +[0-9]+")
+      file(STRINGS "${folder}/${file}" lines REGEX "^#define [A-Z0-9_]+_M(AJ|IN)OR(_VERSION)? +[0-9]+")
       string(APPEND defines "${lines} ")
     endif()
   endforeach()
-  string(REGEX MATCH "MAJOR +([0-9]+)[^#]*#define [A-Z0-9_]+MINOR +([0-9]+)" _ "${defines}")
+  string(REGEX MATCH "MAJOR[A-Z_]* +([0-9]+)[^#]*#define [A-Z0-9_]+MINOR[A-Z_]* +([0-9]+)" _ "${defines}")
   if(dep_MINIMUM AND "${CMAKE_MATCH_1}.${CMAKE_MATCH_2}" VERSION_LESS dep_MINIMUM)
-    message(STATUS "Skipping ${dep_PACKAGE} ${CMAKE_MATCH_1}.${CMAKE_MATCH_2} in ${folder}: older than ${dep_MINIMUM}")
+    message(STATUS "Skipping the ${package} in ${folder}: older than ${dep_MINIMUM}")
   else()
     set(${result} TRUE PARENT_SCOPE)
   endif()
 endfunction()
 
-function(_lastbit_find_installed result)
-  set(${result} "" PARENT_SCOPE)
+# lastbit_find_headers(VARIABLE PACKAGE HEADER [MINIMUM VERSION] [VERSION_IN FILE] [OPTIONAL]) caches
+# the folder that holds HEADER in VARIABLE. The version is read from the macros in HEADER or FILE.
+function(lastbit_find_headers variable package header)
+  cmake_parse_arguments(PARSE_ARGV 3 dep OPTIONAL "MINIMUM;VERSION_IN" "")
+  set(folder "${${variable}}")
+  _lastbit_is_usable(usable "${folder}")
   foreach(attempt RANGE 8)
-    unset(lastbit_candidate)
-    find_path(lastbit_candidate ${header} PATH_SUFFIXES eigen3 NO_CMAKE_FIND_ROOT_PATH NO_CACHE)
-    if(NOT lastbit_candidate)
-      return()
-    endif()
-    string(REGEX REPLACE "/$" "" lastbit_candidate "${lastbit_candidate}")
-    _lastbit_is_usable(usable "${lastbit_candidate}")
-    if(usable)
-      set(${result} "${lastbit_candidate}" PARENT_SCOPE)
-      return()
-    endif()
-    list(APPEND CMAKE_IGNORE_PATH "${lastbit_candidate}")
-  endforeach()
-endfunction()
-
-# Each route unpacks in `staging` and renames the include folder, so none leaves half of one.
-function(_lastbit_keep_headers destination)
-  foreach(folder IN LISTS ARGN)
-    if(EXISTS "${folder}/${header}" AND NOT EXISTS "${destination}")
-      file(RENAME "${folder}" "${destination}")
+    if(NOT usable)
+      list(APPEND CMAKE_IGNORE_PATH "${folder}")
+      unset(folder)
+      find_path(folder ${header} PATH_SUFFIXES eigen3 NO_CMAKE_FIND_ROOT_PATH NO_CACHE)
+      string(REGEX REPLACE "/$" "" folder "${folder}")
+      _lastbit_is_usable(usable "${folder}")
     endif()
   endforeach()
-endfunction()
-
-# Leaves nothing at `prefix` if it fails.
-function(lastbit_install_from_conda_forge prefix package version)
-  find_program(LASTBIT_MICROMAMBA micromamba HINTS ENV MAMBA_EXE NO_CMAKE_FIND_ROOT_PATH)
-  if(NOT LASTBIT_MICROMAMBA)
-    return()
+  if(NOT usable)
+    lastbit_fetch(root ${package})
+    unset(folder)
+    find_path(folder ${header} PATHS ${root} PATH_SUFFIXES include include/eigen3
+              NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH NO_CACHE)
   endif()
-  message(STATUS "Getting ${package} ${version} from conda-forge")
-  # micromamba reads its settings from the home folder, but fails if it cannot write there.
-  foreach(home "$ENV{HOME}" ${LASTBIT_DEPS_DIR}/mamba)
-    execute_process(
-      COMMAND ${CMAKE_COMMAND} -E env "HOME=${home}"
-              ${LASTBIT_MICROMAMBA} create --yes --no-deps --root-prefix ${LASTBIT_DEPS_DIR}/mamba
-              --prefix ${prefix} --override-channels --channel conda-forge ${package}=${version}
-      TIMEOUT 300 RESULT_VARIABLE failed OUTPUT_QUIET ERROR_VARIABLE log)
-    if(NOT failed)
-      return()
-    endif()
-    file(REMOVE_RECURSE ${prefix})
-  endforeach()
-  message(STATUS "micromamba failed: ${log}")
-endfunction()
-
-function(_lastbit_get_from_conda_forge destination staging)
-  lastbit_install_from_conda_forge(${staging}/conda ${dep_PACKAGE} ${dep_VERSION})
-  _lastbit_keep_headers(${destination} ${staging}/conda/include ${staging}/conda/include/eigen3)
-endfunction()
-
-# FetchContent would end the run on a failed download, where a consumer can go on without SIMD.
-function(_lastbit_get_from_source destination staging)
-  message(STATUS "Getting ${dep_URL}")
-  file(DOWNLOAD ${dep_URL} ${staging}/archive STATUS status TLS_VERIFY ON INACTIVITY_TIMEOUT 15 TIMEOUT 120)
-  list(POP_FRONT status failed)
-  if(failed)
-    message(STATUS "The download failed: ${status}")
-    return()
-  endif()
-  file(SHA256 ${staging}/archive digest)
-  if(NOT digest STREQUAL dep_SHA256)
-    message(STATUS "The download is not used: expected SHA-256 ${dep_SHA256}, got ${digest}")
-    return()
-  endif()
-  file(ARCHIVE_EXTRACT INPUT ${staging}/archive DESTINATION ${staging}/source)
-  file(GLOB root ${staging}/source/*)
-  _lastbit_keep_headers(${destination} ${root}/include ${root})
-endfunction()
-
-function(_lastbit_download result)
-  set(destination ${LASTBIT_DEPS_DIR}/${dep_PACKAGE}-${dep_VERSION})
-  if(LASTBIT_DOWNLOAD AND NOT EXISTS ${destination})
-    file(LOCK ${destination}.lock GUARD FUNCTION)
-    foreach(route conda_forge source)
-      file(REMOVE_RECURSE ${destination}.staging)
-      if(NOT EXISTS ${destination})
-        cmake_language(CALL _lastbit_get_from_${route} ${destination} ${destination}.staging)
-      endif()
-    endforeach()
-    file(REMOVE_RECURSE ${destination}.staging)
-  endif()
-  set(${result} ${destination} PARENT_SCOPE)
-endfunction()
-
-# lastbit_find_headers(VARIABLE HEADER [OPTIONAL]) caches the folder that holds HEADER in VARIABLE.
-function(lastbit_find_headers variable header)
-  get_property(fields GLOBAL PROPERTY "lastbit_dependency_${header}")
-  cmake_parse_arguments(dep "" "PACKAGE;VERSION;MINIMUM;URL;SHA256" VERSION_FILES ${fields})
-  if(${variable})
-    _lastbit_is_usable(usable "${${variable}}")
-    if(usable)
-      return()
-    endif()
-  endif()
-  _lastbit_find_installed(folder)
-  if(NOT folder AND dep_PACKAGE)
-    # What tools/dev has downloaded serves the checkout's other builds too.
-    set(folder ${PROJECT_SOURCE_DIR}/.deps/${dep_PACKAGE}-${dep_VERSION})
-    if(NOT EXISTS ${folder})
-      _lastbit_download(folder)
-    endif()
-  endif()
-  if(EXISTS "${folder}/${header}")
-    message(STATUS "Using ${header} in ${folder}")
-  elseif("OPTIONAL" IN_LIST ARGN)
-    set(folder ${variable}-NOTFOUND)
-  else()
-    message(FATAL_ERROR "${header} is not installed and was not downloaded. Install ${dep_PACKAGE} "
+  if(NOT folder AND NOT dep_OPTIONAL)
+    message(FATAL_ERROR "${header} is not installed and was not downloaded. Install ${package} "
                         "${dep_MINIMUM}, or set ${variable} to the folder that holds the header.")
   endif()
   set(${variable} ${folder} CACHE PATH "The folder that holds ${header}" FORCE)
 endfunction()
 
-# Installs Google Benchmark if it is missing, and caches its place for find_package.
-function(_lastbit_provide_benchmark)
-  set(version 1.8.4)
-  set(dep_URL https://github.com/google/benchmark/archive/v${version}.tar.gz)
-  set(dep_SHA256 3e7059b6b11fb1bbe28e33e02519398ca94c1818874ebed18e504dc6f709be45)
-  set(prefix ${LASTBIT_DEPS_DIR}/benchmark-${version})
-  find_package(benchmark QUIET PATHS ${prefix})
-  if(benchmark_FOUND OR NOT LASTBIT_DOWNLOAD OR CMAKE_CROSSCOMPILING)
-    return()
-  endif()
-  file(REMOVE_RECURSE ${prefix} ${prefix}.staging)
-  lastbit_install_from_conda_forge(${prefix} benchmark ${version})
-  if(NOT EXISTS ${prefix})
-    set(header CMakeLists.txt)
-    _lastbit_get_from_source(${prefix}.staging/root ${prefix}.staging)
-  endif()
-  if(EXISTS ${prefix}.staging/root)
-    execute_process(OUTPUT_QUIET COMMAND ${CMAKE_COMMAND} -S ${prefix}.staging/root -B ${prefix}.staging/build
-      -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DCMAKE_BUILD_TYPE=Release -DCMAKE_INSTALL_PREFIX=${prefix}
-      -DCMAKE_INSTALL_LIBDIR=lib -DCMAKE_POSITION_INDEPENDENT_CODE=ON
-      -DBENCHMARK_ENABLE_TESTING=OFF -DBENCHMARK_ENABLE_WERROR=OFF)
-    execute_process(OUTPUT_QUIET COMMAND ${CMAKE_COMMAND} --build ${prefix}.staging/build --target install)
-  endif()
-  file(REMOVE_RECURSE ${prefix}.staging)
-  find_package(benchmark QUIET PATHS ${prefix})
-endfunction()
-
-if(LASTBIT_BENCH)
-  _lastbit_provide_benchmark()
+if(LASTBIT_TOOLS OR LASTBIT_BENCH)
+  lastbit_find_headers(LASTBIT_CLI11_DIR cli11 CLI/CLI.hpp MINIMUM 2.4 VERSION_IN CLI/Version.hpp)
+endif()
+if(LASTBIT_TOOLS OR LASTBIT_BENCH OR LASTBIT_TESTS OR LASTBIT_PYTHON)
+  lastbit_find_headers(LASTBIT_JSON_DIR nlohmann_json nlohmann/json.hpp
+    MINIMUM 3.11 VERSION_IN nlohmann/detail/abi_macros.hpp)
 endif()
 
 if(LASTBIT_SIMD)
-  lastbit_find_headers(LASTBIT_HIGHWAY_DIR hwy/highway.h OPTIONAL)
+  set(least 1.2)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 22)
+    set(least 1.4) # 1.3 asks for `evex512`, which Clang 22 has dropped.
+  endif()
+  lastbit_find_headers(LASTBIT_HIGHWAY_DIR libhwy hwy/highway.h MINIMUM ${least} VERSION_IN hwy/base.h OPTIONAL)
   if(NOT LASTBIT_HIGHWAY_DIR)
-    string(CONCAT advice "Highway 1.2 or later is not installed and was not downloaded. Install it, "
+    string(CONCAT advice "Highway ${least} or later is not installed and was not downloaded. Install it, "
       "set LASTBIT_HIGHWAY_DIR to its include folder, or set LASTBIT_SIMD=OFF for the slow scalar kernels.")
     if(PROJECT_IS_TOP_LEVEL)
       message(FATAL_ERROR "${advice}")

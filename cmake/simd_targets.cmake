@@ -26,6 +26,3 @@ set(LASTBIT_SIMD_TARGETS "${family_targets}" CACHE STRING "The SIMD targets to b
 if(NOT LASTBIT_SIMD_TARGETS)
   set(LASTBIT_SIMD OFF)
 endif()
-if(LASTBIT_SIMD)
-  lastbit_find_headers(LASTBIT_HIGHWAY_DIR hwy/highway.h)
-endif()

@@ -1,5 +1,4 @@
 # lastbit_cases: tensor files, cases, their generation, comparison and diagnosis.
-lastbit_find_headers(LASTBIT_JSON_DIR nlohmann/json.hpp)
 include(miniz.cmake)
 file(GLOB sources CONFIGURE_DEPENDS cases/*.cpp diagnosis/*.cpp generator/*.cpp)
 if(miniz_target)
@@ -18,7 +17,6 @@ set(options -fno-fast-math -ffp-contract=off $<$<NOT:$<CONFIG:Debug>>:-O1>)
 target_compile_options(lastbit_cases PRIVATE ${options})
 
 if(LASTBIT_TOOLS)
-  lastbit_find_headers(LASTBIT_CLI11_DIR CLI/CLI.hpp)
   file(GLOB sources CONFIGURE_DEPENDS cli/*.cpp)
   add_executable(lastbit_cli ${sources})
   set_target_properties(lastbit_cli PROPERTIES OUTPUT_NAME lastbit)

@@ -49,7 +49,7 @@ void check_operation(const char* name, void (*init)(CArgs*, size_t),
 
   Source source(1, false);
   const Generator generate = find_generator(operation);
-  if (generate == nullptr) return;  // The build leaves out that operation's tests.
+  if (generate == nullptr) return skip("this build leaves out the operation's tests");
   const Sample sample(generate(source));
   const Sample expected = result_of(sample.call);
   std::memcpy(members, &sample.call.at<Args>(), sizeof(Args));
