@@ -11,6 +11,8 @@ endif()
 nanobind_add_module(lastbit_python NOMINSIZE NB_SUPPRESS_WARNINGS
   src/arrays.cpp src/cases.cpp src/module.cpp src/options.cpp src/plan.cpp)
 target_link_libraries(lastbit_python PRIVATE lastbit_cases)
+lastbit_find_headers(LASTBIT_DLPACK_DIR dlpack dlpack/dlpack.h MINIMUM 1.3)
+target_include_directories(lastbit_python SYSTEM PRIVATE ${LASTBIT_DLPACK_DIR})
 set_source_files_properties(src/cases.cpp src/module.cpp PROPERTIES COMPILE_OPTIONS -O1)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/lastbit)
 set_target_properties(lastbit_python PROPERTIES

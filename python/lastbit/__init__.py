@@ -5,7 +5,7 @@ Every function takes PyTorch tensors or NumPy arrays, with any strides, without 
 `lastbit.testing` compares a kernel's output with these.
 """
 
-from lastbit import _native, compat, testing, transformers
+from lastbit import _native, _registration, compat, testing, transformers
 from lastbit._convolution import (
     causal_conv1d,
     causal_conv1d_backward,
@@ -16,6 +16,7 @@ from lastbit._convolution import (
     causal_conv1d_update_bdt_impl,
     causal_conv1d_update_states,
 )
+from lastbit._registration import register_torch_operators
 from lastbit._scans import (
     chunk_gated_delta_rule,
     fused_recurrent_gated_delta_rule,
@@ -59,6 +60,7 @@ __all__ = [
     "gdn_gating",
     "mamba3_siso",
     "mamba3_siso_combined",
+    "register_torch_operators",
     "residual",
     "residual_",
     "rms_rope_",
@@ -71,3 +73,5 @@ __all__ = [
     "transformers",
     "using",
 ]
+
+_registration.register_with_torch()

@@ -1,7 +1,7 @@
 """The depthwise causal convolution, with `x[B, T, D]`, `weight[W, D]` and states `[N, D, S]`."""
 
 from lastbit._form import Form
-from lastbit._types import Array, ArrayLike, Math, Order
+from lastbit._types import Array, Indices, Math, Order
 
 _FORWARD = Form(
     "causal_conv1d",
@@ -43,8 +43,8 @@ def causal_conv1d(
     initial_state: Array | None = None,
     final_state: Array | bool | None = False,
     state_len: int | None = None,
-    cu_seqlens: ArrayLike | None = None,
-    seq_idx: ArrayLike | None = None,
+    cu_seqlens: Indices | None = None,
+    seq_idx: Indices | None = None,
     activation: str | None = None,
     order: Order | None = None,
     math: Math | None = None,
@@ -67,7 +67,7 @@ def causal_conv1d_states(
     state_len: int | None = None,
     *,
     initial_state: Array | None = None,
-    cu_seqlens: ArrayLike | None = None,
+    cu_seqlens: Indices | None = None,
     out: Array | None = None,
 ) -> Array:
     """The final states of `causal_conv1d`, without convolving."""
@@ -81,8 +81,8 @@ def causal_conv1d_update(
     bias: Array | None = None,
     *,
     residual: Array | None = None,
-    state_indices: ArrayLike | None = None,
-    cache_seqlens: ArrayLike | None = None,
+    state_indices: Indices | None = None,
+    cache_seqlens: Indices | None = None,
     activation: str | None = None,
     order: Order | None = None,
     math: Math | None = None,
@@ -109,8 +109,8 @@ def causal_conv1d_backward(
     d_final_state: Array | None = None,
     residual: Array | None = None,
     initial_state: Array | None = None,
-    cu_seqlens: ArrayLike | None = None,
-    seq_idx: ArrayLike | None = None,
+    cu_seqlens: Indices | None = None,
+    seq_idx: Indices | None = None,
     activation: str | None = None,
     order: Order | None = None,
     math: Math | None = None,
@@ -131,7 +131,7 @@ def causal_conv1d_fwd_impl(
     initial_state: Array | None = None,
     output_final_state: bool = False,
     activation: str | None = None,
-    cu_seqlens: ArrayLike | None = None,
+    cu_seqlens: Indices | None = None,
 ) -> tuple[Array, Array | None]:
     """`causal_conv1d` with the signature of the Triton kernels' time-major interface."""
     return _FORWARD.run(
@@ -150,7 +150,7 @@ def causal_conv1d_bwd_impl(
     residual: Array | None = None,
     initial_state: Array | None = None,
     activation: str | None = None,
-    cu_seqlens: ArrayLike | None = None,
+    cu_seqlens: Indices | None = None,
 ) -> tuple[Array, Array, Array | None, Array | None, Array | None]:
     """`causal_conv1d_backward` with the signature of the time-major interface."""
     return causal_conv1d_backward(
@@ -170,7 +170,7 @@ def causal_conv1d_update_states(
     x: Array,
     state_len: int,
     initial_state: Array | None = None,
-    cu_seqlens: ArrayLike | None = None,
+    cu_seqlens: Indices | None = None,
 ) -> Array:
     """`causal_conv1d_states` with the signature of the time-major interface."""
     return _STATES.run((x, initial_state, cu_seqlens), (None,), (state_len,))[0]
@@ -182,7 +182,7 @@ def causal_conv1d_update_bdt_impl(
     weight: Array,
     bias: Array | None = None,
     activation: str | bool | None = None,
-    conv_state_indices: ArrayLike | None = None,
+    conv_state_indices: Indices | None = None,
 ) -> Array:
     """`causal_conv1d_update` for `x[B, D]` or `x[B, D, T]` and `weight[D, W]`. True means SiLU."""
     if isinstance(activation, bool):

@@ -45,6 +45,7 @@ class Form:
         self.outputs = tuple(outputs.split())
         self.options = tuple(options.split())
         self.axes = {name: (axes or {}).get(name, ("", "")) for name in self.inputs + self.outputs}
+        self.indices = tuple(name for name, role in CATALOG[operation][0] if role == "index")
         like = MEMORY_ORDER.get(operation, {})
         self.plan = _native.Plan(
             operation,
@@ -73,9 +74,43 @@ class Form:
             results = self.plan.run(inputs, outputs, options, False)
             if results is not None:
                 return results
+        arrays = self._with_index_arrays(inputs)
+        if arrays is not None:
+            return self.run(arrays, outputs, options)
         from lastbit._torch.dispatch import dispatch
 
         return dispatch(self, inputs, outputs, options)
+
+    def _with_index_arrays(self, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        """The inputs with all indices as arrays of the call's kind, or None if they are already."""
+        model = inputs[0]
+        on_torch = hasattr(model, "is_cuda")
+        converted = list(inputs)
+        changed = False
+        for position, (name, value) in enumerate(zip(self.inputs, inputs, strict=True)):
+            if name not in self.indices or value is None or hasattr(value, "is_cuda"):
+                continue
+            if on_torch or not hasattr(value, "__array_struct__"):
+                converted[position] = _index_array(f"{self.operation}: {name}", value, model)
+                changed = True
+        return tuple(converted) if changed else None
+
+
+def _index_array(label: str, value: Any, model: Any) -> Any:
+    if not isinstance(value, (list, tuple, range)) and not hasattr(value, "__array_struct__"):
+        got = type(value).__name__
+        raise TypeError(f"{label}: expected an array or a list of integers, got {got}")
+    try:
+        if hasattr(model, "is_cuda"):
+            import torch
+
+            dtype = torch.int64 if len(value) == 0 else None
+            return torch.tensor(value, dtype=dtype, device=model.device)
+        import numpy as np
+
+        return np.array(value, np.int64 if len(value) == 0 else None)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(f"{label}: expected an array or a list of integers ({error})") from None
 
 
 def parts(operation: str, argument: str, value: Any, names: tuple[str, ...]) -> tuple[Any, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from lastbit._form import Form, parts
-from lastbit._types import AngleMode, Array, ArrayLike, Math
+from lastbit._types import AngleMode, Array, Indices, Math
 
 _STATE = "angle_state ssm_state k_state v_state gamma_state"
 _MAMBA3 = Form(
@@ -55,7 +55,7 @@ def mamba3_siso(
     *,
     initial_state: Sequence[Array | None] | None = None,
     final_state: Sequence[Array] | Literal["stream"] | bool | None = False,
-    cu_seqlens: ArrayLike | None = None,
+    cu_seqlens: Indices | None = None,
     angles: AngleMode | None = None,
     math: Math | None = None,
     out: Array | None = None,
@@ -100,10 +100,14 @@ def mamba3_siso_combined(
     Input_States: Sequence[Array | None] | None = None,
     chunk_size: int = 64,
     return_final_states: bool = False,
-    cu_seqlens: ArrayLike | None = None,
+    cu_seqlens: Indices | None = None,
+    *,
+    angles: AngleMode | None = None,
 ) -> Any:
-    """`mamba3_siso` as Mamba-3 models call it. Returns `y`, or `(y, angle, ssm, k, v)`.
+    """`mamba3_siso` with Mamba-3's usual signature. Returns `y`, or `(y, angle, ssm, k, v)`.
 
+    The default, raw angles, gives the bits of a PyTorch fallback of that name. `mamba_ssm`'s own
+    function has `angles="tanh_wrapped"`: its models need that, or `lastbit.compat.mamba_ssm`.
     `chunk_size` changes nothing.
     """
     y, state = mamba3_siso(
@@ -111,6 +115,7 @@ def mamba3_siso_combined(
         initial_state=Input_States,
         final_state=bool(return_final_states),
         cu_seqlens=cu_seqlens,
+        angles=angles,
     )
     return y if state is None else (y, *state)
 
@@ -124,8 +129,8 @@ def gated_delta_rule(
     *,
     initial_state: Array | None = None,
     final_state: Array | bool | None = False,
-    cu_seqlens: ArrayLike | None = None,
-    state_indices: ArrayLike | None = None,
+    cu_seqlens: Indices | None = None,
+    state_indices: Indices | None = None,
     scale: float | None = None,
     l2norm: bool = False,
     math: Math | None = None,
@@ -155,7 +160,7 @@ def chunk_gated_delta_rule(
     initial_state: Array | None = None,
     output_final_state: bool = False,
     use_qk_l2norm_in_kernel: bool = False,
-    cu_seqlens: ArrayLike | None = None,
+    cu_seqlens: Indices | None = None,
 ) -> tuple[Array, Array | None]:
     """`gated_delta_rule` with the signature of flash-linear-attention."""
     return _DELTA_RULE.run(

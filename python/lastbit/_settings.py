@@ -1,10 +1,14 @@
 """Where calls run. Nothing here changes a bit of a result."""
 
 import contextlib
+import operator
 from collections.abc import Iterator
+from typing import SupportsIndex
 
 from lastbit import _native
 from lastbit._types import Backend
+
+_MAX_THREADS = 4096
 
 
 def backends() -> list[str]:
@@ -32,13 +36,20 @@ def using(
     ValueError if they were bad.
     """
     before = _native.get_settings()
-    if threads is not None and threads < 0:
-        raise ValueError(f"threads: expected at least 0, got {threads}")
+    for argument, name in (("backend", backend), ("target", target)):
+        if name is not None and not isinstance(name, str):
+            raise TypeError(f"{argument}: expected a str, got {type(name).__name__}")
+    if threads is not None and not isinstance(threads, SupportsIndex):
+        raise TypeError(f"threads: expected an int, got {type(threads).__name__}")
+    if threads is not None and not 0 <= threads <= _MAX_THREADS:
+        raise ValueError(f"threads: expected at least 0 and at most {_MAX_THREADS}, got {threads}")
+    if check_device_indices not in (None, True, False):
+        raise TypeError(f"check_device_indices: expected a bool, got {check_device_indices!r}")
     _native.set_settings(
         before[0] if backend is None else backend,
         before[1] if target is None else target,
-        before[2] if threads is None else threads,
-        before[3] if check_device_indices is None else check_device_indices,
+        before[2] if threads is None else operator.index(threads),
+        before[3] if check_device_indices is None else bool(check_device_indices),
     )
     try:
         yield

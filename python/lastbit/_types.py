@@ -1,5 +1,6 @@
 """The types in the package's signatures. They name neither NumPy nor PyTorch."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, Protocol, TypeVar
 
 
@@ -15,6 +16,9 @@ class ArrayLike(Protocol):
 
 Array = TypeVar("Array", bound=ArrayLike)
 """The tensors of one call, and its results, are all PyTorch's or all NumPy's."""
+
+Indices = ArrayLike | Sequence[Any]
+"""Offsets, slots or ids: an array of int32 or int64, or a list of integers."""
 
 Math = Literal["cuda_fast", "cuda_precise", "portable"]
 Order = Literal["bias_last", "bias_first"]

@@ -1,26 +1,11 @@
 #include "arrays.hpp"
 
+#include <dlpack/dlpack.h>
+
 #include <cstdint>
 #include <optional>
 
 namespace lastbit::python {
-
-/// DLPack 1's DLTensor and DLPackExchangeAPI, through which PyTorch lends a view without a call
-/// into Python. Their layout is fixed within a major version.
-struct ExchangedTensor {
-  void* data;
-  int32_t device_type, device_index, rank;
-  uint8_t kind, bits;
-  uint16_t lanes;
-  const int64_t* shape;
-  const int64_t* strides;
-  uint64_t byte_offset;
-};
-struct ExchangeApi {
-  uint32_t major, minor;
-  const void* unused[4];
-  int (*view)(void* object, ExchangedTensor* out);
-};
 
 namespace {
 
@@ -97,15 +82,12 @@ void check_rank(size_t rank, const Label& label) {
                std::to_string(rank));
 }
 
-std::optional<DType> dtype_of(const ExchangedTensor& tensor) {
-  constexpr uint8_t kInt = 0;
-  constexpr uint8_t kFloat = 2;
-  constexpr uint8_t kBfloat = 4;
-  if (tensor.kind == kFloat && tensor.bits == 32) return DType::f32;
-  if (tensor.kind == kFloat && tensor.bits == 16) return DType::f16;
-  if (tensor.kind == kBfloat && tensor.bits == 16) return DType::bf16;
-  if (tensor.kind == kInt && tensor.bits == 32) return DType::i32;
-  if (tensor.kind == kInt && tensor.bits == 64) return DType::i64;
+std::optional<DType> dtype_of(const DLDataType& type) {
+  if (type.code == kDLFloat && type.bits == 32) return DType::f32;
+  if (type.code == kDLFloat && type.bits == 16) return DType::f16;
+  if (type.code == kDLBfloat && type.bits == 16) return DType::bf16;
+  if (type.code == kDLInt && type.bits == 32) return DType::i32;
+  if (type.code == kDLInt && type.bits == 64) return DType::i64;
   return std::nullopt;
 }
 
@@ -133,7 +115,9 @@ Placement NumPy::view(nb::handle array, const Label& label, Tensor& view) const 
   const nb::object dtype = attribute(array, dtype_name_);
   const nb::object code = own(PyObject_GetItem(dtype_codes_.ptr(), dtype.ptr()));
   if (code.is_none()) {
-    label.refuse(PyExc_TypeError, "float32, float16, bfloat16, int32 or int64 in native byte order",
+    const bool native = dtype.attr("isnative").is(Py_True);
+    label.refuse(PyExc_TypeError,
+                 std::string(label.dtypes) + (native ? "" : " in native byte order"),
                  nb::str(dtype).c_str());
   }
   const nb::object capsule = attribute(array, struct_name_);
@@ -184,12 +168,17 @@ Torch::Torch(nb::handle module)
       current_stream_(module.attr("current_stream")),
       level_name_(interned("_current_level")),
       requires_grad_(tensor_type_.attr("requires_grad")),
-      is_neg_name_(interned("is_neg")) {
+      is_neg_(tensor_type_.attr("is_neg")),
+      storage_offset_(tensor_type_.attr("storage_offset")) {
   constexpr const char* kCapsuleName = "dlpack_exchange_api";
   const nb::object capsule = module.attr("exchange_api");
   if (PyCapsule_IsValid(capsule.ptr(), kCapsuleName) == 0) return;
-  const auto* api = static_cast<ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), kCapsuleName));
-  if (api->major == 1 && api->view != nullptr) exchange_ = api;
+  const auto* api =
+      static_cast<DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.ptr(), kCapsuleName));
+  if (api->header.version.major == DLPACK_MAJOR_VERSION &&
+      api->dltensor_from_py_object_no_sync != nullptr) {
+    exchange_ = api;
+  }
 }
 
 const Torch* Torch::get() {
@@ -224,36 +213,38 @@ bool Torch::requires_grad(nb::handle tensor) const {
 int Torch::threads() const { return nb::cast<int>(query(threads_)); }
 
 bool Torch::exchanged_view(nb::handle tensor, Tensor& view, Placement& placement) const {
-  constexpr int32_t kCpu = 1;
-  constexpr int32_t kCuda = 2;
-  ExchangedTensor given{};
-  if (exchange_->view(tensor.ptr(), &given) != 0) {
+  DLTensor given;  // NOLINT(*-member-init): the call fills it.
+  if (exchange_->dltensor_from_py_object_no_sync(tensor.ptr(), &given) != 0) {
     PyErr_Clear();
     return false;
   }
-  const std::optional<DType> dtype = dtype_of(given);
-  const bool cuda = given.device_type == kCuda;
-  if (!dtype || given.rank > kMaxRank || (!cuda && given.device_type != kCpu)) return false;
+  const std::optional<DType> dtype = dtype_of(given.dtype);
+  const bool cuda = given.device.device_type == kDLCUDA;
+  if (!dtype || given.ndim > kMaxRank || (!cuda && given.device.device_type != kDLCPU))
+    return false;
   view.data = static_cast<char*>(given.data) + given.byte_offset;
   view.dtype = *dtype;
   view.device = cuda ? Device::cuda : Device::cpu;
-  view.rank = given.rank;
-  placement.cuda_index = cuda ? given.device_index : -1;
-  // Only the imaginary part of a conjugate is lazily negated, and its elements are never adjacent.
-  bool may_be_negated = is_float(*dtype);
-  for (int axis = 0; axis < given.rank; ++axis) {
+  view.rank = given.ndim;
+  placement.cuda_index = cuda ? given.device.device_id : -1;
+  for (int axis = 0; axis < given.ndim; ++axis) {
     view.shape[axis] = given.shape[axis];
     view.strides[axis] = given.strides[axis];
-    if (view.strides[axis] == 1 && view.shape[axis] > 1) may_be_negated = false;
   }
-  return !may_be_negated ||
-         !own(PyObject_CallMethodNoArgs(tensor.ptr(), is_neg_name_.ptr())).is(Py_True);
+  // A tensor without memory, such as autograd's zeros, has its offset for an address.
+  constexpr uint64_t kLargestOffset = uint64_t{1} << 40;
+  const auto address = static_cast<uint64_t>(reinterpret_cast<uintptr_t>(view.data));
+  if (address < kLargestOffset && view.size() > 0 &&
+      address == nb::cast<uint64_t>(call(storage_offset_, tensor)) * (given.dtype.bits / 8)) {
+    return false;
+  }
+  return !call(is_neg_, tensor).is(Py_True);
 }
 
 bool Torch::view(nb::handle tensor, const Label& label, Tensor& view, Placement& placement) const {
   if (exchange_ != nullptr && exchanged_view(tensor, view, placement)) return true;
   // The slower way serves older versions of PyTorch, and says what is wrong with a tensor.
-  const nb::object described = describe_(tensor, label.operation, label.argument);
+  const nb::object described = describe_(tensor, label.operation, label.argument, label.dtypes);
   if (described.is_none()) return false;
   const nb::object shape = described[3];
   const nb::object strides = described[4];

@@ -8,6 +8,8 @@
 #include "errors.hpp"
 #include "lastbit/tensor.hpp"
 
+struct DLPackExchangeAPI;
+
 namespace lastbit::python {
 
 /// What a Tensor does not say of its memory.
@@ -37,8 +39,6 @@ class NumPy {
   nb::object array_type_, dtype_codes_, dtypes_, dtype_name_, struct_name_;
 };
 
-struct ExchangeApi;
-
 class Torch {
  public:
   /// Null until the program has imported PyTorch.
@@ -53,7 +53,7 @@ class Torch {
   bool requires_grad(nb::handle tensor) const;
   int threads() const;
 
-  /// False for a tensor whose values are not simply in its memory: meta, batched or negated.
+  /// False for a tensor whose values are not simply in its memory: meta, wrapped or negated.
   bool view(nb::handle tensor, const Label& label, Tensor& view, Placement& placement) const;
   /// A new tensor with the dtype, shape and strides of `model`, on the CPU or the current GPU.
   nb::object allocate(const Tensor& model, Allocation& last) const;
@@ -68,11 +68,11 @@ class Torch {
   explicit Torch(nb::handle module);
   bool exchanged_view(nb::handle tensor, Tensor& view, Placement& placement) const;
 
-  const ExchangeApi* exchange_ = nullptr;
+  const DLPackExchangeAPI* exchange_ = nullptr;  // Lends a view without a call into Python.
   nb::object tensor_type_, parameter_type_, describe_, dtypes_, empty_cpu_, empty_cuda_;
   nb::object dispatch_modes_, is_tracing_, forward_ad_, is_grad_enabled_, threads_, bump_versions_;
   nb::object enter_device_, restore_device_, current_stream_;
-  nb::object level_name_, requires_grad_, is_neg_name_;
+  nb::object level_name_, requires_grad_, is_neg_, storage_offset_;
 };
 
 /// Fills `view` from either kind of array, or raises.

@@ -9,6 +9,7 @@
 #include "cases/compute.hpp"
 #include "cases/text.hpp"
 #include "diagnosis/report.hpp"
+#include "gil.hpp"
 #include "settings.hpp"
 
 namespace lastbit::python {
@@ -28,7 +29,7 @@ std::string string_of(nb::handle text) { return nb::cast<const char*>(text); }
 template <class Body>
 auto unlocked(const Body& body) {
   try {
-    const nb::gil_scoped_release released;
+    const Unlocked released;
     return body();
   } catch (const cases::Error& error) {
     raise(PyExc_ValueError, error.what());
@@ -36,7 +37,7 @@ auto unlocked(const Body& body) {
 }
 
 Array borrowed(nb::handle array, const std::string& name) {
-  const Label label{"lastbit.testing", name.c_str()};
+  const Label label{"lastbit.testing", name.c_str(), "float32, float16, bfloat16, int32 or int64"};
   Tensor tensor;
   view_of(array, label, tensor);
   if (tensor.device != Device::cpu) label.refuse(PyExc_ValueError, "a host tensor", "a device one");
@@ -85,6 +86,10 @@ void write_case(const nb::bytes& path, const nb::dict& metadata, const nb::dict&
     cases::bind_inputs(contents);  // Refuses bad options before they reach a file.
     cases::write_case(name, contents);
   });
+  const auto warning = cases::format_warning(name);
+  if (warning && PyErr_WarnEx(PyExc_UserWarning, warning->c_str(), 2) != 0) {
+    throw nb::python_error();
+  }
 }
 
 nb::tuple run_case(const nb::dict& metadata, const nb::dict& tensors, bool as_torch) {

@@ -30,6 +30,7 @@ inline void check(const Status& status) {
 struct Label {
   const char* operation;
   const char* argument;
+  const char* dtypes = "float32, float16 or bfloat16";  // Those that it may have.
 
   [[noreturn]] void refuse(PyObject* type, const std::string& expected,
                            const std::string& got) const {

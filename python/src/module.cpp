@@ -37,12 +37,26 @@ nb::dict catalog() {
   return all;
 }
 
-const char* canonical(const char* operation, const char* option, nb::handle value) {
+/// An option's value as the library takes it: a choice's own name, and the default for None.
+nb::object canonical(const char* operation, const char* option, nb::handle value) {
   Call call(operation_named(operation));
   const OptionField& field = option_named(call.operation(), option);
-  if (choices(field.type).empty()) raise(PyExc_TypeError, std::string(option) + " is a number");
   if (!value.is_none()) set_option(call, field, value);
-  return choices(field.type)[call.at<uint8_t>(field.offset)];
+  const auto optional = [](const auto& held) { return held ? nb::cast(*held) : nb::none(); };
+  switch (field.type) {
+    case OptionType::boolean:
+      return nb::cast(call.at<bool>(field.offset));
+    case OptionType::integer:
+      return nb::cast(call.at<int64_t>(field.offset));
+    case OptionType::optional_integer:
+      return optional(call.at<std::optional<int64_t>>(field.offset));
+    case OptionType::real:
+      return nb::cast(call.at<double>(field.offset));
+    case OptionType::optional_real:
+      return optional(call.at<std::optional<double>>(field.offset));
+    default:
+      return nb::cast(choices(field.type)[call.at<uint8_t>(field.offset)]);
+  }
 }
 
 /// The names of the backends or targets that can run here, without the automatic choice.
@@ -77,7 +91,8 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
   nb::class_<Plan>(module, "Plan")
       .def(nb::init<const char*, const nb::tuple&, const nb::tuple&, const nb::tuple&>())
-      .def("run", &Plan::run);
+      .def("run", &Plan::run)
+      .def("validate", &Plan::validate);
   module.def("catalog", catalog);
   module.def("canonical", canonical, nb::arg(), nb::arg(), nb::arg().none());
   module.def("version", lastbit::version);

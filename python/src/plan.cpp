@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string_view>
 
+#include "gil.hpp"
 #include "options.hpp"
 #include "settings.hpp"
 
@@ -85,7 +86,14 @@ nb::handle item(const nb::tuple& tuple, size_t index) {
 /// The steps of one call.
 class Plan::Invocation {
  public:
-  Invocation(Plan& plan, bool direct) : plan_(plan), call_(*plan.operation_), direct_(direct) {}
+  enum class Purpose : uint8_t {
+    eager,     // Runs, unless PyTorch's dispatcher has to see the call.
+    direct,    // Runs inside an operator, below the dispatcher.
+    validate,  // Only refuses.
+  };
+
+  Invocation(Plan& plan, Purpose purpose)
+      : plan_(plan), call_(*plan.operation_), purpose_(purpose) {}
   Invocation(const Invocation&) = delete;
   Invocation& operator=(const Invocation&) = delete;
   ~Invocation() {
@@ -115,7 +123,8 @@ class Plan::Invocation {
     for (size_t i = 0; i < plan_.outputs_.size(); ++i) {
       if (is_array(item(outputs, i))) bind(plan_.outputs_[i], item(outputs, i));
     }
-    if (needs_dispatcher_ || (on_torch_ && !direct_ && torch_->is_intercepted())) return false;
+    if (needs_dispatcher_ || (on_torch_ && purpose_ == Purpose::eager && torch_->is_intercepted()))
+      return false;
     if (cuda_index_ >= 0) previous_device_ = torch_->enter_device(cuda_index_);
     return true;
   }
@@ -134,6 +143,8 @@ class Plan::Invocation {
     return results;
   }
 
+  void validate() const { explain(call_.validate()); }
+
   void run() {
     const bool small = elements_ < kSmallCall;
     Context context = current_context(small);
@@ -150,7 +161,7 @@ class Plan::Invocation {
     }
     explain([&] {
       if (small && cuda_index_ < 0 && context.backend != Backend::cuda) return call_.run(context);
-      const nb::gil_scoped_release unlocked;
+      const Unlocked unlocked;
       return call_.run(context);
     }());
     if (written_count_ > 0) torch_->bump_versions({written_, written_count_});
@@ -162,22 +173,30 @@ class Plan::Invocation {
   }
 
  private:
-  Label label(const Slot& slot) const { return {plan_.operation_->name, slot.field->name}; }
+  Label label(const Slot& slot) const {
+    Label named{plan_.operation_->name, slot.field->name};
+    if (slot.field->role == Role::index) named.dtypes = "int32 or int64";
+    return named;
+  }
 
   void bind(const Slot& slot, nb::handle array) {
     const bool is_plain = torch_ != nullptr && torch_->is_plain(array);
     const bool is_torch = is_plain || (torch_ != nullptr && torch_->owns(array));
+    if (!is_torch && slot.field->role == Role::index && (on_torch_ || !NumPy::get().owns(array))) {
+      needs_dispatcher_ = true;  // Python makes an array of it, or refuses it.
+      return;
+    }
     if (first_ == nullptr) {
       first_ = slot.field->name;
       on_torch_ = is_torch;
-      records_grad_ = is_torch && !direct_ && torch_->is_grad_enabled();
+      records_grad_ = is_torch && purpose_ == Purpose::eager && torch_->is_grad_enabled();
     } else if (is_torch != on_torch_) {
       const std::string kind = on_torch_ ? "a torch.Tensor like " : "a numpy.ndarray like ";
       label(slot).refuse(PyExc_TypeError, kind + first_, type_of(array));
     }
     Tensor& view = slot.theirs.empty() ? call_.tensor(*slot.field) : theirs_;
     Placement placement;
-    if (!is_torch || direct_) {
+    if (!is_torch || purpose_ == Purpose::direct) {
       placement = view_of(array, label(slot), view);
     } else if (!is_plain || !torch_->view(array, label(slot), view, placement)) {
       needs_dispatcher_ = true;
@@ -287,7 +306,7 @@ class Plan::Invocation {
 
   Plan& plan_;
   Call call_;
-  bool direct_;
+  Purpose purpose_;
   const Torch* torch_ = Torch::get();
   const char* first_ = nullptr;  // The tensor that decides between NumPy and PyTorch.
   bool on_torch_ = false;
@@ -319,18 +338,33 @@ Plan::Plan(const char* operation, const nb::tuple& inputs, const nb::tuple& outp
   }
 }
 
-nb::object Plan::run(const nb::tuple& inputs, const nb::tuple& outputs, const nb::tuple& options,
-                     bool direct) {
+void Plan::check_counts(const nb::tuple& inputs, const nb::tuple& outputs,
+                        const nb::tuple& options) const {
   if (inputs.size() != inputs_.size() || outputs.size() != outputs_.size() ||
       options.size() != options_.size()) {
     raise(PyExc_TypeError, std::string(operation_->name) + ": got the wrong number of arguments");
   }
-  Invocation invocation(*this, direct);
+}
+
+nb::object Plan::run(const nb::tuple& inputs, const nb::tuple& outputs, const nb::tuple& options,
+                     bool direct) {
+  check_counts(inputs, outputs, options);
+  Invocation invocation(*this, direct ? Invocation::Purpose::direct : Invocation::Purpose::eager);
   invocation.set_options(options);
   if (!invocation.set_tensors(inputs, outputs)) return nb::none();
   nb::object results = invocation.make_outputs(outputs);
   invocation.run();
   return results;
+}
+
+bool Plan::validate(const nb::tuple& inputs, const nb::tuple& outputs, const nb::tuple& options) {
+  check_counts(inputs, outputs, options);
+  Invocation invocation(*this, Invocation::Purpose::validate);
+  invocation.set_options(options);
+  if (!invocation.set_tensors(inputs, outputs)) return false;
+  const nb::object results = invocation.make_outputs(outputs);
+  invocation.validate();
+  return true;
 }
 
 }  // namespace lastbit::python

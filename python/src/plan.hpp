@@ -39,12 +39,17 @@ class Plan {
 
   /// An input or an option may be None. An output is an array to write, True or None for a new
   /// one, or False. Returns the outputs; or, unless `direct`, None if the call has to go through
-  /// PyTorch's dispatcher, for a gradient or a trace.
+  /// Python first: for a gradient, a trace, or indices that are no array of the call's kind.
   nb::object run(const nb::tuple& inputs, const nb::tuple& outputs, const nb::tuple& options,
                  bool direct);
+  /// Raises what `run` would, and writes nothing. False if a tensor has no memory to look at.
+  bool validate(const nb::tuple& inputs, const nb::tuple& outputs, const nb::tuple& options);
 
  private:
   class Invocation;
+
+  void check_counts(const nb::tuple& inputs, const nb::tuple& outputs,
+                    const nb::tuple& options) const;
 
   const Operation* operation_;
   std::vector<Slot> inputs_, outputs_;

@@ -1,3 +1,4 @@
+import os
 import pathlib
 import subprocess
 import sys
@@ -27,5 +28,5 @@ def assert_same_bits(actual, expected):
         assert torch.equal(ours.detach().cpu().view(bits), theirs.detach().cpu().view(bits))
 
 
-def run_python(source):
-    subprocess.run([sys.executable, "-c", source], check=True)
+def run_python(source, **variables):
+    subprocess.run([sys.executable, "-c", source], check=True, env=os.environ | variables)

@@ -68,10 +68,23 @@ def test_empty_tensors(device):
     assert_same_bits(final, state)
 
 
-def test_a_lazily_negated_tensor_is_read_with_its_sign():
-    x = torch.randn(2, 8, dtype=torch.complex64).conj().imag
-    assert x.is_neg()
-    assert_same_bits(lastbit.swiglu(x), lastbit.swiglu(x.resolve_neg()))
+def test_a_lazily_negated_tensor_is_read_with_its_sign_and_never_written():
+    values = torch.randn(1, 2, 1, 8)
+    for x in (torch.randn(1, 2, 1, 8, dtype=torch.complex64).conj().imag, torch._neg_view(values)):
+        before = x.resolve_neg()
+        assert_same_bits(lastbit.swiglu(x), lastbit.swiglu(before))
+        for write in (lastbit.swiglu_, lambda x: lastbit.rms_rope_(x, None, None, 1e-6)):
+            with pytest.raises(ValueError, match="lazily negated"):
+                write(x)
+        assert_same_bits(x.resolve_neg(), before)
+
+
+@pytest.mark.parametrize("offsets", [[0, 2, 3], (0, 2, 3), np.array([0, 2, 3])])
+def test_indices_may_be_lists(offsets, device):
+    x, weight = np.float32([[[1], [2], [3]]]), np.float32([[1000], [100], [10], [1]])
+    for arrays in ((x, weight), [torch.from_numpy(a).to(device) for a in (x, weight)]):
+        y, _ = lastbit.causal_conv1d(*arrays, cu_seqlens=offsets)
+        assert y.flatten().tolist() == [1, 12, 3]
 
 
 def test_bfloat16_is_rounded_not_truncated():
@@ -100,14 +113,34 @@ def test_mamba3_on_numpy_broadcasts_angles_and_takes_four_nones():
 
 ONES = torch.ones(2, 4)
 READ_ONLY = np.broadcast_to(np.ones(4, np.float32), (1, 4))
+FLOATS = "expected float32, float16 or bfloat16"
+INTEGERS = "cu_seqlens: expected int32 or int64"
+
+
+def packed(x, offsets):
+    return lastbit.causal_conv1d(x[None], x, cu_seqlens=offsets)
+
+
+def enter(**settings):
+    return lastbit.using(**settings).__enter__()
 
 
 @pytest.mark.parametrize(
     "error, message, call",
     [
         (ValueError, "swiglu: x: expected", lambda: lastbit.swiglu(torch.ones(2, 3))),
-        (TypeError, "x: expected .* got torch.float64", lambda: lastbit.swiglu(ONES.double())),
-        (TypeError, "x: expected .* got float64", lambda: lastbit.swiglu(np.ones(4))),
+        (TypeError, f"x: {FLOATS}, got torch.float64", lambda: lastbit.swiglu(ONES.double())),
+        (TypeError, f"x: {FLOATS}, got float64", lambda: lastbit.swiglu(np.ones(4))),
+        (TypeError, f"{INTEGERS}, got torch.uint8", lambda: packed(ONES, torch.ones(2).byte())),
+        (TypeError, f"{INTEGERS}, got uint8", lambda: packed(ONES.numpy(), np.uint8([0, 2]))),
+        (TypeError, "cu_seqlens: expected i32 or i64", lambda: packed(ONES, [0, 1.5])),
+        (TypeError, "cu_seqlens: expected .* integers", lambda: packed(ONES, [0, [2]])),
+        (TypeError, "cu_seqlens: expected .* got str", lambda: packed(ONES.numpy(), "0,2")),
+        (TypeError, "cu_seqlens: expected a numpy", lambda: packed(ONES.numpy(), torch.arange(3))),
+        (TypeError, "threads: expected an int, got float", lambda: enter(threads=2.0)),
+        (ValueError, "threads: expected .* at most 4096", lambda: enter(threads=1 << 40)),
+        (TypeError, "target: expected a str, got int", lambda: enter(target=2)),
+        (TypeError, "indices: expected a bool", lambda: enter(check_device_indices="no")),
         (TypeError, "x: expected .* got i32", lambda: lastbit.swiglu(ONES.int())),
         (TypeError, "native byte order", lambda: lastbit.swiglu(np.ones(4, ">f4"))),
         (TypeError, "x: expected a torch.Tensor or .* got list", lambda: lastbit.swiglu([1.0])),
@@ -126,7 +159,7 @@ READ_ONLY = np.broadcast_to(np.ones(4, np.float32), (1, 4))
         (ValueError, "y: expected .*overlap", lambda: lastbit.swiglu(ONES, out=ONES[:, 1:3])),
         (TypeError, r"rotary: expected \(cos, sin\)", lambda: lastbit.cast_rope(ONES, ONES)),
         (TypeError, "eps: expected a number", lambda: lastbit.rms_rope_(ONES, None, None, "1")),
-        (ValueError, "backend: .*scalar", lambda: lastbit.using(backend="gpu").__enter__()),
+        (ValueError, "backend: .*scalar", lambda: enter(backend="gpu")),
     ],
 )
 def test_bad_input_is_named(error, message, call):

@@ -96,3 +96,68 @@ def test_settings_reach_the_library_and_end_with_their_block():
     with lastbit.using(target=absent), pytest.raises(RuntimeError, match=f"target: .*{absent}"):
         lastbit.swiglu(torch.ones(2))
     assert lastbit.swiglu(torch.zeros(2)).item() == 0
+
+
+@linux_only
+@pytest.mark.parametrize("threads, most", [(2, 2), (4096, 32)])
+def test_no_more_threads_start_than_were_asked_for_or_can_work(threads, most):
+    source = f"""
+import os, numpy as np, lastbit
+x = np.ones((4096, 4096), np.float32)
+before = len(os.listdir('/proc/self/task'))
+with lastbit.using(threads={threads}):
+    lastbit.swiglu(x)
+assert 0 < len(os.listdir('/proc/self/task')) - before < max({most}, min({threads}, os.cpu_count()))
+"""
+    run_python(source, OMP_NUM_THREADS="32")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "lastbit.swiglu(x)",
+        "lastbit.testing.compare(x, x)",
+        "lastbit.swiglu(tensor)",
+    ],
+)
+def test_the_interpreter_exits_while_a_daemon_thread_is_in_a_call(call):
+    run_python(f"""
+import threading, time, numpy as np, lastbit
+x = np.ones((512, 4096), np.float32)
+if "tensor" in "{call}":
+    import torch
+    tensor = torch.from_numpy(x)
+class SlowExit:
+    def __del__(self, sleep=time.sleep): sleep(0.3)
+def work():
+    while True:
+        {call}
+        started.set()
+started = threading.Event()
+threading.Thread(target=work, daemon=True).start()
+started.wait()
+import sys; sys.modules['slow'] = SlowExit()
+""")
+
+
+@pytest.mark.parametrize("imports", ["lastbit, torch", "torch, lastbit"])
+def test_an_exported_program_loads_in_a_fresh_process(imports, tmp_path):
+    class Layer(torch.nn.Module):
+        def forward(self, x):
+            return lastbit.swiglu(x)
+
+    torch.export.save(torch.export.export(Layer(), (torch.ones(2, 8),)), tmp_path / "layer.pt2")
+    run_python(f"""
+import {imports}
+x = torch.randn(2, 8)
+assert torch.equal(torch.export.load({str(tmp_path / "layer.pt2")!r}).module()(x), lastbit.swiglu(x))
+""")
+
+
+@pytest.mark.parametrize(
+    "module", ["compat.causal_conv1d", "transformers._patch", "_torch.operators"]
+)
+def test_a_submodule_may_be_what_first_imports_pytorch(module):
+    run_python(
+        f"import lastbit.{module}, torch; torch.ops.lastbit.swiglu", PYTHONWARNINGS="error:lastbit"
+    )

@@ -110,3 +110,10 @@ def test_bad_cases_and_files_are_refused(tmp_path):
         testing.load_case(tmp_path / "absent")
     with pytest.raises(ValueError, match="expected an output"):
         testing.assert_case(testing.Case("swiglu", {"x": x}))
+
+
+def test_a_path_that_names_no_format_gets_a_warning(tmp_path):
+    case = testing.run_case(testing.Case("swiglu", {"x": np.ones(4, np.float32)}))
+    with pytest.warns(UserWarning, match="x.pt is written as safetensors"):
+        testing.save_case(tmp_path / "x.pt", case)
+    assert testing.check_case(tmp_path / "x.pt")

@@ -7,10 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _autograd
 from torch.autograd import forward_ad
 
 from lastbit._form import Form
-from lastbit._torch.operators import OPERATORS, Operator, mask_of
+from lastbit._torch.operators import OPERATORS, Operator, dtype_codes, mask_of
+from lastbit._torch.pools import UsedRows
 
 
 def _with_axes(tensor: Any, source: str, target: str) -> Any:
@@ -36,23 +38,51 @@ def _updates_in_place(operator: Operator, given: dict[str, Any], outputs: dict[s
     return found
 
 
-def _check_target(
-    operation: str, name: str, target: Tensor, result: Tensor, any_dtype: bool
-) -> None:
+def _check_target(operation: str, name: str, target: Tensor, result: Tensor) -> None:
     """`copy_` would broadcast and convert what the library refuses."""
     if target.shape != result.shape:
         expected, got = list(result.shape), list(target.shape)
         raise ValueError(f"{operation}: {name}: expected shape {expected}, got {got}")
-    if target.dtype != result.dtype and not (any_dtype and target.is_floating_point()):
+    if target.dtype != result.dtype:
         raise TypeError(f"{operation}: {name}: expected dtype {result.dtype}, got {target.dtype}")
+
+
+def _check_writable(operation: str, name: str, target: Tensor, needs_grad: bool) -> None:
+    """Refuses what PyTorch would only at its `copy_`, when others may be written already."""
+    label = f"{operation}: {name}: expected a tensor that can be written in place, got"
+    if target.is_neg():
+        raise ValueError(f"{label} a lazily negated view; use resolve_neg()")
+    if not needs_grad:
+        return
+    base = target if target._base is None else target._base
+    if base.is_leaf and base.requires_grad:
+        raise RuntimeError(f"{label} a leaf Variable that requires grad, or a view of one")
+    if (
+        base is not target
+        and _autograd._get_creation_meta(target) != _autograd.CreationMeta.DEFAULT
+    ):
+        raise RuntimeError(f"{label} a view from chunk, split, unbind or no_grad; slice instead")
+
+
+def _as_schema_takes(kind: str, value: Any) -> Any:
+    """The library takes 2.0 for 2, 1 for True and NumPy's scalars; an operator's schema does not."""
+    if value is None or kind == "str" or isinstance(value, (torch.SymInt, torch.SymFloat)):
+        return value
+    if kind == "float":
+        return float(value)
+    whole = value == int(value) and (kind == "int" or 0 <= value <= 1)
+    return value if not whole else int(value) if kind == "int" else bool(value)
 
 
 def _checked_tensors(form: Form, values: tuple[Any, ...]) -> list[Tensor]:
     """Refuses what PyTorch would answer without the kernel: a stray meta tensor, or a tangent."""
     tensors: list[Tensor] = []
     for name, value in zip(form.inputs + form.outputs, values, strict=True):
-        if not isinstance(value, Tensor):
+        if value is None or (isinstance(value, bool) and name in form.outputs):
             continue
+        if not isinstance(value, Tensor):
+            got = type(value).__name__
+            raise TypeError(f"{form.operation}: {name}: expected a torch.Tensor, got {got}")
         tensors.append(value)
         if value.device != tensors[0].device:
             expected, got = tensors[0].device, value.device
@@ -63,7 +93,7 @@ def _checked_tensors(form: Form, values: tuple[Any, ...]) -> list[Tensor]:
 
 
 def _run_functional(
-    operator: Operator, given: dict[str, Any], outputs: dict[str, Any], keep_inputs: bool
+    operator: Operator, given: dict[str, Any], asked: dict[str, Any], keep_inputs: bool
 ) -> dict[str, Tensor]:
     values = dict(given)
     if keep_inputs:
@@ -71,21 +101,34 @@ def _run_functional(
         for name in operator.form.inputs:
             if values[name] is not None:
                 values[name] = values[name].clone()
-    if operator.name == "elementwise" and isinstance(outputs["y"], Tensor):
-        # Its result is rounded once, to the dtype of `out`.
-        for name in ("x", "divisor"):
-            if values[name] is not None and values[name].dtype != outputs["y"].dtype:
-                values[name] = values[name].float()
     if "state_len" in values and values["state_len"] is None:
-        if isinstance(outputs.get("final_state"), Tensor) and values["initial_state"] is None:
-            values["state_len"] = outputs["final_state"].shape[-1]
-    wanted = mask_of([name in outputs for name in operator.form.outputs])
-    returned = operator.functional(*[values[name] for name in operator.parameters], wanted)
+        if isinstance(asked.get("final_state"), Tensor) and values["initial_state"] is None:
+            values["state_len"] = asked["final_state"].shape[-1]
+    wanted = mask_of([name in asked for name in operator.form.outputs])
+    dtypes = dtype_codes([asked.get(name) for name in operator.form.outputs])
+    returned = operator.functional(*[values[name] for name in operator.parameters], wanted, dtypes)
     results = dict(zip(operator.result_names(given, wanted), returned, strict=True))
-    if "state" in results and not (given["x"].requires_grad or given["state"].requires_grad):
-        # A state holds inputs only, and must not keep the weights' graph alive from step to step.
-        results["state"] = results["state"].detach()
+    for name, sources in operator.moved.items():
+        # Such a state holds inputs only, and must not keep the weights' graph from step to step.
+        if name in results and not any([_requires_grad(given[source]) for source in sources]):
+            results[name] = results[name].detach()
     return results
+
+
+def _requires_grad(tensor: Tensor | None) -> bool:
+    return tensor is not None and tensor.requires_grad
+
+
+def _pool_of(operator: Operator, given: dict[str, Any]) -> str | None:
+    """The state that a call indexes by slots, unless there is nothing to gather or it is amiss."""
+    slots = given.get("state_indices")
+    if slots is None or slots.ndim != 1 or slots.is_floating_point() or len(slots) == 0:
+        return None
+    state = [*operator.states][0]
+    pool = given[state]
+    if pool is None or pool.ndim == 0 or len(pool) == 0:
+        return None
+    return state
 
 
 def dispatch(
@@ -93,43 +136,52 @@ def dispatch(
 ) -> tuple[Any, ...]:
     """As `Form.run`."""
     operator = OPERATORS[form.operation]
+    eager = not torch.compiler.is_dynamo_compiling()
     tensors = _checked_tensors(form, inputs + outputs)
     needs_grad = torch.is_grad_enabled() and any([tensor.requires_grad for tensor in tensors])
+    validated = eager and form.plan.validate(inputs, outputs, options)
 
     given: dict[str, Any] = {name: None for name in operator.parameters}
     for name, value in zip(form.inputs, inputs, strict=True):
         given[name] = _with_axes(value, form.axes[name][0], form.axes[name][1])
     for name, value in zip(form.options, options, strict=True):
-        given[name] = value
+        given[name] = _as_schema_takes(operator.option_kinds[name], value)
     asked = {
         name: True if value is None else value
         for name, value in zip(form.outputs, outputs, strict=True)
         if value is not False
     }
     targets = {name: value for name, value in asked.items() if isinstance(value, Tensor)}
+    changed = {name: given[name] for name in operator.changed if given[name] is not None}
+    if eager:
+        for name, target in (targets | changed).items():
+            _check_writable(form.operation, name, target, needs_grad)
 
-    if (
-        operator.in_place is not None
-        and not needs_grad
-        and _updates_in_place(operator, given, asked)
-    ):
+    # torch.func.functionalize has no rule for an operator that changes its arguments.
+    may_mutate = not needs_grad and not (eager and torch._C._are_functorch_transforms_active())
+    used_rows, new_rows = None, None
+    if operator.in_place is not None and may_mutate and _updates_in_place(operator, given, asked):
         y = operator.in_place(*[given[name] for name in operator.parameters])
         results = {} if y is None else {"y": y}
     else:
-        for name in operator.changed:
-            if given[name] is not None:
-                targets[name] = given[name]
+        targets = targets | changed
+        pool = _pool_of(operator, given)
+        if pool is not None:
+            used_rows = UsedRows(form.operation, given[pool], given["state_indices"], validated)
+            given[pool], given["state_indices"] = used_rows.read(), used_rows.indices
         results = _run_functional(operator, given, asked, needs_grad and len(targets) > 0)
+        if pool is not None:
+            new_rows = results.pop(operator.states[pool] or pool)
 
     for name in form.outputs:
         if name in results:
             results[name] = _with_axes(results[name], form.axes[name][1], form.axes[name][0])
     copies = [name for name in targets if name in results]
     for name in copies:
-        any_dtype = form.operation == "elementwise" or any(
-            [targets[name] is given[state] for state in given if state.endswith("_state")]
-        )
-        _check_target(form.operation, name, targets[name], results[name], any_dtype)
+        _check_target(form.operation, name, targets[name], results[name])
     for name in copies:
-        targets[name].copy_(results[name])
+        # Through a new view: an old one takes itself for a leaf if another copy gave its base a graph.
+        targets[name][...].copy_(results[name])
+    if used_rows is not None and new_rows is not None:
+        used_rows.write(new_rows)
     return tuple([targets[name] if name in targets else results.get(name) for name in form.outputs])

@@ -1,10 +1,11 @@
 """The operations as plain PyTorch, without their roundings, for autograd to differentiate.
 
-Each takes the catalog's arguments, with `cu_seqlens` as a list, and returns results by name.
+Each takes the catalog's arguments, with options at their defaults and `cu_seqlens` as a list, and
+returns results by name.
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace as Arguments
 
 import torch
@@ -32,7 +33,7 @@ FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
 def elementwise(a: Arguments) -> Results:
     if a.function == "div_full":
         return {"y": a.x / a.divisor}
-    return {"y": FUNCTIONS[(a.function or "identity").partition("_")[0]](a.x)}
+    return {"y": FUNCTIONS[a.function.partition("_")[0]](a.x)}
 
 
 def swiglu(a: Arguments) -> Results:
@@ -73,22 +74,39 @@ def silu_pad_frames(a: Arguments) -> Results:
 
 
 def gdn_gating(a: Arguments) -> Results:
-    beta = 1.0 if a.beta is None else a.beta
-    soft = F.softplus(a.a + a.dt_bias, beta, 20.0 if a.threshold is None else a.threshold)
+    soft = F.softplus(a.a + a.dt_bias, a.beta, a.threshold)
     return {"g": -a.A_log.exp() * soft, "beta_out": a.b.sigmoid()}
 
 
-def sequences(cu_seqlens: list[int] | None) -> Iterator[tuple[slice, slice]]:
-    """For each group of sequences of one length: its rows of a state, and its tokens."""
+def by_sequence(
+    cu_seqlens: list[int] | None, tensors: Sequence[Tensor], axis: int, states: Sequence[Tensor]
+) -> Iterator[tuple[Sequence[Tensor], Sequence[Tensor]]]:
+    """For each group of sequences of one length: its tokens along `axis`, and its rows of states.
+
+    They are cut with `split`. The gradient of each slice would have the size of the whole.
+    """
     if cu_seqlens is None or len(cu_seqlens) == 1:
-        yield slice(None), slice(None)
+        yield tensors, states
         return
-    for index, (begin, end) in enumerate(itertools.pairwise(cu_seqlens)):
-        yield slice(index, index + 1), slice(begin, end)
+    lengths = [end - begin for begin, end in itertools.pairwise(cu_seqlens)]
+    pieces = [x.split(lengths, axis) for x in tensors] + [state.split(1) for state in states]
+    for parts in zip(*pieces, strict=True):
+        yield parts[: len(tensors)], parts[len(tensors) :]
+
+
+def without_padding(x: Tensor, padding: Tensor | None) -> Tensor:
+    """Zeros where the first axes are padding, so that a NaN there reaches no gradient."""
+    if padding is None:
+        return x
+    return x.masked_fill(padding.view(*padding.shape, *[1] * (x.ndim - padding.ndim)), 0)
 
 
 def read_slots(pool: Tensor, indices: Tensor | None) -> Tensor:
-    return pool if indices is None else pool[indices.clamp(min=0)]
+    if indices is None:
+        return pool
+    if len(pool) == 0:
+        return pool.new_zeros(len(indices), *pool.shape[1:])
+    return without_padding(pool[indices.clamp(min=0)], indices < 0)
 
 
 def write_slots(pool: Tensor, indices: Tensor | None, rows: Tensor) -> Tensor:
@@ -114,14 +132,16 @@ def convolve(
 
 
 def causal_conv1d_states(a: Arguments) -> Results:
-    states = []
-    for rows, tokens in sequences(a.cu_seqlens):
-        x = a.x[:, tokens].mT
-        if a.initial_state is None:
-            joined = F.pad(x, (a.state_len, 0))
-        else:
-            joined = torch.cat([a.initial_state[rows], x], dim=-1)
-        states.append(joined[..., x.shape[-1] :])
+    count = len(a.x) if a.cu_seqlens is None else len(a.cu_seqlens) - 1
+    initial = a.initial_state
+    if initial is None:
+        initial = a.x.new_zeros(count, a.x.shape[-1], a.state_len)
+    if count == 0:
+        return {"final_state": initial}
+    states = [
+        torch.cat([state, x], dim=-1)[..., x.shape[-1] :]
+        for (x,), (state,) in by_sequence(a.cu_seqlens, [a.x.mT], -1, [initial])
+    ]
     return {"final_state": torch.cat(states)}
 
 
@@ -132,13 +152,12 @@ def _rolled(ring: Tensor, shift: Tensor) -> Tensor:
 
 
 def causal_conv1d_update(a: Arguments) -> Results:
+    padding = None if a.state_indices is None else a.state_indices < 0
     history = read_slots(a.state, a.state_indices)
     if a.cache_seqlens is not None:
         history = _rolled(history, a.cache_seqlens)
-    y, state = convolve(a.x.mT, history, a.weight.T, a.bias, a.activation)
+    y, state = convolve(without_padding(a.x, padding).mT, history, a.weight.T, a.bias, a.activation)
     if a.cache_seqlens is not None:
         state = _rolled(state, -(a.cache_seqlens.long() + a.x.shape[1]))
     y = y.mT if a.residual is None else y.mT + a.residual
-    if a.state_indices is not None:
-        y = y.masked_fill(a.state_indices[:, None, None] < 0, 0)
-    return {"y": y, "state": write_slots(a.state, a.state_indices, state)}
+    return {"y": without_padding(y, padding), "state": write_slots(a.state, a.state_indices, state)}

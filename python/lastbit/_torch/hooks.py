@@ -16,16 +16,22 @@ dtypes = (torch.float32, torch.float16, torch.bfloat16, torch.int32, torch.int64
 exchange_api = getattr(Tensor, "__dlpack_c_exchange_api__", None)
 
 
-def describe(tensor: Tensor, operation: str, argument: str) -> tuple[Any, ...] | None:
+def _has_memory(tensor: Tensor) -> bool:
+    if tensor.is_meta or not torch._C._has_storage(tensor):
+        return False
+    return not (tensor._is_zerotensor() or torch._is_functional_tensor(tensor))
+
+
+def describe(tensor: Tensor, operation: str, argument: str, allowed: str) -> tuple[Any, ...] | None:
     """`(address, dtype, GPU or -1, shape, strides)`, or None if only the dispatcher can read it."""
     if tensor.dtype not in dtypes:
-        expected, got = "float32, float16, bfloat16, int32 or int64", str(tensor.dtype)
+        expected, got = allowed, str(tensor.dtype)
     elif tensor.is_nested or tensor.layout is not torch.strided:
         expected, got = (
             "a strided tensor",
             "a nested one" if tensor.is_nested else str(tensor.layout),
         )
-    elif tensor.is_meta or tensor.is_neg() or not torch._C._has_storage(tensor):
+    elif tensor.is_neg() or not _has_memory(tensor):
         return None
     elif tensor.is_cpu or (tensor.is_cuda and torch.version.hip is None):
         code = dtypes.index(tensor.dtype)

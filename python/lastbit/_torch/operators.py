@@ -1,8 +1,9 @@
 """The catalog as `torch.ops.lastbit`, for autograd and for tracing.
 
 Each operation has an operator that changes nothing and returns a list: the outputs chosen by the
-bits of `wanted`, then new values of what the operation changes in place. One that carries a state
-has a second operator, with a trailing underscore, that updates it in place and has no gradient.
+bits of `wanted`, then new values of what the operation changes in place. `dtypes` gives outputs
+the dtype of the caller's own tensors. An operation that carries a state has a second operator, with
+a trailing underscore, that updates it in place and has no gradient.
 """
 
 from collections.abc import Sequence
@@ -19,12 +20,27 @@ from lastbit._torch import gradients, shapes
 _STATES: dict[str, dict[str, str | None]] = {
     "rms_rope": {"q": None, "k": None},
     "causal_conv1d": {"initial_state": "final_state"},
+    "causal_conv1d_states": {"initial_state": "final_state"},
     "causal_conv1d_update": {"state": None},
     "mamba3_siso": {
         f"{part}_state": f"{part}_state" for part in ("angle", "ssm", "k", "v", "gamma")
     },
     "gated_delta_rule": {"initial_state": "final_state"},
 }
+
+# The results that hold nothing but elements of these inputs.
+_MOVED = {
+    "causal_conv1d": {"final_state": ("x", "initial_state")},
+    "causal_conv1d_states": {"final_state": ("x", "initial_state")},
+    "causal_conv1d_update": {"state": ("x", "state")},
+}
+_DTYPES = (None, torch.float32, torch.float16, torch.bfloat16)
+
+
+def dtype_codes(outputs: Sequence[Any]) -> int:
+    """Two bits for each output: the dtype of a tensor, or 0 to leave it to the operation."""
+    codes = [_DTYPES.index(x.dtype) if isinstance(x, Tensor) else 0 for x in outputs]
+    return sum([code << 2 * position for position, code in enumerate(codes)])
 
 
 def mask_of(flags: Sequence[bool]) -> int:
@@ -35,16 +51,29 @@ def _chosen(names: Sequence[str], mask: int) -> list[str]:
     return [name for bit, name in enumerate(names) if mask >> bit & 1]
 
 
+def _is_like(first: Tensor, second: Tensor) -> bool:
+    return first.dtype == second.dtype and first.shape == second.shape
+
+
+def _zeros_like(tensor: Tensor) -> Tensor:
+    """With the memory of one element."""
+    return tensor.new_zeros(()).expand(tensor.shape)
+
+
 class Operator:
     def __init__(self, name: str) -> None:
         self.name = name
         self.form = Form.complete(name)
         self.parameters = self.form.inputs + self.form.options
+        self.option_kinds = dict(CATALOG[name][1])
         self.states = _STATES.get(name, {})
+        self.moved = _MOVED.get(name, {})
         self.changed = tuple(state for state, output in self.states.items() if output is None)
         self.functional = self._define_functional()
         self.in_place = self._define_in_place() if self.states else None
         self._formula_vjp = self._define_formula_vjp() if name in gradients.FORMULAS else None
+        if self._formula_vjp is None and name not in (*gradients.KERNELS, *gradients.WITHOUT):
+            raise NotImplementedError(f"{name} has no entry in lastbit._torch.gradients")
 
     def result_names(self, given: dict[str, Any], wanted: int) -> list[str]:
         changed = [name for name in self.changed if given[name] is not None]
@@ -79,31 +108,47 @@ class Operator:
             schema=f"({', '.join(declared)}{tail}",
         )
         definition.register_fake(fake)
-        if not suffix and self.name != "causal_conv1d_backward":
+        if not suffix and self.name not in gradients.WITHOUT:
             definition.register_autograd(self._backward, setup_context=self._save)
         return getattr(torch.ops.lastbit, self.name + suffix).default
 
+    def _given_dtypes(self, codes: int) -> dict[str, torch.dtype]:
+        found = {name: _DTYPES[codes >> 2 * i & 3] for i, name in enumerate(self.form.outputs)}
+        return {name: dtype for name, dtype in found.items() if dtype is not None}
+
     def _define_functional(self) -> Any:
+        count = len(self.parameters)
+
         def kernel(*values: Any) -> list[Tensor]:
-            given = self._named(values[:-1])
-            outputs: dict[str, Any] = dict.fromkeys(_chosen(self.form.outputs, values[-1]), True)
-            changed = [name for name in self.changed if given[name] is not None]
-            for name in changed:
-                given[name] = given[name].clone(memory_format=torch.contiguous_format)
+            given = self._named(values[:count])
+            wanted, codes = (*values[count:], 0)[:2]
+            outputs: dict[str, Any] = dict.fromkeys(_chosen(self.form.outputs, wanted), True)
+            dtypes = self._given_dtypes(codes)
             if given.get("state_indices") is not None and given.get("initial_state") is not None:
-                # Slots exist only in place.
-                (pool,) = shapes.empty_outputs(self.name, Arguments(**given), ["final_state"])
-                outputs["final_state"] = given["initial_state"] = pool.copy_(given["initial_state"])
-            return self._run(given, outputs) + [given[name] for name in changed]
+                dtypes["final_state"] = given["initial_state"].dtype  # Slots exist only in place.
+            if dtypes:
+                empty = shapes.empty_outputs(self.name, Arguments(**given), [*dtypes], dtypes)
+                outputs.update(zip(dtypes, empty, strict=True))
+            for state, output in self.states.items():
+                # A state keeps a dtype of its own only in place, so it is copied to its successor.
+                if given[state] is None:
+                    continue
+                if output is None:
+                    given[state] = given[state].clone(memory_format=torch.contiguous_format)
+                elif output in dtypes and _is_like(given[state], outputs[output]):
+                    given[state] = outputs[output].copy_(given[state])
+            changed = [given[name] for name in self.changed if given[name] is not None]
+            return self._run(given, outputs) + changed
 
         def fake(*values: Any) -> list[Tensor]:
-            given = self._named(values[:-1])
-            names = _chosen(self.form.outputs, values[-1])
+            given = self._named(values[:count])
+            wanted, codes = (*values[count:], 0)[:2]
+            names, dtypes = _chosen(self.form.outputs, wanted), self._given_dtypes(codes)
             changed = [given[name] for name in self.changed if given[name] is not None]
-            outputs = shapes.empty_outputs(self.name, Arguments(**given), names)
+            outputs = shapes.empty_outputs(self.name, Arguments(**given), names, dtypes)
             return outputs + [tensor.new_empty(tensor.shape) for tensor in changed]
 
-        return self._define("", ", int wanted) -> Tensor[]", kernel, fake)
+        return self._define("", ", int wanted, int dtypes=0) -> Tensor[]", kernel, fake)
 
     def _define_in_place(self) -> Any:
         has_y = "y" in self.form.outputs
@@ -120,7 +165,7 @@ class Operator:
 
         def fake(*values: Any) -> Tensor | None:
             given = Arguments(**self._named(values))
-            return shapes.empty_outputs(self.name, given, ["y"])[0] if has_y else None
+            return shapes.empty_outputs(self.name, given, ["y"], {})[0] if has_y else None
 
         return self._define(
             "_", ") -> Tensor" if has_y else ") -> ()", kernel, fake, [*self.states]
@@ -147,21 +192,40 @@ class Operator:
         return self._define("_vjp", tail, kernel, fake)
 
     def _save(self, ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-        count = len(self.form.inputs)
-        ctx.save_for_backward(*inputs[:count])
-        ctx.scalars = inputs[count:]
+        tensors, count = inputs[: len(self.form.inputs)], len(self.parameters)
+        ctx.save_for_backward(*tensors)
+        ctx.options, ctx.wanted = inputs[len(tensors) : count], inputs[count]
+        ctx.set_materialize_grads(False)
+        ctx.zero_grads = [_zeros_like(result) for result in output]
+        if self.moved:
+            # The gradient of moved elements needs no values. So, as with torch.cat, a state may
+            # be differentiated after an earlier backward pass has freed the saved tensors.
+            ctx.without_values = [
+                x if x is None else _zeros_like(x) if x.is_floating_point() else x.clone()
+                for x in tensors
+            ]
 
-    def _backward(self, ctx: Any, grads: list[Tensor]) -> tuple[Tensor | None, ...]:
-        values, wanted = [*ctx.saved_tensors, *ctx.scalars[:-1]], ctx.scalars[-1]
-        needed = mask_of(ctx.needs_input_grad[: len(self.form.inputs)])
-        names = _chosen(self.parameters, needed)
-        if self._formula_vjp is not None:
-            found = dict(zip(names, self._formula_vjp(*values, wanted, needed, grads), strict=True))
+    def _backward(self, ctx: Any, grads: list[Tensor | None]) -> tuple[Tensor | None, ...]:
+        names = _chosen(self.parameters, mask_of(ctx.needs_input_grad[: len(self.form.inputs)]))
+        has_y = "y" in self.form.outputs and ctx.wanted & 1 == 1
+        if self.moved and (not has_y or grads[0] is None):
+            tensors = ctx.without_values
+            names = [name for name in names if any(name in x for x in self.moved.values())]
         else:
+            tensors = ctx.saved_tensors
+        values = [*tensors, *ctx.options]
+        upstream = [z if g is None else g for g, z in zip(grads, ctx.zero_grads, strict=True)]
+        found = {}
+        if names and self._formula_vjp is not None:
+            needed = mask_of([name in names for name in self.parameters])
+            returned = self._formula_vjp(*values, ctx.wanted, needed, upstream)
+            found = dict(zip(names, returned, strict=True))
+        elif names:
             given = self._named(values)
-            upstream = dict(zip(self.result_names(given, wanted), grads, strict=True))
-            found = gradients.of_convolution(given, upstream, names)
-        return (*(found.get(name) for name in self.parameters), None)
+            by_name = dict(zip(self.result_names(given, ctx.wanted), upstream, strict=True))
+            found = gradients.KERNELS[self.name](given, by_name, names)
+        scalars = len(ctx.needs_input_grad) - len(self.parameters)
+        return (*(found.get(name) for name in self.parameters), *[None] * scalars)
 
 
 OPERATORS = {name: Operator(name) for name in CATALOG}

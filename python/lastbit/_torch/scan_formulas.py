@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lastbit._torch.formulas import Results, read_slots, sequences, write_slots
+from lastbit._torch.formulas import Results, by_sequence, read_slots, without_padding, write_slots
 
 _CHUNK = 64
 
@@ -30,7 +30,7 @@ def _decays(log_decay: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _heads_first(x: Tensor, heads: int) -> Tensor:
-    return x.repeat_interleave(heads // x.shape[2], dim=2).transpose(1, 2)
+    return x.repeat_interleave(heads // max(x.shape[2], 1), dim=2).transpose(1, 2)
 
 
 def _delta_scan(state: Tensor, *tensors: Tensor) -> tuple[Tensor, Tensor]:
@@ -49,29 +49,36 @@ def _delta_scan(state: Tensor, *tensors: Tensor) -> tuple[Tensor, Tensor]:
     return torch.cat(outputs, dim=2), state
 
 
+def _padding_tokens(a: Arguments) -> Tensor | None:
+    """`[B]`, or `[1, T]` for packed sequences."""
+    if a.state_indices is None or a.cu_seqlens is None:
+        return None if a.state_indices is None else a.state_indices < 0
+    lengths = a.state_indices.new_tensor(a.cu_seqlens).diff()
+    return (a.state_indices < 0).repeat_interleave(lengths)[None]
+
+
 def gated_delta_rule(a: Arguments) -> Results:
-    heads = a.v.shape[2]
-    q, k = a.q, a.k
+    padding = _padding_tokens(a)
+    q, k, v, g, beta = (without_padding(x, padding) for x in (a.q, a.k, a.v, a.g, a.beta))
+    heads = v.shape[2]
     if a.l2norm:
         q, k = (x * (x.square().sum(-1, keepdim=True) + 1e-6).rsqrt() for x in (q, k))
-    q = q * (q.shape[-1] ** -0.5 if a.scale is None else a.scale)
-    tensors = [_heads_first(x, heads) for x in (q, k, a.v, a.g, a.beta)]
-    initial = None if a.initial_state is None else read_slots(a.initial_state, a.state_indices)
-    outputs, states = [], []
-    for rows, tokens in sequences(a.cu_seqlens):
-        state = (
-            k.new_zeros(len(k), heads, k.shape[-1], a.v.shape[-1])
-            if initial is None
-            else initial[rows]
-        )
-        y, state = _delta_scan(state, *(x[:, :, tokens] for x in tensors))
-        if a.state_indices is not None:
-            y = y.masked_fill(a.state_indices[rows, None, None, None] < 0, 0)
-        outputs.append(y)
-        states.append(state)
+    q = q * (max(q.shape[-1], 1) ** -0.5 if a.scale is None else a.scale)
+    tensors = [_heads_first(x, heads) for x in (q, k, v, g, beta)]
+    if a.initial_state is None:
+        count = len(v) if a.cu_seqlens is None else len(a.cu_seqlens) - 1
+        initial = k.new_zeros(count, heads, k.shape[-1], v.shape[-1])
+    else:
+        initial = read_slots(a.initial_state, a.state_indices)
+    scans = [
+        _delta_scan(state, *tokens)
+        for tokens, (state,) in by_sequence(a.cu_seqlens, tensors, 2, [initial])
+    ]
+    y = torch.cat([y for y, _ in scans], dim=2).transpose(1, 2)
+    states = torch.cat([state for _, state in scans])
     return {
-        "y": torch.cat(outputs, dim=2).transpose(1, 2),
-        "final_state": write_slots(a.initial_state, a.state_indices, torch.cat(states)),
+        "y": without_padding(y, padding),
+        "final_state": write_slots(a.initial_state, a.state_indices, states),
     }
 
 
@@ -127,8 +134,8 @@ def mamba3_siso(a: Arguments) -> Results:
         rates.transpose(1, 2) * a.DT[..., None],
     )
     scans = [
-        _mamba_scan(a, [part[rows] for part in initial], *(x[:, :, tokens] for x in tensors))
-        for rows, tokens in sequences(a.cu_seqlens)
+        _mamba_scan(a, [*state], *tokens)
+        for tokens, state in by_sequence(a.cu_seqlens, tensors, 2, initial)
     ]
     y = torch.cat([y for y, _ in scans], dim=2).transpose(1, 2)
     if a.D is not None:

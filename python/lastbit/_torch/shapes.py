@@ -4,7 +4,7 @@ The library describes its outputs too, but only for concrete sizes, which would 
 torch.compile specialise on every sequence length.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace as Arguments
 
 import torch
@@ -31,8 +31,11 @@ def _swiglu(a: Arguments) -> Outputs:
 
 def _silu_pad_frames(a: Arguments) -> Outputs:
     _, channels, _, height, width = a.x.shape
-    frame = (height + 2 * a.padding, width + 2 * a.padding)
-    return {"y": ((a.batch, channels, a.front + a.frames, *frame), a.x.dtype)}
+    batch, frames, padding, front = (
+        0 if count is None else count for count in (a.batch, a.frames, a.padding, a.front)
+    )
+    frame = (height + 2 * padding, width + 2 * padding)
+    return {"y": ((batch, channels, front + frames, *frame), a.x.dtype)}
 
 
 def _conv_state(a: Arguments, default_length: int) -> Outputs:
@@ -83,13 +86,16 @@ _RULES: dict[str, Callable[[Arguments], Outputs]] = {
 }
 
 
-def empty_outputs(operation: str, a: Arguments, names: Sequence[str]) -> list[Tensor]:
+def empty_outputs(
+    operation: str, a: Arguments, names: Sequence[str], dtypes: Mapping[str, torch.dtype]
+) -> list[Tensor]:
     """Outputs with the shapes, dtypes and strides that the extension gives them."""
     described = _RULES[operation](a)
     first = next(value for value in vars(a).values() if isinstance(value, Tensor))
     outputs = []
     for name in names:
         shape, dtype = described[name]
+        dtype = dtypes.get(name, dtype)
         model = vars(a).get(MEMORY_ORDER.get(operation, {}).get(name, ""))
         if model is not None and model.stride(-2) == 1 and model.stride(-1) != 1:
             outputs.append(first.new_empty((*shape[:-2], shape[-1], shape[-2]), dtype=dtype).mT)
