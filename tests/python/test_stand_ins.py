@@ -10,7 +10,11 @@ import references
 from lastbit import compat
 from lastbit.compat import causal_conv1d as package
 from lastbit.compat import causal_conv1d_triton as port
-from lastbit.compat.causal_conv1d import causal_conv1d_interface, causal_conv1d_varlen
+from lastbit.compat.causal_conv1d import (
+    causal_conv1d_interface,
+    causal_conv1d_varlen,
+    cpp_functions,
+)
 from lastbit.testing import load_case
 from support import CASES, assert_same_bits
 
@@ -146,6 +150,49 @@ def test_varlen_states(device):
     for name in ("causal_conv1d_varlen_states", "causal_conv1d_varlen_states_ref"):
         states = getattr(causal_conv1d_varlen, name)(x, offsets, 3)
         assert states.tolist() == [[[2, 3, 4]], [[0, 0, 0]], [[0, 0, 5]]]
+        states = getattr(causal_conv1d_varlen, name)(x.expand(5, 2), offsets.new_tensor([1, 3]), 3)
+        assert states.tolist() == [[[0, 2, 3]] * 2] and states.stride(1) == 1
+
+
+def test_the_packages_new_states_are_channel_last(device):
+    x, weight, state = random(device, (2, 8, 5), (8, 4), (2, 8, 3))
+    for initial in (None, state):
+        assert package.causal_conv1d_fn(x, weight, None, None, initial, True)[1].stride() == (
+            24,
+            1,
+            8,
+        )
+
+
+@both
+def test_seq_idx_with_states(module, device):
+    x, state = (
+        torch.tensor([[v]], device=device, requires_grad=True) for v in ([4.0, 5, 6], [1.0, 2, 3])
+    )
+    weight, ids = torch.tensor(DIGITS, device=device), torch.tensor([[0, 0, 1]], device=device)
+    y, final = module.causal_conv1d_fn(x, weight, None, ids, state, True, activation=None)
+    assert (y.tolist(), final.tolist()) == ([[[1234, 2345, 6]]], [[[0, 0, 6]]])
+    (y.sum() + final.sum()).backward()
+    assert (x.grad.tolist(), state.grad.tolist()) == ([[[11, 1, 2]]], [[[1000, 1100, 110]]])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_functions_without_autograd_have_its_bits(dtype, device):
+    inputs = random(device, (2, 8, 9), (8, 4), (8,), (2, 8, 3), dtype=dtype)
+    x, weight, bias, state = (t.requires_grad_() for t in inputs)
+    expected = package.causal_conv1d_fn(x, weight, bias, None, state, True, activation="silu")
+    dy, d_final = upstream = [torch.randn_like(y) for y in expected]
+    final, dx = torch.empty_like(state), torch.empty_like(x)
+    y = cpp_functions.causal_conv1d_fwd_function(x, weight, bias, None, state, final, True)
+    assert_same_bits((y, final), expected)
+    grads = cpp_functions.causal_conv1d_bwd_function(
+        x, weight, bias, dy, None, state, d_final, dx, True, True
+    )
+    assert grads[0] is dx and not y.requires_grad
+    assert_same_bits(grads, torch.autograd.grad(expected, inputs, upstream))
+    carried = state.detach().clone()
+    y = cpp_functions.causal_conv1d_update_function(x, carried, weight, bias, True, None, None)
+    assert_same_bits((y, carried), expected)
 
 
 @pytest.mark.parametrize("module", [causal_conv1d_interface, port])
@@ -203,6 +250,6 @@ def test_an_installed_package_is_not_shadowed_unasked(tmp_path, monkeypatch, uni
     compat.install("fla", replace=True)
     from fla.ops.gated_delta_rule import chunk_gated_delta_rule
 
-    assert chunk_gated_delta_rule is lastbit.chunk_gated_delta_rule
+    assert chunk_gated_delta_rule is compat.fla.ops.chunk_gated_delta_rule
     compat.uninstall()
     assert sys.modules.pop("fla").original

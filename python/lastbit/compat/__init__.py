@@ -1,36 +1,37 @@
 """Stand-ins for other packages.
 
-Import them by their own names, `lastbit.compat.causal_conv1d` and
-`lastbit.compat.causal_conv1d_triton`, or let `install` make them answer to the originals'.
+Import them by their own names, such as `lastbit.compat.causal_conv1d`, or let `install` make them
+answer to the originals'.
 """
 
 import importlib
 import importlib.util
+import pkgutil
 import sys
 from types import ModuleType
-from typing import Literal
+from typing import Literal, get_args
 
 __all__ = ["install", "uninstall"]
 
-StandIn = Literal["causal_conv1d", "causal_conv1d_triton", "fla"]
+StandIn = Literal["causal_conv1d", "causal_conv1d_triton", "fla", "mamba_ssm"]
 
-_VARLEN = {"causal_conv1d.causal_conv1d_varlen": "causal_conv1d.causal_conv1d_varlen"}
-# For each stand-in: the names it answers to, the package's first, and the modules that answer.
-_ALIASES = {
-    "causal_conv1d": {
-        "causal_conv1d": "causal_conv1d",
-        "causal_conv1d.causal_conv1d_interface": "causal_conv1d.causal_conv1d_interface",
-        **_VARLEN,
-    },
-    "causal_conv1d_triton": {
-        "causal_conv1d": "causal_conv1d_triton",
-        "causal_conv1d.causal_conv1d_interface": "causal_conv1d_triton",
-        **_VARLEN,
-    },
-    "fla": {name: name for name in ("fla", "fla.ops", "fla.ops.gated_delta_rule")},
-}
 # For each package that is answered for: its modules that had been imported before.
 _displaced: dict[str, dict[str, ModuleType]] = {}
+
+
+def _modules_of(stand_in: str) -> dict[str, ModuleType]:
+    """By the names that they answer to."""
+    root = importlib.import_module(f"{__name__}.{stand_in}")
+    if stand_in == "causal_conv1d_triton":
+        varlen = "causal_conv1d.causal_conv1d_varlen"
+        return {
+            "causal_conv1d": root,
+            "causal_conv1d.causal_conv1d_interface": root,
+            varlen: importlib.import_module(f"{__name__}.{varlen}"),
+        }
+    found = pkgutil.walk_packages(root.__path__, f"{root.__name__}.")
+    modules = [root, *(importlib.import_module(module.name) for module in found)]
+    return {module.__name__.removeprefix(f"{__name__}."): module for module in modules}
 
 
 def _remove(package: str) -> dict[str, ModuleType]:
@@ -39,22 +40,20 @@ def _remove(package: str) -> dict[str, ModuleType]:
 
 
 def install(stand_in: StandIn = "causal_conv1d", *, replace: bool = False) -> None:
-    """Makes `import causal_conv1d`, or `import fla`, give a stand-in, in this process only.
+    """Makes `import causal_conv1d`, `fla` or `mamba_ssm` give a stand-in, in this process only.
 
     If a package of that name is installed this raises ImportError, unless `replace` is true.
     Modules that have imported the package already keep what they got.
     """
-    if stand_in not in _ALIASES:
-        raise ValueError(f"stand_in: expected one of {', '.join(_ALIASES)}, got {stand_in!r}")
-    package = next(iter(_ALIASES[stand_in]))
+    if stand_in not in get_args(StandIn):
+        known = ", ".join(get_args(StandIn))
+        raise ValueError(f"stand_in: expected one of {known}, got {stand_in!r}")
+    package = stand_in.removesuffix("_triton")
     if package not in _displaced and not replace:
         found = sys.modules.get(package) or importlib.util.find_spec(package)
         if found is not None:
             raise ImportError(f"{package} is installed; pass replace=True to use lastbit's instead")
-    modules = {
-        alias: importlib.import_module(f"{__name__}.{name}")
-        for alias, name in _ALIASES[stand_in].items()
-    }
+    modules = _modules_of(stand_in)
     _displaced.setdefault(package, _remove(package))
     sys.modules.update(modules)
 

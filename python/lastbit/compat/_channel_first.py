@@ -33,6 +33,13 @@ def forward(
     return FORWARD.run(inputs, (None, final_states_out), (activation, order, None, state_len))
 
 
+def channel_last(states: Any) -> Any:
+    """The package's new states lie so, and its callers' kernels rely on that."""
+    if isinstance(states, Tensor):
+        return states.mT.contiguous().mT
+    return states.swapaxes(1, 2).copy().swapaxes(1, 2)
+
+
 def _widened(tensor: Any) -> Any:
     return None if tensor is None else tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 

@@ -32,9 +32,12 @@ def causal_conv1d_fn(
 ) -> Any:
     """Convolves `x[B, D, T]` with `weight[D, W]`. Returns `y`, or `(y, states[B, D, W - 1])`."""
     inputs = (x, weight, bias, seq_idx, initial_states)
-    return _channel_first.forward(
+    results = _channel_first.forward(
         inputs, return_final_states, final_states_out, _checked(activation), "bias_first"
     )
+    if return_final_states and final_states_out is None:
+        return results[0], _channel_first.channel_last(results[1])
+    return results
 
 
 def causal_conv1d_update(

@@ -3,3 +3,5 @@
 from lastbit.compat.fla import ops
 
 __all__ = ["ops"]
+# The release whose interface this is.
+__version__ = "0.5.2"

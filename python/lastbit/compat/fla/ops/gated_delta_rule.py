@@ -1,6 +1,0 @@
-from lastbit import (
-    chunk_gated_delta_rule,
-    fused_recurrent_gated_delta_rule,
-)
-
-__all__ = ["chunk_gated_delta_rule", "fused_recurrent_gated_delta_rule"]

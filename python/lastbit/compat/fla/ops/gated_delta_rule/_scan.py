@@ -1,0 +1,117 @@
+"""What the chunked and the recurrent form share. One kernel serves both, to the bit."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import lastbit
+from lastbit._form import Form
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
+_NAME = "gated_delta_rule"
+_ARGUMENTS = ("q k v g beta initial_state cu_seqlens", "y final_state", "scale l2norm")
+_K_FIRST = Form(_NAME, *_ARGUMENTS)
+_V_FIRST = Form(
+    _NAME, *_ARGUMENTS, dict.fromkeys(("initial_state", "final_state"), ("NHVK", "NHKV"))
+)
+# The positional order of `lastbit.chunk_gated_delta_rule`, which the stand-in takes too.
+_LASTBIT_ORDER = (
+    *("q", "k", "v", "g", "beta", "scale", "initial_state", "output_final_state"),
+    *("use_qk_l2norm_in_kernel", "cu_seqlens"),
+)
+
+
+def also_in_lastbits_order(
+    is_that_order: Callable[[tuple[Any, ...]], bool],
+) -> Callable[[Callable[_Parameters, _Result]], Callable[_Parameters, _Result]]:
+    def decorate(function: Callable[..., _Result]) -> Callable[..., _Result]:
+        @functools.wraps(function)
+        def either(*args: Any, **kwargs: Any) -> _Result:
+            if len(args) <= len(_LASTBIT_ORDER) and is_that_order(args):
+                return function(**dict(zip(_LASTBIT_ORDER, args, strict=False)), **kwargs)
+            return function(*args, **kwargs)
+
+        return either
+
+    return decorate
+
+
+def refuse(**options: Any) -> None:
+    """Raises for any option that is set."""
+    for name, value in options.items():
+        if value is not None and value is not False:
+            got = type(value).__name__
+            raise NotImplementedError(
+                f"{_NAME}: {name}: expected None, since lastbit lacks this option, got a {got}"
+            )
+
+
+def _float32(x: Any) -> Any:
+    return x.float() if hasattr(x, "float") else x.astype("float32")
+
+
+def _filled(model: Any, shape: tuple[int, ...], value: float) -> Any:
+    if hasattr(model, "new_full"):
+        return model.new_full(shape, value)
+    import numpy as np
+
+    return np.full(shape, value, model.dtype)
+
+
+def log_decay(g: Any, A_log: Any, dt_bias: Any) -> Any:
+    """`-exp(A_log) * softplus(g + dt_bias)` in float32, for `g[..., H]`."""
+    if A_log is None or g is None:
+        name = "A_log" if A_log is None else "g"
+        raise ValueError(f"{_NAME}: {name}: expected a tensor for use_gate_in_kernel, got none")
+    rows = g.reshape(-1, g.shape[-1])
+    bias = _filled(A_log, A_log.shape, 0) if dt_bias is None else dt_bias
+    return lastbit.gdn_gating(rows, rows, A_log, bias)[0].reshape(g.shape)
+
+
+def scan(
+    tensors: tuple[Any, Any, Any, Any, Any],
+    *,
+    scale: float | None,
+    initial_state: Any,
+    output_final_state: bool,
+    l2norm: bool,
+    beta_sigmoid: bool,
+    allow_neg_eigval: bool,
+    state_v_first: bool,
+    cu_seqlens: Any,
+    others: dict[str, Any],
+) -> tuple[Any, Any]:
+    """`tensors` is `(q, k, v, g, beta)`, and `others` the caller's unnamed keywords."""
+    q, k, v, g, beta = tensors
+    others = dict(others)
+    if "transpose_state_layout" in others:
+        renamed = "transpose_state_layout is FLA's old name for state_v_first"
+        if state_v_first:
+            raise ValueError(f"{_NAME}: {renamed}: expected one of them, got both")
+        warnings.warn(renamed, DeprecationWarning, stacklevel=4)
+        state_v_first = others.pop("transpose_state_layout")
+    refuse(**others)
+    if allow_neg_eigval and not beta_sigmoid:
+        expected = "use_beta_sigmoid_in_kernel=True too"
+        raise ValueError(f"{_NAME}: allow_neg_eigval: expected {expected}, got it alone")
+    if g is None and hasattr(v, "shape"):
+        g = _filled(v, v.shape[:-1], 0)
+    if beta is None and hasattr(v, "shape"):
+        beta = _filled(v, v.shape[:-1], 1)
+    if getattr(beta, "ndim", 0) == 4:
+        expected = "[B, T, HV], since lastbit has no rate for each value channel"
+        raise NotImplementedError(f"{_NAME}: beta: expected {expected}, got {list(beta.shape)}")
+    if beta_sigmoid:
+        beta = lastbit.elementwise(_float32(beta), "sigmoid_fast")
+        beta = beta * 2 if allow_neg_eigval else beta
+    y, state = (_V_FIRST if state_v_first else _K_FIRST).run(
+        (q, k, v, g, beta, initial_state, cu_seqlens),
+        (None, bool(output_final_state)),
+        (scale, l2norm),
+    )
+    if state_v_first and state is not None:
+        state = state.contiguous() if hasattr(state, "contiguous") else state.copy()
+    return y, state
