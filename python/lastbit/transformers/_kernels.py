@@ -1,10 +1,12 @@
 """The functions of transformers' modeling files, on lastbit's kernels.
 
-Each takes the flavour of math and then the stock function's arguments. It returns None, having
+Each takes the layer's `Setting` and then the stock function's arguments. It returns None, having
 changed nothing, for a call that is better left to the stock function.
 """
 
+import dataclasses
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -15,11 +17,47 @@ import lastbit
 from lastbit._convolution import CHANNEL_FIRST_UPDATE
 from lastbit._types import Math
 from lastbit.compat._channel_first import FORWARD
+from lastbit.transformers._packing import Packing, is_marked
 from lastbit.transformers._selective_scan import selective_scan
 
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 _ACTIVATIONS = (None, "silu", "swish", "relu")
-_UNSUPPORTED = ("z", "seq_idx", "cu_seqlens")
+# Keywords of the packages behind the stock functions that change a result, and that no kernel here
+# honours. The stock functions get all of a model's keywords, so others are not theirs to begin with.
+_UNSUPPORTED = (
+    *("initial_states", "return_final_states", "final_states_out", "cache_seqlens"),
+    *(
+        "conv_state_indices",
+        "state_batch_indices",
+        "return_varlen_states",
+        "z",
+        "scale",
+        "gk",
+        "gv",
+    ),
+    *("use_gate_in_kernel", "use_beta_sigmoid_in_kernel", "allow_neg_eigval", "state_v_first"),
+    *("transpose_state_layout", "head_first", "cp_context"),
+)
+# For a stock function whose own result may be None.
+DECLINED = object()
+
+
+@dataclasses.dataclass
+class Setting:
+    """What a kernel needs to know of the layer that calls it."""
+
+    math: Math
+    packing: Packing | None = None  # Only if a row holds several sequences.
+    knows_packing: bool = True  # False where the layer's keywords could not be seen.
+
+    def covers(self, x: Tensor, kwargs: dict[str, Any]) -> bool:
+        # An exported program should run where lastbit is not installed.
+        if not x.is_cpu or x.dtype not in _DTYPES or _is_exporting():
+            return False
+        if not self.knows_packing and is_marked(kwargs):
+            return False
+        asked = [kwargs[name] for name in _UNSUPPORTED if name in kwargs]
+        return all([value is None or value is False for value in asked])
 
 
 def _is_exporting() -> bool:
@@ -28,13 +66,12 @@ def _is_exporting() -> bool:
     return torch.compiler.is_exporting() if flag is None else flag
 
 
-def _covers(x: Tensor) -> bool:
-    # An exported program should run where lastbit is not installed.
-    return x.is_cpu and x.dtype in _DTYPES and not _is_exporting()
+def _as_one_row(*tensors: Tensor) -> list[Tensor]:
+    return [x.flatten(0, 1)[None] for x in tensors]
 
 
 def _convolve(
-    math: Math,
+    setting: Setting,
     hidden_states: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
@@ -42,31 +79,29 @@ def _convolve(
     dilation: int = 1,
     **kwargs: Any,
 ) -> Tensor | None:
-    if not _covers(hidden_states) or activation not in _ACTIVATIONS or dilation != 1:
+    if not setting.covers(hidden_states, kwargs) or activation not in _ACTIVATIONS or dilation != 1:
         return None
-    seq_idx = kwargs.get("seq_idx")
-    if seq_idx is not None and seq_idx.shape[-1] != hidden_states.shape[-1]:
-        return None  # The cache has put tokens in front, which have no ids.
+    seq_idx = None if setting.packing is None else setting.packing.ids()
     inputs = (hidden_states, weight, bias, seq_idx, None)
-    return FORWARD.run(inputs, (None, False), (activation, None, math, None))[0]
+    return FORWARD.run(inputs, (None, False), (activation, None, setting.math, None))[0]
 
 
 def _convolve_step(
-    math: Math,
+    setting: Setting,
     hidden_states: Tensor,
     conv_state: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
     activation: str | None = None,
 ) -> Tensor | None:
-    if not _covers(hidden_states) or activation not in _ACTIVATIONS:
+    if not setting.covers(hidden_states, {}) or activation not in _ACTIVATIONS:
         return None
     inputs = (hidden_states, conv_state, weight, bias, None, None, None)
-    return CHANNEL_FIRST_UPDATE.run(inputs, (None,), (activation, None, math))[0]
+    return CHANNEL_FIRST_UPDATE.run(inputs, (None,), (activation, None, setting.math))[0]
 
 
 def _delta_rule(
-    math: Math,
+    setting: Setting,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -77,20 +112,22 @@ def _delta_rule(
     use_qk_l2norm_in_kernel: bool = False,
     **kwargs: Any,
 ) -> tuple[Tensor, Tensor | None] | None:
-    if not _covers(value):
+    if not setting.covers(value, kwargs):
         return None
-    return lastbit.gated_delta_rule(
-        *(query, key, value, g, beta),
+    tensors = [query, key, value, g, beta]
+    y, state = lastbit.gated_delta_rule(
+        *(tensors if setting.packing is None else _as_one_row(*tensors)),
         initial_state=initial_state,
         final_state=output_final_state,
-        cu_seqlens=kwargs.get("cu_seqlens"),
+        cu_seqlens=None if setting.packing is None else setting.packing.offsets(),
         l2norm=use_qk_l2norm_in_kernel,
-        math=math,
+        math=setting.math,
     )
+    return y if setting.packing is None else y.view(value.shape), state
 
 
 def _chunked_delta_rule(
-    math: Math,
+    setting: Setting,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -103,7 +140,7 @@ def _chunked_delta_rule(
     **kwargs: Any,
 ) -> tuple[Tensor, Tensor | None] | None:
     flags = (output_final_state, use_qk_l2norm_in_kernel)
-    return _delta_rule(math, query, key, value, g, beta, initial_state, *flags, **kwargs)
+    return _delta_rule(setting, query, key, value, g, beta, initial_state, *flags, **kwargs)
 
 
 def _time_steps(dt: Tensor, bias: Tensor | None, softplus: bool) -> Tensor:
@@ -113,7 +150,7 @@ def _time_steps(dt: Tensor, bias: Tensor | None, softplus: bool) -> Tensor:
 
 
 def _mamba_scan(
-    math: Math,
+    setting: Setting,
     hidden_states: Tensor,
     dt: Tensor,
     A: Tensor,
@@ -129,18 +166,18 @@ def _mamba_scan(
     **kwargs: Any,
 ) -> Tensor | tuple[Tensor, Tensor] | None:
     # A loop that reuses its buffers suits neither a compiler nor autograd.
-    if not _covers(hidden_states) or torch.compiler.is_compiling():
+    if not setting.covers(hidden_states, kwargs) or torch.compiler.is_compiling():
         return None
     read = (hidden_states, dt, A, B, C, delta_bias)
     if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in read):
         return None
     x = hidden_states.mT
     dt = _time_steps(dt.mT.contiguous(), delta_bias, delta_softplus)
-    y, state = selective_scan(x, dt, A, B.mT, C.mT, math)
+    y, state = selective_scan(x, dt, A, B.mT, C.mT, setting.math)
     if D is not None:
         y = y.addcmul_(x, D)
     if z is not None:
-        y = lastbit.swiglu(z.mT.float(), y, math=math)
+        y = lastbit.swiglu(z.mT.float(), y, math=setting.math)
     return (y.mT, state) if return_last_state else y.mT
 
 
@@ -149,6 +186,7 @@ def _mamba2_on_mamba3(
     inputs: tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor | None],
     state: Tensor | None,
     final_state: bool | None,
+    cu_seqlens: Tensor | None = None,
 ) -> tuple[Tensor, Any]:
     """Mamba-2 is Mamba-3 without angles or biases, and with all of the trapezoid on the new token.
 
@@ -178,13 +216,14 @@ def _mamba2_on_mamba3(
         D=D,
         initial_state=initial,
         final_state=initial if final_state is None else final_state,
+        cu_seqlens=cu_seqlens,
         math=math,
     )
     return y, None if final is None else final[1]
 
 
 def _mamba2_scan(
-    math: Math,
+    setting: Setting,
     hidden_states: Tensor,
     dt: Tensor,
     A: Tensor,
@@ -199,16 +238,21 @@ def _mamba2_scan(
     return_final_states: bool = False,
     **kwargs: Any,
 ) -> Tensor | tuple[Tensor, Tensor] | None:
-    if not _covers(hidden_states) or any([kwargs.get(name) is not None for name in _UNSUPPORTED]):
+    if not setting.covers(hidden_states, kwargs) or (D is not None and D.ndim != 1):
         return None
     dt = _time_steps(dt, dt_bias, dt_softplus).clamp(dt_limit[0], dt_limit[1])
-    inputs = (hidden_states.float(), dt.mT, A, B, C, D)
-    y, state = _mamba2_on_mamba3(math, inputs, initial_states, bool(return_final_states))
+    x, offsets = hidden_states.float(), None
+    if setting.packing is not None:
+        (x, dt, B, C), offsets = _as_one_row(x, dt, B, C), setting.packing.offsets()
+    y, state = _mamba2_on_mamba3(
+        setting.math, (x, dt.mT, A, B, C, D), initial_states, bool(return_final_states), offsets
+    )
+    y = y.view(hidden_states.shape)
     return (y, state) if return_final_states else y
 
 
 def _mamba2_step(
-    math: Math,
+    setting: Setting,
     state: Tensor,
     hidden_states: Tensor,
     dt: Tensor,
@@ -221,7 +265,7 @@ def _mamba2_step(
     z: Tensor | None = None,
     **kwargs: Any,
 ) -> Tensor | None:
-    if not _covers(hidden_states) or z is not None:
+    if not setting.covers(hidden_states, kwargs) or z is not None:
         return None
     # These come expanded from one value a head, which is all that the kernel takes.
     if A.stride(1) != 0 or any([x is not None and x.stride(-1) != 0 for x in (dt, A, D, dt_bias)]):
@@ -229,7 +273,12 @@ def _mamba2_step(
     dt = _time_steps(dt[..., :1], None if dt_bias is None else dt_bias[:, :1], dt_softplus)
     skip = None if D is None else D[:, 0]
     inputs = (hidden_states[:, None], dt, A[:, 0, 0], B[:, None], C[:, None], skip)
-    return _mamba2_on_mamba3(math, inputs, state, None)[0][:, 0]
+    return _mamba2_on_mamba3(setting.math, inputs, state, None)[0][:, 0]
+
+
+def _mamba2_layer(setting: Setting, zxbcdt: Tensor, *args: Any, **kwargs: Any) -> object:
+    """Training tries this fused form first. Declining leads to the convolution and the scan."""
+    return DECLINED if setting.covers(zxbcdt, {}) else None
 
 
 KERNELS: dict[str, Callable[..., Any]] = {
@@ -238,6 +287,13 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "torch_chunk_gated_delta_rule": _chunked_delta_rule,
     "torch_recurrent_gated_delta_rule": _delta_rule,
     "mamba_selective_scan": _mamba_scan,
+    "mamba2_split_conv1d_scan_combined": _mamba2_layer,
     "mamba2_chunk_scan": _mamba2_scan,
     "mamba2_selective_state_update": _mamba2_step,
 }
+
+
+def takes_packed(modeling: ModuleType) -> bool:
+    """Whether every layer of a modeling file can keep packed sequences apart, once it is patched."""
+    scans = ("torch_chunk_gated_delta_rule", "mamba2_chunk_scan")
+    return ".modeling_lfm" in modeling.__name__ or any(hasattr(modeling, name) for name in scans)

@@ -11,6 +11,7 @@ import importlib
 import inspect
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -20,19 +21,23 @@ from torch import nn
 
 from lastbit import _native
 from lastbit._types import Math
-from lastbit.transformers._kernels import KERNELS
+from lastbit.transformers import _packing
+from lastbit.transformers._kernels import DECLINED, KERNELS, Setting, takes_packed
 
 
 class _Running(threading.local):
-    """The patch of the layer that this thread is in."""
+    """The layer that this thread is in."""
 
     patch: "Patch | None" = None
+    setting: Setting | None = None
+    expects_packing = False  # The model around it was called with packed sequences.
 
 
 _running = _Running()
 # For each modeling module: the patches that use it, and its own functions.
 _users: collections.Counter[ModuleType] = collections.Counter()
 _originals: dict[ModuleType, dict[str, Callable[..., Any]]] = {}
+_lock = threading.RLock()
 
 
 def _replaceable(module: ModuleType | None) -> dict[str, Callable[..., Any]]:
@@ -45,7 +50,7 @@ def _replaceable(module: ModuleType | None) -> dict[str, Callable[..., Any]]:
         known = [*inspect.signature(kernel).parameters][1:]
         # With the `kernels` package installed, the function is wrapped in a layer.
         taken = inspect.signature(stock.forward if isinstance(stock, nn.Module) else stock)
-        if set(taken.parameters) <= {"self", "args", *known}:
+        if "args" in known or set(taken.parameters) <= {"self", "args", *known}:
             found[name] = stock
     return found
 
@@ -55,9 +60,11 @@ def _switch(name: str, stock: Callable[..., Any]) -> Callable[..., Any]:
 
     def switched(*args: Any, **kwargs: Any) -> Any:
         active = _running.patch
-        result = None if active is None else kernel(active.math, *args, **kwargs)
+        result = None if active is None else kernel(_running.setting, *args, **kwargs)
         if active is None or result is None:
             return stock(*args, **kwargs)
+        if result is DECLINED:
+            return None
         if not torch.compiler.is_compiling():
             active.calls[name] += 1
         return result
@@ -66,18 +73,29 @@ def _switch(name: str, stock: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _acquire(module: ModuleType) -> None:
-    if _users[module] == 0:
+    with _lock:
+        _users[module] += 1
+        if _users[module] > 1:
+            return
         _originals[module] = _replaceable(module)
         for name, stock in _originals[module].items():
-            setattr(module, name, _switch(name, stock))
-    _users[module] += 1
+            if isinstance(stock, nn.Module):
+                # The layer stays in its place, where `kernels` looks for it to unpickle any model.
+                stock.forward = _switch(name, stock.forward)
+            else:
+                setattr(module, name, _switch(name, stock))
 
 
-def _release(module: ModuleType) -> None:
-    _users[module] -= 1
-    if _users[module] == 0:
-        for name, stock in _originals.pop(module).items():
-            setattr(module, name, stock)
+def _release(modules: set[ModuleType]) -> None:
+    with _lock:
+        while modules:
+            module = modules.pop()
+            _users[module] -= 1
+            for name, stock in _originals.pop(module).items() if _users[module] == 0 else ():
+                if isinstance(stock, nn.Module):
+                    del stock.forward
+                else:
+                    setattr(module, name, stock)
 
 
 def _modeling_modules(layer: nn.Module) -> set[ModuleType]:
@@ -94,31 +112,88 @@ class Patch:
     `calls` counts, by the name of the replaced function, the eager calls that ran on lastbit.
     """
 
-    def __init__(self, math: str) -> None:
+    def __init__(self, math: Math) -> None:
         self.math = math
         self.calls: collections.Counter[str] = collections.Counter()
         self._hooks: list[torch.utils.hooks.RemovableHandle] = []
-        self._modules: set[ModuleType] = set()
+        self._own(set())
 
-    def _add(self, layer: nn.Module, modules: set[ModuleType]) -> None:
+    def _own(self, modules: set[ModuleType]) -> None:
+        """Holds the modeling modules until `undo`, or until the model is dropped or fails to load."""
+        self._modules: set[ModuleType] = set()
+        self._packable = True
+        weakref.finalize(self, _release, self._modules)
+        self._use(modules)
+
+    def _use(self, modules: set[ModuleType]) -> None:
         for module in modules - self._modules:
             _acquire(module)
-        self._modules |= modules
-        self._hooks.append(layer.register_forward_pre_hook(self._enter_layer))
+            self._modules.add(module)
+            self._packable &= takes_packed(module)
+
+    def _add_model(self, model: nn.Module, is_backbone: bool) -> None:
+        hook: Callable[..., Any] = self._enter_backbone if is_backbone else self._enter_model
+        self._hooks.append(model.register_forward_pre_hook(hook, with_kwargs=True))
+        self._hooks.append(model.register_forward_hook(self._leave_model, always_call=True))
+        for layer in _packing.attention_layers(model) if is_backbone else ():
+            hook = self._enter_attention
+            self._hooks.append(layer.register_forward_pre_hook(hook, with_kwargs=True))
+
+    def _add_layer(self, layer: nn.Module, modules: set[ModuleType]) -> None:
+        self._use(modules)
+        self._hooks.append(layer.register_forward_pre_hook(self._enter_layer, with_kwargs=True))
         self._hooks.append(layer.register_forward_hook(self._leave_layer, always_call=True))
 
-    def _enter_layer(self, layer: nn.Module, args: Any) -> None:
-        _running.patch = self
+    def _enter_model(self, model: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
+        if _packing.is_marked(kwargs):
+            arguments = _packing.arguments_of(model, args, kwargs)
+            if _packing.several_in(arguments) is not None:
+                _packing.refuse_unless(self._packable, model, arguments)
+                _running.expects_packing = True
+
+    def _enter_backbone(self, model: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
+        self._enter_model(model, args, kwargs)
+        return (
+            _packing.isolate_attention(model, args, kwargs) if _packing.is_marked(kwargs) else None
+        )
+
+    def _enter_attention(self, layer: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
+        if not _packing.is_marked(kwargs):
+            return None
+        arguments = _packing.arguments_of(layer, args, kwargs)
+        packing = _packing.several_in(arguments)
+        if packing is None or "attention_mask" not in arguments:
+            return None
+        mask = _packing.with_separating_mask(layer, arguments, packing)
+        return (), arguments | {"attention_mask": mask}
+
+    def _leave_model(self, model: nn.Module, args: Any, output: Any) -> None:
+        _running.expects_packing = False
+
+    def _enter_layer(
+        self, layer: nn.Module, args: Any, kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        # A model that lastbit 0.1 pickled has this hook without keywords.
+        setting = Setting(self.math, knows_packing=kwargs is not None)
+        if kwargs is not None and _packing.is_marked(kwargs):
+            arguments = _packing.arguments_of(layer, args, kwargs)
+            setting.packing = _packing.several_in(arguments)
+        if kwargs is not None and setting.packing is not None:
+            _packing.refuse_unless(self._packable, layer, arguments | {"use_cache": None})
+            kwargs = kwargs | {"seq_idx": setting.packing.ids()}  # For the stock functions.
+        elif _running.expects_packing:
+            _packing.refuse_unless(False, layer, {})  # Its model does not pass the packing on.
+        _running.patch, _running.setting = self, setting
+        return None if kwargs is None else (args, kwargs)
 
     def _leave_layer(self, layer: nn.Module, args: Any, output: Any) -> None:
-        _running.patch = None
+        _running.patch = _running.setting = None
 
     def undo(self) -> None:
         """Returns the model to the stock functions."""
         while self._hooks:
             self._hooks.pop().remove()
-        while self._modules:
-            _release(self._modules.pop())
+        _release(self._modules)
 
     def __enter__(self) -> "Patch":
         return self
@@ -131,9 +206,17 @@ class Patch:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A copy of a patched model, or one that is unpickled, has a patch of its own.
-        vars(self).update(state, _modules={importlib.import_module(n) for n in state["_modules"]})
-        for module in self._modules:
-            _acquire(module)
+        modules = {importlib.import_module(name) for name in state["_modules"]}
+        vars(self).update(state)
+        self._own(modules)
+
+
+def _models_around(root: nn.Module, layers: set[nn.Module]) -> list[tuple[nn.Module, bool]]:
+    """Each with whether it is innermost: a backbone, which makes the masks and the cache."""
+    inner = [found for child in root.children() for found in _models_around(child, layers)]
+    if not hasattr(root, "get_input_embeddings") or layers.isdisjoint(root.modules()):
+        return inner
+    return [*inner, (root, not inner)]
 
 
 def patch(model: nn.Module, *, math: Math = "portable") -> Patch:
@@ -153,7 +236,9 @@ def patch(model: nn.Module, *, math: Math = "portable") -> Patch:
         )
     unpatch(model)
     for layer, modules in layers:
-        applied._add(layer, modules)
+        applied._add_layer(layer, modules)
+    for around, is_backbone in _models_around(model, {layer for layer, _ in layers}):
+        applied._add_model(around, is_backbone)
     return applied
 
 
