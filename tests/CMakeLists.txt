@@ -2,8 +2,8 @@
 # own decides for itself, and may call lastbit_add_tests(FILE... [LINK LIBRARY...]).
 set(LASTBIT_TEST_FILES "" CACHE STRING "Build only the test files whose path matches this regex")
 
-lastbit_find_headers(LASTBIT_DOCTEST_DIR doctest/doctest.h)
-lastbit_find_headers(LASTBIT_EIGEN_DIR Eigen/Core)
+lastbit_find_headers(LASTBIT_DOCTEST_DIR doctest doctest/doctest.h MINIMUM 2.4)
+lastbit_find_headers(LASTBIT_EIGEN_DIR eigen Eigen/Core)
 find_package(Threads REQUIRED)
 
 file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
@@ -24,16 +24,29 @@ set_source_files_properties(support/paths.cpp PROPERTIES
   COMPILE_DEFINITIONS LASTBIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-add_executable(lastbit-tests main.cpp)
+add_executable(lastbit-tests main.cpp targets_test.cpp)
 target_link_libraries(lastbit-tests PRIVATE lastbit-test-support)
 
 # CTest sees each NAME_test.cpp as one test, and the cases of all other files as one more.
 function(_lastbit_add_cases name filter)
   add_test(NAME ${name} COMMAND lastbit-tests ${filter})
   set_tests_properties(${name} PROPERTIES
-    ENVIRONMENT OMP_WAIT_POLICY=passive SKIP_REGULAR_EXPRESSION "test cases: +0 ")
+    ENVIRONMENT OMP_WAIT_POLICY=passive SKIP_RETURN_CODE 77 SKIP_REGULAR_EXPRESSION "test cases: +0 ")
 endfunction()
 _lastbit_add_cases(other-files --source-file-exclude=*_test.cpp)
+
+add_test(NAME empty-case-fails COMMAND lastbit-tests --no-skip "--test-case=harness: a case without*")
+add_test(NAME bad-sweep-scale-fails COMMAND lastbit-tests "--test-case=*: sweep")
+set_tests_properties(empty-case-fails PROPERTIES WILL_FAIL ON)
+set_tests_properties(bad-sweep-scale-fails PROPERTIES ENVIRONMENT LASTBIT_SWEEP_SCALE=full
+  PASS_REGULAR_EXPRESSION "LASTBIT_SWEEP_SCALE: expected" SKIP_REGULAR_EXPRESSION "test cases: +0 ")
+
+# A target that this processor lacks shows as a skipped test.
+if(LASTBIT_SIMD)
+  foreach(target IN LISTS LASTBIT_SIMD_TARGETS)
+    _lastbit_add_cases(target-${target} "--test-case=targets: ${target} *")
+  endforeach()
+endif()
 
 function(lastbit_add_tests)
   cmake_parse_arguments(PARSE_ARGV 0 arg "" "" LINK)

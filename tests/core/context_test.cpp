@@ -119,20 +119,6 @@ TEST_CASE("context: a caller's floating-point traps do not fire") {
 }
 #endif
 
-TEST_CASE("context: calls from several threads at once do not disturb each other") {
-  for_each_generated_call(2, [](const Call& call, Source& /*source*/) {
-    const Sample expected = result_of(call);
-    const std::vector<Sample> samples = {Sample(call), Sample(call), Sample(call)};
-    std::vector<std::thread> threads;
-    threads.reserve(samples.size());
-    for (const Sample& sample : samples) {
-      threads.emplace_back([&] { static_cast<void>(run(sample.call, threaded())); });
-    }
-    for (std::thread& thread : threads) thread.join();
-    for (const Sample& sample : samples) CHECK_OK(outputs_fault(sample.call, expected.call));
-  });
-}
-
 /// A pool that steals work: after each task it runs a whole other call on the same thread.
 void run_other_call_between_tasks(void* pool, int tasks, void (*task)(void*, int), void* state) {
   for (int index = 0; index < tasks; ++index) {

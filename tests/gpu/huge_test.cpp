@@ -62,10 +62,7 @@ CUDA_TEST_CASE("tensors of more than 2^31 elements") {
   size_t free_bytes = 0;
   size_t total_bytes = 0;
   require(cudaMemGetInfo(&free_bytes, &total_bytes));
-  if (free_bytes < kNeededBytes) {
-    MESSAGE("skipped: it needs 20 GiB of free device memory");
-    return;
-  }
+  if (free_bytes < kNeededBytes) return skip("it needs 20 GiB of free device memory");
   Source source(1, true);
   const auto values = [&](const Dims& shape) { return source.values(DType::bf16, shape); };
   const auto outputs = [](const auto& args) { return described(call_of(args)); };

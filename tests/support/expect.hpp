@@ -11,6 +11,7 @@
 
 #include "support/sample.hpp"
 #include "support/settings.hpp"
+#include "support/skip.hpp"
 
 namespace lastbit::test {
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdlib>
+#include <stdexcept>
 #include <string_view>
 
 namespace lastbit::test {
@@ -19,8 +20,14 @@ std::vector<Entry>& registry() {
 
 int scaled(int count) {
   const char* scale = std::getenv("LASTBIT_SWEEP_SCALE");
-  return scale == nullptr ? count
-                          : static_cast<int>(std::ceil(count * std::strtod(scale, nullptr)));
+  if (scale == nullptr) return count;
+  char* end = nullptr;
+  const double factor = std::strtod(scale, &end);
+  if (*end != '\0' || !(factor > 0 && factor <= 1e6)) {
+    throw std::invalid_argument(
+        std::string("LASTBIT_SWEEP_SCALE: expected a number above 0 and up to 1e6, got ") + scale);
+  }
+  return static_cast<int>(std::ceil(count * factor));
 }
 
 /// The reference is slow and has no tiles, so large calls need not repeat it.
