@@ -1,4 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/openmp\\.cpp$")
 if(LASTBIT_EMBEDDED)
   add_library(lastbit STATIC ${sources})
 else()
@@ -37,14 +38,17 @@ if(LASTBIT_EMBEDDED)
 endif()
 target_compile_options(lastbit PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${options}>")
 
+list(TRANSFORM LASTBIT_SIMD_TARGETS PREPEND Target:: OUTPUT_VARIABLE built_targets)
+list(JOIN built_targets "," built_targets)
 target_compile_definitions(lastbit PRIVATE
+  LASTBIT_BUILT_TARGETS=${built_targets}
   LASTBIT_VERSION="${PROJECT_VERSION}"
   LASTBIT_WITH_HEAP=$<BOOL:${hosted}>
   LASTBIT_WITH_SIMD=$<BOOL:${LASTBIT_SIMD}>
   LASTBIT_WITH_CUDA=$<BOOL:${LASTBIT_CUDA}>
   LASTBIT_WITH_OPENMP=$<AND:$<BOOL:${LASTBIT_OPENMP}>,$<BOOL:${OpenMP_CXX_FOUND}>>)
 if(LASTBIT_OPENMP AND OpenMP_CXX_FOUND)
-  target_sources(lastbit PRIVATE ${PROJECT_SOURCE_DIR}/simd/openmp.cpp)
+  target_sources(lastbit PRIVATE src/openmp.cpp)
   target_link_libraries(lastbit PRIVATE $<BUILD_INTERFACE:OpenMP::OpenMP_CXX>)
 endif()
 

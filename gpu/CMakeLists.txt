@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu ops/*.cu)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
 target_sources(lastbit PRIVATE ${sources})
 target_include_directories(lastbit PRIVATE ${PROJECT_SOURCE_DIR})
 

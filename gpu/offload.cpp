@@ -158,9 +158,9 @@ Status offload(const Signature& signature, const void* args, size_t args_bytes,
   std::memcpy(&on_host.at<std::byte>(), args, args_bytes);
   Call call = on_host;
 
-  Mirror mirrors[Checker::kMaxTensors];
-  bool is_read[Checker::kMaxTensors] = {};
-  bool is_written[Checker::kMaxTensors] = {};
+  Mirror mirrors[kMaxTensors];
+  bool is_read[kMaxTensors] = {};
+  bool is_written[kMaxTensors] = {};
   const std::span<const TensorField> fields = signature.tensors;
   for (size_t i = 0; i < fields.size(); ++i) {
     const Tensor& host = on_host.tensor(fields[i]);

@@ -33,3 +33,7 @@ else()
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/lastbit/${entry} ${package}/${entry} SYMBOLIC)
   endforeach()
 endif()
+
+if(TARGET lastbit-bench-parts)
+  add_subdirectory(bench/peers)
+endif()

@@ -8,10 +8,8 @@ set(highway_neon HWY_NEON_WITHOUT_AES)
 set(highway_sve HWY_SVE)
 set(highway_rvv HWY_RVV)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp ops/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/(openmp|targets)\\.cpp$")
-list(GET LASTBIT_SIMD_TARGETS 0 first)
-list(GET LASTBIT_SIMD_TARGETS -1 last)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/processor\\.cpp$")
 get_target_property(position_independent lastbit POSITION_INDEPENDENT_CODE)
 
 # Highway is used as headers alone, with one static target for each copy of the sources.
@@ -24,8 +22,7 @@ foreach(target IN LISTS LASTBIT_SIMD_TARGETS)
   target_compile_options(${objects} PRIVATE $<TARGET_PROPERTY:lastbit,COMPILE_OPTIONS>)
   target_compile_definitions(${objects} PRIVATE
     $<TARGET_PROPERTY:lastbit,COMPILE_DEFINITIONS>
-    LASTBIT_TARGET=${target} LASTBIT_FIRST_TARGET=$<STREQUAL:${target},${first}> LASTBIT_LAST_TARGET=${last}
-    HWY_BASELINE_TARGETS=${highway_${target}} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES
+    LASTBIT_TARGET=${target} HWY_BASELINE_TARGETS=${highway_${target}} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES
     HWY_IS_DEBUG_BUILD=0)
   set_target_properties(${objects} PROPERTIES
     POSITION_INDEPENDENT_CODE ${position_independent} CXX_VISIBILITY_PRESET hidden
@@ -36,8 +33,4 @@ foreach(target IN LISTS LASTBIT_SIMD_TARGETS)
   target_sources(lastbit PRIVATE $<TARGET_OBJECTS:${objects}>)
 endforeach()
 
-list(TRANSFORM LASTBIT_SIMD_TARGETS PREPEND Target:: OUTPUT_VARIABLE built)
-list(JOIN built "," built)
-target_sources(lastbit PRIVATE targets.cpp)
-set_source_files_properties(targets.cpp TARGET_DIRECTORY lastbit PROPERTIES
-  COMPILE_DEFINITIONS LASTBIT_BUILT_TARGETS=${built})
+target_sources(lastbit PRIVATE processor.cpp)

@@ -10,7 +10,6 @@ namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
 constexpr int kMaxOperands = kMaxInputs + 1;
-constexpr int64_t kStaged = 512;
 /// Threads start on multiples of this many elements, so that they share no cache line.
 constexpr int64_t kGrain = 64;
 
@@ -76,7 +75,7 @@ class Walker {
   void run_to(int64_t end) {
     while (position_ < end) {
       int64_t count = std::min(plan_.shape[0] - index_[0], end - position_);
-      const bool stream = plan_.stream && plan_.dense[0] && count >= kStaged / 2;
+      const bool stream = plan_.stream && plan_.dense[0] && count >= kStagedElements / 2;
       const auto misalignment =
           static_cast<int64_t>(reinterpret_cast<uintptr_t>(at(0).data) % kCacheLine);
       if (stream && misalignment != 0) {
@@ -84,7 +83,7 @@ class Walker {
       } else if (count < block()) {
         run_partial(count);
       } else {
-        if (!plan_.all_dense) count = std::min(count, kStaged);
+        if (!plan_.all_dense) count = std::min(count, kStagedElements);
         run(count & -block(), count & -block(), stream);
       }
     }
@@ -131,7 +130,7 @@ class Walker {
   int64_t position_;
   int64_t index_[kMaxRank] = {};
   int64_t offsets_[kMaxOperands] = {};
-  alignas(kCacheLine) float buffers_[kMaxOperands][kStaged];
+  alignas(kCacheLine) float buffers_[kMaxOperands][kStagedElements];
 };
 
 }  // namespace
@@ -145,8 +144,9 @@ void map_elements(const Launch& launch, std::initializer_list<Operand> inputs,
                 std::none_of(inputs.begin(), inputs.end(), [&](const Operand& input) {
                   return input.tensor.data == output.tensor.data;
                 });
+  // A decoding step is one short dense run, which costs less than setting up a Walker.
   if (plan.rank == 1 && plan.all_dense && !plan.stream && count % block() == 0 &&
-      launch.workers_for(count, kernel.cost) == 1) {  // As in decoding, where a Walker would show.
+      launch.workers_for(count, kernel.cost) == 1) {
     Span span{{}, output.tensor.data, count, 0, false};
     for (int i = 1; i < plan.operands; ++i) span.inputs[i - 1] = plan.tensors[i]->data;
     kernel.run(span, kernel.state);

@@ -14,20 +14,3 @@
 #endif
 static_assert(HWY_TARGET == (HWY_BASELINE_TARGETS), "this compiler cannot build the target");
 static_assert(HWY_NATIVE_FMA && HWY_IS_LITTLE_ENDIAN);
-
-/// Ends a kernel's file, in namespace simd: sends calls to the `run` of the launch's target. A
-/// processor family has at most two. Other code that they share, such as `scratch`, goes under
-/// `#if LASTBIT_FIRST_TARGET`.
-#if LASTBIT_FIRST_TARGET
-#define LASTBIT_SIMD_DISPATCH(Args)                                                        \
-  namespace LASTBIT_LAST_TARGET {                                                          \
-  void run(const Args& args, const Launch& launch);                                        \
-  }                                                                                        \
-  void run(const Args& args, const Launch& launch) {                                       \
-    if (launch.target == Target::LASTBIT_TARGET) return LASTBIT_TARGET::run(args, launch); \
-    LASTBIT_LAST_TARGET::run(args, launch);                                                \
-  }                                                                                        \
-  static_assert(true)
-#else
-#define LASTBIT_SIMD_DISPATCH(Args) static_assert(true)
-#endif

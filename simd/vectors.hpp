@@ -11,15 +11,13 @@
 #include "lastbit/tensor.hpp"
 #include "math/ieee.hpp"
 #include "simd/target.hpp"
+#include "simd/tuning.hpp"
 
 namespace lastbit::detail::simd {
 
 inline constexpr int64_t kMaxLanes = 16;
 /// A multiple of every target's block.
 inline constexpr int64_t kMaxBlock = 2 * kMaxLanes;
-inline constexpr int64_t kCacheLine = 64;
-inline constexpr int64_t kPageBytes = 4096;
-inline constexpr int kPrefetchBytes = 2048;
 
 }  // namespace lastbit::detail::simd
 
@@ -217,12 +215,18 @@ HWY_INLINE void load_pair(const Raw<kType>* from, VF& a, VF& b) {
   }
 }
 
-/// Asks for the line `ahead` bytes on, which need not be inside the tensor: a prefetch cannot
-/// fault.
-HWY_INLINE void prefetch(const void* position, int64_t ahead = kPrefetchBytes) {
-  const uintptr_t address = reinterpret_cast<uintptr_t>(position) + static_cast<uintptr_t>(ahead);
+/// The level of the cache that a line is fetched into, as __builtin_prefetch counts it.
+enum class Cache : uint8_t { second = 2, first = 3 };
+
+/// Asks for a line, which need not be inside a tensor: a prefetch cannot fault.
+template <Cache kInto = Cache::first>
+HWY_INLINE void prefetch(uintptr_t address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the tensor.
-  __builtin_prefetch(reinterpret_cast<const void*>(address));
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, static_cast<int>(kInto));
+}
+template <Cache kInto = Cache::first>
+HWY_INLINE void prefetch(const void* position, int64_t ahead = kPrefetchBytes) {
+  prefetch<kInto>(reinterpret_cast<uintptr_t>(position) + static_cast<uintptr_t>(ahead));
 }
 
 /// `prefetch` for every line of a block.
@@ -230,6 +234,18 @@ template <class T>
 HWY_INLINE void prefetch_block(const T* position, int64_t ahead = kPrefetchBytes) {
   prefetch(position, ahead);
   if (block() * int64_t{sizeof(T)} > kCacheLine) prefetch(position, ahead + kCacheLine);
+}
+
+/// Two consecutive vectors in the lane order of `kType`'s pairs.
+template <DType kType>
+HWY_INLINE void pair_of(VF low, VF high, VF& a, VF& b) {
+  a = kType == DType::bf16 ? hn::ConcatEven(df, high, low) : low;
+  b = kType == DType::bf16 ? hn::ConcatOdd(df, high, low) : high;
+}
+
+/// `count` is a multiple of lanes().
+HWY_INLINE void fill_zeros(float* to, int64_t count) {
+  for (int64_t i = 0; i < count; i += lanes()) hn::StoreU(hn::Zero(df), df, to + i);
 }
 
 /// `stream` writes past the caches: `to` must then be aligned to the vector, and the thread must

@@ -9,7 +9,7 @@ find_package(Threads REQUIRED)
 file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
 add_library(lastbit-test-support STATIC ${support})
 target_link_libraries(lastbit-test-support PUBLIC lastbit::lastbit Threads::Threads)
-target_include_directories(lastbit-test-support PUBLIC . ${PROJECT_SOURCE_DIR}/core/src)
+target_include_directories(lastbit-test-support PUBLIC . ${PROJECT_SOURCE_DIR}/core/src ${PROJECT_SOURCE_DIR}/tools)
 target_include_directories(lastbit-test-support SYSTEM PUBLIC ${LASTBIT_DOCTEST_DIR} ${LASTBIT_EIGEN_DIR})
 target_compile_definitions(lastbit-test-support PUBLIC
   DOCTEST_CONFIG_SUPER_FAST_ASSERTS DOCTEST_CONFIG_USE_STD_HEADERS EIGEN_DONT_VECTORIZE EIGEN_DONT_PARALLELIZE)
@@ -41,6 +41,12 @@ set_tests_properties(empty-case-fails PROPERTIES WILL_FAIL ON)
 set_tests_properties(bad-sweep-scale-fails PROPERTIES ENVIRONMENT LASTBIT_SWEEP_SCALE=full
   PASS_REGULAR_EXPRESSION "LASTBIT_SWEEP_SCALE: expected" SKIP_REGULAR_EXPRESSION "test cases: +0 ")
 
+find_package(Python3 3.11 QUIET COMPONENTS Interpreter)
+if(Python3_FOUND)
+  add_test(NAME generated-files COMMAND ${Python3_EXECUTABLE} -B -m tools.describe --check
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endif()
+
 # A target that this processor lacks shows as a skipped test.
 if(LASTBIT_SIMD)
   foreach(target IN LISTS LASTBIT_SIMD_TARGETS)
@@ -70,7 +76,7 @@ foreach(entry IN LISTS entries)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${entry}/CMakeLists.txt)
     add_subdirectory(${entry})
   else()
-    file(GLOB sources CONFIGURE_DEPENDS ${entry}/*.cpp)
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${entry}/*.cpp)
     lastbit_add_tests(${sources})
   endif()
 endforeach()

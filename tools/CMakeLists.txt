@@ -1,13 +1,14 @@
 # lastbit_cases: tensor files, cases, their generation, comparison and diagnosis.
 include(miniz.cmake)
-file(GLOB sources CONFIGURE_DEPENDS cases/*.cpp diagnosis/*.cpp generator/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS cases/*.cpp diagnosis/*.cpp generator/*.cpp ops/*/*.cpp)
+list(APPEND sources generated/blueprints.cpp)
 if(miniz_target)
   list(FILTER sources EXCLUDE REGEX /npz_absent.cpp$)
 else()
   list(FILTER sources EXCLUDE REGEX /npz.cpp$)
 endif()
 add_library(lastbit_cases STATIC EXCLUDE_FROM_ALL ${sources})
-target_include_directories(lastbit_cases PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} PRIVATE ${PROJECT_SOURCE_DIR}/core/src)
+target_include_directories(lastbit_cases PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/core/src)
 target_include_directories(lastbit_cases SYSTEM PRIVATE ${LASTBIT_JSON_DIR})
 target_link_libraries(lastbit_cases PUBLIC lastbit::lastbit PRIVATE ${miniz_target})
 set_target_properties(lastbit_cases PROPERTIES

@@ -3,9 +3,11 @@
 // What core calls in the backends. Their arguments have passed every check. There is no table of
 // kernels, so that a linker can drop the operations that a program does not use.
 
+#include <algorithm>
 #include <cstddef>
+#include <initializer_list>
 
-#include "lastbit/operations.hpp"
+#include "generated/declarations.hpp"
 #include "launch.hpp"
 
 namespace lastbit::detail {
@@ -20,7 +22,7 @@ inline constexpr bool kWithHeap = LASTBIT_WITH_HEAP;
   void run(const Args& args, const Launch& launch); \
   Scratch scratch(const Args& args);
 
-/// The scalar reference, in each operation's file in core.
+/// The scalar reference, in each operation's folder in core.
 namespace reference {
 
 LASTBIT_FOR_EACH_OPERATION(LASTBIT_DECLARE_KERNEL)
@@ -30,9 +32,48 @@ LASTBIT_FOR_EACH_OPERATION(LASTBIT_DECLARE_KERNEL)
 /// The Highway kernels, in simd/.
 namespace simd {
 
+/// Every target, the better of two first.
+#define LASTBIT_FOR_EACH_TARGET(X) X(avx512) X(avx2) X(sve) X(neon) X(rvv)
+
+#define LASTBIT_ENUMERATOR(target) Target::target,
+inline constexpr Target kTargets[] = {LASTBIT_FOR_EACH_TARGET(LASTBIT_ENUMERATOR)};
+#undef LASTBIT_ENUMERATOR
+
+#define LASTBIT_DECLARE_TARGET(target)               \
+  namespace target {                                 \
+  LASTBIT_FOR_EACH_OPERATION(LASTBIT_DECLARE_KERNEL) \
+  }
+LASTBIT_FOR_EACH_TARGET(LASTBIT_DECLARE_TARGET)
+#undef LASTBIT_DECLARE_TARGET
+
+constexpr bool is_built(Target target) {
+  return std::ranges::count(std::initializer_list<Target>{LASTBIT_BUILT_TARGETS}, target) > 0;
+}
+/// Whether it is built and this processor has it.
 bool is_supported(Target target);
 
-LASTBIT_FOR_EACH_OPERATION(LASTBIT_DECLARE_KERNEL)
+#define LASTBIT_RETURN_FROM(name, call)            \
+  if constexpr (is_built(Target::name)) {          \
+    if (target == Target::name) return name::call; \
+  }
+#define LASTBIT_RUN(name) LASTBIT_RETURN_FROM(name, run(args, launch))
+#define LASTBIT_SCRATCH(name) LASTBIT_RETURN_FROM(name, scratch(args))
+
+template <class Args>
+void run(const Args& args, const Launch& launch) {
+  const Target target = launch.target;
+  LASTBIT_FOR_EACH_TARGET(LASTBIT_RUN)
+}
+
+template <class Args>
+Scratch scratch(const Args& args, Target target) {
+  LASTBIT_FOR_EACH_TARGET(LASTBIT_SCRATCH)
+  return {};
+}
+
+#undef LASTBIT_RETURN_FROM
+#undef LASTBIT_RUN
+#undef LASTBIT_SCRATCH
 
 }  // namespace simd
 

@@ -22,8 +22,9 @@ int64_t find_repeat(const Tensor& indices) {
         next = std::min(next, slot);
         continue;
       }
-      const uint32_t bit = uint32_t{1} << ((slot - first) % 32);
-      uint32_t& word = seen[(slot - first) / 32];
+      const auto place = static_cast<uint32_t>(slot - first);
+      const uint32_t bit = uint32_t{1} << (place % 32);
+      uint32_t& word = seen[place / 32];
       if ((word & bit) != 0) return row;
       word |= bit;
     }

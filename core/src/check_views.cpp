@@ -103,7 +103,7 @@ bool Checker::views_and_options() {
     }
   }
   for (const OptionField& field : signature_.options) {
-    const int count = choice_count(field.type);
+    const int count = kChoiceCounts[static_cast<int>(field.type)];
     const auto value = static_cast<int64_t>(args_[field.offset]);
     if (count > 0 && value >= count) return fail(field.name, "an enumerator below ", count, value);
   }

@@ -13,6 +13,16 @@ Status& operator<<(Status& status, const Dims& dims) {
   return status << "]";
 }
 
+Dims with_last_axes(const Tensor& model, std::initializer_list<int64_t> lengths) {
+  Dims dims = model.dims();
+  int axis = dims.rank - static_cast<int>(lengths.size());
+  for (const int64_t length : lengths) {
+    if (axis >= 0) dims.values[axis] = length;
+    ++axis;
+  }
+  return dims;
+}
+
 const char* Checker::name(const Tensor& tensor) const {
   for (const TensorField& field : signature_.tensors) {
     if (&this->tensor(field) == &tensor) return field.name;
@@ -81,6 +91,22 @@ bool Checker::excludes(const Tensor& tensor, const Tensor& other) {
   return false;
 }
 
+bool Checker::in_place(const Tensor& output, const Tensor& pool, const Tensor& slots) {
+  describe_as(output, pool);
+  if (same_view(output, pool)) return true;
+  expected(name(output)) << "none or " << name(pool) << " itself, since " << name(slots)
+                         << " is given, got another view";
+  return false;
+}
+
+bool Checker::divides(const char* argument, const char* called, int64_t length, int64_t whole,
+                      const char* whole_name) {
+  if (whole == 0 || (length > 0 && whole % length == 0)) return true;
+  expected(argument) << called << " that divides the " << whole << " of " << whole_name << ", got "
+                     << length;
+  return false;
+}
+
 bool Checker::output(const Tensor& tensor, DType dtype, const Dims& dims, const Tensor* in_place) {
   if (describing()) {
     describe_as(tensor, Tensor::contiguous(nullptr, dtype, dims, device_));
@@ -95,6 +121,12 @@ bool Checker::output(const Tensor& tensor, DType dtype, const Dims& dims, const 
   expected(name(tensor), Code::invalid_dtype)
       << "dtype " << name_of(dtype) << ", got " << name_of(tensor.dtype);
   return false;
+}
+
+bool Checker::leaves_out(const Tensor& output, bool wanted) const {
+  if (!describing() || wanted) return false;
+  describe_as(output, {});
+  return true;
 }
 
 void Checker::describe_as(const Tensor& tensor, const Tensor& view) const {

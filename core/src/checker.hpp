@@ -17,13 +17,14 @@ class Checker {
     measure,   // Data is neither needed nor read.
     describe,  // As measure, but outputs are set rather than compared.
   };
-  static constexpr int kMaxTensors = 24;
 
-  Checker(const Signature& signature, const void* args, Mode mode, Status& status)
+  /// `extents` has room for each of the signature's tensors.
+  Checker(const Signature& signature, const void* args, Mode mode, Status& status, Extent* extents)
       : signature_(signature),
         args_(static_cast<const std::byte*>(args)),
         mode_(mode),
-        status_(status) {}
+        status_(status),
+        extents_(extents) {}
 
   /// Before an operation's own checks: presence, dtypes, devices, pointers, sizes and enumerators.
   bool views_and_options();
@@ -37,6 +38,9 @@ class Checker {
 
   /// `layout` is the expected shape in symbols, such as "[B, T, D]".
   bool rank(const Tensor& tensor, int rank, const char* layout);
+  bool least_rank(const Tensor& tensor, int least, const char* layout) {
+    return tensor.rank >= least || rank(tensor, least, layout);
+  }
   bool shape(const Tensor& tensor, const Dims& dims, const char* layout = nullptr);
   bool same_dtype(const Tensor& tensor, const Tensor& model);
   /// The same shape and dtype.
@@ -47,11 +51,22 @@ class Checker {
   /// Compares an output, or describes it. If it is the view `in_place`, that dtype is right too.
   bool output(const Tensor& tensor, DType dtype, const Dims& dims,
               const Tensor* in_place = nullptr);
-  /// When describing, sets an output outright: to an input's view, or to absent.
-  void describe_as(const Tensor& tensor, const Tensor& view) const;
+  /// Whether an optional output is left absent, because the call is described and does not `want`
+  /// it.
+  bool leaves_out(const Tensor& output, bool wanted) const;
+  /// An output that `slots` index is the `pool` itself.
+  bool in_place(const Tensor& output, const Tensor& pool, const Tensor& slots);
   /// Exempts a pair from `no_overlaps`, provided that `written` does not meet `rest`, the part of
   /// `partner` that it does not replace.
   bool in_place_within(const Tensor& written, const Tensor& partner, const Tensor& rest);
+
+  /// An option that is a length.
+  bool count(const char* option, int64_t value) {
+    return (value >= 0 && value <= INT32_MAX) || fail(option, "0 to ", INT32_MAX, value);
+  }
+  /// `length`, which is `called` so in `argument`, divides the `whole` of the tensor `whole_name`.
+  bool divides(const char* argument, const char* called, int64_t length, int64_t whole,
+               const char* whole_name);
 
   /// `cu_seqlens` of a batch of one sequence of `tokens`; sets the number of sequences.
   bool sequences(const Tensor& cu_seqlens, int64_t batch, int64_t tokens, int64_t& count);
@@ -71,6 +86,8 @@ class Checker {
   const Tensor& tensor(const TensorField& field) const {
     return *reinterpret_cast<const Tensor*>(args_ + field.offset);
   }
+  /// When describing, sets an output outright.
+  void describe_as(const Tensor& tensor, const Tensor& view) const;
   bool reads_data() const { return mode_ == Mode::run && device_ == Device::cpu; }
   bool view(const TensorField& field, Extent& extent);
   bool bad_sizes(const char* argument, const Tensor& tensor);
@@ -81,15 +98,18 @@ class Checker {
   const std::byte* args_;
   Mode mode_;
   Status& status_;
+  Extent* extents_;
   const char* first_name_ = nullptr;  // Of the tensor that sets the device.
   Device device_ = Device::cpu;
   bool has_work_ = false;
   const Tensor* exempt_[2] = {};
-  Extent extents_[kMaxTensors];
 };
 
-/// `choices(type).size()`, without linking the names.
-int choice_count(OptionType type);
+/// The shape of `model`, with other lengths on its last axes.
+Dims with_last_axes(const Tensor& model, std::initializer_list<int64_t> lengths);
+
+/// `choices(type).size()` for each OptionType, without linking the names.
+extern const uint8_t kChoiceCounts[];
 
 /// Writes "[2, 3]".
 Status& operator<<(Status& status, const Dims& dims);

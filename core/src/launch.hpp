@@ -67,6 +67,13 @@ product_overflows(int64_t a, int64_t b, int64_t& product) {
   return __builtin_mul_overflow(a, b, &product);
 }
 
+/// For sizes and costs that broadcast inputs can make absurd. A few results may still be added.
+constexpr int64_t saturating_product(int64_t first, int64_t second) {
+  constexpr int64_t kLimit = int64_t{1} << 57;
+  int64_t product = 0;
+  return __builtin_mul_overflow(first, second, &product) || product > kLimit ? kLimit : product;
+}
+
 constexpr int64_t ceil_div(int64_t count, int64_t size) { return (count + size - 1) / size; }
 constexpr int64_t round_up(int64_t count, int64_t size) { return ceil_div(count, size) * size; }
 

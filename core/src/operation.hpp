@@ -1,8 +1,9 @@
 #pragma once
 
-// The path of every call: validation, choice of backend, kernel. An operation's file gives its
-// tables `kTensors` and `kOptions`, its `check` and its reference, then LASTBIT_DEFINE_OPERATION.
+// The path of every call: validation, choice of backend, kernel. `Op` is an operation's generated
+// description, with its `kSignature` and its `check`.
 
+#include <algorithm>
 #include <cstddef>
 #include <new>
 #include <type_traits>
@@ -11,61 +12,62 @@
 #include "checker.hpp"
 #include "float_mode.hpp"
 #include "lastbit/catalog.hpp"
-#include "launch.hpp"
+#include "scratch.hpp"
 
 namespace lastbit::detail {
 
 /// Resolves `automatic`, the target and the thread count.
 bool choose_backend(Checker& checker, Launch& launch, Backend& backend);
-bool total_scratch(Checker& checker, const Scratch& need, int threads, size_t& bytes);
-bool has_scratch(Checker& checker, const Context& context, size_t bytes);
 
-/// Points a launch at the caller's scratch or, in a hosted build without any, at the heap.
-class ScratchLease {
+template <class Op>
+class CheckerOf : public Checker {
  public:
-  ScratchLease() = default;
-  ScratchLease(const ScratchLease&) = delete;
-  ScratchLease& operator=(const ScratchLease&) = delete;
-  ~ScratchLease() {
-    if (borrowed_ || owned_ != nullptr) release();
-  }
-  bool acquire(Checker& checker, const Scratch& need, Launch& launch);
+  CheckerOf(const Op::Args& args, Mode mode, Status& status)
+      : Checker(Op::kSignature, &args, mode, status, extents_) {}
+
+  bool accepts(const Op::Args& args) { return views_and_options() && Op::check(*this, args); }
 
  private:
-  static constexpr size_t kMaxKeptBytes = size_t{16} << 20;
-  void release();
-
-  bool borrowed_ = false;
-  void* owned_ = nullptr;
+  Extent extents_[Op::kSignature.tensors.size()];
 };
 
-template <class Args>
-using Check = bool (*)(Checker&, const Args&);
+/// With slots a pool of states is written, even if no output names it. `body` then gets arguments
+/// in which one does, so that the overlap checks and every backend see it.
+template <class Op, class Body>
+Status with_pool_as_output(const typename Op::Args& args, const Body& body) {
+  if constexpr (requires { Op::kSlots; }) {
+    if ((args.*Op::kSlots).present() && !(args.*Op::kSuccessor).present()) {
+      typename Op::Args named = args;
+      named.*Op::kSuccessor = args.*Op::kPool;
+      return body(named);
+    }
+  }
+  return body(args);
+}
 
 template <class Args>
-Scratch cpu_scratch(const Args& args, Backend backend) {
+Scratch cpu_scratch(const Args& args, Backend backend, Target target) {
   if constexpr (kWithSimd) {
-    if (backend == Backend::simd) return simd::scratch(args);
+    if (backend == Backend::simd) return simd::scratch(args, target);
   }
   return reference::scratch(args);
 }
 
-template <class Args>
-Status run(const Signature& signature, Check<Args> check, const Args& args,
-           const Context& context) {
+template <class Op>
+Status run(const typename Op::Args& args, const Context& context) {
   const FloatMode mode;
   Status status;
-  Checker checker(signature, &args, Checker::Mode::run, status);
+  CheckerOf<Op> checker(args, Checker::Mode::run, status);
   Launch launch{context};
   Backend backend = Backend::automatic;
-  if (!checker.views_and_options() || !check(checker, args) || !checker.no_overlaps() ||
+  if (!checker.accepts(args) || !checker.no_overlaps() ||
       !choose_backend(checker, launch, backend) || !checker.has_work()) {
     return status;
   }
   if constexpr (kWithCuda) {
     if (backend == Backend::cuda) {
       if (checker.device() == Device::cpu) {
-        status = gpu::offload(signature, &args, sizeof args, context);
+        status = gpu::offload(Op::kSignature, &args, sizeof args, context);
       } else if (has_scratch(checker, context, gpu::scratch(args))) {
         status = gpu::run(args, context);
       }
@@ -73,7 +75,7 @@ Status run(const Signature& signature, Check<Args> check, const Args& args,
     }
   }
   ScratchLease lease;
-  if (!lease.acquire(checker, cpu_scratch(args, backend), launch)) return status;
+  if (!lease.acquire(checker, cpu_scratch(args, backend, launch.target), launch)) return status;
   if constexpr (kWithSimd) {
     if (backend == Backend::simd) {
       simd::run(args, launch);
@@ -84,69 +86,59 @@ Status run(const Signature& signature, Check<Args> check, const Args& args,
   return status;
 }
 
-template <class Args>
-Status validate(const Signature& signature, Check<Args> check, const Args& args) {
+template <class Op>
+Status validate(const typename Op::Args& args) {
   const FloatMode mode;
   Status status;
-  Checker checker(signature, &args, Checker::Mode::run, status);
-  if (checker.views_and_options() && check(checker, args)) checker.no_overlaps();
+  CheckerOf<Op> checker(args, Checker::Mode::run, status);
+  if (checker.accepts(args)) checker.no_overlaps();
   return status;
 }
 
-inline constexpr int kMaxOutputs = 6;
-
-constexpr int count_outputs(std::span<const TensorField> tensors) {
-  int count = 0;
-  for (const TensorField& field : tensors) count += field.role == Role::output ? 1 : 0;
-  return count;
-}
-
-template <class Args>
-Status describe(const Signature& signature, Check<Args> check, Args& args) {
+template <class Op>
+Status describe(typename Op::Args& args) {
+  constexpr auto kOutputs =
+      std::ranges::count(Op::kSignature.tensors, Role::output, &TensorField::role);
   Status status;
   // Only the outputs are saved for a failure: all the arguments would overflow a small stack.
-  Tensor saved[kMaxOutputs];
+  Tensor saved[kOutputs > 0 ? kOutputs : 1];
   const auto for_each_output = [&](const auto& visit) {
     Tensor* copy = saved;
-    for (const TensorField& field : signature.tensors) {
+    for (const TensorField& field : Op::kSignature.tensors) {
       if (field.role != Role::output) continue;
       visit(*reinterpret_cast<Tensor*>(reinterpret_cast<std::byte*>(&args) + field.offset),
             *copy++);
     }
   };
   for_each_output([](Tensor& output, Tensor& copy) { copy = output; });
-  Checker checker(signature, &args, Checker::Mode::describe, status);
-  if (!checker.views_and_options() || !check(checker, args)) {
+  if (!CheckerOf<Op>(args, Checker::Mode::describe, status).accepts(args)) {
     for_each_output([](Tensor& output, Tensor& copy) { output = copy; });
   }
   return status;
 }
 
-template <class Args>
-Status measure(const Signature& signature, Check<Args> check, const Args& args,
-               const Context& context, size_t& bytes) {
+template <class Op>
+Status measure(const typename Op::Args& args, const Context& context, size_t& bytes) {
   Status status;
-  Checker checker(signature, &args, Checker::Mode::measure, status);
+  CheckerOf<Op> checker(args, Checker::Mode::measure, status);
   Launch launch{context};
   Backend backend = Backend::automatic;
-  if (!checker.views_and_options() || !check(checker, args) ||
-      !choose_backend(checker, launch, backend)) {
-    return status;
-  }
+  if (!checker.accepts(args) || !choose_backend(checker, launch, backend)) return status;
   bytes = 0;
   if (!checker.has_work()) return status;
   if (backend != Backend::cuda) {
-    total_scratch(checker, cpu_scratch(args, backend), launch.threads, bytes);
+    total_scratch(checker, cpu_scratch(args, backend, launch.target), launch.threads, bytes);
   } else if constexpr (kWithCuda) {
     if (checker.device() == Device::cuda) bytes = gpu::scratch(args);
   }
   return status;
 }
 
-template <class Args, Status (*kRun)(const Args&, const Context&)>
-constexpr Operation catalog_entry(const Signature& signature, Status (*validate)(const void*)) {
-  static_assert(sizeof(Args) <= Call::kMaxArgsBytes && std::is_trivially_copyable_v<Args>);
-  return {signature,
+template <class Op, Status (*kRun)(const typename Op::Args&, const Context&)>
+constexpr Operation catalog_entry() {
+  using Args = Op::Args;
+  static_assert(std::is_trivially_copyable_v<Args>);
+  return {Op::kSignature,
           [](void* args) { new (args) Args; },
           [](void* args) { return describe_outputs(*static_cast<Args*>(args)); },
           [](const void* args, const Context& context, size_t& bytes) {
@@ -155,7 +147,9 @@ constexpr Operation catalog_entry(const Signature& signature, Status (*validate)
           [](const void* args, const Context& context) {
             return kRun(*static_cast<const Args*>(args), context);
           },
-          validate};
+          [](const void* args) {
+            return with_pool_as_output<Op>(*static_cast<const Args*>(args), validate<Op>);
+          }};
 }
 
 #define LASTBIT_DECLARE_ENTRY(name, Args) extern const Operation name##_operation;
@@ -164,25 +158,15 @@ LASTBIT_FOR_EACH_OPERATION(LASTBIT_DECLARE_ENTRY)
 
 }  // namespace lastbit::detail
 
-/// The name and offset of a member of the file's `Args`, to begin a field with.
-#define LASTBIT_FIELD(member) #member, offsetof(Args, member)
-
-/// Defines an operation's public functions and its catalog entry. Use it in namespace lastbit.
-#define LASTBIT_DEFINE_OPERATION(name)                                                   \
-  static_assert(std::size(detail::kTensors) <= detail::Checker::kMaxTensors);            \
-  static_assert(detail::count_outputs(detail::kTensors) <= detail::kMaxOutputs);         \
-  constexpr Signature kSignature{#name, detail::kTensors, detail::kOptions};             \
-  Status name(const detail::Args& args, const Context& context) {                        \
-    return detail::run(kSignature, detail::check, args, context);                        \
-  }                                                                                      \
-  Status describe_outputs(detail::Args& args) {                                          \
-    return detail::describe(kSignature, detail::check, args);                            \
-  }                                                                                      \
-  Status scratch_size(const detail::Args& args, const Context& context, size_t& bytes) { \
-    return detail::measure(kSignature, detail::check, args, context, bytes);             \
-  }                                                                                      \
-  constinit const Operation detail::name##_operation =                                   \
-      detail::catalog_entry<detail::Args, name>(kSignature, [](const void* args) {       \
-        return detail::validate(kSignature, detail::check,                               \
-                                *static_cast<const detail::Args*>(args));                \
-      })
+/// Defines the public functions and the catalog entry of the file's `detail::Op`.
+#define LASTBIT_DEFINE_OPERATION(name)                                                            \
+  Status name(const detail::Op::Args& args, const Context& context) {                             \
+    return detail::with_pool_as_output<detail::Op>(                                               \
+        args, [&](const auto& all) { return detail::run<detail::Op>(all, context); });            \
+  }                                                                                               \
+  Status describe_outputs(detail::Op::Args& args) { return detail::describe<detail::Op>(args); }  \
+  Status scratch_size(const detail::Op::Args& args, const Context& context, size_t& bytes) {      \
+    return detail::with_pool_as_output<detail::Op>(                                               \
+        args, [&](const auto& all) { return detail::measure<detail::Op>(all, context, bytes); }); \
+  }                                                                                               \
+  constinit const Operation detail::name##_operation = detail::catalog_entry<detail::Op, name>()

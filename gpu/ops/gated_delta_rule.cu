@@ -1,5 +1,5 @@
 #include "gpu/ops/scan.cuh"
-#include "ops/gated_delta_rule.hpp"
+#include "ops/gated_delta_rule/common.hpp"
 
 namespace lastbit::detail::gpu {
 namespace {

@@ -1,6 +1,6 @@
 #include "gpu/logistic.cuh"
 #include "gpu/rows.cuh"
-#include "ops/gdn_gating.hpp"
+#include "ops/gdn_gating/common.hpp"
 
 namespace lastbit::detail::gpu {
 namespace {

@@ -1,5 +1,5 @@
 #include "gpu/ops/scan.cuh"
-#include "ops/mamba3_siso.hpp"
+#include "ops/mamba3_siso/common.hpp"
 
 namespace lastbit::detail::gpu {
 namespace {

@@ -1,5 +1,5 @@
 #include "gpu/logistic.cuh"
-#include "ops/silu_pad_frames.hpp"
+#include "ops/silu_pad_frames/common.hpp"
 
 namespace lastbit::detail::gpu {
 namespace {

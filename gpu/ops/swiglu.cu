@@ -1,6 +1,6 @@
 #include "gpu/logistic.cuh"
 #include "gpu/rows.cuh"
-#include "ops/swiglu.hpp"
+#include "ops/swiglu/common.hpp"
 
 namespace lastbit::detail::gpu {
 namespace {

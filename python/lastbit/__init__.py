@@ -5,73 +5,20 @@ Every function takes PyTorch tensors or NumPy arrays, with any strides, without 
 `lastbit.testing` compares a kernel's output with these.
 """
 
-from lastbit import _native, _registration, compat, testing, transformers
-from lastbit._convolution import (
-    causal_conv1d,
-    causal_conv1d_backward,
-    causal_conv1d_bwd_impl,
-    causal_conv1d_fwd_impl,
-    causal_conv1d_states,
-    causal_conv1d_update,
-    causal_conv1d_update_bdt_impl,
-    causal_conv1d_update_states,
-)
+import sys
+
+from lastbit import _functions, _native, _registration, compat, testing, transformers
+from lastbit._functions import *  # noqa: F403
 from lastbit._registration import register_torch_operators
-from lastbit._scans import (
-    chunk_gated_delta_rule,
-    fused_recurrent_gated_delta_rule,
-    gated_delta_rule,
-    mamba3_siso,
-    mamba3_siso_combined,
-)
 from lastbit._settings import backends, targets, using
-from lastbit._streaming import (
-    cast_rope,
-    elementwise,
-    fused_gdn_gating,
-    gdn_gating,
-    residual,
-    residual_,
-    rms_rope_,
-    silu_pad_frames,
-    swiglu,
-    swiglu_,
-    swiglu_rn,
-)
 
 __version__ = _native.version()
-__all__ = [
-    "backends",
-    "cast_rope",
-    "causal_conv1d",
-    "causal_conv1d_backward",
-    "causal_conv1d_bwd_impl",
-    "causal_conv1d_fwd_impl",
-    "causal_conv1d_states",
-    "causal_conv1d_update",
-    "causal_conv1d_update_bdt_impl",
-    "causal_conv1d_update_states",
-    "chunk_gated_delta_rule",
-    "compat",
-    "elementwise",
-    "fused_gdn_gating",
-    "fused_recurrent_gated_delta_rule",
-    "gated_delta_rule",
-    "gdn_gating",
-    "mamba3_siso",
-    "mamba3_siso_combined",
-    "register_torch_operators",
-    "residual",
-    "residual_",
-    "rms_rope_",
-    "silu_pad_frames",
-    "swiglu",
-    "swiglu_",
-    "swiglu_rn",
-    "targets",
-    "testing",
-    "transformers",
-    "using",
-]
+__all__ = ["backends", "compat", "register_torch_operators", "targets", "testing"]
+__all__ += ["transformers", "using"]
+__all__ += _functions.__all__
+
+# Pickles from version 0.1.0 name the functions by these modules.
+for _module in ("_convolution", "_scans", "_streaming"):
+    sys.modules[f"lastbit.{_module}"] = _functions
 
 _registration.register_with_torch()

@@ -1,70 +1,12 @@
 """The one road from a Python function to a kernel."""
 
 import sys
-from collections.abc import Mapping
 from typing import Any
 
-from lastbit import _native
-
-CATALOG = _native.catalog()
-
-# A new output has the memory order of this input, so that a layout survives a call.
-MEMORY_ORDER: dict[str, dict[str, str]] = {
-    "causal_conv1d": {"y": "x", "final_state": "initial_state"},
-    "causal_conv1d_states": {"final_state": "initial_state"},
-    "causal_conv1d_update": {"y": "x"},
-    "causal_conv1d_backward": {
-        "dx": "x",
-        "d_weight": "weight",
-        "d_residual": "x",
-        "d_initial_state": "initial_state",
-    },
-    "gated_delta_rule": {"final_state": "initial_state"},
-}
+from lastbit._convention import Convention
 
 
-class Form:
-    """A calling convention of an operation: an order of its arguments, and of their axes.
-
-    `inputs`, `outputs` and `options` are names from the catalog, separated by spaces. `axes` maps
-    a tensor's name to the caller's axes and the library's, such as `("BDT", "BTD")`; an axis that
-    only one of them has is of length 1. The extension rearranges strides itself, because making
-    one transposed tensor costs as much as the rest of a call.
-    """
-
-    def __init__(
-        self,
-        operation: str,
-        inputs: str,
-        outputs: str,
-        options: str = "",
-        axes: Mapping[str, tuple[str, str]] | None = None,
-    ) -> None:
-        self.operation = operation
-        self.inputs = tuple(inputs.split())
-        self.outputs = tuple(outputs.split())
-        self.options = tuple(options.split())
-        self.axes = {name: (axes or {}).get(name, ("", "")) for name in self.inputs + self.outputs}
-        self.indices = tuple(name for name, role in CATALOG[operation][0] if role == "index")
-        like = MEMORY_ORDER.get(operation, {})
-        self.plan = _native.Plan(
-            operation,
-            tuple((name, *self.axes[name]) for name in self.inputs),
-            tuple((name, *self.axes[name], like.get(name, "")) for name in self.outputs),
-            self.options,
-        )
-
-    @classmethod
-    def complete(cls, operation: str) -> "Form":
-        """Every argument, in the catalog's order."""
-        tensors, options = CATALOG[operation]
-        return cls(
-            operation,
-            " ".join(name for name, role in tensors if role != "output"),
-            " ".join(name for name, role in tensors if role == "output"),
-            " ".join(name for name, _ in options),
-        )
-
+class Form(Convention):
     def run(
         self, inputs: tuple[Any, ...], outputs: tuple[Any, ...], options: tuple[Any, ...] = ()
     ) -> Any:

@@ -3,6 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, Literal, Protocol, TypeVar
 
+from lastbit._catalog import AngleMode, Math, Order
+
+__all__ = ["AngleMode", "Array", "ArrayLike", "Backend", "Indices", "Math", "Order"]
+
 
 class ArrayLike(Protocol):
     """A `torch.Tensor` or a `numpy.ndarray`."""
@@ -20,7 +24,4 @@ Array = TypeVar("Array", bound=ArrayLike)
 Indices = ArrayLike | Sequence[Any]
 """Offsets, slots or ids: an array of int32 or int64, or a list of integers."""
 
-Math = Literal["cuda_fast", "cuda_precise", "portable"]
-Order = Literal["bias_last", "bias_first"]
-AngleMode = Literal["raw", "tanh_wrapped"]
 Backend = Literal["automatic", "scalar", "simd", "cuda"]

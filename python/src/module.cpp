@@ -1,7 +1,11 @@
-// lastbit._native: the catalog of operations and the way to call them. Nothing here knows one
+// lastbit._native: the way to call the operations. Nothing here knows one
 // operation from another; the typed functions are in Python.
 
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
 #include "cases.hpp"
+#include "cases/text.hpp"
 #include "lastbit/names.hpp"
 #include "options.hpp"
 #include "plan.hpp"
@@ -9,33 +13,6 @@
 
 namespace lastbit::python {
 namespace {
-
-const char* role_name(Role role) {
-  constexpr const char* kNames[] = {"input", "index", "output", "inout"};
-  return kNames[static_cast<size_t>(role)];
-}
-
-const char* kind_name(OptionType type) {
-  if (!choices(type).empty()) return "str";
-  if (type == OptionType::boolean) return "bool";
-  return type == OptionType::integer || type == OptionType::optional_integer ? "int" : "float";
-}
-
-nb::dict catalog() {
-  nb::dict all;
-  for (const Operation* operation : operations()) {
-    nb::list tensors;
-    nb::list options;
-    for (const TensorField& field : operation->tensors) {
-      tensors.append(nb::make_tuple(field.name, role_name(field.role)));
-    }
-    for (const OptionField& field : operation->options) {
-      options.append(nb::make_tuple(field.name, kind_name(field.type)));
-    }
-    all[operation->name] = nb::make_tuple(tensors, options);
-  }
-  return all;
-}
 
 /// An option's value as the library takes it: a choice's own name, and the default for None.
 nb::object canonical(const char* operation, const char* option, nb::handle value) {
@@ -57,16 +34,6 @@ nb::object canonical(const char* operation, const char* option, nb::handle value
     default:
       return nb::cast(choices(field.type)[call.at<uint8_t>(field.offset)]);
   }
-}
-
-/// The names of the backends or targets that can run here, without the automatic choice.
-template <class Enum>
-nb::list available() {
-  nb::list found;
-  for (size_t index = 1; index < names(Enum{}).size(); ++index) {
-    if (is_available(static_cast<Enum>(index))) found.append(names(Enum{})[index]);
-  }
-  return found;
 }
 
 nb::tuple get_settings() {
@@ -91,13 +58,15 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
   nb::class_<Plan>(module, "Plan")
       .def(nb::init<const char*, const nb::tuple&, const nb::tuple&, const nb::tuple&>())
-      .def("run", &Plan::run)
+      .def("run", &Plan::run,
+           nb::sig("def run(self, inputs: tuple, outputs: tuple, options: tuple, direct: bool, /) "
+                   "-> typing.Any"))
       .def("validate", &Plan::validate);
-  module.def("catalog", catalog);
-  module.def("canonical", canonical, nb::arg(), nb::arg(), nb::arg().none());
+  module.def("canonical", canonical, nb::arg(), nb::arg(), nb::arg().none(),
+             nb::sig("def canonical(operation: str, option: str, value: object, /) -> typing.Any"));
   module.def("version", lastbit::version);
-  module.def("backends", available<lastbit::Backend>);
-  module.def("targets", available<lastbit::Target>);
+  module.def("backends", lastbit::cases::available<lastbit::Backend>);
+  module.def("targets", lastbit::cases::available<lastbit::Target>);
   module.def("get_settings", get_settings);
   module.def("set_settings", set_settings);
   define_case_functions(module);

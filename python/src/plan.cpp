@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string_view>
 
+#include "cases/text.hpp"
 #include "gil.hpp"
 #include "options.hpp"
 #include "settings.hpp"
@@ -10,7 +11,6 @@
 namespace lastbit::python {
 namespace {
 
-constexpr size_t kMaxSlots = 32;
 /// A call on fewer elements is over in microseconds, so it keeps the GIL and wants no threads.
 constexpr uint64_t kSmallCall = 2048;
 
@@ -55,15 +55,7 @@ std::string spelled(const std::string& axes) {
   return "[" + text + "]";
 }
 
-std::string spelled(const Dims& shape) {
-  std::string text;
-  for (int axis = 0; axis < shape.rank; ++axis) {
-    text += (axis == 0 ? "" : ", ") + std::to_string(shape.values[axis]);
-  }
-  return "[" + text + "]";
-}
-
-/// Gives a contiguous `output` the memory order of `model`. lastbit._torch.shapes has the same
+/// Gives a contiguous `output` the memory order of `model`. lastbit._torch.operators has the same
 /// rule.
 void follow_order(Tensor& output, const Tensor& model) {
   const int last = output.rank - 1;
@@ -208,7 +200,8 @@ class Plan::Invocation {
     count(view);
     if (slot.theirs.empty()) return;
     if (static_cast<size_t>(view.rank) != slot.theirs.size()) {
-      label(slot).refuse(PyExc_ValueError, "shape " + spelled(slot.theirs), spelled(view.dims()));
+      label(slot).refuse(PyExc_ValueError, "shape " + spelled(slot.theirs),
+                         cases::concat(view.dims()));
     }
     rearrange(view, slot.ours_from, slot.ours.size(), call_.tensor(*slot.field));
   }
@@ -240,7 +233,7 @@ class Plan::Invocation {
     union Saved {  // Not initialised, since most calls give no output.
       Saved() {}
       Tensor view;
-    } saved[kMaxSlots];
+    } saved[kMaxTensors];
     for (size_t i = 0; i < plan_.outputs_.size(); ++i) {
       if (is_array(item(outputs, i))) saved[i].view = call_.tensor(*plan_.outputs_[i].field);
     }
@@ -317,14 +310,14 @@ class Plan::Invocation {
   nb::object previous_device_;
   Tensor theirs_;  // The tensor in hand, with the caller's axes.
   uint64_t elements_ = 0;
-  PyObject* written_[kMaxSlots];
+  PyObject* written_[kMaxTensors];
   size_t written_count_ = 0;
 };
 
 Plan::Plan(const char* operation, const nb::tuple& inputs, const nb::tuple& outputs,
            const nb::tuple& options)
     : operation_(&operation_named(operation)) {
-  if (inputs.size() + outputs.size() > kMaxSlots) raise(PyExc_ValueError, "too many tensors");
+  if (inputs.size() + outputs.size() > kMaxTensors) raise(PyExc_ValueError, "too many tensors");
   for (const nb::handle spec : inputs) inputs_.push_back(make_slot(*operation_, spec, false));
   for (const nb::handle spec : outputs) outputs_.push_back(make_slot(*operation_, spec, true));
   for (const TensorField& field : operation_->tensors) {

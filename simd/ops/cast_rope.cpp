@@ -178,7 +178,7 @@ class Caster {
  public:
   Caster(const CastRopeArgs& args, std::byte* scratch, bool stream)
       : args_(args),
-        rotation_(RotaryLayout(args.x, args.cos), scratch),
+        rotation_(args.x, args.cos, scratch),
         stage_(rotation_.stage),
         next_stage_(rotation_.spare),
         results_(rotation_.spare + rotation_.group * rotation_.width),
@@ -281,15 +281,9 @@ void run(const CastRopeArgs& args, const Launch& launch) {
                  });
 }
 
+Scratch scratch(const CastRopeArgs& args) {
+  return {.per_worker = CastRotation(args.x, args.cos, nullptr).carver.bytes()};
+}
+
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET
 HWY_AFTER_NAMESPACE();
-
-namespace lastbit::detail::simd {
-
-#if LASTBIT_FIRST_TARGET
-Scratch scratch(const CastRopeArgs& args) { return RotaryLayout(args.x, args.cos).scratch(); }
-#endif
-
-LASTBIT_SIMD_DISPATCH(CastRopeArgs);
-
-}  // namespace lastbit::detail::simd

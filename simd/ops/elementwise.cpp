@@ -40,15 +40,7 @@ void run(const ElementwiseArgs& args, const Launch& launch) {
   }
 }
 
+Scratch scratch(const ElementwiseArgs& /*args*/) { return {}; }
+
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET
 HWY_AFTER_NAMESPACE();
-
-namespace lastbit::detail::simd {
-
-#if LASTBIT_FIRST_TARGET
-Scratch scratch(const ElementwiseArgs& /*args*/) { return {}; }
-#endif
-
-LASTBIT_SIMD_DISPATCH(ElementwiseArgs);
-
-}  // namespace lastbit::detail::simd

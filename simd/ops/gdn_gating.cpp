@@ -1,29 +1,28 @@
-#include "ops/gdn_gating.hpp"
+#include "ops/gdn_gating/common.hpp"
 
 #include <algorithm>
 #include <cstring>
 
+#include "carver.hpp"
 #include "simd/copy.hpp"
-#include "simd/logistic.hpp"
+#include "simd/logistic/runs.hpp"
 #include "simd/map.hpp"
 #include "simd/math.hpp"
 
+HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
 constexpr int64_t kTile = 256;
 
-/// The heads' parameters are repeated to this length, so that a tile can start at any head.
-int64_t parameter_length(const GdnGatingArgs& args) {
-  return round_up(args.a.width(), kMaxBlock) + kTile;
-}
-
-}  // namespace
-}  // namespace lastbit::detail::simd::LASTBIT_TARGET
-
-HWY_BEFORE_NAMESPACE();
-namespace lastbit::detail::simd::LASTBIT_TARGET {
-namespace {
+/// The heads' parameters, repeated so that a tile can start at any head.
+struct Parameters {
+  int64_t heads;
+  Carver<> carver;
+  int64_t length = round_up(heads, kMaxBlock) + kTile;
+  float* dt_bias = carver.take(length);
+  float* rates = carver.take(length);
+};
 
 struct Gating {
   Math math;
@@ -84,13 +83,12 @@ void repeat(float* values, int64_t period, int64_t length) {
 
 void run(const GdnGatingArgs& args, const Launch& launch) {
   const Math math = math_of(args);
-  const int64_t heads = args.a.width();
-  auto* dt_bias = reinterpret_cast<float*>(launch.shared_scratch);
-  float* rates = dt_bias + parameter_length(args);
+  const auto [heads, carver, length, dt_bias, rates] =
+      Parameters{args.a.width(), launch.shared_scratch};
   load_floats(run_at(args.dt_bias, 0, args.dt_bias.step()), dt_bias, heads);
   load_floats(run_at(args.A_log, 0, args.A_log.step()), rates, heads);
   exp(math, rates, rates, round_up(heads, block()));
-  const int64_t needed = std::min(args.a.size(), parameter_length(args));
+  const int64_t needed = std::min(args.a.size(), length);
   repeat(dt_bias, heads, needed);
   repeat(rates, heads, needed);
 
@@ -102,18 +100,9 @@ void run(const GdnGatingArgs& args, const Launch& launch) {
                {sigmoid_span, &gating, logistic_cost(args.b.dtype, math)});
 }
 
+Scratch scratch(const GdnGatingArgs& args) {
+  return {.shared = Parameters{args.a.width(), nullptr}.carver.bytes()};
+}
+
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET
 HWY_AFTER_NAMESPACE();
-
-namespace lastbit::detail::simd {
-
-#if LASTBIT_FIRST_TARGET
-Scratch scratch(const GdnGatingArgs& args) {
-  return {.shared =
-              static_cast<uint64_t>(2 * LASTBIT_TARGET::parameter_length(args)) * sizeof(float)};
-}
-#endif
-
-LASTBIT_SIMD_DISPATCH(GdnGatingArgs);
-
-}  // namespace lastbit::detail::simd

@@ -44,15 +44,7 @@ void run(const ResidualArgs& args, const Launch& launch) {
                {span, nullptr, 2});
 }
 
+Scratch scratch(const ResidualArgs& /*args*/) { return {}; }
+
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET
 HWY_AFTER_NAMESPACE();
-
-namespace lastbit::detail::simd {
-
-#if LASTBIT_FIRST_TARGET
-Scratch scratch(const ResidualArgs& /*args*/) { return {}; }
-#endif
-
-LASTBIT_SIMD_DISPATCH(ResidualArgs);
-
-}  // namespace lastbit::detail::simd

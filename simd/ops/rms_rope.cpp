@@ -10,8 +10,6 @@ HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
-constexpr int64_t kMaxGroup = RotaryLayout::kMaxGroup;
-
 /// Dense heads of one token, in whole blocks, whose reciprocal square roots are taken together.
 template <DType kType>
 struct Group {
@@ -136,7 +134,7 @@ template <DType kType>
 class Normaliser {
  public:
   Normaliser(const RmsRopeArgs& args, std::span<const Tensor* const> tensors, std::byte* scratch)
-      : args_(args), tensors_(tensors), rotation_(RotaryLayout(args.q, args.cos), scratch) {
+      : args_(args), tensors_(tensors), rotation_(args.q, args.cos, scratch) {
     for (size_t i = 0; i < tensors.size(); ++i) {
       ahead_[i] = prefetch_distance(*tensors[i], (tensors.size() == 2 ? 1 : 2) * rotation_.group);
       heads_ = std::max(heads_, tensors[i]->shape[2]);
@@ -226,15 +224,9 @@ void run(const RmsRopeArgs& args, const Launch& launch) {
                  });
 }
 
+Scratch scratch(const RmsRopeArgs& args) {
+  return {.per_worker = Rotation<DType::f32>(args.q, args.cos, nullptr).carver.bytes()};
+}
+
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET
 HWY_AFTER_NAMESPACE();
-
-namespace lastbit::detail::simd {
-
-#if LASTBIT_FIRST_TARGET
-Scratch scratch(const RmsRopeArgs& args) { return RotaryLayout(args.q, args.cos).scratch(); }
-#endif
-
-LASTBIT_SIMD_DISPATCH(RmsRopeArgs);
-
-}  // namespace lastbit::detail::simd

@@ -11,60 +11,44 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "carver.hpp"
 #include "ops/rotary.hpp"
 #include "simd/copy.hpp"
-
-namespace lastbit::detail::simd {
-
-/// The parts of a worker's scratch, in elements, none of which is wider than a float.
-struct RotaryLayout {
-  static constexpr int64_t kMaxGroup = kMaxBlock;
-
-  int64_t half;
-  int64_t rotary;  // The rotary width and a head's, rounded up to whole blocks.
-  int64_t width;
-  int64_t group;  // The heads in the stage.
-
-  RotaryLayout(const Tensor& x, const Tensor& cos)
-      : half(rotary_half(cos)),
-        rotary(round_up(2 * half, kMaxBlock)),
-        width(round_up(std::max<int64_t>(x.width(), 1), kMaxBlock)),
-        group(width <= 128 ? kMaxGroup : ceil_div(128 * kMaxGroup, width)) {}
-
-  Scratch scratch() const {
-    return {.per_worker = static_cast<uint64_t>(8 * rotary + 2 * group * width) * sizeof(float)};
-  }
-};
-
-}  // namespace lastbit::detail::simd
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 
+inline constexpr int64_t kMaxGroup = kMaxBlock;
+
+/// A worker's scratch, which has the same size in every dtype.
 template <DType kType>
-struct Rotation : RotaryLayout {
+struct Rotation {
   using Bits = std::conditional_t<kType == DType::f32, uint32_t, uint16_t>;
   static constexpr hn::Repartition<Bits, DF> kBits{};
+  static constexpr int64_t kPerFloat = sizeof(float) / sizeof(Bits);
 
-  float* cos;  // A token's, in order.
-  float* sin;
-  float* tables;  // Four floats for each rotary channel, for the kernel to lay out.
-  Bits* is_high;  // All ones from `half` on.
-  Bits* is_kept;  // All ones from twice `half` on.
+  int64_t half;
+  int64_t rotary;  // The rotary width and a head's, rounded up to whole blocks.
+  int64_t width;
+  int64_t group =
+      width <= 128 ? kMaxGroup : ceil_div(128 * kMaxGroup, width);  // Heads in the stage.
+  Carver<> carver;
+  float* cos = carver.take(rotary);  // A token's, in order.
+  float* sin = carver.take(rotary);
+  float* tables = carver.take(4, rotary);                // For the kernel to lay out.
+  Bits* is_high = carver.take<Bits>(kPerFloat, rotary);  // All ones from `half` on.
+  Bits* is_kept = carver.take<Bits>(kPerFloat, rotary);  // All ones from twice `half` on.
   /// Reads reach `half` elements to either side of it, into its neighbours.
-  Raw<kType>* stage;
-  Raw<kType>* spare;  // As large as the stage, for heads that are strided or end in a part block.
+  Raw<kType>* stage = carver.take<Raw<kType>>(group, width);
+  /// The rest, for heads that are strided or end in a part block.
+  Raw<kType>* spare = carver.take<Raw<kType>>((2 * kPerFloat - 1) * group, width);
 
-  Rotation(const RotaryLayout& layout, std::byte* scratch)
-      : RotaryLayout(layout),
-        cos(reinterpret_cast<float*>(scratch)),
-        sin(cos + rotary),
-        tables(cos + 2 * rotary),
-        is_high(reinterpret_cast<Bits*>(cos + 6 * rotary)),
-        is_kept(reinterpret_cast<Bits*>(cos + 7 * rotary)),
-        stage(reinterpret_cast<Raw<kType>*>(cos + 8 * rotary)),
-        spare(stage + group * width) {
-    for (int64_t c = 0; c < rotary; c += static_cast<int64_t>(hn::Lanes(kBits))) {
+  Rotation(const Tensor& x, const Tensor& cos_table, std::byte* scratch)
+      : half(rotary_half(cos_table)),
+        rotary(round_up(2 * half, kMaxBlock)),
+        width(round_up(std::max<int64_t>(x.width(), 1), kMaxBlock)),
+        carver(scratch) {
+    for (int64_t c = 0; scratch != nullptr && c < rotary; c += kPerFloat * lanes()) {
       hn::Store(hn::Not(hn::VecFromMask(kBits, below(kBits, half - c))), kBits, is_high + c);
       hn::Store(hn::Not(hn::VecFromMask(kBits, below(kBits, 2 * half - c))), kBits, is_kept + c);
     }

@@ -1,28 +1,27 @@
-#include "ops/silu_pad_frames.hpp"
+#include "ops/silu_pad_frames/common.hpp"
 
 #include <algorithm>
 #include <cstring>
 
+#include "carver.hpp"
 #include "element.hpp"
-#include "simd/logistic.hpp"
+#include "simd/logistic/runs.hpp"
 #include "simd/row_writer.hpp"
 
-namespace lastbit::detail::simd {
+HWY_BEFORE_NAMESPACE();
+namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
 /// Rows that are short or strided are activated together, up to this many elements.
 constexpr int64_t kBatch = 1024;
 
-int64_t batch_bytes(const SiluPadFramesArgs& args) {
-  return round_up(std::max(kBatch, args.x.width()), kMaxBlock) * size_of(args.x.dtype);
-}
-
-}  // namespace
-}  // namespace lastbit::detail::simd
-
-HWY_BEFORE_NAMESPACE();
-namespace lastbit::detail::simd::LASTBIT_TARGET {
-namespace {
+struct Space {
+  const SiluPadFramesArgs& a;
+  Carver<> carver;
+  std::byte* batch = carver.take<std::byte>(round_up(std::max(kBatch, a.x.width()), kMaxBlock),
+                                            size_of(a.x.dtype));
+  std::byte* row = carver.take<std::byte>(row_buffer_bytes(a.y.width() * size_of(a.y.dtype)));
+};
 
 /// SiLU of the rows of one plane of x.
 template <class T>
@@ -96,8 +95,9 @@ void fill_rows(const SiluPadFramesArgs& args, int64_t begin, int64_t end, std::b
   const int64_t padding = args.padding;
   const int64_t height = y.shape[3];
   const int64_t width = x.width();
-  PlaneReader<T> reader(args, scratch);
-  RowWriter writer(scratch + batch_bytes(args), stream);
+  const Space space{args, scratch};
+  PlaneReader<T> reader(args, space.batch);
+  RowWriter writer(space.row, stream);
   for (int64_t plane = begin / height; plane * height < end; ++plane) {
     const int64_t frame = plane % y.shape[2] - args.front;
     const int64_t channel = plane / y.shape[2] % y.shape[1];
@@ -136,18 +136,9 @@ void run(const SiluPadFramesArgs& args, const Launch& launch) {
                      HWY_ATTR { fill(args, begin, end, launch.worker_scratch(worker), stream); });
 }
 
+Scratch scratch(const SiluPadFramesArgs& args) {
+  return {.per_worker = Space{args, nullptr}.carver.bytes()};
+}
+
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET
 HWY_AFTER_NAMESPACE();
-
-namespace lastbit::detail::simd {
-
-#if LASTBIT_FIRST_TARGET
-Scratch scratch(const SiluPadFramesArgs& args) {
-  return {.per_worker = static_cast<uint64_t>(
-              batch_bytes(args) + row_buffer_bytes(args.y.width() * size_of(args.y.dtype)))};
-}
-#endif
-
-LASTBIT_SIMD_DISPATCH(SiluPadFramesArgs);
-
-}  // namespace lastbit::detail::simd

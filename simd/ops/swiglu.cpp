@@ -1,9 +1,9 @@
-#include "ops/swiglu.hpp"
+#include "ops/swiglu/common.hpp"
 
 #include <algorithm>
 
+#include "simd/logistic/silu_16_bit.hpp"
 #include "simd/map.hpp"
-#include "simd/silu_16_bit.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -42,15 +42,14 @@ void swiglu_16_bits(const Span& span, const void* state) {
 }
 
 void swiglu_f32(const Span& span, const void* state) {
-  constexpr int64_t kTile = 128;
   const Math math = *static_cast<const Math*>(state);
   const float* gate = span.input<DType::f32>(0);
   const float* value = span.input<DType::f32>(1);
   auto* y = static_cast<float*>(span.output);
   const bool stream = span.stream;
-  HWY_ALIGN float activated[kTile];
-  for (int64_t first = 0; first < span.count; first += kTile) {
-    const int64_t end = std::min(first + kTile, span.count);
+  HWY_ALIGN float activated[kMathPiece];
+  for (int64_t first = 0; first < span.count; first += kMathPiece) {
+    const int64_t end = std::min(first + kMathPiece, span.count);
     const int64_t gate_ahead = span.ahead<DType::f32>(0, first);
     const int64_t value_ahead = span.ahead<DType::f32>(1, first);
     if (math != Math::portable) silu(math, gate + first, activated, end - first);
@@ -81,15 +80,7 @@ void run(const SwigluArgs& args, const Launch& launch) {
   map_elements(launch, {{gate_of(args)}, {value_of(args)}}, {args.y}, kernel);
 }
 
+Scratch scratch(const SwigluArgs& /*args*/) { return {}; }
+
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET
 HWY_AFTER_NAMESPACE();
-
-namespace lastbit::detail::simd {
-
-#if LASTBIT_FIRST_TARGET
-Scratch scratch(const SwigluArgs& /*args*/) { return {}; }
-#endif
-
-LASTBIT_SIMD_DISPATCH(SwigluArgs);
-
-}  // namespace lastbit::detail::simd

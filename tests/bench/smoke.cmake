@@ -33,8 +33,13 @@ foreach(row RANGE 10)
   expect("fraction_of_limit" "${size} ${type}" "^(cache NUMBER|decode NULL)$")
 endforeach()
 
-bench(0 --size cache,decode --dtype bf16 --time 0)
+bench(0 --size cache,decode --dtype bf16 --time 0 --targets)
 expect("the table" "${out}" "\ngated_delta_rule +cache +bf16.*\n[0-9]+ of [0-9]+ targets hold")
+
+bench(0 --op residual --size decode --time 0)
+if(out MATCHES "targets|MISSED|holds")
+  message(FATAL_ERROR "the table: expected measurements alone, got '${out}'")
+endif()
 
 bench(0 --list --size large)
 expect("--list" "${out}" "\ncausal_conv1d BDT large f32 portable\n")

@@ -12,8 +12,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("LASTBIT_BUILD", ROOT / "build"))
 sys.path.insert(0, str(ROOT))
 
-from tools.bench.peers import tables  # noqa: E402
-from tools.bench.peers.rows import Figures, PeerRow  # noqa: E402
+from python.bench.peers import tables  # noqa: E402
+from python.bench.peers.rows import Figures, PeerRow  # noqa: E402
 
 needs_module = pytest.mark.skipif(
     not list(BUILD.glob("python/lastbit_peers*")), reason="the target lastbit-peers is not built"
@@ -25,7 +25,7 @@ def python(*arguments):
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("name", ["performance.md", "performance-rows.md"])
+@pytest.mark.parametrize("name", ["performance.md", "performance-rows.md", "../README.md"])
 def test_the_pages_show_the_recorded_figures(name):
     page = (ROOT / "docs" / name).read_text()
     assert tables.refreshed(page, Figures.load(ROOT / "docs/performance.json")) == page
@@ -37,7 +37,7 @@ def test_each_peer_meets_lastbit_from_its_own_language_and_losses_are_bold():
     win = PeerRow("swiglu", "", "decode", "bf16", "", "avx2", {"python": 1e-6, "eager": 2e-6})
     sections = tables.sections(Figures("", peers={row.key: row for row in (loss, win)}))
     assert "| 8.0 | **0.50** |" in sections["decode peers"]
-    assert "| AVX2 | All | 4.00 |  | **1.00** | **1 of 2** |" in sections["peer targets"]
+    assert "| `portable` | 4.0 | 1.0 | 1 of 2 |" in sections["summary"]
 
 
 @needs_module
@@ -63,7 +63,7 @@ def test_one_command_verifies_times_and_writes_the_page(tmp_path):
 def test_a_peer_with_a_wrong_output_is_not_timed(tmp_path):
     forget_the_scale = (
         "import sys, torch; torch.addcmul = lambda residual, branch, scale: residual + branch;"
-        "from tools.bench.peers.__main__ import main; sys.exit(main())"
+        "from python.bench.peers.__main__ import main; sys.exit(main())"
     )
     done = python(
         *("-c", forget_the_scale, "--build", BUILD, "--output", tmp_path, "--target", "best"),

@@ -66,7 +66,7 @@ TEST_CASE("bench: a right result left by an earlier row does not pass for a new 
 TEST_CASE("bench: the default flavours are the library's") {
   Arena arena;
   for (const Row& row : all_rows()) {
-    const bool is_default = row.math == default_math(row.workload->op, row.dtype);
+    const bool is_default = row.math && row.has_default_math();
     if (!is_default || row.dtype != DType::f32 || row.workload->size != Size::cache) continue;
     CAPTURE(row.workload->op);
     const Problem problem = build(row, arena);

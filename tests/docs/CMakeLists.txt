@@ -17,6 +17,7 @@ file(GENERATE OUTPUT toolchain.json CONTENT "{
 }\n")
 
 set(python ${Python3_EXECUTABLE} -B)
+add_test(NAME docs/links COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/links_test.py)
 add_test(NAME docs/runner COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/run_examples_test.py ${PROJECT_BINARY_DIR})
 if(TARGET lastbit-bench)
   add_test(NAME docs/examples

@@ -1,10 +1,11 @@
-"""Reads the fenced blocks of a Markdown page. docs/development.md explains the markers."""
+"""Reads the fenced blocks of a Markdown page. docs/internals/development.md has the markers."""
 
 import re
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+ROOT = Path(__file__).resolve().parents[2]
 RUNNABLE = {"c", "cpp", "python", "sh"}
 INERT = {"cmake", "json", "text"}
 
@@ -28,6 +29,15 @@ class Example:
     marker: str = ""
     argument: str = ""
     output: str = ""
+
+
+def all_pages() -> list[Path]:
+    front = [ROOT / name for name in ("README.md", "CONTRIBUTING.md", "CHANGELOG.md")]
+    return front + sorted(ROOT.glob("docs/**/*.md"))
+
+
+def without_blocks(text: str) -> str:
+    return _BLOCK.sub("", text)
 
 
 def read_examples(page: Path) -> list[Example]:

@@ -17,9 +17,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from examples import Example, ExampleError, read_examples, require_lines
-
-ROOT = Path(__file__).resolve().parents[2]
+from examples import ROOT, Example, ExampleError, all_pages, read_examples, require_lines
 
 
 def run(command: list[str], status: int = 0) -> str:
@@ -117,7 +115,7 @@ def check_page(path: Path, build: Path, with_python: bool) -> Counter[str]:
     counts: Counter[str] = Counter()
     folders = [str(build / "bin"), os.path.dirname(sys.executable), os.environ["PATH"]]
     os.environ["PATH"] = os.pathsep.join(folders)
-    place = path.name
+    place = title = str(path.relative_to(ROOT) if path.is_relative_to(ROOT) else path)
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         sys.path += [scratch, str(build / "python")]
@@ -127,24 +125,24 @@ def check_page(path: Path, build: Path, with_python: bool) -> Counter[str]:
         page = Page(build, with_python)
         try:
             for example in read_examples(path):
-                place = f"{path.name}:{example.line}"
+                place = f"{title}:{example.line}"
                 counts[page.check(example)] += 1
         except ExampleError as error:
             counts["failed"] += 1
             print(f"{place}: {error}")
     summary = ", ".join(f"{count} {result}" for result, count in counts.items())
-    print(f"{path.name}: {summary or 'no examples'}", flush=True)
+    print(f"{title}: {summary or 'no examples'}", flush=True)
     return counts
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pages", nargs="*", type=Path, help="default: README.md and docs/*.md")
+    parser.add_argument("pages", nargs="*", type=Path, help="default: every page")
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     parser.add_argument("--without-python", action="store_true", help="skip the Python examples")
     options = parser.parse_args()
     counts: Counter[str] = Counter()
-    for path in options.pages or [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]:
+    for path in options.pages or all_pages():
         # A process for each page, so that one page's imports and patches do not reach the next.
         with ProcessPoolExecutor(1) as pool:
             arguments = path.resolve(), options.build.resolve(), not options.without_python

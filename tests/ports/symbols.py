@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-HEADER = Path(__file__).resolve().parents[2] / "core/include/lastbit/lastbit.h"
+HEADERS = Path(__file__).resolve().parents[2] / "core/include/lastbit"
 # Everything else is refused, so a new allocator, exception or I/O symbol needs no listing.
 PERMITTED = re.compile(
     r"mem(cpy|move|set|cmp)|str(len|cmp)|sqrtf?"
@@ -38,7 +38,7 @@ def embedded_faults(library: Path) -> list[str]:
 
 
 def shared_faults(library: Path) -> list[str]:
-    header = HEADER.read_text()
+    header = "".join(path.read_text() for path in HEADERS.glob("*.h"))
     declared = set(re.findall(r"^LASTBIT_API [^(]*\b(lb_\w+)\(", header, re.MULTILINE))
     for name in re.findall(r"^LB_DECLARE_OPERATION\((\w+)\)", header, re.MULTILINE):
         declared |= {

@@ -146,10 +146,11 @@ def test_training_gets_the_stock_gradients(family, ran):
         return torch.autograd.grad(loss, list(model.parameters()))
 
     stock = gradients()
-    with patch(model):
+    with patch(model), torch.profiler.profile() as profile:
         for ours, theirs in zip(gradients(), stock, strict=True):
             assert_close(ours, theirs, 2e-4)
-    assert "causal_conv1d_backward" in ran
+    assert "causal_conv1d" in ran
+    assert "lastbit::causal_conv1d_backward" in {event.name for event in profile.events()}
 
 
 def test_a_patched_model_compiles_to_one_graph():

@@ -150,7 +150,8 @@ def test_an_exported_program_loads_in_a_fresh_process(imports, tmp_path):
     run_python(f"""
 import {imports}
 x = torch.randn(2, 8)
-assert torch.equal(torch.export.load({str(tmp_path / "layer.pt2")!r}).module()(x), lastbit.swiglu(x))
+program = torch.export.load({str(tmp_path / "layer.pt2")!r})
+assert torch.equal(program.module()(x), lastbit.swiglu(x))
 """)
 
 

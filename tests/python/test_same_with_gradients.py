@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import lastbit
 from examples import EXAMPLES, delta_shapes, indices, mamba_shapes
-from lastbit import _form
+from lastbit import _catalog, _form
 from lastbit.compat import causal_conv1d as package
 from lastbit.compat import causal_conv1d_triton as port
 from lastbit.compat.fla.ops import gated_delta_rule as fla
@@ -147,7 +147,7 @@ def test_the_sweep_reaches_every_operation(monkeypatch):
     monkeypatch.setattr(_form.Form, "run", lambda f, *a: reached.add(f.operation) or run(f, *a))
     for shapes, function in FORMS.values():
         outcome(function, [torch.randn(shape) for shape in shapes], [False] * len(shapes))
-    assert reached == set(_form.CATALOG)
+    assert reached == set(_catalog.CATALOG)
 
 
 @pytest.mark.parametrize("name", ["conv_in_place", "update_pool", "mamba3_stream_in_place"])

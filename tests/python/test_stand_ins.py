@@ -5,7 +5,6 @@ import sys
 import pytest
 import torch
 
-import lastbit
 import references
 from lastbit import compat
 from lastbit.compat import causal_conv1d as package

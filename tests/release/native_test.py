@@ -19,7 +19,7 @@ LASTBIT = BUILD / "bin/lastbit"
 
 
 def layout_program(header):
-    """Prints each member's place and each constant that a header has, and repeats its prototypes."""
+    """Prints each member's place and each constant of a header, and repeats its prototypes."""
     text = re.sub(r"/\*.*?\*/", "", header, flags=re.DOTALL)
     values = re.findall(r"\bLB_\w+", " ".join(re.findall(r"enum \{(.*?)\}", text, re.DOTALL)))
     for body, struct in re.findall(r"typedef struct \w+ \{(.*?)\} (\w+);", text, re.DOTALL):

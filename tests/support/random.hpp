@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <initializer_list>
 
+#include "generator/random.hpp"
 #include "lastbit/math.hpp"
 #include "lastbit/tensor.hpp"
 
@@ -11,12 +12,11 @@ namespace lastbit::test {
 inline constexpr DType kFloatTypes[] = {DType::f32, DType::f16, DType::bf16};
 inline constexpr Math kFlavours[] = {Math::cuda_fast, Math::cuda_precise, Math::portable};
 
-/// SplitMix64: a seed gives the same values with every standard library.
 class Random {
  public:
-  explicit Random(uint64_t seed) : state_(seed) {}
+  explicit Random(uint64_t seed) : source_(static_cast<int64_t>(seed)) {}
 
-  uint64_t bits();
+  uint64_t bits() { return source_.next(); }
   /// Both ends are included.
   int64_t between(int64_t low, int64_t high);
   bool chance(double probability);
@@ -40,7 +40,7 @@ class Random {
   int64_t length(int64_t most);
 
  private:
-  uint64_t state_;
+  cases::Random source_;
 };
 
 }  // namespace lastbit::test

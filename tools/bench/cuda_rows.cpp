@@ -1,7 +1,6 @@
 // The rows of `--backend cuda`: the CPU's workloads at a GPU's sizes, on device tensors.
 
 #include <algorithm>
-#include <cstdio>
 
 #include "cuda_timer.hpp"
 #include "lastbit/names.hpp"
@@ -16,64 +15,6 @@ constexpr size_t kCopyBytes = size_t{1} << 30;
 constexpr size_t kLeastBytesInTurn = size_t{1} << 30;
 constexpr int kDecodingSteps = 200;
 constexpr size_t kReplicaAlignment = 4096;
-constexpr double kPreciseTarget = 0.7;
-/// What the causal-conv1d package reaches in bf16 on its own layout.
-constexpr double kChannelFirstTarget = 0.94;
-
-struct DeviceShape {
-  std::string_view op;
-  std::string_view variant;
-  Workload::Shape shape;
-  double target;  // The least share of the copy's bandwidth or, for a scan, the most milliseconds.
-  int64_t batch = 1;
-};
-
-constexpr DeviceShape kLargeShapes[] = {
-    {"swiglu", "", {16384, 8192}, 0.85},
-    {"residual", "", {32768, 2048}, 0.85},
-    {"cast_rope", "", {4, 8192, 32, 64}, 0.85},
-    {"rms_rope", "", {4, 8192, 32, 64}, 0.85},
-    {"silu_pad_frames", "", {17, 128, 256, 256}, 0.85},
-    {"gdn_gating", "", {65536, 32}, 0.5},
-    {"causal_conv1d", "BTD", {8, 4096, 4096}, 0.85},
-    {"causal_conv1d", "BDT", {8, 4096, 4096}, 0.85},
-    {"causal_conv1d_backward", "BTD", {8, 4096, 4096}, 0.6},
-    {"causal_conv1d_backward", "BDT", {8, 4096, 4096}, 0.6},
-    {"mamba3_siso", "", {2048, 32, 128, 64}, 1, 2},
-    {"gated_delta_rule", "", {2048, 16, 32, 128}, 1.5, 2},
-};
-
-const DeviceShape* large_shape(const Workload& workload) {
-  const auto* found = std::ranges::find_if(kLargeShapes, [&](const DeviceShape& entry) {
-    return entry.op == workload.op && entry.variant == workload.variant;
-  });
-  return workload.size == Size::large && found != std::end(kLargeShapes) ? found : nullptr;
-}
-
-double least_share(const Row& row, const DeviceShape& large) {
-  if (row.math == Math::cuda_precise) return kPreciseTarget;
-  const bool channel_first = large.op == "causal_conv1d" && large.variant == "BDT";
-  return channel_first && row.dtype == DType::bf16 ? kChannelFirstTarget : large.target;
-}
-
-/// Large rows in each dtype and, for swiglu and the convolution, in both CUDA flavours; decoding
-/// rows in bf16.
-std::vector<Row> device_rows() {
-  std::vector<Row> rows;
-  for (Row row : all_rows()) {
-    const Workload& workload = *row.workload;
-    const std::string_view op = workload.op;
-    const bool is_step = workload.size == Size::decode && workload.variant != kFixedCost;
-    if (is_step ? row.dtype != DType::bf16 : large_shape(workload) == nullptr) continue;
-    if (row.math && row.math != default_math(op, row.dtype)) continue;
-    rows.push_back(row);
-    if (!is_step && row.dtype == DType::bf16 && (op == "swiglu" || op == "causal_conv1d")) {
-      row.math = Math::cuda_precise;
-      rows.push_back(row);
-    }
-  }
-  return rows;
-}
 
 /// Copies of a problem's tensors on the device.
 class Replicas {
@@ -121,26 +62,21 @@ class DeviceBench {
     require(cudaGetDeviceProperties(&card_, device));
   }
 
-  Result measure(Row row) {
-    Workload workload = *row.workload;
-    const DeviceShape* large = large_shape(workload);
-    if (large != nullptr) {
-      workload.shape = large->shape;
-      workload.batch = large->batch;
-    }
-    row.workload = &workload;
+  Result measure(const Row& row) {
+    const Workload& workload = *row.workload;
+    const bool large = workload.size == Size::large;
     Result result = describe(row, {});
     result.backend = name_of(Backend::cuda);
     result.target = card_.name;
     result.threads = 0;
 
     const Problem problem = build(row, arena_);
-    const Replicas replicas(problem, arena_.begin(), arena_.allocate(0), large != nullptr);
+    const Replicas replicas(problem, arena_.begin(), arena_.allocate(0), large);
     result.bytes = problem.bytes_moved();
     // Offloading keeps strides and alignment, so this runs the kernels that are timed.
     result.verified_values = verify(problem, options_.context, arena_);
 
-    const bool scan = problem.lane_operations > 0;
+    const bool scan = workload.is_scan();
     double limit_work = 2.0 * kCopyBytes;
     const DeviceWork limit = [&](cudaStream_t stream) {
       if (scan) {
@@ -152,16 +88,16 @@ class DeviceBench {
     };
     const auto seconds = median_device_seconds(
         {as_graph([&](cudaStream_t stream) { replicas.queue(stream); }), limit},
-        options_.seconds / (large != nullptr ? 1 : 5));
+        options_.seconds / (large ? 1 : 5));
     result.seconds = seconds[0] / replicas.calls();
-    if (large == nullptr) return result;
+    if (!large) return result;
 
-    const double work = scan ? problem.lane_operations : static_cast<double>(result.bytes);
+    const double work = scan ? workload.lane_operations : static_cast<double>(result.bytes);
     const double least = seconds[1] * work / limit_work;
     result.limit_seconds = least;
-    result.checks.push_back(
-        scan ? Check{"ms", result.seconds * 1e3, large->target, true}
-             : Check{"of limit", least / result.seconds, least_share(row, *large)});
+    const double target = row.has_default_math() ? row.target() : workload.precise_target;
+    result.checks.push_back(scan ? Check{"ms", result.seconds * 1e3, target, true}
+                                 : Check{"of limit", least / result.seconds, target});
     return result;
   }
 
@@ -174,23 +110,19 @@ class DeviceBench {
 
 }  // namespace
 
-void measure_cuda(const Options& options, Report& report) {
-  std::vector<Row> rows = device_rows();
-  std::erase_if(rows, [&](const Row& row) { return !options.selects(row); });
-  if (rows.empty()) throw std::runtime_error("no row matches the selection; --list names them all");
-  DeviceBench bench(options);
-  for (const Row& row : rows) {
-    const std::string name = describe(row, {}).name();
-    try {
-      if (options.list) {
-        std::puts(name.c_str());
-      } else {
-        report.add(bench.measure(row));
-      }
-    } catch (const Mismatch& mismatch) {
-      throw Mismatch(name + ": " + mismatch.what());
-    }
+std::vector<Row> device_rows() {
+  std::vector<Row> rows;
+  for (const Workload& workload : gpu_workloads()) {
+    rows.push_back(default_row(workload, DType::bf16));
+    if (workload.size != Size::large) continue;
+    if (workload.precise_target > 0) rows.push_back({&workload, DType::bf16, Math::cuda_precise});
+    for (const DType dtype : {DType::f16, DType::f32}) rows.push_back(default_row(workload, dtype));
   }
+  return rows;
+}
+
+std::function<Result(const Row&)> device_bench(const Options& options) {
+  return std::bind_front(&DeviceBench::measure, std::make_shared<DeviceBench>(options));
 }
 
 }  // namespace lastbit::bench

@@ -8,29 +8,26 @@
 #include "verify.hpp"
 
 namespace lastbit::bench {
-
-/// Adds the selected rows of the device's workloads.
-void measure_cuda(const Options& options, Report& report);
-
 namespace {
 
-void measure_cpu(const Options& options, Report& report) {
-  std::vector<Row> rows = all_rows();
+void measure_all(std::vector<Row> rows, const Options& options,
+                 const std::function<Result(const Row&)>& measure_row) {
   std::erase_if(rows, [&](const Row& row) { return !options.selects(row); });
   if (rows.empty()) throw std::runtime_error("no row matches the selection; --list names them all");
-  Arena arena;
+  Report report(options.json, options.targets);
   for (const Row& row : rows) {
     const std::string name = describe(row, options.context).name();
     try {
       if (options.list) {
         std::puts(name.c_str());
       } else {
-        report.add(measure(row, options, arena));
+        report.add(measure_row(row));
       }
     } catch (const Mismatch& mismatch) {
       throw Mismatch(name + ": " + mismatch.what());
     }
   }
+  if (!options.list) report.finish();
 }
 
 template <class Choice>
@@ -45,15 +42,14 @@ int run(int argc, char** argv) {
   if (const auto status = parse_options(argc, argv, options)) return *status;
   require_available("--backend", options.context.backend);
   require_available("--target", options.context.target);
-  Report report(options.json);
-  if (options.context.backend != Backend::cuda) {
-    measure_cpu(options, report);
-  } else {
 #ifdef LASTBIT_BENCH_WITH_CUDA
-    measure_cuda(options, report);
-#endif
+  if (options.context.backend == Backend::cuda) {
+    measure_all(device_rows(), options, device_bench(options));
+    return 0;
   }
-  if (!options.list) report.finish();
+#endif
+  Arena arena;
+  measure_all(all_rows(), options, [&](const Row& row) { return measure(row, options, arena); });
   return 0;
 }
 

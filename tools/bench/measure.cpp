@@ -39,14 +39,14 @@ Limit copy_limit(const Problem& problem, Size size, int threads, Arena& arena) {
 }
 
 /// The multiplications cannot beat the fma pipes, nor all operations together all the pipes.
-Limit peak_limit(const Problem& problem, const Context& context) {
+Limit peak_limit(const Workload& workload, const Context& context) {
   const double all =
-      std::min(problem.lane_operations, kMostPeakOperationsPerThread * context.threads);
+      std::min(workload.lane_operations, kMostPeakOperationsPerThread * context.threads);
   const auto peak = [&](Mix mix, double count) {
     return repeated([=] { run_at_peak(mix, count, context.target, context.threads); });
   };
-  return {{peak(Mix::fma_only, all * problem.multiplying_share), peak(Mix::fma_and_add, all)},
-          problem.lane_operations / all,
+  return {{peak(Mix::fma_only, all * workload.multiplying_share), peak(Mix::fma_and_add, all)},
+          workload.lane_operations / all,
           true};
 }
 
@@ -70,7 +70,7 @@ std::vector<Comparison> comparisons_of_large(const Row& row, const Problem& prob
              {"x a tenth", 0, kMostTimesTenth, true}}};
   }
   std::vector<Comparison> comparisons;
-  const bool scan = problem.lane_operations > 0;
+  const bool scan = row.workload->is_scan();
   if (is_f32_in_cuda_flavour(row) && !scan) {
     Call portable = problem.call();
     require(portable.set_choice("math", "portable"));
@@ -94,9 +94,7 @@ size_t scratch_of(const Call& call, const Context& context) {
   return bytes;
 }
 
-/// The backward pass is exempt: it keeps partial sums.
 void check_scratch(const Problem& problem, const Context& context, Result& result) {
-  if (result.op == "causal_conv1d_backward") return;
   const auto whole = static_cast<double>(scratch_of(problem.call(), context));
   const auto tenth = static_cast<double>(scratch_of(first_tenth(problem), context));
   result.checks.push_back({"more scratch bytes", whole - tenth, 0, true});
@@ -140,10 +138,10 @@ Result measure(const Row& row, const Options& options, Arena& arena) {
 
   Context context = options.context;
   context.threads = result.threads;
-  const bool scan = problem.lane_operations > 0;
+  const bool scan = row.workload->is_scan();
   Limit limit;
   if (workload.size != Size::decode) {
-    limit = scan ? peak_limit(problem, context)
+    limit = scan ? peak_limit(workload, context)
                  : copy_limit(problem, workload.size, context.threads, arena);
   }
   std::vector<Comparison> comparisons;
@@ -160,10 +158,8 @@ Result measure(const Row& row, const Options& options, Arena& arena) {
         std::ranges::minmax(std::span(seconds).last(limit.contenders.size()));
     const double least = limit.scale * (limit.all_needed ? slowest : fastest);
     result.limit_seconds = least;
-    if (workload.target_f32 > 0 && (scan || !is_f32_in_cuda_flavour(row))) {
-      result.checks.push_back(
-          {"of limit", least / result.seconds,
-           row.dtype == DType::f32 ? workload.target_f32 : workload.target_16_bit});
+    if (row.target() > 0 && (scan || !is_f32_in_cuda_flavour(row))) {
+      result.checks.push_back({"of limit", least / result.seconds, row.target()});
     }
   }
   for (size_t index = 0; index < comparisons.size(); ++index) {
@@ -172,7 +168,7 @@ Result measure(const Row& row, const Options& options, Arena& arena) {
     check.value = check.at_most ? ratio : 1 / ratio;
     result.checks.push_back(check);
   }
-  if (workload.is_tenfold()) check_scratch(problem, context, result);
+  if (workload.is_tenfold() && !workload.scratch_grows) check_scratch(problem, context, result);
   if (workload.variant == kFixedCost) {
     result.checks.push_back({"ns", result.seconds * 1e9, kMostFixedNanoseconds, true});
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "options.hpp"
 #include "result.hpp"
 #include "timer.hpp"
@@ -19,5 +21,9 @@ std::vector<double> time_row(const std::vector<Contender>& contenders, bool larg
 /// Builds and verifies a row, then times it in turns with its limit and whatever else its targets
 /// compare it with.
 Result measure(const Row& row, const Options& options, Arena& arena);
+
+/// The rows of `--backend cuda`, and what measures one. Only a build with CUDA has them.
+std::vector<Row> device_rows();
+std::function<Result(const Row&)> device_bench(const Options& options);
 
 }  // namespace lastbit::bench

@@ -12,17 +12,6 @@ bool allows(const std::vector<std::string>& wanted, std::string_view value) {
   return wanted.empty() || std::ranges::find(wanted, value) != wanted.end();
 }
 
-bool is_quick(const Row& row) {
-  const Workload& workload = *row.workload;
-  const std::string_view op = workload.op;
-  if (row.dtype != DType::bf16) return false;
-  if (workload.size == Size::decode) return workload.variant.empty() || workload.variant == "B1";
-  if (workload.size == Size::cache) return false;
-  if (op == "causal_conv1d") return workload.variant == "BTD";
-  return workload.variant.empty() &&
-         (op == "swiglu" || op == "residual" || op == "gated_delta_rule");
-}
-
 CLI::Validator one_of(std::span<const char* const> names) {
   return CLI::IsMember(std::vector<std::string>(names.begin(), names.end()));
 }
@@ -31,11 +20,12 @@ CLI::Validator one_of(std::span<const char* const> names) {
 
 bool Options::selects(const Row& row) const {
   const Workload& workload = *row.workload;
-  return std::string_view(workload.op).find(filter) != std::string_view::npos &&
-         (op.empty() || op == workload.op) && allows(variants, workload.variant) &&
+  return workload.op.find(filter) != std::string_view::npos && (op.empty() || op == workload.op) &&
+         allows(variants, workload.variant) &&
          allows(sizes, kSizeNames[static_cast<size_t>(workload.size)]) &&
          allows(dtypes, name_of(row.dtype)) && (!row.math || allows(maths, name_of(*row.math))) &&
-         (!quick || is_quick(row)) && (scaling || !variants.empty() || !workload.is_tenfold());
+         (!quick || (workload.quick && row.dtype == DType::bf16)) &&
+         (scaling || !variants.empty() || !workload.is_tenfold());
 }
 
 std::optional<int> parse_options(int argc, char** argv, Options& options) {
@@ -56,6 +46,7 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
   add_list("--math", options.maths, "Only these flavours, where an operation has any")
       ->check(one_of(names(Math{}).subspan(1)));
   app.add_flag("--quick", options.quick, "Only a few bf16 rows, in a few seconds");
+  app.add_flag("--targets", options.targets, "Add the developers' targets to the table");
   app.add_flag("--list", options.list, "Name the selected rows without running them");
   app.add_option("--backend", backend, "Where to run")->check(one_of(names(Backend{})));
   app.add_option("--target", target, "The instruction set, such as avx2")

@@ -44,13 +44,6 @@ void Problem::output(std::string_view name, std::string_view axes, bool transpos
   bind(call_.output(name), name, axes, view);
 }
 
-void Problem::state(std::string_view input_name, std::string_view output_name,
-                    std::string_view axes, const Tensor& dense) {
-  input(input_name, axes, dense);
-  bind(call_.output(output_name), output_name, axes, dense);
-  save(dense);
-}
-
 void Problem::save(const Tensor& dense) {
   const Tensor saved = arena_->allocate(dense.dtype, dense.dims());
   std::memcpy(saved.data, dense.data, static_cast<size_t>(bytes_of(dense)));

@@ -41,9 +41,10 @@ class Problem {
   /// Allocates an output, once inputs and options are set; `transposed` swaps its last two axes in
   /// memory.
   void output(std::string_view name, std::string_view axes, bool transposed = false);
-  /// An input that the call replaces with `output_name`. It is saved.
-  void state(std::string_view input_name, std::string_view output_name, std::string_view axes,
-             const Tensor& dense);
+  /// Makes an input the output `successor` too.
+  void replace(std::string_view input, std::string_view successor, std::string_view axes) {
+    bind(call_.output(successor), successor, axes, *call_.input(input));
+  }
   /// Keeps a contiguous tensor's contents for `restore`, lest repeated calls make them drift.
   void save(const Tensor& dense);
   void restore() const;
@@ -53,12 +54,8 @@ class Problem {
   /// The call on one part of each cut's axis; a `position` of 0 is the first, and 1 the last.
   Call part(const std::vector<Cut>& cuts, double position) const;
 
-  int64_t batch = 1;
   /// Without cuts the reference checks the whole call.
   std::vector<Cut> verified_cuts;
-  /// For a scan, the least lane operations that its formula needs, and the share that multiply.
-  double lane_operations = 0;
-  double multiplying_share = 0;
 
  private:
   void bind(Tensor* argument, std::string_view name, std::string_view axes, const Tensor& view);
@@ -66,7 +63,7 @@ class Problem {
   Call call_;
   DType dtype_;
   Arena* arena_;
-  uint64_t seed_ = 0;
+  int64_t seed_ = 0;
   std::vector<std::string_view> axes_;                   // For each of the operation's tensors.
   std::vector<std::pair<Tensor, Tensor>> saved_states_;  // The state, and its first contents.
 };

@@ -38,11 +38,11 @@ void print_header(const Result& first) {
               first.target.c_str());
   if (first.threads > 0) std::printf(", %d thread%s", first.threads, first.threads > 1 ? "s" : "");
   std::printf(". Each row's bits are checked against the scalar reference.\n\n");
-  std::printf("%-32s %-6s %-5s %-12s %10s %7s %8s  %s\n", "operation", "size", "dtype", "math",
-              "time", "GB/s", "of limit", "targets");
+  std::printf("%-32s %-6s %-5s %-12s %10s %7s %8s\n", "operation", "size", "dtype", "math", "time",
+              "GB/s", "of limit");
 }
 
-void print_row(const Result& result) {
+void print_row(const Result& result, bool with_targets) {
   std::printf("%-32s %-6s %-5s %-12s ", (result.op + " " + result.variant).c_str(),
               result.size.c_str(), result.dtype.c_str(), result.math.c_str());
   if (result.seconds < 1e-6) {
@@ -59,6 +59,7 @@ void print_row(const Result& result) {
     std::printf("%8s", "-");
   }
   for (const Check& check : result.checks) {
+    if (!with_targets) break;
     std::printf("%s %s %.3g %s %g %s", &check == result.checks.data() ? " " : ";",
                 check.name.c_str(), check.value, check.at_most ? "<=" : ">=", check.target,
                 check.holds() ? "holds" : "MISSED");
@@ -79,7 +80,7 @@ std::string Result::name() const {
 
 void Report::add(const Result& result) {
   if (!json_ && results_.empty()) print_header(result);
-  if (!json_) print_row(result);
+  if (!json_) print_row(result, targets_);
   results_.push_back(result);
 }
 
@@ -98,7 +99,7 @@ void Report::finish() const {
       if (check.holds()) ++held;
     }
   }
-  if (targets > 0) std::printf("\n%d of %d targets hold.\n", held, targets);
+  if (targets_) std::printf("\n%d of %d targets hold.\n", held, targets);
 }
 
 }  // namespace lastbit::bench

@@ -40,12 +40,13 @@ struct Result {
 /// Prints results: as a table, each as it comes, or as one JSON list at the end.
 class Report {
  public:
-  explicit Report(bool json) : json_(json) {}
+  Report(bool json, bool targets) : json_(json), targets_(targets) {}
   void add(const Result& result);
   void finish() const;
 
  private:
   bool json_;
+  bool targets_;
   std::vector<Result> results_;
 };
 

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <numbers>
 
+#include "generator/random.hpp"
 #include "lastbit/convert.hpp"
 #include "memory.hpp"
 
@@ -13,16 +14,6 @@ namespace {
 
 constexpr int64_t kPeriod = 1048573;
 
-/// SplitMix64.
-uint64_t random_bits(uint64_t counter) {
-  uint64_t bits = (counter + 1) * 0x9E3779B97F4A7C15;
-  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
-  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
-  return bits ^ (bits >> 31);
-}
-
-float unit(uint64_t bits) { return static_cast<float>(bits & 0xFFFFFF) * 0x1p-24F; }
-
 float rotary_angle(int64_t index, int64_t width) {
   const int64_t position = kFirstPosition + index / width;
   const auto pair = static_cast<float>(index % (width / 2));
@@ -30,22 +21,21 @@ float rotary_angle(int64_t index, int64_t width) {
          std::pow(kRotaryBase, -2 * pair / static_cast<float>(width));
 }
 
-float draw(const Values& values, uint64_t seed, int64_t index, int64_t width) {
+float draw(const Values& values, cases::Random& random, int64_t index, int64_t width) {
   if (values.kind == Values::Kind::cosine) return std::cos(rotary_angle(index, width));
   if (values.kind == Values::Kind::sine) return std::sin(rotary_angle(index, width));
-  const uint64_t bits = random_bits((seed << 32) + static_cast<uint64_t>(index));
-  if (values.kind == Values::Kind::uniform) return values.offset + values.scale * unit(bits);
-  // Four uniform terms are near enough to a Gaussian, and far cheaper.
-  const float sum = unit(bits) + unit(bits >> 13) + unit(bits >> 26) + unit(bits >> 40);
-  return values.offset + values.scale * std::numbers::sqrt3_v<float> * (sum - 2);
+  constexpr float kBellDeviation = 2 * std::numbers::inv_sqrt3_v<float>;
+  const bool flat = values.kind == Values::Kind::uniform;
+  return values.offset + values.scale * (flat ? random.uniform() : random.bell() / kBellDeviation);
 }
 
 }  // namespace
 
-void fill(const Tensor& tensor, const Values& values, uint64_t seed) {
+void fill(const Tensor& tensor, const Values& values, int64_t seed) {
+  cases::Random random(seed);
   const int64_t drawn = std::min(tensor.size(), kPeriod);
   for (int64_t index = 0; index < drawn; ++index) {
-    const float value = draw(values, seed, index, tensor.width());
+    const float value = draw(values, random, index, tensor.width());
     if (tensor.dtype == DType::f32) {
       static_cast<float*>(tensor.data)[index] = value;
     } else {

@@ -19,10 +19,10 @@ struct Values {
 
 constexpr Values normal(float deviation = 1) { return {Values::Kind::normal, 0, deviation}; }
 constexpr Values uniform(float low, float high) { return {Values::Kind::uniform, low, high - low}; }
-inline constexpr Values kCosines{Values::Kind::cosine};
-inline constexpr Values kSines{Values::Kind::sine};
+constexpr Values cosine() { return {Values::Kind::cosine}; }
+constexpr Values sine() { return {Values::Kind::sine}; }
 
 /// Fills a contiguous tensor. A large one repeats about a million values, with a prime period.
-void fill(const Tensor& tensor, const Values& values, uint64_t seed);
+void fill(const Tensor& tensor, const Values& values, int64_t seed);
 
 }  // namespace lastbit::bench

@@ -18,33 +18,70 @@ inline constexpr std::array kSizeNames{"large", "cache", "decode"};
 inline constexpr std::string_view kFixedCost = "fixed cost";
 inline constexpr std::string_view kTenfold = "10x length";
 
-struct Workload {
-  using Shape = std::array<int64_t, 4>;
+struct WorkloadTensor {
+  std::string_view name;
+  std::string_view axes;  // As `Problem` takes them.
+  bool is_output;
+  bool transposed;  // Whether its last two axes are swapped in memory.
+  // Of an input:
+  Dims shape{};
+  Values values{};
+  bool is_f32 = false;           // Whatever the row's dtype.
+  bool restored = false;         // Whether it is reset between calls, lest it drift.
+  std::string_view successor{};  // The output that replaces it.
+  int part = 0;                  // It is one of `parts` that lie side by side in each row.
+  int parts = 1;
+};
 
-  const char* op;
+struct WorkloadOption {
+  const char* name;
+  const char* choice;  // Null for a number.
+  double number = 0;
+};
+
+/// generated/workloads.cpp has them, from tools/ops/FAMILY/NAME.toml.
+struct Workload {
+  std::string_view op;
   std::string_view variant;
   Size size;
-  void (*build)(Problem&, const Shape&);
-  Shape shape;  // `build` says what the numbers mean.
-  /// The least share of the limit that a large row should reach.
-  double target_f32 = 0;
-  double target_16_bit = 0;
-  int64_t batch = 1;  // Of a scan.
+  std::vector<WorkloadTensor> tensors;
+  std::vector<WorkloadOption> options;
+  std::vector<Math> default_math;  // For each float DType; empty if there are no flavours.
+  std::vector<Cut> cuts;
+  /// For a scan, the least lane operations that its formula needs, and the share that multiply.
+  double lane_operations;
+  double multiplying_share;
+  bool scratch_grows;  // Whether it may, with the length.
+  bool quick;
+  /// For each float DType, the least share of the limit that a large row should reach; for a scan
+  /// on a GPU, the most milliseconds.
+  std::array<double, 3> targets{};
+  double precise_target = 0;  // If not 0, a GPU also runs bf16 in cuda_precise.
 
   /// Whether it is there to be compared with its own first tenth.
   bool is_tenfold() const { return variant.ends_with(kTenfold); }
+  bool is_scan() const { return lane_operations > 0; }
 };
+
+const std::vector<Workload>& cpu_workloads();
+const std::vector<Workload>& gpu_workloads();
 
 /// One line of the results.
 struct Row {
   const Workload* workload;
   DType dtype;
   std::optional<Math> math;  // Never `automatic`; empty if the operation has no flavours.
+
+  /// Whether its flavour is the one that `Math::automatic` stands for.
+  bool has_default_math() const {
+    return !math || math == workload->default_math[static_cast<size_t>(dtype)];
+  }
+  double target() const { return workload->targets[static_cast<size_t>(dtype)]; }
 };
 
-/// The flavour that `Math::automatic` stands for.
-Math default_math(std::string_view op, DType dtype);
-/// Every workload in each of its dtypes and flavours.
+/// In the operation's default flavour.
+Row default_row(const Workload& workload, DType dtype);
+/// Every CPU workload in each of its dtypes and flavours.
 std::vector<Row> all_rows();
 /// Clears the arena and builds the row's tensors in it.
 Problem build(const Row& row, Arena& arena);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "cases/blueprint.hpp"
 #include "cases/c_header.hpp"
 #include "cases/text.hpp"
 #include "lastbit/names.hpp"
@@ -96,8 +97,7 @@ const TensorField* input_field(const Operation& operation, std::string_view name
 }
 
 const TensorField* output_field(const Operation& operation, std::string_view name) {
-  // The gate half of swiglu's x is no view of an input, so the catalog does not list it.
-  if (name == "x" && operation.name == std::string_view("swiglu")) name = "y";
+  if (const auto front = output_in_front_of(operation, name); !front.empty()) name = front;
   for (const TensorField& field : operation.tensors) {
     if (field.is_written() && name == field.name) return &field;
   }

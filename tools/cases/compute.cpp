@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "cases/blueprint.hpp"
 #include "cases/text.hpp"
 
 namespace lastbit::cases {
@@ -50,8 +51,8 @@ struct Plan {
   /// The view that an output has when it overwrites `input`.
   Tensor in_place_view(const std::string& input) {
     const Tensor& view = *call.input(input);
-    const bool gate_half = input == "x" && call.operation().name == std::string_view("swiglu");
-    return gate_half ? view.slice(-1, 0, view.width() / 2) : view;
+    if (output_in_front_of(call.operation(), input).empty()) return view;
+    return view.slice(-1, 0, view.width() / 2);
   }
 };
 

@@ -9,8 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lastbit/status.hpp"
-#include "lastbit/tensor.hpp"
+#include "lastbit/names.hpp"
 
 namespace lastbit::cases {
 
@@ -43,6 +42,16 @@ bool has_suffix(std::string_view path, std::string_view suffix);
 std::string counted(int64_t count, std::string_view noun);
 /// Upper case, padded with zeros to `digits`.
 std::string hex(uint64_t value, int digits);
+
+/// The names of the backends or targets that can run here, without the automatic choice.
+template <class Enum>
+std::vector<std::string> available() {
+  std::vector<std::string> usable;
+  for (size_t index = 1; index < names(Enum{}).size(); ++index) {
+    if (is_available(static_cast<Enum>(index))) usable.emplace_back(names(Enum{})[index]);
+  }
+  return usable;
+}
 
 /// Bad input or usage. Its message is safe to print.
 class Error : public std::runtime_error {

@@ -16,7 +16,7 @@ class Check : public Command {
         "Examples:\n"
         "lastbit check cases/ --backend scalar\n"
         "lastbit check case.safetensors --out y=mine.npy\n"
-        "lastbit check --op swiglu --in x=x.npy --out y=y.npy --math cuda_precise";
+        "lastbit check --op elementwise --in x=x.npy --out y=y.npy --function silu_fast";
   }
 
   int run() override {
@@ -105,9 +105,6 @@ Command& check_command() {
   return command;
 }
 
-Command& explain_command() {
-  static Explain command;
-  return command;
-}
+Command& explain_command() { return the<Explain>(); }
 
 }  // namespace lastbit::cli

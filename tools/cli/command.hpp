@@ -49,6 +49,12 @@ class Command {
       : name(command_name), summary(command_summary) {}
 };
 
+template <class Kind>
+Command& the() {
+  static Kind command;
+  return command;
+}
+
 /// Each is defined in NAME_command.cpp and listed in commands.cpp.
 std::vector<Command*> commands();
 

@@ -127,9 +127,6 @@ class Compare final : public Command {
 
 }  // namespace
 
-Command& compare_command() {
-  static Compare command;
-  return command;
-}
+Command& compare_command() { return the<Compare>(); }
 
 }  // namespace lastbit::cli

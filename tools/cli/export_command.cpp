@@ -38,9 +38,6 @@ class Export final : public Command {
 
 }  // namespace
 
-Command& export_command() {
-  static Export command;
-  return command;
-}
+Command& export_command() { return the<Export>(); }
 
 }  // namespace lastbit::cli

@@ -38,7 +38,7 @@ class Gen final : public Command {
     examples =
         "Examples:\n"
         "lastbit gen causal_conv1d --shape T=65 --with bias --activation silu -o a.npz\n"
-        "lastbit gen --suite swiglu rms_rope --dtype bf16 -o goldens";
+        "lastbit gen --suite cast_rope rms_rope --dtype bf16 -o goldens";
   }
 
   int run() override {
@@ -143,9 +143,6 @@ class Gen final : public Command {
 
 }  // namespace
 
-Command& gen_command() {
-  static Gen command;
-  return command;
-}
+Command& gen_command() { return the<Gen>(); }
 
 }  // namespace lastbit::cli

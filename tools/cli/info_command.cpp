@@ -8,6 +8,7 @@
 namespace lastbit::cli {
 namespace {
 
+using cases::available;
 using cases::concat;
 using cases::join;
 
@@ -15,16 +16,6 @@ constexpr const char* kFallback =
     "the scalar reference runs here, with the same bits: this build has no SIMD target that is "
     "exact on this processor (that takes a fused multiply-add and subnormals, which SSE and ARMv7 "
     "NEON lack)";
-
-/// The first value, which only stands for one of the others, is left out.
-template <class Enum>
-Texts available() {
-  Texts usable;
-  for (size_t index = 1; index < names(Enum{}).size(); ++index) {
-    if (is_available(static_cast<Enum>(index))) usable.emplace_back(names(Enum{})[index]);
-  }
-  return usable;
-}
 
 class Info final : public Command {
  public:
@@ -64,9 +55,6 @@ class Info final : public Command {
 
 }  // namespace
 
-Command& info_command() {
-  static Info command;
-  return command;
-}
+Command& info_command() { return the<Info>(); }
 
 }  // namespace lastbit::cli

@@ -1,5 +1,5 @@
 # The recorded checksums are compiled in, so that an installed `lastbit math` needs no file.
-set(checksums_file ${PROJECT_SOURCE_DIR}/tests/data/gpu-math/checksums.json)
+set(checksums_file ${CMAKE_CURRENT_LIST_DIR}/math_checksums.json)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${checksums_file})
 file(READ ${checksums_file} checksums)
 string(REGEX REPLACE "\"([0-9a-fA-F]+)\"" "0x\\1" checksums "${checksums}")

@@ -192,9 +192,6 @@ class MathCommand final : public Command {
 
 }  // namespace
 
-Command& math_command() {
-  static MathCommand command;
-  return command;
-}
+Command& math_command() { return the<MathCommand>(); }
 
 }  // namespace lastbit::cli

@@ -41,9 +41,6 @@ class Run final : public Command {
 
 }  // namespace
 
-Command& run_command() {
-  static Run command;
-  return command;
-}
+Command& run_command() { return the<Run>(); }
 
 }  // namespace lastbit::cli

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cases/blueprint.hpp"
 #include "cases/text.hpp"
 
 namespace lastbit::cases {
@@ -12,42 +13,14 @@ constexpr int64_t kLongestCounted = int64_t{1} << 18;
 constexpr int64_t kMostMapRows = 96;
 constexpr int64_t kMostMapColumns = 192;
 
-struct Layout {
-  const char* operation;  // The beginning of its name.
-  const char* outputs;    // Empty for all others.
-  const char* axes;
-};
-constexpr Layout kLayouts[] = {
-    {"cast_rope", "", "batch,token,head,channel"},
-    {"rms_rope", "", "batch,token,head,channel"},
-    {"silu_pad_frames", "", "batch,channel,frame,row,column"},
-    {"gdn_gating", "", "row,head"},
-    {"causal_conv1d", "y,dx,d_residual", "batch,token,channel"},
-    {"causal_conv1d", "d_weight", "tap,channel"},
-    {"causal_conv1d", "d_bias", "channel"},
-    {"causal_conv1d", "", "state,channel,entry"},
-    {"mamba3_siso", "y", "batch,token,head,channel"},
-    {"mamba3_siso", "ssm_state", "state,head,value channel,key channel"},
-    {"mamba3_siso", "gamma_state", "state,head"},
-    {"mamba3_siso", "", "state,head,channel"},
-    {"gated_delta_rule", "y", "batch,token,head,channel"},
-    {"gated_delta_rule", "", "state,head,key channel,value channel"},
-    {"", "", "row,channel"},
-};
-
 std::vector<std::string> axis_names(int rank, const std::string& name, const Case* source) {
   const TensorField* const field =
       source != nullptr ? output_field(*source->operation, name) : nullptr;
-  for (const Layout& layout : kLayouts) {
-    if (field == nullptr) break;
-    const std::vector<std::string> outputs = split(layout.outputs, ',');
-    if (!std::string_view(source->operation->name).starts_with(layout.operation) ||
-        (!outputs.empty() && std::count(outputs.begin(), outputs.end(), field->name) == 0)) {
-      continue;
-    }
-    std::vector<std::string> names = split(layout.axes, ',');
-    if (std::ssize(names) == rank) return names;
-    break;
+  if (field != nullptr) {
+    const auto& outputs = blueprint_of(*source->operation).outputs;
+    const auto output = std::ranges::find(outputs, field->name, &OutputPlan::name);
+    std::vector<std::string> nouns = split(output->nouns, ',');
+    if (std::ssize(nouns) == rank) return nouns;
   }
   std::vector<std::string> names;
   names.reserve(kMaxRank);

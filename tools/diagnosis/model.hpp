@@ -10,6 +10,7 @@
 
 #include "cases/case.hpp"
 #include "diagnosis/arithmetic.hpp"
+#include "generated/declarations.hpp"
 
 namespace lastbit::cases {
 
@@ -27,6 +28,12 @@ struct Subject {
   Call call;
 };
 
+/// The flavour that the subject's call has.
+template <class Args>
+Math math_of(const Subject& subject) {
+  return detail::math_of(subject.call.at<Args>());
+}
+
 /// Takes a row-major position and its value before the store.
 using Emit = std::function<void(int64_t position, double value)>;
 
@@ -42,8 +49,6 @@ struct Model {
 using Formula = std::function<double(Arithmetic& arithmetic, int64_t position)>;
 /// A model in which each value is a unit.
 Model pointwise(const Subject& subject, DType dtype, Math math, Formula formula);
-
-inline Math math_or(Math math, Math fallback) { return math == Math::automatic ? fallback : math; }
 
 /// The sequences of a [B, T, ...] tensor and their slots in a state.
 class Packing {

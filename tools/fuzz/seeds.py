@@ -1,5 +1,6 @@
 """Writes a starting corpus for each fuzz target: seeds.py LASTBIT FOLDER."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -8,26 +9,15 @@ from pathlib import Path
 
 
 def generate(lastbit: str, folder: Path) -> None:
-    """One small case of each operation, with every input that can come together."""
-    convolution = "--shape 1,5,2 --with bias,residual,initial_state --seqlens 2,0,3"
-    recipes = {
-        "elementwise": "--shape 2,3 --function silu_fast",
-        "swiglu": "--shape 2,3 --math portable",
-        "residual": "--shape 2,3",
-        "cast_rope": "--shape 1,2,1,6,4",
-        "rms_rope": "--shape 1,2,1,6,4",
-        "silu_pad_frames": "--shape 1,2,1,2,3",
-        "gdn_gating": "--shape 2,3 --beta 0.5",
-        "causal_conv1d": f"{convolution} --activation silu",
-        "causal_conv1d_states": "--shape 2,3,2 --with initial_state",
-        "causal_conv1d_update": "--shape 2,1,2 --with state_indices,cache_seqlens",
-        "causal_conv1d_backward": f"{convolution} --with d_final_state",
-        "mamba3_siso": "--shape 1,3,2,2,4,1,1 --with D,Z,stream_state --seqlens 1,2",
-        "gated_delta_rule": "--shape 2,2,1,2,2,2 --with state_indices --l2norm",
-    }
-    for op, flags in recipes.items():
-        for path in (folder / "case" / f"{op}.safetensors", folder / "npz" / f"{op}.npz"):
-            subprocess.run([lastbit, "gen", op, *flags.split(), "-o", str(path)], check=True)
+    """Each operation with tiny sizes, alone and with each of its optional inputs."""
+    listing = subprocess.check_output([lastbit, "gen", "--list"], text=True)
+    pattern = r"^(\w+)\n  --shape (\S+)(?:\n  --with (\S+))?"
+    for op, sizes, extras in re.findall(pattern, listing, re.MULTILINE):
+        tiny = [f"{name}={min(int(n), 2)}" for name, n in re.findall(r"(\w+)=(\d+)", sizes)[1:]]
+        for extra in {"", *extras.split(",")}:
+            flags = ["--shape", ",".join(["1", *tiny]), *["--with", extra] * bool(extra)]
+            for path in (f"case/{op}-{extra}.safetensors", f"npz/{op}-{extra}.npz"):
+                subprocess.run([lastbit, "gen", op, *flags, "-o", folder / path], check=True)
 
 
 def main(lastbit: str, folder: Path) -> None:
@@ -36,7 +26,9 @@ def main(lastbit: str, folder: Path) -> None:
     generate(lastbit, folder)
     shutil.copytree(folder / "case", folder / "safetensors", dirs_exist_ok=True)
     with (
-        zipfile.ZipFile(folder / "npz" / "causal_conv1d.npz") as stored,
+        zipfile.ZipFile(
+            max((folder / "npz").glob("*-*.npz"), key=lambda x: x.stat().st_size)
+        ) as stored,
         zipfile.ZipFile(folder / "npz" / "deflated.npz", "w", zipfile.ZIP_DEFLATED) as deflated,
     ):
         for name in stored.namelist():

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "generator/blueprint.hpp"
+#include "cases/blueprint.hpp"
 #include "generator/generate.hpp"
 
 namespace lastbit::cases {

@@ -13,10 +13,6 @@ namespace {
 
 using Sizes = std::map<std::string, int64_t>;
 
-/// Options that repeat a size. Each follows the other, whichever is given.
-constexpr std::pair<const char*, const char*> kSizeOptions[] = {
-    {"batch", "B"}, {"frames", "F"}, {"state_len", "S"}};
-
 std::string name_in(const std::string& assignment) {
   return assignment.substr(0, assignment.find('='));
 }
@@ -42,8 +38,8 @@ class Generator {
   }
 
   Case inputs() {
-    const bool is_cast = blueprint_.operation == std::string_view("cast_rope");
-    const Aim aim{recipe_.values, recipe_.seed, is_cast ? DType::bf16 : recipe_.dtype, function_};
+    const DType rounded_to = blueprint_.rounds_to_bf16 ? DType::bf16 : recipe_.dtype;
+    const Aim aim{recipe_.values, recipe_.seed, rounded_to, function_};
     for (const InputPlan& plan : blueprint_.inputs) {
       if (!holds(plan.condition)) continue;
       std::vector<int64_t> shape;
@@ -74,12 +70,9 @@ class Generator {
     if (!recipe_.seqlens.empty()) extras_.insert("cu_seqlens");
     for (const std::string& extra : extras_) {
       if (std::find(known.begin(), known.end(), extra) != known.end()) continue;
-      fail(blueprint_.operation, ": --with: got ", quote(extra), ", expected ",
+      fail(recipe_.operation->name, ": --with: got ", quote(extra), ", expected ",
            known.empty() ? "nothing" : "one of ", join(known));
     }
-    if (extras_.contains("stream_state")) extras_.insert("state");
-    if (extras_.contains("state_indices")) extras_.insert("initial_state");
-    if (function_ == Function::div_full) extras_.insert("divisor");
   }
 
   void read_sizes() {
@@ -88,12 +81,12 @@ class Generator {
       const bool in_order = given[i].find('=') == std::string::npos && i < names_.size();
       const std::string name = in_order ? names_[i] : name_in(given[i]);
       if (std::find(names_.begin(), names_.end(), name) == names_.end()) {
-        fail(blueprint_.operation, ": --shape: expected the sizes ", join(names_), ", got ",
+        fail(recipe_.operation->name, ": --shape: expected the sizes ", join(names_), ", got ",
              quote(recipe_.shape));
       }
       fix(name, parse_size("--shape", value_in(given[i])), "--shape");
     }
-    for (const auto& [option, name] : kSizeOptions) {
+    for (const auto& [option, name] : blueprint_.size_options) {
       if (!recipe_.options.contains(option)) continue;
       fix(name, parse_size(option, recipe_.options.at(option)), option);
     }
@@ -110,11 +103,8 @@ class Generator {
   }
 
   void derive_from_sizes() {
-    for (const OptionField& field : recipe_.operation->options) {
-      for (const auto& [option, name] : kSizeOptions) {
-        if (std::string_view(option) == field.name) result_.params.set(option, sizes_.at(name));
-      }
-    }
+    for (const auto& [option, name] : blueprint_.size_options)
+      result_.params.set(option, sizes_.at(name));
     lengths_ = recipe_.seqlens;
     if (extras_.contains("cu_seqlens") && lengths_.empty()) {
       lengths_ = random_lengths(sizes_.at(names_[1]), recipe_.seed);
@@ -141,9 +131,12 @@ class Generator {
   }
 
   bool holds(const std::string& condition) const {
-    if (condition.starts_with('!')) return !extras_.contains(condition.substr(1));
-    return condition.empty() || extras_.contains(condition) ||
-           (sizes_.contains(condition) && sizes_.at(condition) > 0);
+    const auto brings = [&](const std::string& word) {
+      if (word.starts_with('!')) return !extras_.contains(word.substr(1));
+      return extras_.contains(word) || word == concat("function=", name_of(function_)) ||
+             (sizes_.contains(word) && sizes_.at(word) > 0);
+    };
+    return condition.empty() || std::ranges::any_of(split(condition, ','), brings);
   }
 
   DType dtype_of(Storage storage) const {

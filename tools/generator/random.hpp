@@ -5,10 +5,12 @@
 
 namespace lastbit::cases {
 
-/// SplitMix64. Each tensor has a stream of its own, so adding an input changes no other.
+/// SplitMix64, for the cases, the benchmark and the tests: a seed gives the same values everywhere.
+/// Each tensor has a stream of its own, so adding an input changes no other.
 class Random {
  public:
-  Random(int64_t seed, std::string_view stream) : state_(static_cast<uint64_t>(seed)) {
+  explicit Random(int64_t seed, std::string_view stream = {})
+      : state_(static_cast<uint64_t>(seed)) {
     for (const char letter : stream) state_ = next() ^ static_cast<unsigned char>(letter);
   }
 

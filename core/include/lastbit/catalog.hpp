@@ -30,19 +30,6 @@ struct TensorField {
   constexpr bool is_written() const { return role == Role::output || role == Role::inout; }
 };
 
-enum class OptionType : uint8_t {
-  math,
-  function,
-  activation,
-  order,
-  angles,
-  boolean,
-  integer,           // int64_t
-  optional_integer,  // std::optional<int64_t>
-  real,              // double
-  optional_real,     // std::optional<double>
-};
-
 struct OptionField {
   const char* name;
   uint16_t offset;
@@ -74,7 +61,7 @@ LASTBIT_API const Operation* find_operation(std::string_view name);
 /// An operation with its arguments, which start absent or at their defaults. Copyable.
 class LASTBIT_API Call {
  public:
-  static constexpr size_t kMaxArgsBytes = sizeof(Mamba3SisoArgs);
+  static constexpr size_t kMaxArgsBytes = kLargestArgsBytes;
 
   explicit Call(const Operation& operation) : operation_(&operation) { operation.construct(args_); }
 

@@ -1,14 +1,7 @@
 /* The C interface of lastbit, for C99 and later and for other languages' bindings.
  *
- *   lb_swiglu_args args;
- *   lb_error error;
- *   lb_swiglu_init(&args, sizeof args);
- *   args.x = LB_TENSOR(x, LB_F32, 4, 16);
- *   args.y = LB_TENSOR(y, LB_F32, 4, 8);
- *   if (lb_swiglu(&args, NULL, &error) != LB_OK) puts(error.message);
- *
- * The members mean what those of the C++ structs mean; the header of each operation's name gives
- * their shapes. Structs that begin with `struct_size` grow at their end in later releases. */
+ * operations.h has each operation's struct, and the C++ header of its name says what the members
+ * mean. Structs that begin with `struct_size` grow at their end in later releases. */
 
 #ifndef LASTBIT_LASTBIT_H
 #define LASTBIT_LASTBIT_H
@@ -144,44 +137,6 @@ LASTBIT_API lb_code lb_self_test(const lb_context* context, lb_error* error);
 
 /* ---- Options ---- */
 
-typedef uint8_t lb_math;
-enum { LB_MATH_AUTOMATIC, LB_MATH_CUDA_FAST, LB_MATH_CUDA_PRECISE, LB_MATH_PORTABLE };
-
-typedef uint8_t lb_activation;
-enum { LB_ACTIVATION_IDENTITY, LB_ACTIVATION_RELU, LB_ACTIVATION_SILU };
-
-typedef uint8_t lb_order;
-enum { LB_ORDER_BIAS_LAST, LB_ORDER_BIAS_FIRST };
-
-typedef uint8_t lb_angles;
-enum { LB_ANGLES_RAW, LB_ANGLES_TANH_WRAPPED };
-
-typedef uint8_t lb_function;
-enum {
-  LB_FUNCTION_IDENTITY,
-  LB_FUNCTION_EX2_FTZ,
-  LB_FUNCTION_RCP_FTZ,
-  LB_FUNCTION_RSQRT_FTZ,
-  LB_FUNCTION_EX2_APPROX,
-  LB_FUNCTION_RSQRT_APPROX,
-  LB_FUNCTION_DIV_FULL,
-  LB_FUNCTION_EXP_FAST,
-  LB_FUNCTION_SIGMOID_FAST,
-  LB_FUNCTION_SILU_FAST,
-  LB_FUNCTION_EXP_PRECISE,
-  LB_FUNCTION_LOG_PRECISE,
-  LB_FUNCTION_SIN_PRECISE,
-  LB_FUNCTION_COS_PRECISE,
-  LB_FUNCTION_SIGMOID_PRECISE,
-  LB_FUNCTION_SILU_PRECISE,
-  LB_FUNCTION_EXP_PORTABLE,
-  LB_FUNCTION_SIGMOID_PORTABLE,
-  LB_FUNCTION_SILU_PORTABLE
-};
-
-/* One value of a function. Only LB_FUNCTION_DIV_FULL reads `divisor`. */
-LASTBIT_API float lb_evaluate(lb_function function, float x, float divisor);
-
 typedef struct lb_optional_int {
   int64_t value;
   bool is_set;
@@ -213,127 +168,12 @@ LASTBIT_API lb_optional_real lb_real(double value);
   LASTBIT_API lb_code lb_##name##_scratch_size(                                              \
       const lb_##name##_args* args, const lb_context* context, size_t* bytes, lb_error* error)
 
-typedef struct lb_elementwise_args {
-  uint64_t struct_size;
-  lb_tensor x, divisor;
-  lb_tensor y;
-  lb_function function;
-} lb_elementwise_args;
-LB_DECLARE_OPERATION(elementwise);
-
-typedef struct lb_swiglu_args {
-  uint64_t struct_size;
-  lb_tensor x, gate, value;
-  lb_tensor y;
-  lb_math math;
-} lb_swiglu_args;
-LB_DECLARE_OPERATION(swiglu);
-
-typedef struct lb_residual_args {
-  uint64_t struct_size;
-  lb_tensor branch, scale, residual;
-  lb_tensor y;
-} lb_residual_args;
-LB_DECLARE_OPERATION(residual);
-
-typedef struct lb_cast_rope_args {
-  uint64_t struct_size;
-  lb_tensor x, cos, sin;
-  lb_tensor y;
-} lb_cast_rope_args;
-LB_DECLARE_OPERATION(cast_rope);
-
-typedef struct lb_rms_rope_args {
-  uint64_t struct_size;
-  lb_tensor q, k, cos, sin;
-  lb_optional_real eps; /* Required. */
-} lb_rms_rope_args;
-LB_DECLARE_OPERATION(rms_rope);
-
-typedef struct lb_silu_pad_frames_args {
-  uint64_t struct_size;
-  lb_tensor x;
-  lb_tensor y;
-  int64_t batch, frames, padding, front;
-  lb_math math;
-} lb_silu_pad_frames_args;
-LB_DECLARE_OPERATION(silu_pad_frames);
-
-typedef struct lb_gdn_gating_args {
-  uint64_t struct_size;
-  lb_tensor a, b, A_log, dt_bias;
-  lb_tensor g, beta_out;
-  double beta, threshold;
-  lb_math math;
-} lb_gdn_gating_args;
-LB_DECLARE_OPERATION(gdn_gating);
-
-typedef struct lb_causal_conv1d_args {
-  uint64_t struct_size;
-  lb_tensor x, weight, bias, residual, initial_state, cu_seqlens, seq_idx;
-  lb_tensor y, final_state;
-  lb_activation activation;
-  lb_order order;
-  lb_math math;
-  lb_optional_int state_len;
-} lb_causal_conv1d_args;
-LB_DECLARE_OPERATION(causal_conv1d);
-
-typedef struct lb_causal_conv1d_states_args {
-  uint64_t struct_size;
-  lb_tensor x, initial_state, cu_seqlens;
-  lb_tensor final_state;
-  lb_optional_int state_len;
-} lb_causal_conv1d_states_args;
-LB_DECLARE_OPERATION(causal_conv1d_states);
-
-typedef struct lb_causal_conv1d_update_args {
-  uint64_t struct_size;
-  lb_tensor x, weight, bias, residual, state, state_indices, cache_seqlens;
-  lb_tensor y;
-  lb_activation activation;
-  lb_order order;
-  lb_math math;
-} lb_causal_conv1d_update_args;
-LB_DECLARE_OPERATION(causal_conv1d_update);
-
-typedef struct lb_causal_conv1d_backward_args {
-  uint64_t struct_size;
-  lb_tensor x, weight, bias, residual, initial_state, cu_seqlens, seq_idx, dy, d_final_state;
-  lb_tensor dx, d_weight, d_bias, d_residual, d_initial_state;
-  lb_activation activation;
-  lb_order order;
-  lb_math math;
-  lb_optional_int state_len;
-} lb_causal_conv1d_backward_args;
-LB_DECLARE_OPERATION(causal_conv1d_backward);
-
-typedef struct lb_mamba3_state {
-  lb_tensor angle, ssm, k, v, gamma;
-} lb_mamba3_state;
-
-typedef struct lb_mamba3_siso_args {
-  uint64_t struct_size;
-  lb_tensor Q, K, V, ADT, DT, Trap, Q_bias, K_bias, Angles, D, Z, cu_seqlens;
-  lb_mamba3_state initial_state;
-  lb_tensor y;
-  lb_mamba3_state final_state;
-  lb_angles angles;
-  lb_math math;
-} lb_mamba3_siso_args;
-LB_DECLARE_OPERATION(mamba3_siso);
-
-typedef struct lb_gated_delta_rule_args {
-  uint64_t struct_size;
-  lb_tensor q, k, v, g, beta, initial_state, cu_seqlens, state_indices;
-  lb_tensor y, final_state;
-  lb_optional_real scale;
-  bool l2norm;
-  lb_math math;
-} lb_gated_delta_rule_args;
-LB_DECLARE_OPERATION(gated_delta_rule);
+#include "lastbit/operations.h"
 
 #undef LB_DECLARE_OPERATION
+
+/* One value of a function. Only LB_FUNCTION_DIV_FULL reads `divisor`. */
+LASTBIT_API float lb_evaluate(lb_function function, float x, float divisor);
 
 #ifdef __cplusplus
 }

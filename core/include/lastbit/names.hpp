@@ -12,11 +12,6 @@ LASTBIT_API std::span<const char* const> names(DType);
 LASTBIT_API std::span<const char* const> names(Device);
 LASTBIT_API std::span<const char* const> names(Backend);
 LASTBIT_API std::span<const char* const> names(Target);
-LASTBIT_API std::span<const char* const> names(Math);
-LASTBIT_API std::span<const char* const> names(Function);
-LASTBIT_API std::span<const char* const> names(Activation);
-LASTBIT_API std::span<const char* const> names(Order);
-LASTBIT_API std::span<const char* const> names(AngleMode);
 
 template <class Enum>
 const char* name_of(Enum value) {

@@ -27,7 +27,7 @@ class [[nodiscard]] LASTBIT_API Status {
 
   bool ok() const { return code_ == Code::ok; }
   Code code() const { return code_; }
-  /// Empty on success; otherwise such as "swiglu: y: expected shape [4, 8], got [4, 9]".
+  /// Empty on success; otherwise "OPERATION: ARGUMENT: expected ..., got ...".
   const char* message() const { return message_; }
 
   /// Append to the message; what does not fit is dropped.

@@ -59,13 +59,13 @@ struct Tensor {
   /// A dense view in row-major order.
   static constexpr Tensor contiguous(const void* data, DType dtype, const Dims& shape,
                                      Device device = Device::cpu) {
-    Dims strides = shape;
+    Tensor view = strided(data, dtype, shape, shape, device);
     uint64_t stride = 1;  // Unsigned: an overflow is the call's to report.
-    for (int axis = (shape.rank < kMaxRank ? shape.rank : kMaxRank) - 1; axis >= 0; --axis) {
-      strides.values[axis] = static_cast<int64_t>(stride);
-      stride *= static_cast<uint64_t>(shape.values[axis]);
+    for (int axis = (view.rank < kMaxRank ? view.rank : kMaxRank) - 1; axis >= 0; --axis) {
+      view.strides[axis] = static_cast<int64_t>(stride);
+      stride *= static_cast<uint64_t>(view.shape[axis]);
     }
-    return strided(data, dtype, shape, strides, device);
+    return view;
   }
 
   constexpr bool present() const { return rank != kAbsent; }

@@ -87,6 +87,12 @@ lb_code call_measure(const char* name, const auto* given, const lb_context* c_co
 }
 
 }  // namespace
+}  // namespace lastbit::detail::c_api
+
+// In a namespace, GCC would not give these the visibility that lastbit.h declares.
+using namespace lastbit;                 // NOLINT(google-build-using-namespace)
+using namespace lastbit::detail;         // NOLINT(google-build-using-namespace)
+using namespace lastbit::detail::c_api;  // NOLINT(google-build-using-namespace)
 
 #define LASTBIT_DEFINE_C_FUNCTIONS(name, Args)                                                  \
   void lb_##name##_init(lb_##name##_args* args, size_t size) {                                  \
@@ -103,8 +109,4 @@ lb_code call_measure(const char* name, const auto* given, const lb_context* c_co
     return call_measure<Args, name##_operation>(#name, args, context, bytes, error);            \
   }
 
-extern "C" {
 LASTBIT_FOR_EACH_OPERATION(LASTBIT_DEFINE_C_FUNCTIONS)
-}
-
-}  // namespace lastbit::detail::c_api

@@ -10,11 +10,6 @@
 
 namespace lastbit::detail {
 
-/// The flavour that a call asked for, given its operation's default.
-constexpr Math resolve(Math math, Math fallback) {
-  return math == Math::automatic ? fallback : math;
-}
-
 LASTBIT_HOST_DEVICE float exp_fast(float x) { return ex2_approx(x * from_bits(kLog2eBits)); }
 
 LASTBIT_HOST_DEVICE float exp(Math math, float x) {

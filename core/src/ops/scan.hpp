@@ -4,9 +4,9 @@
 
 #include <cstdint>
 
-#include "checker.hpp"
 #include "element.hpp"
 #include "lastbit/tensor.hpp"
+#include "launch.hpp"
 
 namespace lastbit::detail {
 
@@ -16,6 +16,7 @@ struct Sequence {
   int64_t begin;
   int64_t end;
 
+  constexpr int64_t length() const { return end - begin; }
   constexpr bool empty() const { return begin == end; }
 };
 
@@ -29,27 +30,11 @@ inline Sequence sequence_at(const Tensor& cu_seqlens, const Tensor& values, int6
   return {0, get_index(cu_seqlens, index), get_index(cu_seqlens, index + 1)};
 }
 
-/// For sizes and costs that broadcast inputs can make absurd. A few results may still be added.
-constexpr int64_t saturating_product(int64_t first, int64_t second) {
-  constexpr int64_t kLimit = int64_t{1} << 57;
-  int64_t product = 0;
-  return __builtin_mul_overflow(first, second, &product) || product > kLimit ? kLimit : product;
-}
-
 /// The updates of state elements that one head of an average sequence takes, counting its loading.
 constexpr int64_t head_work(const Tensor& cu_seqlens, const Tensor& values, int64_t key_width) {
   const int64_t sequences = cu_seqlens.present() ? sequence_count(cu_seqlens, values) : 1;
   const int64_t tokens = values.shape[1] / (sequences > 0 ? sequences : 1);
   return saturating_product(tokens + 1, saturating_product(key_width + 1, values.width() + 1));
-}
-
-inline bool check_head_groups(Checker& c, const Tensor& keys, const Tensor& values) {
-  const int64_t groups = keys.shape[2];
-  const int64_t heads = values.shape[2];
-  if (heads == 0 || (groups > 0 && heads % groups == 0)) return true;
-  c.expected(c.name(keys)) << "a number of heads that divides the " << heads << " of "
-                           << c.name(values) << ", got " << groups;
-  return false;
 }
 
 /// Whether a final state can hold the state while the scan runs.

@@ -1,27 +1,21 @@
 // Runs the trials. Their inputs are made with integer arithmetic, so no fault can change those.
 
-#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <memory>
 #include <new>
 
 #include "backends.hpp"
+#include "generated/trials.hpp"
 #include "lastbit/catalog.hpp"
 #include "lastbit/convert.hpp"
 #include "lastbit/names.hpp"
 #include "lastbit/self_test.hpp"
 #include "self_test/mismatch.hpp"
-#include "self_test/trials.hpp"
 
 namespace lastbit {
 namespace detail {
 namespace {
-
-#define LASTBIT_REQUIRE_TRIAL(name, Args)                                                    \
-  static_assert(std::ranges::count(kTrials, std::string_view(#name), &Trial::operation) > 0, \
-                #name " has no trial");
-LASTBIT_FOR_EACH_OPERATION(LASTBIT_REQUIRE_TRIAL)
 
 /// The front of the scratch space. The call is here too, being too large for a small stack.
 struct Workspace {
@@ -61,10 +55,10 @@ class TrialRun {
     Call& call = *new (&workspace_.call) Call(operation);
     used_ = 0;
     for (const TrialInput& input : trial_.inputs) {
-      if (input.name != nullptr && !generate(input, *call.input(input.name))) return false;
+      if (!generate(input, *call.input(input.name))) return false;
     }
     for (const TrialOption& option : trial_.options) {
-      if (option.name != nullptr && !set(option)) return false;
+      if (!set(option)) return false;
     }
     if (swept_value != nullptr && !set({trial_.swept, swept_value})) return false;
     if (!passed(call.describe_outputs())) return false;

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch._C import _autograd
 from torch.autograd import forward_ad
 
-from lastbit._form import Form
+from lastbit._convention import Convention
 from lastbit._torch.operators import OPERATORS, Operator, dtype_codes, mask_of
 from lastbit._torch.pools import UsedRows
 
@@ -65,7 +65,7 @@ def _check_writable(operation: str, name: str, target: Tensor, needs_grad: bool)
 
 
 def _as_schema_takes(kind: str, value: Any) -> Any:
-    """The library takes 2.0 for 2, 1 for True and NumPy's scalars; an operator's schema does not."""
+    """The library takes 2.0 for 2, 1 for True and NumPy's scalars; a schema does not."""
     if value is None or kind == "str" or isinstance(value, (torch.SymInt, torch.SymFloat)):
         return value
     if kind == "float":
@@ -74,7 +74,7 @@ def _as_schema_takes(kind: str, value: Any) -> Any:
     return value if not whole else int(value) if kind == "int" else bool(value)
 
 
-def _checked_tensors(form: Form, values: tuple[Any, ...]) -> list[Tensor]:
+def _checked_tensors(form: Convention, values: tuple[Any, ...]) -> list[Tensor]:
     """Refuses what PyTorch would answer without the kernel: a stray meta tensor, or a tangent."""
     tensors: list[Tensor] = []
     for name, value in zip(form.inputs + form.outputs, values, strict=True):
@@ -85,8 +85,8 @@ def _checked_tensors(form: Form, values: tuple[Any, ...]) -> list[Tensor]:
             raise TypeError(f"{form.operation}: {name}: expected a torch.Tensor, got {got}")
         tensors.append(value)
         if value.device != tensors[0].device:
-            expected, got = tensors[0].device, value.device
-            raise ValueError(f"{form.operation}: {name}: expected device {expected}, got {got}")
+            devices = f"expected device {tensors[0].device}, got {value.device}"
+            raise ValueError(f"{form.operation}: {name}: {devices}")
         if forward_ad._current_level >= 0 and forward_ad.unpack_dual(value).tangent is not None:
             raise NotImplementedError(f"{form.operation} has no forward-mode gradient")
     return tensors
@@ -101,9 +101,10 @@ def _run_functional(
         for name in operator.form.inputs:
             if values[name] is not None:
                 values[name] = values[name].clone()
-    if "state_len" in values and values["state_len"] is None:
-        if isinstance(asked.get("final_state"), Tensor) and values["initial_state"] is None:
-            values["state_len"] = asked["final_state"].shape[-1]
+    for option, (output, axis) in operator.described.length_options.items():
+        if values[option] is None and isinstance(asked.get(output), Tensor):
+            if not any([values[state] is not None for state in operator.states]):
+                values[option] = asked[output].shape[axis]
     wanted = mask_of([name in asked for name in operator.form.outputs])
     dtypes = dtype_codes([asked.get(name) for name in operator.form.outputs])
     returned = operator.functional(*[values[name] for name in operator.parameters], wanted, dtypes)
@@ -124,15 +125,14 @@ def _pool_of(operator: Operator, given: dict[str, Any]) -> str | None:
     slots = given.get("state_indices")
     if slots is None or slots.ndim != 1 or slots.is_floating_point() or len(slots) == 0:
         return None
-    state = [*operator.states][0]
-    pool = given[state]
-    if pool is None or pool.ndim == 0 or len(pool) == 0:
+    state = operator.described.pool
+    if state is None or given[state] is None or given[state].ndim == 0 or len(given[state]) == 0:
         return None
     return state
 
 
 def dispatch(
-    form: Form, inputs: tuple[Any, ...], outputs: tuple[Any, ...], options: tuple[Any, ...]
+    form: Convention, inputs: tuple[Any, ...], outputs: tuple[Any, ...], options: tuple[Any, ...]
 ) -> tuple[Any, ...]:
     """As `Form.run`."""
     operator = OPERATORS[form.operation]
@@ -180,7 +180,7 @@ def dispatch(
     for name in copies:
         _check_target(form.operation, name, targets[name], results[name])
     for name in copies:
-        # Through a new view: an old one takes itself for a leaf if another copy gave its base a graph.
+        # Through a new view: an old one passes for a leaf if another copy gave its base a graph.
         targets[name][...].copy_(results[name])
     if used_rows is not None and new_rows is not None:
         used_rows.write(new_rows)

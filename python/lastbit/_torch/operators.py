@@ -13,27 +13,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lastbit._form import CATALOG, Form
+from lastbit._catalog import CATALOG
+from lastbit._convention import Convention
 from lastbit._torch import gradients, shapes
 
-# The inputs that an operation may update, each with the output that replaces it, if there is one.
-_STATES: dict[str, dict[str, str | None]] = {
-    "rms_rope": {"q": None, "k": None},
-    "causal_conv1d": {"initial_state": "final_state"},
-    "causal_conv1d_states": {"initial_state": "final_state"},
-    "causal_conv1d_update": {"state": None},
-    "mamba3_siso": {
-        f"{part}_state": f"{part}_state" for part in ("angle", "ssm", "k", "v", "gamma")
-    },
-    "gated_delta_rule": {"initial_state": "final_state"},
-}
-
-# The results that hold nothing but elements of these inputs.
-_MOVED = {
-    "causal_conv1d": {"final_state": ("x", "initial_state")},
-    "causal_conv1d_states": {"final_state": ("x", "initial_state")},
-    "causal_conv1d_update": {"state": ("x", "state")},
-}
 _DTYPES = (None, torch.float32, torch.float16, torch.bfloat16)
 
 
@@ -63,17 +46,18 @@ def _zeros_like(tensor: Tensor) -> Tensor:
 class Operator:
     def __init__(self, name: str) -> None:
         self.name = name
-        self.form = Form.complete(name)
+        self.described = CATALOG[name]
+        self.form = Convention(name)
         self.parameters = self.form.inputs + self.form.options
-        self.option_kinds = dict(CATALOG[name][1])
-        self.states = _STATES.get(name, {})
-        self.moved = _MOVED.get(name, {})
+        self.option_kinds = self.described.options
+        self.states = self.described.states
+        self.moved = self.described.moved
         self.changed = tuple(state for state, output in self.states.items() if output is None)
+        self._gradient: Any = None if self.described.gradient == "none" else gradients.own(name)
         self.functional = self._define_functional()
         self.in_place = self._define_in_place() if self.states else None
-        self._formula_vjp = self._define_formula_vjp() if name in gradients.FORMULAS else None
-        if self._formula_vjp is None and name not in (*gradients.KERNELS, *gradients.WITHOUT):
-            raise NotImplementedError(f"{name} has no entry in lastbit._torch.gradients")
+        by_formula = self.described.gradient == "formula"
+        self._formula_vjp = self._define_formula_vjp() if by_formula else None
 
     def result_names(self, given: dict[str, Any], wanted: int) -> list[str]:
         changed = [name for name in self.changed if given[name] is not None]
@@ -99,7 +83,8 @@ class Operator:
             for name in self.form.inputs
         ]
         declared += [
-            f"{'SymInt' if kind == 'int' else kind}? {name}" for name, kind in CATALOG[self.name][1]
+            f"{'SymInt' if kind == 'int' else kind}? {name}"
+            for name, kind in self.option_kinds.items()
         ]
         definition = torch.library.custom_op(
             f"lastbit::{self.name}{suffix}",
@@ -108,9 +93,26 @@ class Operator:
             schema=f"({', '.join(declared)}{tail}",
         )
         definition.register_fake(fake)
-        if not suffix and self.name not in gradients.WITHOUT:
+        if not suffix and self._gradient is not None:
             definition.register_autograd(self._backward, setup_context=self._save)
         return getattr(torch.ops.lastbit, self.name + suffix).default
+
+    def _empty_outputs(
+        self, given: dict[str, Any], names: Sequence[str], dtypes: dict[str, torch.dtype]
+    ) -> list[Tensor]:
+        """With the shapes, dtypes and strides that the extension gives them."""
+        described = getattr(shapes, self.name)(Arguments(**given))
+        first = next(value for value in given.values() if isinstance(value, Tensor))
+        outputs = []
+        for name in names:
+            shape, dtype = described[name]()
+            dtype = dtypes.get(name, dtype)
+            model = given.get(self.described.memory_order.get(name, ""))
+            if model is not None and model.stride(-2) == 1 and model.stride(-1) != 1:
+                outputs.append(first.new_empty((*shape[:-2], shape[-1], shape[-2]), dtype=dtype).mT)
+            else:
+                outputs.append(first.new_empty(shape, dtype=dtype))
+        return outputs
 
     def _given_dtypes(self, codes: int) -> dict[str, torch.dtype]:
         found = {name: _DTYPES[codes >> 2 * i & 3] for i, name in enumerate(self.form.outputs)}
@@ -124,10 +126,12 @@ class Operator:
             wanted, codes = (*values[count:], 0)[:2]
             outputs: dict[str, Any] = dict.fromkeys(_chosen(self.form.outputs, wanted), True)
             dtypes = self._given_dtypes(codes)
-            if given.get("state_indices") is not None and given.get("initial_state") is not None:
-                dtypes["final_state"] = given["initial_state"].dtype  # Slots exist only in place.
+            pool = self.described.pool
+            if pool and given["state_indices"] is not None and given[pool] is not None:
+                if successor := self.states[pool]:
+                    dtypes[successor] = given[pool].dtype  # Slots exist only in place.
             if dtypes:
-                empty = shapes.empty_outputs(self.name, Arguments(**given), [*dtypes], dtypes)
+                empty = self._empty_outputs(given, [*dtypes], dtypes)
                 outputs.update(zip(dtypes, empty, strict=True))
             for state, output in self.states.items():
                 # A state keeps a dtype of its own only in place, so it is copied to its successor.
@@ -145,7 +149,7 @@ class Operator:
             wanted, codes = (*values[count:], 0)[:2]
             names, dtypes = _chosen(self.form.outputs, wanted), self._given_dtypes(codes)
             changed = [given[name] for name in self.changed if given[name] is not None]
-            outputs = shapes.empty_outputs(self.name, Arguments(**given), names, dtypes)
+            outputs = self._empty_outputs(given, names, dtypes)
             return outputs + [tensor.new_empty(tensor.shape) for tensor in changed]
 
         return self._define("", ", int wanted, int dtypes=0) -> Tensor[]", kernel, fake)
@@ -164,8 +168,7 @@ class Operator:
             return results[0] if has_y else None
 
         def fake(*values: Any) -> Tensor | None:
-            given = Arguments(**self._named(values))
-            return shapes.empty_outputs(self.name, given, ["y"], {})[0] if has_y else None
+            return self._empty_outputs(self._named(values), ["y"], {})[0] if has_y else None
 
         return self._define(
             "_", ") -> Tensor" if has_y else ") -> ()", kernel, fake, [*self.states]
@@ -223,7 +226,7 @@ class Operator:
         elif names:
             given = self._named(values)
             by_name = dict(zip(self.result_names(given, ctx.wanted), upstream, strict=True))
-            found = gradients.KERNELS[self.name](given, by_name, names)
+            found = self._gradient(given, by_name, names)
         scalars = len(ctx.needs_input_grad) - len(self.parameters)
         return (*(found.get(name) for name in self.parameters), *[None] * scalars)
 

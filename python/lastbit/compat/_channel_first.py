@@ -8,15 +8,10 @@ from torch import Tensor
 
 from lastbit import _native
 from lastbit._form import Form
-from lastbit._torch import formulas
+from lastbit._torch.formulas import causal_conv1d as formulas
 
-FORWARD = Form(
-    "causal_conv1d",
-    "x weight bias seq_idx initial_state",
-    "y final_state",
-    "activation order math state_len",
-    {"x": ("BDT", "BTD"), "y": ("BDT", "BTD"), "weight": ("DW", "WD")},
-)
+_AXES = {"x": "BDT", "y": "BDT", "weight": "DW"}
+FORWARD = Form("causal_conv1d", "x weight bias seq_idx initial_state", axes=_AXES)
 
 
 def forward(

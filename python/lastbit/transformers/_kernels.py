@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import lastbit
-from lastbit._convolution import CHANNEL_FIRST_UPDATE
+from lastbit._ops.causal_conv1d import CHANNEL_FIRST_UPDATE
 from lastbit._types import Math
 from lastbit.compat._channel_first import FORWARD
 from lastbit.transformers._packing import Packing, is_marked
@@ -23,18 +23,11 @@ from lastbit.transformers._selective_scan import selective_scan
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 _ACTIVATIONS = (None, "silu", "swish", "relu")
 # Keywords of the packages behind the stock functions that change a result, and that no kernel here
-# honours. The stock functions get all of a model's keywords, so others are not theirs to begin with.
+# honours. The stock functions get all of a model's keywords, and ignore the others.
 _UNSUPPORTED = (
     *("initial_states", "return_final_states", "final_states_out", "cache_seqlens"),
-    *(
-        "conv_state_indices",
-        "state_batch_indices",
-        "return_varlen_states",
-        "z",
-        "scale",
-        "gk",
-        "gv",
-    ),
+    *("conv_state_indices", "state_batch_indices", "return_varlen_states"),
+    *("z", "scale", "gk", "gv"),
     *("use_gate_in_kernel", "use_beta_sigmoid_in_kernel", "allow_neg_eigval", "state_v_first"),
     *("transpose_state_layout", "head_first", "cp_context"),
 )
@@ -202,16 +195,8 @@ def _mamba2_on_mamba3(
         initial = (dt.new_empty(batch, heads, 0), state, last_k, last_v)
     y, final = lastbit.mamba3_siso(
         # K in float32, or the kernel would round dt * B to its dtype. sigmoid(64) is exactly 1.
-        *(
-            C.float(),
-            B.float(),
-            x,
-            A[:, None] * dt,
-            dt,
-            torch.full_like(dt, 64.0),
-            no_bias,
-            no_bias,
-        ),
+        *(C.float(), B.float(), x, A[:, None] * dt, dt, torch.full_like(dt, 64.0)),
+        *(no_bias, no_bias),
         Angles=dt.new_empty(*x.shape[:3], 0),
         D=D,
         initial_state=initial,
@@ -294,6 +279,6 @@ KERNELS: dict[str, Callable[..., Any]] = {
 
 
 def takes_packed(modeling: ModuleType) -> bool:
-    """Whether every layer of a modeling file can keep packed sequences apart, once it is patched."""
+    """Whether every patched layer of a modeling file can keep packed sequences apart."""
     scans = ("torch_chunk_gated_delta_rule", "mamba2_chunk_scan")
     return ".modeling_lfm" in modeling.__name__ or any(hasattr(modeling, name) for name in scans)

@@ -27,9 +27,7 @@ class Packing:
 
     def has_several(self) -> bool:
         """Whether a row holds anything but one sequence."""
-        return torch.compiler.is_compiling() or bool(
-            (self.starts[:, 1:].any() | self.padding.any())
-        )
+        return torch.compiler.is_compiling() or bool(self.starts[:, 1:].any() | self.padding.any())
 
     def ids(self) -> Tensor:
         """A `seq_idx` in which no id returns, so that no tap reaches over a short sequence."""
@@ -101,7 +99,7 @@ def refuse_unless(packable: bool, module: nn.Module, arguments: dict[str, Any]) 
     for name in (*_CACHES, "use_cache"):
         if arguments.get(name) is not None and arguments[name] is not False:
             raise ValueError(
-                f"{name}: expected no cache with packed sequences, since a cache holds one sequence "
+                f"{name}: expected no cache with packed sequences, since one holds one sequence "
                 "in each row; pass use_cache=False"
             )
 
@@ -155,7 +153,7 @@ def isolate_attention(
     if isinstance(mask, Tensor) and mask.ndim == 2:
         require(
             (mask.bool() | packing.padding).all(),
-            "attention_mask: expected none with packed sequences (a negative seq_idx marks padding), "
+            "attention_mask: expected none with packed sequences (a negative seq_idx is padding), "
             "got one that hides tokens",
         )
         arguments["attention_mask"] = None

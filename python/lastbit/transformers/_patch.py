@@ -119,7 +119,7 @@ class Patch:
         self._own(set())
 
     def _own(self, modules: set[ModuleType]) -> None:
-        """Holds the modeling modules until `undo`, or until the model is dropped or fails to load."""
+        """Holds the modeling modules until `undo`, or the model is dropped or fails to load."""
         self._modules: set[ModuleType] = set()
         self._packable = True
         weakref.finalize(self, _release, self._modules)

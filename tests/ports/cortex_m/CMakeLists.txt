@@ -40,7 +40,7 @@ endfunction()
 
 if(LASTBIT_CORTEX_FLAGS MATCHES "float-abi=hard")
   expect_refusal_if_contracted(contracted self_test/arithmetic.cpp "arithmetic: .* not contracted")
-  expect_refusal_if_contracted(contracted_kernel ops/mamba3_siso.cpp "mamba3_siso: f32")
+  expect_refusal_if_contracted(contracted_kernel ops/mamba3_siso/reference.cpp "mamba3_siso: f32")
   separate_arguments(flags UNIX_COMMAND ${LASTBIT_CORTEX_FLAGS})
   add_test(NAME footprint COMMAND ${PROJECT_SOURCE_DIR}/footprint.py $<TARGET_FILE:lastbit> ${flags})
 else()

@@ -15,7 +15,7 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-HEADER = Path(__file__).resolve().parents[3] / "core/include/lastbit/lastbit.h"
+HEADER = Path(__file__).resolve().parents[3] / "core/include/lastbit/operations.h"
 MAX_STACK = 4096
 MAX_FLASH = {"causal_conv1d_update": 16384}
 SETUP = ["lb_contiguous", "lb_context_init"]

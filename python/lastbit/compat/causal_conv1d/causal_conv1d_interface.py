@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from lastbit._convolution import CHANNEL_FIRST_STEP, CHANNEL_FIRST_UPDATE
+from lastbit._ops.causal_conv1d import CHANNEL_FIRST_STEP, CHANNEL_FIRST_UPDATE
 from lastbit.compat import _channel_first
 
 

@@ -7,12 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lastbit._form import Form
-from lastbit._torch import formulas
+from lastbit._torch.formulas import causal_conv1d as formulas
 from lastbit.compat._channel_first import channel_last
 
-_STATES = Form(
-    "causal_conv1d_states", "x cu_seqlens", "final_state", "state_len", {"x": ("TD", "BTD")}
-)
+_STATES = Form("causal_conv1d_states", "x cu_seqlens", axes={"x": "TD"})
 
 
 def _from_start_to_end(x: Tensor, cu_seqlens: Tensor) -> Tensor:

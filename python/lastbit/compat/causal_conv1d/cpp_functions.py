@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lastbit._torch import gradients
+from lastbit._torch.formulas import causal_conv1d as gradients
 from lastbit.compat import _channel_first
 from lastbit.compat.causal_conv1d.causal_conv1d_interface import (
     causal_conv1d_fn,
@@ -56,7 +56,7 @@ def causal_conv1d_bwd_function(
     inputs = {"x": x.mT, "weight": weight.mT, "bias": bias, "initial_state": initial_states}
     needed = [name for name, value in inputs.items() if value is not None]
     options = {"activation": _activation(silu_activation), "order": "bias_first"}
-    found = gradients.of_convolution(
+    found = gradients.causal_conv1d(
         inputs | options | {"seq_idx": seq_idx},
         {"y": dout.mT} | ({} if dfinal_states is None else {"final_state": dfinal_states}),
         needed,

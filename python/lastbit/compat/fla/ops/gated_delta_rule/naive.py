@@ -1,4 +1,4 @@
-"""The delta rule in plain float32 PyTorch, for tests. The two take `g` and `beta` in opposite orders."""
+"""The delta rule in float32 PyTorch, for tests. The two take `g` and `beta` in opposite orders."""
 
 from types import SimpleNamespace as Arguments
 from typing import TYPE_CHECKING
@@ -19,11 +19,11 @@ def naive_chunk_gated_delta_rule(
     output_final_state: bool = False,
 ) -> "tuple[Tensor, Tensor | None]":
     """Returns `(y, final_state)`. `chunk_size` changes nothing."""
-    from lastbit._torch import scan_formulas
+    from lastbit._torch.formulas.gated_delta_rule import gated_delta_rule
 
     tensors = {"q": q, "k": k, "v": v, "g": g, "beta": beta, "initial_state": initial_state}
     widened = {name: None if x is None else x.float() for name, x in tensors.items()}
-    results = scan_formulas.gated_delta_rule(
+    results = gated_delta_rule(
         Arguments(**widened, scale=scale, l2norm=False, cu_seqlens=None, state_indices=None)
     )
     return results["y"].contiguous(), results["final_state"] if output_final_state else None

@@ -1,0 +1,32 @@
+#pragma once
+
+// A call of the self-test, as an operation's description gives it.
+
+#include <cstdint>
+#include <span>
+
+#include "lastbit/tensor.hpp"
+
+namespace lastbit::detail {
+
+struct TrialInput {
+  const char* name;
+  uint8_t shape[kMaxRank];  // Ends at the first zero.
+};
+
+struct TrialOption {
+  const char* name;
+  const char* choice;  // Null for a number.
+  float number = 0;
+};
+
+struct Trial {
+  const char* operation;
+  std::span<const TrialInput> inputs;
+  std::span<const TrialOption> options;
+  const char* swept;    // An option that takes each of its values in turn, or null.
+  bool special_values;  // Whether the inputs include subnormals, infinities and the like.
+  uint32_t digests[3];  // In f32, f16 and bf16.
+};
+
+}  // namespace lastbit::detail

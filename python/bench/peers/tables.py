@@ -1,0 +1,159 @@
+"""The Markdown that goes between the `<!-- NAME -->` and `<!-- end -->` marks of the page."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from statistics import geometric_mean
+from typing import Any
+
+from .rows import FIXED_COST, TENFOLD, Figures, LimitRow, PeerRow, Row, title
+
+COLUMNS = ("bf16", "f16", "f32 portable", "f32 cuda_fast", "f32 cuda_precise")
+#: A row this close behind a peer is level with it: repeated runs differ by as much.
+LEVEL = 0.95
+
+#: The cells that name a line, and its figures.
+Lines = dict[tuple[str, ...], list[str]]
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    unit, name = next((u for u in ((1e-3, "ms"), (1e-6, "µs")) if seconds >= u[0]), (1e-9, "ns"))
+    value = seconds / unit
+    return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f} {name}"
+
+
+def _type(row: Row) -> str:
+    return f"f32 {row.math}" if row.dtype == "f32" and row.math else row.dtype
+
+
+def _table(names: Sequence[str], numbers: Sequence[str], lines: Lines) -> str:
+    if not lines:
+        return ""
+    rule = ["---"] * len(names) + ["--:"] * len(numbers)
+    body = ([*name, *cells] for name, cells in lines.items())
+    return "\n".join(f"| {' | '.join(line)} |" for line in ([*names, *numbers], rule, *body))
+
+
+def _side_by_side(
+    figures: Figures, names: Sequence[str], numbers: Sequence[str], make: Callable[[Figures], Lines]
+) -> str:
+    """One table, with the `numbers` columns once for each target."""
+    parts = [make(figures.on(target)) for target in figures.targets]
+    blank = [""] * len(numbers)
+    lines = {
+        name: [cell for part in parts for cell in part.get(name, blank)]
+        for named in parts
+        for name in named
+    }
+    header = [f"{title(target)}: {number}" for target in figures.targets for number in numbers]
+    return _table(names, header, lines)
+
+
+def _one_after_another(figures: Figures, make: Callable[[Figures], str]) -> str:
+    made = {target: make(figures.on(target)) for target in figures.targets}
+    return "\n\n".join(f"{title(target)}:\n\n{table}" for target, table in made.items() if table)
+
+
+def _is_workload(row: Row) -> bool:
+    return row.variant != FIXED_COST and not row.is_tenfold
+
+
+def _limit_cell(row: LimitRow) -> str:
+    if row.fraction_of_limit is None:
+        return duration(row.seconds)
+    return f"{duration(row.seconds)} ({row.fraction_of_limit:.2f})"
+
+
+def _limits(size: str, figures: Figures) -> str:
+    lines: Lines = {}
+    for row in figures.limits.values():
+        if row.size == size and _is_workload(row):
+            cells = lines.setdefault((row.workload,), [""] * len(COLUMNS))
+            place = next(i for i, name in enumerate(COLUMNS) if name.startswith(_type(row)))
+            cells[place] = _limit_cell(row)
+    return _table(["Workload"], COLUMNS, lines)
+
+
+def _checked(figures: Figures, name: str) -> list[tuple[LimitRow, dict[str, Any]]]:
+    return [(row, check) for row in figures.limits.values() if (check := row.check(name))]
+
+
+def _ratios(name: str, figures: Figures) -> Lines:
+    return {
+        (row.workload.removesuffix(f" {TENFOLD}"), _type(row)): [f"{check['value']:.2f}"]
+        for row, check in _checked(figures, name)
+    }
+
+
+def _fixed_costs(figures: Figures) -> Lines:
+    lines: Lines = {}
+    for row, _ in _checked(figures, "ns"):
+        cells = lines[row.op,] = [duration(row.seconds), "", ""]
+        if peer := figures.peers.get(row.key):
+            cells[1] = duration(peer.seconds["python"])
+            cells[2] = duration(peer.seconds["eager"])
+    return lines
+
+
+def _peers(size: str, figures: Figures) -> str:
+    lines: Lines = {
+        (row.workload, _type(row)): [
+            *(duration(row.seconds.get(n)) for n in ("python", "eager", "compiled", "cpp", "ggml")),
+            f"{row.speedups['eager']:.1f}",
+            f"{row.speedup:.2f}" if row.speedup >= LEVEL else f"**{row.speedup:.2f}**",
+        ]
+        for row in figures.peers.values()
+        if row.size == size and _is_workload(row)
+    }
+    times = ["lastbit", "Eager", "Compiled", "lastbit, C++", "ggml"]
+    return _table(["Workload", "Type"], [*times, "x eager", "x fastest"], lines)
+
+
+def _peer_summary(rows: Iterable[PeerRow]) -> list[str]:
+    group = [row for row in rows if _is_workload(row)]
+    return [
+        f"{geometric_mean(row.speedups['eager'] for row in group):.1f}" if group else "",
+        f"{geometric_mean(row.speedup for row in group):.1f}" if group else "",
+        f"{sum(row.speedup < LEVEL for row in group)} of {len(group)}",
+    ]
+
+
+def _summary(figures: Figures, by_size: bool) -> Lines:
+    rows = figures.peers.values()
+    portable = [row for row in rows if not row.in_cuda_flavour]
+    if by_size:
+        sizes = dict.fromkeys(row.size for row in rows)
+        return {(size,): _peer_summary(x for x in portable if x.size == size) for size in sizes}
+    return {
+        ("`portable`",): _peer_summary(portable),
+        ("The GPU's",): _peer_summary(row for row in rows if row.math != "portable"),
+    }
+
+
+def sections(figures: Figures) -> dict[str, str]:
+    beside = partial(_side_by_side, figures)
+    ratios = ["x eager", "x fastest", "rows behind"]
+    made = {
+        "machine": f"Measured on {figures.machine}, beside {figures.peer_versions or 'no peer'}.",
+        "summary": beside(["Math in float32"], ratios, partial(_summary, by_size=False)),
+        "sizes": beside(["Size"], ratios, partial(_summary, by_size=True)),
+        "fixed costs": beside(["Operation"], ["C++", "Python", "`torch.add`"], _fixed_costs),
+        "threads": beside(["Workload", "Type"], ["speedup"], partial(_ratios, "thread speedup")),
+        "length": beside(["Workload", "Type"], ["x a tenth"], partial(_ratios, "x a tenth")),
+    }
+    for size in ("large", "cache", "decode"):
+        made[f"{size} limits"] = _one_after_another(figures, partial(_limits, size))
+        made[f"{size} peers"] = _one_after_another(figures, partial(_peers, size))
+    return made
+
+
+def refreshed(page: str, figures: Figures) -> str:
+    made = sections(figures)
+    return re.sub(
+        r"<!-- ([\w ]+) -->\n.*?<!-- end -->",
+        lambda mark: f"<!-- {mark[1]} -->\n\n{made[mark[1]]}\n\n<!-- end -->",
+        page,
+        flags=re.DOTALL,
+    )

@@ -1,0 +1,40 @@
+from collections.abc import Mapping
+
+from lastbit import _native
+from lastbit._catalog import CATALOG
+
+
+class Convention:
+    """A way to call an operation: an order of its arguments, and of their axes.
+
+    `inputs`, `outputs` and `options` are names separated by spaces; the default is all, in the
+    catalog's order. `axes` gives the caller's axes of a tensor, such as "BDT"; an axis that only
+    the caller or only the library has is of length 1. The extension rearranges strides itself,
+    because making one transposed tensor costs as much as the rest of a call.
+    """
+
+    def __init__(
+        self,
+        operation: str,
+        inputs: str | None = None,
+        outputs: str | None = None,
+        options: str | None = None,
+        axes: Mapping[str, str | tuple[str, str]] | None = None,
+    ) -> None:
+        described = CATALOG[operation]
+        self.operation = operation
+        self.inputs = described.inputs if inputs is None else tuple(inputs.split())
+        self.outputs = described.outputs if outputs is None else tuple(outputs.split())
+        self.options = tuple(described.options if options is None else options.split())
+        self.indices = described.indices
+        self.axes = dict.fromkeys(self.inputs + self.outputs, ("", ""))
+        for name, theirs in (axes or {}).items():
+            ours = "".join(described.axes[name])
+            self.axes[name] = (theirs, ours) if isinstance(theirs, str) else theirs
+        like = described.memory_order
+        self.plan = _native.Plan(
+            operation,
+            tuple((name, *self.axes[name]) for name in self.inputs),
+            tuple((name, *self.axes[name], like.get(name, "")) for name in self.outputs),
+            self.options,
+        )

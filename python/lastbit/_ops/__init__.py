@@ -1,0 +1,1 @@
+"""The typed functions, in a module for each family of operations."""

@@ -1,0 +1,106 @@
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from lastbit._form import Form, parts
+from lastbit._types import AngleMode, Array, Indices, Math
+
+_MAMBA3 = Form("mamba3_siso")
+_FOUR_PARTS = ("angle", "ssm", "k", "v")
+
+
+def _state_parts(argument: str, state: Any) -> tuple[Any, ...]:
+    if isinstance(state, (tuple, list)) and len(state) == 5:
+        return tuple(state)
+    return (*parts("mamba3_siso", argument, state, _FOUR_PARTS), None)
+
+
+def _for_every_head(angles: Any, values: Any) -> Any:
+    given: Sequence[int] = getattr(angles, "shape", ())
+    if len(given) != 4 or given[2] != 1 or getattr(values, "ndim", 0) != 4:
+        return angles
+    shape = (given[0], given[1], values.shape[2], given[3])
+    if hasattr(angles, "expand"):
+        return angles.expand(shape)
+    import numpy as np
+
+    return np.broadcast_to(angles, shape)
+
+
+def mamba3_siso(
+    Q: Array,
+    K: Array,
+    V: Array,
+    ADT: Array,
+    DT: Array,
+    Trap: Array,
+    Q_bias: Array,
+    K_bias: Array,
+    Angles: Array,
+    D: Array | None = None,
+    Z: Array | None = None,
+    *,
+    initial_state: Sequence[Array | None] | None = None,
+    final_state: Sequence[Array] | Literal["stream"] | bool | None = False,
+    cu_seqlens: Indices | None = None,
+    angles: AngleMode | None = None,
+    math: Math | None = None,
+    out: Array | None = None,
+) -> tuple[Array, tuple[Array, ...] | None]:
+    """The single-input, single-output scan of Mamba-3. Returns `(y, final_state)`.
+
+    A state is `(angle, ssm, k, v)`, or a stream state `(angle, ssm, k, v, gamma)`, which continues
+    a sequence with the bits of one call. `final_state` is True for a new one of four parts,
+    "stream" for a new stream state, or arrays to write, which may be the initial state's.
+    `Angles` may have one head, which all heads share.
+    """
+    final: tuple[Any, ...]
+    if final_state is None or isinstance(final_state, bool):
+        final = (bool(final_state),) * 4 + (False,)
+    elif isinstance(final_state, str):
+        if final_state != "stream":
+            raise ValueError(f"mamba3_siso: final_state: expected 'stream', got {final_state!r}")
+        final = (True,) * 5
+    else:
+        final = tuple([False if p is None else p for p in _state_parts("final_state", final_state)])
+    inputs = (Q, K, V, ADT, DT, Trap, Q_bias, K_bias, _for_every_head(Angles, V), D, Z, cu_seqlens)
+    results = _MAMBA3.run(
+        inputs + _state_parts("initial_state", initial_state), (out, *final), (angles, math)
+    )
+    if results[1] is None:
+        return results[0], None
+    return results[0], results[1:5] if results[5] is None else results[1:]
+
+
+def mamba3_siso_combined(
+    Q: Array,
+    K: Array,
+    V: Array,
+    ADT: Array,
+    DT: Array,
+    Trap: Array,
+    Q_bias: Array,
+    K_bias: Array,
+    Angles: Array,
+    D: Array | None = None,
+    Z: Array | None = None,
+    Input_States: Sequence[Array | None] | None = None,
+    chunk_size: int = 64,
+    return_final_states: bool = False,
+    cu_seqlens: Indices | None = None,
+    *,
+    angles: AngleMode | None = None,
+) -> Any:
+    """`mamba3_siso` with Mamba-3's usual signature. Returns `y`, or `(y, angle, ssm, k, v)`.
+
+    The default, raw angles, gives the bits of a PyTorch fallback of that name. `mamba_ssm`'s own
+    function has `angles="tanh_wrapped"`: its models need that, or `lastbit.compat.mamba_ssm`.
+    `chunk_size` changes nothing.
+    """
+    y, state = mamba3_siso(
+        *(Q, K, V, ADT, DT, Trap, Q_bias, K_bias, Angles, D, Z),
+        initial_state=Input_States,
+        final_state=bool(return_final_states),
+        cu_seqlens=cu_seqlens,
+        angles=angles,
+    )
+    return y if state is None else (y, *state)

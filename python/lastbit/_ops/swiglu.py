@@ -1,0 +1,25 @@
+from lastbit._form import Form
+from lastbit._types import Array, Math
+
+_SWIGLU = Form("swiglu", "x")
+_SWIGLU_SPLIT = Form("swiglu", "gate value")
+
+
+def swiglu(
+    x: Array, value: Array | None = None, *, math: Math | None = None, out: Array | None = None
+) -> Array:
+    """`silu(gate) * value`, of `x[..., 2D] = [gate | value]`; or with `value`, `x` is the gate."""
+    if value is None:
+        return _SWIGLU.run((x,), (out,), (math,))[0]
+    return _SWIGLU_SPLIT.run((x, value), (out,), (math,))[0]
+
+
+def swiglu_(x: Array, *, math: Math | None = None) -> Array:
+    """`swiglu` in place. Returns the view of the gate half, which it overwrote."""
+    gate = x[..., : x.shape[-1] // 2] if getattr(x, "ndim", 0) > 0 else None
+    return _SWIGLU.run((x,), (gate,), (math,))[0]
+
+
+def swiglu_rn(x: Array) -> Array:
+    """`swiglu` with the bits of PyTorch's `F.silu(gate) * value` on a GPU."""
+    return _SWIGLU.run((x,), (None,), ("cuda_precise",))[0]

@@ -1,0 +1,78 @@
+"""The operations as plain PyTorch, without their roundings, for autograd to differentiate.
+
+A module is named after a family, and a function after an operation. Each takes the catalog's
+arguments, with options at their defaults and `cu_seqlens` as a list, and returns results by name.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+Arguments = SimpleNamespace
+Results = dict[str, Tensor]
+
+# By the part of a function's name before its flavour.
+FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "identity": lambda x: x,
+    "relu": torch.relu,
+    "ex2": torch.exp2,
+    "rcp": torch.reciprocal,
+    "rsqrt": torch.rsqrt,
+    "exp": torch.exp,
+    "log": torch.log,
+    "sin": torch.sin,
+    "cos": torch.cos,
+    "sigmoid": torch.sigmoid,
+    "silu": F.silu,
+}
+
+
+def rotate_halves(x: Tensor, cos: Tensor | None, sin: Tensor | None) -> Tensor:
+    if cos is None or sin is None:
+        return x
+    turned, rest = x.tensor_split([cos.shape[-1]], dim=-1)
+    low, high = turned.tensor_split(2, dim=-1)
+    return torch.cat([turned * cos + torch.cat([-high, low], dim=-1) * sin, rest], dim=-1)
+
+
+def by_sequence(
+    cu_seqlens: list[int] | None, tensors: Sequence[Tensor], axis: int, states: Sequence[Tensor]
+) -> Iterator[tuple[Sequence[Tensor], Sequence[Tensor]]]:
+    """For each group of sequences of one length: its tokens along `axis`, and its rows of states.
+
+    They are cut with `split`. The gradient of each slice would have the size of the whole.
+    """
+    if cu_seqlens is None or len(cu_seqlens) == 1:
+        yield tensors, states
+        return
+    lengths = [end - begin for begin, end in itertools.pairwise(cu_seqlens)]
+    pieces = [x.split(lengths, axis) for x in tensors] + [state.split(1) for state in states]
+    for parts in zip(*pieces, strict=True):
+        yield parts[: len(tensors)], parts[len(tensors) :]
+
+
+def without_padding(x: Tensor, padding: Tensor | None) -> Tensor:
+    """Zeros where the first axes are padding, so that a NaN there reaches no gradient."""
+    if padding is None:
+        return x
+    return x.masked_fill(padding.view(*padding.shape, *[1] * (x.ndim - padding.ndim)), 0)
+
+
+def read_slots(pool: Tensor, indices: Tensor | None) -> Tensor:
+    if indices is None:
+        return pool
+    if len(pool) == 0:
+        return pool.new_zeros(len(indices), *pool.shape[1:])
+    return without_padding(pool[indices.clamp(min=0)], indices < 0)
+
+
+def write_slots(pool: Tensor, indices: Tensor | None, rows: Tensor) -> Tensor:
+    if indices is None:
+        return rows
+    # Padding goes to a spare slot, which is then dropped.
+    spare = torch.cat([pool, pool.new_zeros(1, *pool.shape[1:])])
+    return spare.index_put((torch.where(indices < 0, len(pool), indices),), rows)[:-1]

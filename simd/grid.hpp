@@ -1,0 +1,74 @@
+#pragma once
+
+// Moving rectangles of elements between tensors of any strides and dense tiles.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "element.hpp"
+#include "simd/copy.hpp"
+
+namespace lastbit::detail::simd {
+
+/// The corner and the steps of a rectangle of elements. Its size is the user's to know.
+struct Grid {
+  void* data;
+  DType dtype;
+  int64_t row_step;
+  int64_t step = 1;
+
+  void* address(int64_t offset) const {
+    return static_cast<std::byte*>(data) + offset * size_of(dtype);
+  }
+  Grid at(int64_t row, int64_t column = 0) const {
+    return {address(row * row_step + column * step), dtype, row_step, step};
+  }
+  Run row(int64_t index) const { return {address(index * row_step), dtype, step}; }
+  /// Of a grid of `T` whose step is 1.
+  template <class T>
+  T* element(int64_t row, int64_t column = 0) const {
+    return static_cast<T*>(data) + row * row_step + column;
+  }
+  /// Wraps where an axis of length 1 has an absurd stride.
+  uintptr_t row_step_bytes() const {
+    return static_cast<uintptr_t>(row_step) * static_cast<uintptr_t>(size_of(dtype));
+  }
+  Grid transposed() const { return {data, dtype, step, row_step}; }
+};
+
+inline Grid grid_at(const Tensor& t, int64_t offset, int64_t row_step, int64_t step) {
+  return {static_cast<std::byte*>(t.data) + offset * size_of(t.dtype), t.dtype, row_step, step};
+}
+
+/// Whether every row of a grid whose step is 1 begins a cache line, as streaming stores want.
+inline bool is_aligned(const Grid& grid) {
+  return (reinterpret_cast<uintptr_t>(grid.data) | grid.row_step_bytes()) % kCacheLine == 0;
+}
+
+/// Rows that are at most this short move fastest all together, where they lie back to back.
+inline constexpr int64_t kMaxInterleaved = 4;
+
+}  // namespace lastbit::detail::simd
+
+HWY_BEFORE_NAMESPACE();
+namespace lastbit::detail::simd::LASTBIT_TARGET {
+
+/// Moves bits if the dtypes agree, and converts otherwise. The grids do not overlap. `stream`
+/// allows it to write past the caches.
+void copy_grid(const Grid& from, const Grid& to, int64_t rows, int64_t columns,
+               bool stream = false);
+
+/// Widens whole blocks of a grid whose step is 1 into a dense tile. Each block is left in the lane
+/// order of the pairs of dtype `order`.
+void widen_grid(const Grid& from, DType order, float* tile, int64_t rows, int64_t columns);
+/// The reverse. `stream` is as in store_pair.
+void narrow_grid(const float* tile, DType order, const Grid& to, int64_t rows, int64_t columns,
+                 bool stream = false);
+
+/// Widens rows of any width and step, in order, and fills each with +0 up to a multiple of block().
+void load_rows(const Grid& from, float* to, int64_t pitch, int64_t rows, int64_t columns);
+/// The reverse. NaNs become canonical.
+void store_rows(const float* from, int64_t pitch, const Grid& to, int64_t rows, int64_t columns);
+
+}  // namespace lastbit::detail::simd::LASTBIT_TARGET
+HWY_AFTER_NAMESPACE();

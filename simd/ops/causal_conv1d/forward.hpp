@@ -1,0 +1,24 @@
+#pragma once
+
+// The forward convolution's paths for special layouts; forward.cpp has the general one.
+
+#include "simd/ops/causal_conv1d/activation.hpp"
+#include "simd/ops/causal_conv1d/tiles.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lastbit::detail::simd::LASTBIT_TARGET {
+
+/// The layout [B, D, T], with vectors along the tokens.
+bool suits_lines(const ConvProblem& p);
+/// Writes y. Each worker has a TileSpace, with room for one filter.
+void convolve_lines(const ConvProblem& p, const Launch& launch);
+
+/// Decoding one token as models do it: dense tensors of one dtype, and a short state in place.
+bool suits_step(const ConvProblem& p);
+/// Writes a row's y and state for up to kStepChannels; `z` is a tile. False, with nothing written,
+/// if the order bias_first might have to flush.
+bool try_step(const ConvProblem& p, int64_t row, int64_t first, int64_t count, float* z,
+              Epilogue& epilogue);
+
+}  // namespace lastbit::detail::simd::LASTBIT_TARGET
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,234 @@
+#include "simd/ops/gated_delta_rule/parts.hpp"
+
+#include <algorithm>
+
+#include "simd/math.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lastbit::detail::simd::LASTBIT_TARGET {
+namespace {
+
+using Args = GatedDeltaRuleArgs;
+
+/// A state without elements leaves nothing to vectorise.
+bool is_degenerate(const Args& args) {
+  return args.k.width() == 0 || args.v.width() == 0 || args.v.shape[2] == 0;
+}
+
+class ShareScan {
+ public:
+  ShareScan(const Args& args, const Share& share, std::byte* scratch)
+      : a_(args),
+        share_(share),
+        space_{args, scratch},
+        incoming_(args.initial_state, 2, args.k.width()),
+        outgoing_(args.final_state, 2, args.k.width()),
+        slot_(args.state_indices.present() ? get_index(args.state_indices, share.index)
+                                           : share.index),
+        head_panels_(ceil_div(args.v.width(), block())),
+        group_size_(args.v.shape[2] / args.k.shape[2]) {}
+
+  void run() const {
+    const int64_t length = share_.sequence.length();
+    const bool steps = length == 1 && slot_ >= 0 && can_step(a_);
+    for (int64_t begin = share_.begin; begin < share_.end;) {
+      const int64_t heads = std::min(kChunk, (share_.end - begin) / head_panels_);
+      if (steps && begin % head_panels_ == 0 && heads > 0) {
+        step_heads(a_, space_, share_.sequence, slot_, begin / head_panels_, heads);
+        begin += heads * head_panels_;
+        continue;
+      }
+      const int64_t end = steps ? end_of_heads(begin, 1) : end_of_turns(begin);
+      if (length > 0) {
+        scan_panels(begin, end);
+      } else if (slot_ >= 0) {
+        for (int64_t panel = begin; panel < end; ++panel) carry_over(index_of(panel));
+      }
+      begin = end;
+    }
+  }
+
+ private:
+  PanelIndex index_of(int64_t panel) const {
+    return {slot_, panel / head_panels_, panel % head_panels_ * block()};
+  }
+
+  /// The end of `heads` heads, the first being that of the panel `begin`.
+  int64_t end_of_heads(int64_t begin, int64_t heads) const {
+    return std::min(share_.end, (begin / head_panels_ + heads) * head_panels_);
+  }
+  /// A single chunk keeps no state, so any number of heads can take turns on it.
+  int64_t end_of_turns(int64_t begin) const {
+    const bool one_chunk = share_.sequence.length() <= kChunk;
+    return one_chunk ? share_.end : end_of_heads(begin, space_.heads_together);
+  }
+  /// The end of the panels that share their q and k with `begin`.
+  int64_t end_of_group(int64_t begin, int64_t end) const {
+    return std::min(end, end_of_heads(begin, group_size_ - begin / head_panels_ % group_size_));
+  }
+  Sequence chunk_at(int64_t token) const {
+    return {share_.sequence.batch, token, std::min(share_.sequence.end, token + kChunk)};
+  }
+
+  void look_at(const Sequence& tokens, int64_t panel, Pacer& pacer) const {
+    const PanelIndex at = index_of(panel);
+    for (const Tensor* x : {&a_.q, &a_.k}) {
+      pacer.add(token_rows(*x, tokens, at.head / group_size_), tokens.length(), x->width());
+    }
+    for (const Tensor* x : {&a_.g, &a_.beta}) {
+      pacer.add({per_token(*x, tokens, at.head).data, x->dtype, x->strides[1]}, tokens.length(), 1);
+    }
+  }
+
+  static Run per_token(const Tensor& x, const Sequence& tokens, int64_t head) {
+    return run_at(x, offset_of(x, tokens.batch, tokens.begin, head), x.strides[1]);
+  }
+
+  void carry_over(const PanelIndex& at) const {
+    incoming_.read(at, space_.states);
+    outgoing_.write(space_.states, at);
+  }
+
+  void scan_panels(int64_t begin, int64_t end) const {
+    for (int64_t t = share_.sequence.begin; t < share_.sequence.end; t += kChunk) {
+      const Sequence tokens = chunk_at(t);
+      for (int64_t panel = begin; panel < end;) {
+        const int64_t next = end_of_group(panel, end);
+        Pacer pacer;
+        if (next < end) {
+          look_at(tokens, next, pacer);
+        } else if (tokens.end < share_.sequence.end) {
+          look_at(chunk_at(tokens.end), begin, pacer);
+        }
+        pacer.spread_over((next - panel) * (tokens.end - t - 1));
+        scan_group(tokens, panel, next, panel - begin, pacer);
+        panel = next;
+      }
+    }
+  }
+
+  /// `kept` is the first panel's place among the workspace's states, here and below.
+  void scan_group(const Sequence& tokens, int64_t begin, int64_t end, int64_t kept,
+                  Pacer& pacer) const {
+    const int64_t group = begin / head_panels_ / group_size_;
+    if (slot_ >= 0) {
+      prepare_keys(a_, space_, token_rows(a_.q, tokens, group), token_rows(a_.k, tokens, group),
+                   tokens.length());
+    }
+    for (int64_t panel = begin; panel < end;) {
+      const PanelIndex at = index_of(panel);
+      const int64_t count = end_of_heads(panel, 1) - panel;
+      const int64_t width = std::min(count * block(), a_.v.width() - at.column);
+      if (slot_ >= 0) {
+        scan_head(tokens, at, width, kept + panel - begin, pacer);
+      } else {
+        fill_zeros(space_.values, padded(width));
+        store_rows(space_.values, 0, token_rows(a_.y, tokens, at.head, at.column), tokens.length(),
+                   width);
+      }
+      panel += count;
+    }
+  }
+
+  void scan_head(const Sequence& tokens, PanelIndex at, int64_t width, int64_t kept,
+                 Pacer& pacer) const {
+    const int64_t count = tokens.length();
+    load_floats(per_token(a_.g, tokens, at.head), space_.decay, count);
+    load_floats(per_token(a_.beta, tokens, at.head), space_.beta, count);
+    exp(math_of(a_), space_.decay, space_.decay, round_up(count, block()));
+
+    const bool first = tokens.begin == share_.sequence.begin;
+    const bool last = tokens.end == share_.sequence.end;
+    for (int64_t column = 0; column < width; column += block(), at.column += block(), ++kept) {
+      const int64_t columns = std::min(block(), width - column);
+      const Grid v = token_rows(a_.v, tokens, at.head, at.column);
+      const Grid y = token_rows(a_.y, tokens, at.head, at.column);
+      DeltaChunk chunk = {count,        a_.k.width(), space_.q, space_.k, space_.key_pitch,
+                          space_.decay, space_.beta,  v,        y};
+      const bool staged = columns < block() || v.step != 1 || y.step != 1;
+      if (staged) {
+        load_rows(v, space_.values, block(), count, columns);
+        chunk.v = chunk.y = {space_.values, DType::f32, block()};
+      }
+      const int64_t offset = first && last ? 0 : kept * padded(chunk.rows) * block();
+      float* const work = space_.states + offset;
+      const Grid own = {work, DType::f32, block()};
+      PanelRoute route = {own, own, work, 4 * padded(chunk.rows) * block()};
+      if (first && incoming_.has_view(at)) {
+        route.from = incoming_.view(at);
+        // Each panel asks for its share of the next head, as it lies in a dense state.
+        route.upcoming = 4 * (chunk.rows * a_.v.width() + at.column * (chunk.rows - 1));
+      } else if (first) {
+        incoming_.read(at, work);
+      }
+      if (last && outgoing_.has_view(at)) route.to = outgoing_.view(at);
+      scan_panel(chunk, route, pacer);
+      if (staged) store_rows(space_.values, block(), y, count, columns);
+      if (last && !outgoing_.has_view(at)) outgoing_.write(work, at);
+    }
+  }
+
+  const Args& a_;
+  Share share_;
+  DeltaSpace space_;
+  StatePanels incoming_;
+  StatePanels outgoing_;
+  int64_t slot_;
+  int64_t head_panels_;
+  int64_t group_size_;
+};
+
+void prepare_rows(const Grid& from, int64_t rows, int64_t columns, bool l2norm, float scale,
+                  float* to, int64_t pitch) {
+  const int64_t filled = round_up(columns, block());
+  const int64_t width = padded(columns);
+  load_rows(from, to, pitch, rows, columns);
+  for (int64_t first = 0; first < rows; first += lanes()) {
+    const int64_t count = std::min(lanes(), rows - first);
+    HWY_ALIGN float norms[kMaxLanes * kMaxLanes];
+    for (int64_t i = 0; l2norm && i < count; ++i) {
+      float* const row = to + (first + i) * pitch;
+      fill_zeros(row + filled, width - filled);
+      const auto square = [&](int64_t n, VF sum) HWY_ATTR {
+        return hn::MulAdd(hn::Load(df, row + n), hn::Load(df, row + n), sum);
+      };
+      hn::Store(dot32_lanes(width, square), df, norms + i * lanes());
+    }
+    if (l2norm) {
+      fill_zeros(norms + count * lanes(), (lanes() - count) * lanes());
+      hn::Store(hn::Sqrt(hn::Add(fold_each(norms), splat(kNormEpsilon))), df, norms);
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      float* const row = to + (first + i) * pitch;
+      const VF norm = splat(l2norm ? norms[i] : 1.0F);
+      for (int64_t n = 0; n < filled; n += lanes()) {
+        const VF element = hn::Load(df, row + n);
+        hn::Store(hn::Mul(l2norm ? hn::Div(element, norm) : element, splat(scale)), df, row + n);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void prepare_keys(const Args& args, const DeltaSpace& space, const Grid& q, const Grid& k,
+                  int64_t rows) {
+  prepare_rows(q, rows, args.q.width(), args.l2norm, scale_of(args), space.q, space.key_pitch);
+  prepare_rows(k, rows, args.k.width(), args.l2norm, 1.0F, space.k, space.key_pitch);
+}
+
+void run(const Args& args, const Launch& launch) {
+  if (is_degenerate(args)) return reference::run(args, launch);
+  const int64_t panels = args.v.shape[2] * ceil_div(args.v.width(), block());
+  const Schedule schedule(launch, args.cu_seqlens, args.v, panels, args.k.width() * block());
+  schedule.run([&](const Share& share, int worker)
+                   HWY_ATTR { ShareScan(args, share, launch.worker_scratch(worker)).run(); });
+}
+
+Scratch scratch(const Args& args) {
+  return is_degenerate(args) ? reference::scratch(args)
+                             : Scratch{0, DeltaSpace{args, nullptr}.carver.bytes()};
+}
+
+}  // namespace lastbit::detail::simd::LASTBIT_TARGET
+HWY_AFTER_NAMESPACE();

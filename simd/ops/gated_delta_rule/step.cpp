@@ -1,0 +1,184 @@
+// Decoding with the gated delta rule. One token's time goes into moving the state, so each of its
+// two layouts has a kernel that walks it in the order of memory.
+
+#include <algorithm>
+#include <utility>
+
+#include "simd/math.hpp"
+#include "simd/ops/gated_delta_rule/parts.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lastbit::detail::simd::LASTBIT_TARGET {
+namespace {
+
+using Args = GatedDeltaRuleArgs;
+
+/// A head's states and its entries in the workspace.
+struct HeadStep {
+  const float* from;
+  int64_t from_stride;
+  float* to;
+  int64_t to_stride;
+  int64_t key_width;
+  int64_t value_width;
+  const float* q;
+  const float* k;
+  float* values;  // v, then u, then y.
+  float* work;
+  float decay;
+  float beta;
+};
+
+/// Adds the rows [first, end), one run of dot16, to `totals` for the vectors `kVector` from
+/// `column` on. element(row, column) gives a vector of the state.
+template <class Element, int... kVector>
+HWY_INLINE void add_run(int64_t first, int64_t end, int64_t column, const float* factors,
+                        float* totals, const Element& element,
+                        std::integer_sequence<int, kVector...> /*vectors*/) {
+  const auto chain = [&](auto... run) HWY_ATTR {
+#pragma GCC unroll 1
+    for (int64_t row = first; row < end; ++row) {
+      const VF factor = splat(factors[row]);
+      ((run = hn::MulAdd(element(row, column + kVector * lanes()), factor, run)), ...);
+    }
+    float* const total = totals + column;
+    (hn::Store(hn::Add(hn::Load(df, total + kVector * lanes()), run), df,
+               total + kVector * lanes()),
+     ...);
+  };
+  chain((static_cast<void>(kVector), hn::Zero(df))...);
+}
+
+/// dot16 down every column of a [K, V] state.
+template <class Element>
+HWY_INLINE void dot_columns(const HeadStep& h, const float* factors, float* totals,
+                            const Element& element) {
+  constexpr int kWide = 8;
+  fill_zeros(totals, h.value_width);
+  for (int64_t first = 0; first < h.key_width; first += kDotRun) {
+    const int64_t end = std::min(h.key_width, first + kDotRun);
+    int64_t column = 0;
+    for (; column + kWide * lanes() <= h.value_width; column += kWide * lanes()) {
+      add_run(first, end, column, factors, totals, element,
+              std::make_integer_sequence<int, kWide>());
+    }
+    for (; column < h.value_width; column += block()) {
+      add_run(first, end, column, factors, totals, element, std::integer_sequence<int, 0, 1>());
+    }
+  }
+}
+
+HWY_FLATTEN void step_key_major(HeadStep h) {
+  const VF decay = splat(h.decay);
+  const auto decayed = [&](int64_t row, int64_t column) HWY_ATTR {
+    return hn::Mul(hn::LoadU(df, h.from + row * h.from_stride + column), decay);
+  };
+  float* const u = h.work;
+  dot_columns(h, h.k, u, decayed);
+  for (int64_t j = 0; j < h.value_width; j += lanes()) {
+    const VF error = hn::Sub(hn::Load(df, h.values + j), hn::Load(df, u + j));
+    hn::Store(hn::Mul(splat(h.beta), error), df, u + j);
+  }
+  dot_columns(h, h.q, h.values, [&](int64_t row, int64_t column) HWY_ATTR {
+    const VF s = hn::MulAdd(splat(h.k[row]), hn::Load(df, u + column), decayed(row, column));
+    hn::StoreU(s, df, h.to + row * h.to_stride + column);
+    return s;
+  });
+  // A NaN in the state shows in y, so the stores above need not look for one.
+  for (int64_t j = 0; j < h.value_width; j += block()) {
+    if (HWY_UNLIKELY(any_nan(hn::Load(df, h.values + j), hn::Load(df, h.values + j + lanes())))) {
+      make_canonical(h.to + j, h.to_stride, h.key_width, block());
+    }
+  }
+}
+
+/// The dot products use a transposed copy. Updating both is cheaper than transposing back.
+HWY_FLATTEN void step_value_major(HeadStep h) {
+  const VF decay = splat(h.decay);
+  for (int64_t column = 0; column < h.value_width; column += lanes()) {
+    const float* const from = h.from + column * h.from_stride;
+    float* const to = h.to + column * h.to_stride;
+    const VF recalled = dot_squares(h.key_width, [&](int64_t row, VF run) HWY_ATTR {
+      RowWalk reader(from + row, h.from_stride);
+      transpose_square([&](int64_t i)
+                           HWY_ATTR { return hn::Mul(hn::LoadU(df, reader.next(i)), decay); },
+                       [&](int64_t i, VF s) HWY_ATTR {
+                         hn::Store(s, df, h.work + (row + i) * lanes());
+                         run = hn::MulAdd(s, splat(h.k[row + i]), run);
+                       });
+      return run;
+    });
+    const VF u = hn::Mul(splat(h.beta), hn::Sub(hn::Load(df, h.values + column), recalled));
+    float* const values = h.values + column;
+    hn::Store(u, df, values);
+    const VF y = dot_squares(h.key_width, [&](int64_t row, VF run) HWY_ATTR {
+      const VF k = hn::Load(df, h.k + row);
+      RowWalk reader(from + row, h.from_stride);
+      RowWalk writer(to + row, h.to_stride);
+#pragma GCC unroll 16
+      for (int64_t i = 0; i < lanes(); ++i) {
+        if (i * lanes() % kLineFloats == 0)
+          prefetch<Cache::second>(from, 4 * lanes() * (h.from_stride + row + i));
+        const VF old = hn::Mul(hn::LoadU(df, reader.next(i)), decay);
+        hn::StoreU(hn::MulAdd(k, splat(values[i]), old), df, writer.next(i));
+        const VF s = hn::MulAdd(splat(h.k[row + i]), u, hn::Load(df, h.work + (row + i) * lanes()));
+        run = hn::MulAdd(s, splat(h.q[row + i]), run);
+      }
+      return run;
+    });
+    hn::Store(y, df, values);
+    if (HWY_UNLIKELY(any_nan(y, y))) make_canonical(to, h.to_stride, lanes(), h.key_width);
+  }
+}
+
+/// Whether both states are dense along this axis.
+bool is_inner_axis(const Args& args, int axis) {
+  return args.initial_state.strides[axis] == 1 && args.final_state.strides[axis] == 1;
+}
+
+}  // namespace
+
+bool can_step(const Args& args) {
+  return holds_working_state(args.initial_state) && holds_working_state(args.final_state) &&
+         args.v.width() % block() == 0 &&
+         (is_inner_axis(args, 3) || (is_inner_axis(args, 2) && args.k.width() % kDotRun == 0));
+}
+
+void step_heads(const Args& args, const DeltaSpace& space, const Sequence& token, int64_t slot,
+                int64_t head, int64_t count) {
+  const auto heads_of = [&](const Tensor& x, int64_t first) {
+    return grid_at(x, offset_of(x, token.batch, token.begin, first), x.strides[2], x.step());
+  };
+  const int64_t group_size = args.v.shape[2] / args.k.shape[2];
+  const int64_t first_group = head / group_size;
+  const int64_t groups = (head + count - 1) / group_size - first_group + 1;
+  prepare_keys(args, space, heads_of(args.q, first_group), heads_of(args.k, first_group), groups);
+  load_floats(heads_of(args.g, head).row(0), space.decay, count);
+  load_floats(heads_of(args.beta, head).row(0), space.beta, count);
+  load_rows(heads_of(args.v, head), space.values, space.value_pitch, count, args.v.width());
+  exp(math_of(args), space.decay, space.decay, round_up(count, block()));
+
+  const bool key_major = is_inner_axis(args, 3);
+  const Tensor& in = args.initial_state;
+  const Tensor& out = args.final_state;
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t keys = ((head + i) / group_size - first_group) * space.key_pitch;
+    (key_major ? step_key_major : step_value_major)(
+        {.from = static_cast<const float*>(in.data) + offset_of(in, slot, head + i),
+         .from_stride = in.strides[key_major ? 2 : 3],
+         .to = static_cast<float*>(out.data) + offset_of(out, slot, head + i),
+         .to_stride = out.strides[key_major ? 2 : 3],
+         .key_width = args.k.width(),
+         .value_width = args.v.width(),
+         .q = space.q + keys,
+         .k = space.k + keys,
+         .values = space.values + i * space.value_pitch,
+         .work = space.states,
+         .decay = space.decay[i],
+         .beta = space.beta[i]});
+  }
+  store_rows(space.values, space.value_pitch, heads_of(args.y, head), count, args.v.width());
+}
+
+}  // namespace lastbit::detail::simd::LASTBIT_TARGET
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,92 @@
+#pragma once
+
+// How the scans share out their work and their scratch space.
+//
+// A head's state has one row for each element of a key and one column for each element of a value.
+// Columns never meet, so the unit of work is a *panel*: a block of columns of one head, through all
+// the tokens of one sequence.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "carver.hpp"
+#include "ops/scan.hpp"
+#include "simd/vectors.hpp"
+
+namespace lastbit::detail::simd {
+
+/// Buffers are padded to this many floats, a multiple of every target's block and of dot32's 32.
+inline constexpr int64_t kPadding = 32;
+inline constexpr int64_t kLineFloats = kCacheLine / 4;
+
+constexpr int64_t padded(int64_t count) { return round_up(count, kPadding); }
+/// An odd number of cache lines, so that a column of a buffer spreads over the cache's sets.
+constexpr int64_t pitch_for(int64_t count) { return padded(count) + kPadding / 2; }
+
+/// Neighbouring heads take turns on each chunk. They share the pages of its rows, and walking the
+/// page tables again for each head would cost more than fetching its state again for each chunk.
+inline int64_t heads_taking_turns(const Tensor& values, int64_t state_floats) {
+  constexpr int64_t kMaxHeads = 16;
+  if (values.shape[1] <= kChunk) return 1;
+  const int64_t fitting = resident_state_bytes() / int64_t{sizeof(float)} / state_floats;
+  return std::max<int64_t>(1, std::min({fitting, kMaxHeads, values.shape[2]}));
+}
+
+/// The panels [begin, end) of one sequence, counted through all its heads.
+struct Share {
+  int64_t index;
+  Sequence sequence;
+  int64_t begin;
+  int64_t end;
+};
+
+/// Gives each worker consecutive panels with about the same number of tokens in all.
+class Schedule {
+ public:
+  /// `panels` counts those of one sequence; `panel_size` is the elements of one.
+  Schedule(const Launch& launch, const Tensor& cu_seqlens, const Tensor& values, int64_t panels,
+           int64_t panel_size)
+      : launch_(launch),
+        cu_seqlens_(cu_seqlens),
+        values_(values),
+        panels_(panels),
+        sequences_(sequence_count(cu_seqlens, values)),
+        total_((values.shape[0] * values.shape[1] + sequences_) * panels),
+        workers_(static_cast<int>(
+            std::min<int64_t>(launch.workers_for(total_, panel_size), sequences_ * panels))) {}
+
+  int workers() const { return workers_; }
+
+  /// Calls body(share, worker).
+  template <class Body>
+  void run(const Body& body) const {
+    const auto range = [&](int64_t low, int64_t high, int worker) {
+      for (int64_t index = 0, start = 0; index < sequences_ && start < high; ++index) {
+        const Sequence sequence = sequence_at(cu_seqlens_, values_, index);
+        // Loading and storing the state costs about as much as one more token.
+        const int64_t weight = sequence.end - sequence.begin + 1;
+        const int64_t next = start + weight * panels_;
+        const int64_t begin = low <= start ? 0 : ceil_div(low - start, weight);
+        const int64_t end = high >= next ? panels_ : ceil_div(high - start, weight);
+        if (begin < end) body(Share{index, sequence, begin, end}, worker);
+        start = next;
+      }
+    };
+    const RangeBody call = [](const void* state, int64_t low, int64_t high, int worker) {
+      (*static_cast<const decltype(range)*>(state))(low, high, worker);
+    };
+    run_ranges(launch_, total_, workers_, call, &range);
+  }
+
+ private:
+  const Launch& launch_;
+  const Tensor& cu_seqlens_;
+  const Tensor& values_;
+  int64_t panels_;
+  int64_t sequences_;
+  int64_t total_;
+  int workers_;
+};
+
+}  // namespace lastbit::detail::simd

@@ -1,0 +1,42 @@
+#pragma once
+
+// The sizes that decide speed and never a bit. The constants suit first-level caches from 32 KB up;
+// what depends on the second level is derived from the processor's own.
+
+#include <algorithm>
+#include <cstdint>
+
+namespace lastbit::detail::simd {
+
+inline constexpr int64_t kCacheLine = 64;
+inline constexpr int64_t kPageBytes = 4096;
+/// One core's second-level cache, or a typical one where the system does not tell.
+int64_t second_level_bytes();
+
+/// How far ahead of a dense run its lines are requested.
+inline constexpr int kPrefetchBytes = 2048;
+/// A smaller tensor is likely in the cache already.
+inline int64_t least_prefetched_bytes() { return second_level_bytes() / 2; }
+
+/// The array functions of math.hpp are called on this many elements between loads and stores.
+inline constexpr int64_t kMathPiece = 128;
+/// The elements that an elementwise kernel gets at once from a strided tensor.
+inline constexpr int64_t kStagedElements = 512;
+
+/// The most elements in a tile of a convolution, its history and look-ahead aside.
+inline constexpr int64_t kTileArea = 4096;
+/// Rows that are read from a tensor go in groups this small. With their history they then fit the
+/// eight ways of a cache set, which is where a stride of 4 KB puts them all.
+inline constexpr int64_t kRowGroup = 4;
+/// By how many blocks the first stage of a two-stage loop runs ahead of the second.
+inline constexpr int64_t kLagBlocks = 4;
+/// The most channels of one task of a decoding step.
+inline constexpr int64_t kStepChannels = 1024;
+
+/// A scan prepares this many tokens at a time, which bounds its scratch space.
+inline constexpr int64_t kChunk = 64;
+/// What the states of the heads that take turns on a chunk may fill. They are scratch space too,
+/// so a large cache does not raise it.
+inline int64_t resident_state_bytes() { return std::min<int64_t>(second_level_bytes(), 1 << 20); }
+
+}  // namespace lastbit::detail::simd

@@ -1,0 +1,1 @@
+"""Turns the operations' descriptions into the files that repeat them."""

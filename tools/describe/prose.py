@@ -1,0 +1,73 @@
+"""What a description says of each argument, in words: for the headers and for the manual."""
+
+from .description import DTYPES, Operation, Option, Tensor, names_in
+
+_INDICES = {
+    "offsets": "Offsets from 0 to the length, which cut a batch of one into sequences.",
+    "ids": "Each token's sequence; a negative id is padding.",
+    "slots": "Each sequence's slot in `{pool}`, all distinct; a negative one is padding (y = 0).",
+    "positions": "Not negative.",
+}
+
+
+def _either(names: list[str], word: str = "or") -> str:
+    return f" {word} ".join(f"`{name}`" for name in names)
+
+
+def dtype_of(tensor: Tensor) -> str:
+    if tensor.indices:
+        return "int32 or int64"
+    if tensor.any_dtype or not tensor.dtype:
+        return "any float"
+    return tensor.dtype if tensor.dtype in DTYPES else f"as {_either(tensor.dtype.split(' or '))}"
+
+
+def tensor_notes(op: Operation, tensor: Tensor) -> str:
+    slots = op.indices("slots")
+    sentences = [
+        "Optional." * tensor.optional,
+        "Changed in place." * tensor.changed,
+        _INDICES.get(tensor.indices, "").format(pool=tensor.pool),
+        tensor.note,
+        f"Needs {_either(tensor.needs, 'and')}." * bool(tensor.needs),
+        f"Excludes {_either(tensor.excludes, 'and')}." * bool(tensor.excludes),
+        f"May be {_either(tensor.in_place)}." * bool(tensor.in_place),
+        f"May be the front part of each row of `{tensor.in_front_of}`." * bool(tensor.in_front_of),
+        f"May be the input `{tensor.succeeds}`, which keeps its dtype." * bool(tensor.succeeds),
+    ]
+    if slots is not None and slots.pool == tensor.succeeds:
+        sentences.append(
+            f"With `{slots.name}` the call works in place: it is absent or that input."
+        )
+    return " ".join(filter(None, sentences))
+
+
+def option_notes(op: Operation, option: Option) -> str:
+    sentences = ["Required." * option.required, option.note]
+    if option.automatic:
+        in_f16 = f", or `{option.automatic_in_f16}` in f16" * bool(option.automatic_in_f16)
+        sentences.append(f"`automatic` is `{option.automatic}`{in_f16}.")
+    for name, axis in op.axes.items():
+        if axis.option == option.name:
+            default = f", else {axis.default}" * bool(axis.default)
+            sentences.append(f"{name}. If unset it is that of the first state given{default}.")
+    return " ".join(filter(None, sentences))
+
+
+def axis_rules(op: Operation) -> list[str]:
+    used = {name for tensor in op.tensors for name in names_in(tensor.shape)}
+    rules = []
+    for name, axis in op.axes.items():
+        parts = [
+            "is even" * axis.even,
+            f"is at least {axis.least}" * (axis.least not in ("", "0")),
+            f"is at most {axis.most}" * bool(axis.most),
+            f"divides {axis.divides}" * bool(axis.divides),
+        ]
+        if name in used and any(parts):
+            rules.append(f"{name} {' and '.join(filter(None, parts))}.")
+    if offsets := op.indices("offsets"):
+        rules.append(f"Without `{offsets.name}`, {names_in(offsets.shape)[0]} = B.")
+    if slots := op.indices("slots"):
+        rules.append(f"Without `{slots.name}`, {op.input(slots.pool).axes[0]} = {slots.shape}.")
+    return rules

@@ -1,0 +1,43 @@
+"""How other libraries compute an operation, as a careful user writes it.
+
+FAMILY/peers.py has a `Peer` named after each operation, in capitals. A form's parameters are named
+as lastbit's tensors are. It may round less often than lastbit does, may return a fresh tensor where
+lastbit works in place, and is free to choose its output's layout.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+Tensors = dict[str, Tensor]
+Function = Callable[..., Any]
+
+
+@dataclass
+class Ggml:
+    """The inputs of a graph in ggml_graph.cpp, in the layouts that suit it."""
+
+    inputs: list[Tensor]
+    #: Turns the graph's outputs into lastbit's.
+    results: Callable[[list[Tensor]], list[Tensor]] = list
+
+
+@dataclass
+class Peer:
+    #: The fastest of these counts.
+    eager: Sequence[Function]
+    #: The form that compiles best, unless that is the first.
+    compiled: Function | None = None
+    #: Of a scan: the loop over chunks, and its step, which alone is compiled.
+    prefill: tuple[Function, Function] | None = None
+    #: What the forms get besides the workload's tensors, outside the timing.
+    given: Callable[[Tensors], Tensors] = dict
+    #: The outputs that the forms return, where they are not all of lastbit's in order.
+    outputs: Sequence[str] = ()
+    #: lastbit's own Python function, unless it has the operation's name, and its arguments.
+    function: str = ""
+    arguments: Callable[[Tensors], dict[str, Any]] = dict
+    ggml: Callable[[Tensors], Ggml] = lambda tensors: Ggml([*tensors.values()])
+    ggml_dtypes: Sequence[str] = ()

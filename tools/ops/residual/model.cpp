@@ -1,0 +1,15 @@
+#include "diagnosis/model.hpp"
+
+namespace lastbit::cases {
+
+Model residual_model(const Subject& subject) {
+  const Array& branch = subject.input("branch");
+  const Array& scale = subject.input("scale");
+  const Array& residual = subject.input("residual");
+  return pointwise(subject, branch.dtype(), Math::automatic, [&](Arithmetic& a, int64_t i) {
+    return a.mul_add(a.load(branch, i), a.parameter(scale, i % scale.view.width()),
+                     a.load(residual, i), branch.dtype());
+  });
+}
+
+}  // namespace lastbit::cases
