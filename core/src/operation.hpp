@@ -1,7 +1,7 @@
 #pragma once
 
 // The path of every call: validation, choice of backend, kernel. `Op` is an operation's generated
-// description, with its `kSignature` and its `check`.
+// description, with its `kSignature` and its `kCheck`.
 
 #include <algorithm>
 #include <cstddef>
@@ -22,10 +22,12 @@ bool choose_backend(Checker& checker, Launch& launch, Backend& backend);
 template <class Op>
 class CheckerOf : public Checker {
  public:
-  CheckerOf(const Op::Args& args, Mode mode, Status& status)
+  CheckerOf(const typename Op::Args& args, Mode mode, Status& status)
       : Checker(Op::kSignature, &args, mode, status, extents_) {}
 
-  bool accepts(const Op::Args& args) { return views_and_options() && Op::check(*this, args); }
+  bool accepts(const typename Op::Args& args) {
+    return views_and_options() && Op::kCheck(*this, args);
+  }
 
  private:
   Extent extents_[Op::kSignature.tensors.size()];
@@ -136,7 +138,7 @@ Status measure(const typename Op::Args& args, const Context& context, size_t& by
 
 template <class Op, Status (*kRun)(const typename Op::Args&, const Context&)>
 constexpr Operation catalog_entry() {
-  using Args = Op::Args;
+  using Args = typename Op::Args;
   static_assert(std::is_trivially_copyable_v<Args>);
   return {Op::kSignature,
           [](void* args) { new (args) Args; },

@@ -229,7 +229,7 @@ def _source(op: Operation) -> str:
         "}\n// NOLINTEND(readability-*)\n\nstruct Op {",
         f"  using Args = {op.args};",
         f'  static constexpr Signature kSignature{{"{op.name}", kTensors, kOptions}};',
-        "  static constexpr auto check = check_arguments;",
+        "  static constexpr auto kCheck = check_arguments;",
         *pool,
         "};\n\n}  // namespace\n}  // namespace detail\n",
         f"LASTBIT_DEFINE_OPERATION({op.name});\n\n}}  // namespace lastbit\n",

@@ -46,7 +46,7 @@ bool check_arguments(Checker& c, const Args& a) {
 struct Op {
   using Args = CastRopeArgs;
   static constexpr Signature kSignature{"cast_rope", kTensors, kOptions};
-  static constexpr auto check = check_arguments;
+  static constexpr auto kCheck = check_arguments;
 };
 
 }  // namespace

@@ -81,7 +81,7 @@ bool check_arguments(Checker& c, const Args& a) {
 struct Op {
   using Args = CausalConv1dArgs;
   static constexpr Signature kSignature{"causal_conv1d", kTensors, kOptions};
-  static constexpr auto check = check_arguments;
+  static constexpr auto kCheck = check_arguments;
 };
 
 }  // namespace

@@ -98,7 +98,7 @@ bool check_arguments(Checker& c, const Args& a) {
 struct Op {
   using Args = CausalConv1dBackwardArgs;
   static constexpr Signature kSignature{"causal_conv1d_backward", kTensors, kOptions};
-  static constexpr auto check = check_arguments;
+  static constexpr auto kCheck = check_arguments;
 };
 
 }  // namespace

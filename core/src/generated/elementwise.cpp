@@ -36,7 +36,7 @@ bool check_arguments(Checker& c, const Args& a) {
 struct Op {
   using Args = ElementwiseArgs;
   static constexpr Signature kSignature{"elementwise", kTensors, kOptions};
-  static constexpr auto check = check_arguments;
+  static constexpr auto kCheck = check_arguments;
 };
 
 }  // namespace

@@ -73,7 +73,7 @@ bool check_arguments(Checker& c, const Args& a) {
 struct Op {
   using Args = GatedDeltaRuleArgs;
   static constexpr Signature kSignature{"gated_delta_rule", kTensors, kOptions};
-  static constexpr auto check = check_arguments;
+  static constexpr auto kCheck = check_arguments;
   static constexpr auto kSlots = &Args::state_indices;
   static constexpr auto kPool = &Args::initial_state;
   static constexpr auto kSuccessor = &Args::final_state;

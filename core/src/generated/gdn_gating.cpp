@@ -51,7 +51,7 @@ bool check_arguments(Checker& c, const Args& a) {
 struct Op {
   using Args = GdnGatingArgs;
   static constexpr Signature kSignature{"gdn_gating", kTensors, kOptions};
-  static constexpr auto check = check_arguments;
+  static constexpr auto kCheck = check_arguments;
 };
 
 }  // namespace

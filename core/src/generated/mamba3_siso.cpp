@@ -115,7 +115,7 @@ bool check_arguments(Checker& c, const Args& a) {
 struct Op {
   using Args = Mamba3SisoArgs;
   static constexpr Signature kSignature{"mamba3_siso", kTensors, kOptions};
-  static constexpr auto check = check_arguments;
+  static constexpr auto kCheck = check_arguments;
 };
 
 }  // namespace

@@ -37,7 +37,7 @@ bool check_arguments(Checker& c, const Args& a) {
 struct Op {
   using Args = ResidualArgs;
   static constexpr Signature kSignature{"residual", kTensors, kOptions};
-  static constexpr auto check = check_arguments;
+  static constexpr auto kCheck = check_arguments;
 };
 
 }  // namespace

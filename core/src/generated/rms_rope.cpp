@@ -52,7 +52,7 @@ bool check_arguments(Checker& c, const Args& a) {
 struct Op {
   using Args = RmsRopeArgs;
   static constexpr Signature kSignature{"rms_rope", kTensors, kOptions};
-  static constexpr auto check = check_arguments;
+  static constexpr auto kCheck = check_arguments;
 };
 
 }  // namespace

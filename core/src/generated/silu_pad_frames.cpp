@@ -53,7 +53,7 @@ bool check_arguments(Checker& c, const Args& a) {
 struct Op {
   using Args = SiluPadFramesArgs;
   static constexpr Signature kSignature{"silu_pad_frames", kTensors, kOptions};
-  static constexpr auto check = check_arguments;
+  static constexpr auto kCheck = check_arguments;
 };
 
 }  // namespace

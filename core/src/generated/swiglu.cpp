@@ -47,7 +47,7 @@ bool check_arguments(Checker& c, const Args& a) {
 struct Op {
   using Args = SwigluArgs;
   static constexpr Signature kSignature{"swiglu", kTensors, kOptions};
-  static constexpr auto check = check_arguments;
+  static constexpr auto kCheck = check_arguments;
 };
 
 }  // namespace
