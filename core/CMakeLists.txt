@@ -40,6 +40,7 @@ target_compile_options(lastbit PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${options}>")
 
 list(TRANSFORM LASTBIT_SIMD_TARGETS PREPEND Target:: OUTPUT_VARIABLE built_targets)
 list(JOIN built_targets "," built_targets)
+string(REPLACE "," "$<$<COMPILE_LANGUAGE:CUDA>:\\>," built_targets "${built_targets}") # nvcc splits at a comma.
 target_compile_definitions(lastbit PRIVATE
   LASTBIT_BUILT_TARGETS=${built_targets}
   LASTBIT_VERSION="${PROJECT_VERSION}"

@@ -3,9 +3,9 @@
 // Kernels in which each thread has one pack, at the same place in several tensors of one shape.
 
 #include <cstdint>
-#include <initializer_list>
 
 #include "gpu/pack.cuh"
+#include "merge_rows.hpp"
 
 namespace lastbit::detail::gpu {
 
@@ -56,23 +56,31 @@ LASTBIT_DEVICE void store_at(const Tensor& tensor, Place place, const Pack<Forma
   deposit(dtype, tensor.data, offset_at<Format>(tensor, place), narrow(dtype, pack));
 }
 
-/// Merges the axes before the last wherever all the tensors allow it, which saves divisions.
-inline void merge_rows(std::initializer_list<Tensor*> tensors) {
-  const Tensor& model = **tensors.begin();
-  for (int axis = model.rank - 3; axis >= 0; --axis) {
-    const int64_t outer = model.shape[axis];
-    const int64_t inner = model.shape[axis + 1];
-    bool nested = true;
-    for (const Tensor* tensor : tensors) {
-      nested = nested && (outer == 1 || inner == 1 ||
-                          tensor->strides[axis] == inner * tensor->strides[axis + 1]);
-    }
-    if (!nested) continue;
-    for (Tensor* tensor : tensors) {
-      *tensor = tensor->select(inner == 1 ? axis + 1 : axis, 0);
-      tensor->shape[axis] = outer * inner;
-    }
+/// One row, for kernels whose threads walk along it.
+template <class Format>
+class RowPacks {
+ public:
+  static constexpr int kLanes = Format::kLanes;
+
+  LASTBIT_DEVICE RowPacks(const Tensor& tensor, int64_t row)
+      : tensor_(tensor), start_(offset_at<Format>(tensor, {row, 0})) {}
+
+  LASTBIT_DEVICE DType dtype() const { return Format::dtype(tensor_); }
+  LASTBIT_DEVICE Bits<kLanes> bits(int64_t column) const {
+    return fetch<kLanes>(dtype(), tensor_.data, offset(column));
   }
-}
+  LASTBIT_DEVICE Pack<kLanes> load(int64_t column) const { return widen(dtype(), bits(column)); }
+  LASTBIT_DEVICE void store(int64_t column, const Pack<kLanes>& pack) const {
+    deposit(dtype(), tensor_.data, offset(column), narrow(dtype(), pack));
+  }
+
+ private:
+  LASTBIT_DEVICE int64_t offset(int64_t column) const {
+    return start_ + (kLanes == 1 ? column * tensor_.step() : column);
+  }
+
+  const Tensor& tensor_;
+  int64_t start_;
+};
 
 }  // namespace lastbit::detail::gpu

@@ -19,6 +19,13 @@ LASTBIT_DEVICE void start_copy(void* shared, const void* global) {
 #endif
 }
 
+/// The same for the first `bytes` of a pack. Zeros fill the rest. It needs Ampere.
+LASTBIT_DEVICE void start_partial_copy(uint32_t shared, const void* global, int bytes) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared), "l"(global),
+               "r"(bytes)
+               : "memory");
+}
+
 LASTBIT_DEVICE void close_copy_group() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" ::: "memory");

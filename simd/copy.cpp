@@ -15,6 +15,12 @@ void move_strided(const Run& from, const Run& to, int64_t count) {
   auto* target = static_cast<std::byte*>(to.data);
   const int64_t source_step = from.step * int64_t{sizeof(T)};
   const int64_t target_step = to.step * int64_t{sizeof(T)};
+  if (from.step == 0 && to.step == 1) {
+    T value;
+    std::memcpy(&value, source, sizeof(T));
+    for (int64_t i = 0; i < count; ++i) std::memcpy(target + i * sizeof(T), &value, sizeof(T));
+    return;
+  }
   for (int64_t i = 0; i < count; ++i)
     std::memcpy(target + i * target_step, source + i * source_step, sizeof(T));
 }

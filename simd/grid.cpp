@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "simd/blocks.hpp"
+
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
@@ -10,40 +12,6 @@ namespace {
 template <class Body>
 HWY_INLINE void cover(int64_t count, int64_t size, const Body& body) {
   for (int64_t first = 0; first < count; first += size) body(std::min(first, count - size));
-}
-
-/// Interleaves the lanes of type Lane in each 128 bits: the low ones to `a`, the high ones to `b`.
-template <class Lane, class D>
-HWY_INLINE void zip(D d, hn::Vec<D>& a, hn::Vec<D>& b) {
-  const hn::Repartition<Lane, D> dl;
-  const auto low = hn::InterleaveLower(dl, hn::BitCast(dl, a), hn::BitCast(dl, b));
-  b = hn::BitCast(d, hn::InterleaveUpper(dl, hn::BitCast(dl, a), hn::BitCast(dl, b)));
-  a = hn::BitCast(d, low);
-}
-
-/// A vector's 128-bit blocks, from or to places `step` apart.
-template <class D>
-HWY_INLINE hn::Vec<D> load_blocks(D d, const hn::TFromD<D>* from, int64_t step) {
-  if constexpr (d.MaxBlocks() == 1) {
-    return hn::LoadU(d, from);
-  } else {
-    const hn::Half<D> half;
-    constexpr auto kBlocks = static_cast<int64_t>(half.MaxBlocks());
-    return hn::Combine(d, load_blocks(half, from + kBlocks * step, step),
-                       load_blocks(half, from, step));
-  }
-}
-
-template <class D>
-HWY_INLINE void store_blocks(hn::Vec<D> v, D d, hn::TFromD<D>* to, int64_t step) {
-  if constexpr (d.MaxBlocks() == 1) {
-    hn::StoreU(v, d, to);
-  } else {
-    const hn::Half<D> half;
-    constexpr auto kBlocks = static_cast<int64_t>(half.MaxBlocks());
-    store_blocks(hn::LowerHalf(half, v), half, to, step);
-    store_blocks(hn::UpperHalf(half, v), half, to + kBlocks * step, step);
-  }
 }
 
 /// The side on which a transposition moves whole vectors. It should be the tensor's: its lines may
@@ -69,13 +37,10 @@ HWY_INLINE void transpose_squares(const T* from, int64_t from_pitch, T* to, int6
     }
   };
   const auto finish = [&](auto a, auto b, auto c, auto e, int64_t line) HWY_ATTR {
-    zip<uint32_t>(d, a, b);
-    zip<uint32_t>(d, c, e);
-    zip<uint64_t>(d, a, c);
-    zip<uint64_t>(d, b, e);
+    transpose_words(d, a, b, c, e);
     put(a, line);
-    put(c, line + 1);
-    put(b, line + 2);
+    put(b, line + 1);
+    put(c, line + 2);
     put(e, line + 3);
   };
   if constexpr (sizeof(T) == 4) {

@@ -40,6 +40,12 @@ inline Grid grid_at(const Tensor& t, int64_t offset, int64_t row_step, int64_t s
   return {static_cast<std::byte*>(t.data) + offset * size_of(t.dtype), t.dtype, row_step, step};
 }
 
+/// The rows from `first` on, counted as in `row_offset`, of a tensor with at least two axes.
+inline Grid rows_at(const Tensor& t, int64_t first) {
+  if (t.width() == 0) return {t.data, t.dtype, 0};
+  return grid_at(t, row_offset(t, first), t.strides[t.rank - 2], t.step());
+}
+
 /// Whether every row of a grid whose step is 1 begins a cache line, as streaming stores want.
 inline bool is_aligned(const Grid& grid) {
   return (reinterpret_cast<uintptr_t>(grid.data) | grid.row_step_bytes()) % kCacheLine == 0;

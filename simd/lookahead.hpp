@@ -24,6 +24,13 @@ class Lookahead {
         row_step_(rows.row_step_bytes()),
         step_bytes_(static_cast<uintptr_t>(step_bytes)) {}
 
+  /// Over the cache lines that hold the first `columns` of each dense row.
+  static Lookahead over_lines(const Grid& rows, int64_t columns) {
+    const auto lead = static_cast<int64_t>(reinterpret_cast<uintptr_t>(rows.data) % kCacheLine);
+    return {rows, lead + columns * size_of(rows.dtype), kCacheLine};
+  }
+  int64_t lines_per_row() const { return ceil_div(static_cast<int64_t>(row_bytes_), kCacheLine); }
+
   /// Passes over some steps of the first row.
   void skip(int64_t steps) { next_ += static_cast<uintptr_t>(steps) * step_bytes_; }
 
@@ -68,11 +75,9 @@ class Pacer {
   /// Every call brings the same number of rows.
   void add(const Grid& grid, int64_t rows, int64_t columns) {
     if (grid.step != 1 && columns > 1) return;
-    const auto lead = static_cast<int64_t>(reinterpret_cast<uintptr_t>(grid.data) % kCacheLine);
-    const int64_t bytes = lead + columns * size_of(grid.dtype);
-    lookaheads_[count_++] = {grid, bytes, kCacheLine};
+    lookaheads_[count_] = Lookahead::over_lines(grid, columns);
     rows_left_ += rows;
-    lines_ += rows * ceil_div(bytes, kCacheLine);
+    lines_ += rows * lookaheads_[count_++].lines_per_row();
   }
   /// How many calls of `step` are to come.
   void spread_over(int64_t steps) {

@@ -10,29 +10,13 @@ HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
-constexpr int64_t kTile = 256;
-
-template <class Body>
-HWY_INLINE void for_each_vector(int64_t count, const Body& body) {
-  for (int64_t i = 0; i < count; i += block()) {
-    body(i);
-    body(i + lanes());
-  }
-}
-
-template <class Map>
-HWY_INLINE void map(const float* x, float* y, int64_t count, const Map& function) {
-  for_each_vector(
-      count, [&](int64_t i) HWY_ATTR { hn::StoreU(function(hn::LoadU(df, x + i)), df, y + i); });
-}
-
 /// y[i] = finish(i, key, mantissa) with key = prepare(i), a tile at a time.
 template <Sfu kSfu, class Prepare, class Finish>
 HWY_INLINE void through_sfu(float* y, int64_t count, const Prepare& prepare, const Finish& finish) {
-  HWY_ALIGN int32_t keys[kTile];
-  HWY_ALIGN int32_t mantissas[kTile];
-  for (int64_t first = 0; first < count; first += kTile) {
-    const int64_t size = std::min(kTile, count - first);
+  HWY_ALIGN int32_t keys[kMathTile];
+  HWY_ALIGN int32_t mantissas[kMathTile];
+  for (int64_t first = 0; first < count; first += kMathTile) {
+    const int64_t size = std::min(kMathTile, count - first);
     for_each_vector(size, [&](int64_t i) HWY_ATTR { hn::Store(prepare(first + i), di, keys + i); });
     interpolate<kSfu>(keys, mantissas, size);
     for_each_vector(size, [&](int64_t i) HWY_ATTR {
@@ -116,11 +100,55 @@ void rsqrt(const float* x, bool subnormals, float* y, int64_t count) {
       });
 }
 
+void sqrt_ftz(const float* x, float* y, int64_t count) {
+  map(x, y, count, [](VF v) HWY_ATTR {
+    const VI unbiased = hn::Sub(bits_of(v), hn::Set(di, 127 << 23));
+    VI unused;
+    const VI mantissa = hn::ShiftRight<6>(concave_quadratic<kSqrtTable>(unbiased, unused));
+    const VI exponent = hn::Sub(hn::ShiftRight<24>(unbiased), hn::Set(di, 23));
+    VF result = hn::Mul(hn::ConvertTo(df, mantissa), power_of_two(exponent));
+    result = hn::IfThenElse(hn::Lt(v, splat_bits(kInfinityBits)), result, v);
+    result = hn::IfThenElse(hn::Lt(v, hn::Zero(df)), splat_bits(kNan32), result);
+    return hn::IfThenElse(hn::Lt(hn::Abs(v), splat(kSmallestNormal)), flush_subnormal(v), result);
+  });
+}
+
+void lg2_ftz(const float* x, float* y, int64_t count) {
+  map(x, y, count, [](VF v) HWY_ATTR {
+    VI low;
+    const VI high = concave_quadratic<kLg2Table>(bits_of(v), low);
+    const VI signed_whole = hn::Add(hn::Sub(hn::ShiftRight<23>(bits_of(v)), hn::Set(di, 127)),
+                                    hn::ShiftRight<27>(high));
+    // The magnitude, which the hardware gets by complementing, in fields of 7, 27 and 9 bits.
+    const VI sign = hn::BroadcastSignBit(signed_whole);
+    const VI whole = hn::Xor(signed_whole, sign);
+    const VI upper = hn::And(hn::Xor(high, sign), hn::Set(di, (1 << 27) - 1));
+    const VI lower = hn::And(hn::Xor(hn::ShiftRight<3>(low), sign), hn::Set(di, 511));
+    // Of three windows of 31 bits, the lowest that holds its top bit.
+    const auto large = hn::Ne(whole, hn::Zero(di));
+    const auto medium = hn::Ge(upper, hn::Set(di, 1 << 22));
+    const auto pick = [&](VI top, VI middle, VI bottom) HWY_ATTR {
+      return hn::IfThenElse(large, top, hn::IfThenElse(medium, middle, bottom));
+    };
+    const VI window = pick(hn::Or(hn::ShiftLeft<24>(whole), hn::ShiftRight<3>(upper)),
+                           hn::Or(hn::ShiftLeft<4>(upper), hn::ShiftRight<5>(lower)),
+                           hn::Or(hn::ShiftLeft<9>(upper), lower));
+    const VI exponent = pick(hn::Set(di, -24), hn::Set(di, -31), hn::Set(di, -36));
+    VI dropped = hn::ShiftRight<24>(window);
+    dropped = hn::Or(dropped, hn::ShiftRight<1>(dropped));
+    dropped = hn::Or(dropped, hn::ShiftRight<2>(dropped));
+    dropped = hn::Or(dropped, hn::ShiftRight<4>(dropped));
+    const VF size = hn::Mul(hn::ConvertTo(df, hn::AndNot(dropped, window)), power_of_two(exponent));
+    const VF result = hn::CopySignToAbs(size, as_float(sign));
+    return logarithm_of(flush_subnormal(v), hn::IfThenZeroElse(hn::Eq(v, splat(1.0F)), result));
+  });
+}
+
 /// y = finish(i, exp_precise(sign * x)), where a NaN gives any exponential.
 template <class Finish>
 HWY_INLINE void through_exp_precise(const float* x, float sign, float* y, int64_t count,
                                     const Finish& finish) {
-  HWY_ALIGN float scales[kTile];
+  HWY_ALIGN float scales[kMathTile];
   through_sfu<Sfu::ex2>(
       y, count,
       [&](int64_t i) HWY_ATTR {
@@ -133,14 +161,14 @@ HWY_INLINE void through_exp_precise(const float* x, float sign, float* y, int64_
         const VF minus_exponent =
             hn::Sub(hn::IfThenElse(rounded_up, splat(127.0F), splat(126.0F)), nearest);
         const VI biased = bits_of(hn::Sub(splat(kRoundingShift + 127.0F), minus_exponent));
-        hn::Store(as_float(hn::ShiftLeft<23>(biased)), df, scales + (i & (kTile - 1)));
+        hn::Store(as_float(hn::ShiftLeft<23>(biased)), df, scales + (i & (kMathTile - 1)));
         const VF rest = hn::MulAdd(t, splat_bits(0x32A57060),
                                    hn::MulAdd(t, splat_bits(kLog2eBits), minus_exponent));
         return ex2_key(hn::Mul(rest, splat(0x1p23F)));
       },
       [&](int64_t i, VI key, VI mantissa) HWY_ATTR {
         return finish(i, hn::Mul(as_float(ex2_bits(key, mantissa)),
-                                 hn::Load(df, scales + (i & (kTile - 1)))));
+                                 hn::Load(df, scales + (i & (kMathTile - 1)))));
       });
 }
 
@@ -158,10 +186,10 @@ enum class Logistic : uint8_t { sigmoid, silu, sigmoid_ftz };
 /// The flavour cuda_fast: both tables, one after the other.
 template <Logistic kKind>
 void logistic_fast(const float* x, float* y, int64_t count) {
-  HWY_ALIGN int32_t keys[kTile];
-  HWY_ALIGN int32_t mantissas[kTile];
+  HWY_ALIGN int32_t keys[kMathTile];
+  HWY_ALIGN int32_t mantissas[kMathTile];
   for (int64_t size = 0; count > 0; count -= size, x += size, y += size) {
-    size = std::min(kTile, count);
+    size = std::min(kMathTile, count);
     for_each_vector(size, [&](int64_t i) HWY_ATTR {
       hn::Store(logistic_key(hn::LoadU(df, x + i), -1.0F), di, keys + i);
     });
@@ -344,6 +372,14 @@ void apply(Function function, const float* x, float* y, int64_t count) {
       return silu(Math::cuda_precise, x, y, count);
     case Function::silu_portable:
       return silu(Math::portable, x, y, count);
+    case Function::sqrt_ftz:
+      return sqrt_ftz(x, y, count);
+    case Function::lg2_ftz:
+      return lg2_ftz(x, y, count);
+    case Function::sqrt_precise:
+      return map(x, y, count, [](VF v) HWY_ATTR { return hn::Sqrt(v); });
+    default:
+      return apply_special(function, x, y, count);
   }
 }
 

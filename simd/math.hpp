@@ -8,7 +8,7 @@
 
 #include "lastbit/math.hpp"
 #include "math/portable.hpp"
-#include "math/precise.hpp"
+#include "math/special.hpp"
 #include "simd/vectors.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -26,6 +26,32 @@ void silu(Math math, const float* x, float* y, int64_t count);
 /// rcp_ftz(1 + ex2_ftz(-x * log2(e))): the sigmoid of the convolution's bias_first order.
 void sigmoid_ftz(const float* x, float* y, int64_t count);
 void sincos(const float* x, float* sin, float* cos, int64_t count);
+/// `apply` for the functions of core/src/math/special.hpp.
+void apply_special(Function function, const float* x, float* y, int64_t count);
+
+/// Those functions work through an array in tiles of this many elements.
+inline constexpr int64_t kMathTile = 256;
+
+template <class Body>
+HWY_INLINE void for_each_vector(int64_t count, const Body& body) {
+  for (int64_t i = 0; i < count; i += block()) {
+    body(i);
+    body(i + lanes());
+  }
+}
+
+template <class Map>
+HWY_INLINE void map(const float* x, float* y, int64_t count, const Map& function) {
+  for_each_vector(
+      count, [&](int64_t i) HWY_ATTR { hn::StoreU(function(hn::LoadU(df, x + i)), df, y + i); });
+}
+
+template <uint32_t kFirst, uint32_t... kOthers>
+HWY_INLINE VF horner(VF t, Polynomial<kFirst, kOthers...> /*coefficients*/) {
+  VF p = splat_bits(kFirst);
+  ((p = hn::MulAdd(p, t, splat_bits(kOthers))), ...);
+  return p;
+}
 
 /// What a NaN becomes depends on the target, so callers bring NaNs back another way.
 HWY_INLINE VF clamp(VF x, float lowest, float highest) {
@@ -70,13 +96,17 @@ HWY_INLINE VF power_of_two(VI exponent) {
   return as_float(hn::ShiftLeft<23>(hn::Add(exponent, hn::Set(di, 127))));
 }
 
+/// For exponents from -252 to 254 and an x near 1. A subnormal result is rounded only once.
+HWY_INLINE VF times_power_of_two(VF x, VI exponent) {
+  const VI half = hn::ShiftRight<1>(exponent);
+  return hn::Mul(hn::Mul(x, power_of_two(half)), power_of_two(hn::Sub(exponent, half)));
+}
+
 HWY_INLINE VF exp_portable(VF x) {
   VF shifted;
   const VF p = exp_portable_mantissa<1, 0>(clamp(x, kExpLowest, kExpHighest), shifted);
   const VI exponent = hn::Sub(bits_of(shifted), bits_of(splat(kRoundingShift + 126.0F)));
-  const VI half = hn::ShiftRight<1>(exponent);
-  return keep_nan(x,
-                  hn::Mul(hn::Mul(p, power_of_two(half)), power_of_two(hn::Sub(exponent, half))));
+  return keep_nan(x, times_power_of_two(p, exponent));
 }
 
 /// 1 + exp_portable(kSign * x), or anything for a NaN. The sum hides a tiny exponential, so 2^(n -
@@ -111,15 +141,29 @@ HWY_INLINE VF log_of_normal(VF x, VI octaves) {
                     hn::MulAdd(hn::Mul(m, p), m, m));
 }
 
+/// A logarithm's `result` where x is positive and finite, and its special values elsewhere.
+HWY_INLINE VF logarithm_of(VF x, VF result) {
+  const VF outside = hn::IfThenElse(hn::Eq(x, hn::Zero(df)), splat_bits(kSignBit | kInfinityBits),
+                                    splat_bits(kNan32));
+  return hn::IfThenElse(hn::Gt(x, hn::Zero(df)),
+                        hn::IfThenElse(hn::Lt(x, splat_bits(kInfinityBits)), result, x), outside);
+}
+
+/// As the scalar `octave_of`. Returns the mantissa.
+HWY_INLINE VF octave_of(VF x, VF& exponent) {
+  const auto subnormal = hn::Lt(x, splat(kSmallestNormal));
+  const VI bits = bits_of(hn::IfThenElse(subnormal, hn::Mul(x, splat(0x1p23F)), x));
+  const VI octaves = hn::ShiftRight<23>(hn::Sub(bits, hn::Set(di, kRootHalfBits)));
+  exponent = hn::Sub(hn::ConvertTo(df, octaves), hn::IfThenElseZero(subnormal, splat(23.0F)));
+  return as_float(hn::Sub(bits, hn::ShiftLeft<23>(octaves)));
+}
+
 HWY_INLINE VF log_precise(VF x) {
   const auto subnormal = hn::Lt(x, splat(kSmallestNormal));
   const VF result =
       log_of_normal(hn::IfThenElse(subnormal, hn::Mul(x, splat(0x1p23F)), x),
                     hn::IfThenElseZero(hn::RebindMask(di, subnormal), hn::Set(di, -23)));
-  const VF outside = hn::IfThenElse(hn::Eq(x, hn::Zero(df)), splat_bits(kSignBit | kInfinityBits),
-                                    splat_bits(kNan32));
-  return hn::IfThenElse(hn::Gt(x, hn::Zero(df)),
-                        hn::IfThenElse(hn::Lt(x, splat_bits(kInfinityBits)), result, x), outside);
+  return logarithm_of(x, result);
 }
 
 /// Lane i is the sum of vector i of the lanes() in `vectors`, folded in halves as dot32 folds its

@@ -53,6 +53,28 @@ struct PackedSfu {
 template <Sfu kSfu>
 inline constexpr PackedSfu<kSfu> kPackedSfu;
 
+/// The tables of sqrt and lg2, whose low bits all count, take three words a row.
+template <size_t kRows>
+struct WideSfu {
+  static constexpr int kLowBits = 12;
+
+  alignas(64) std::array<int32_t, kRows> high{};
+  alignas(64) std::array<int32_t, kRows> slope{};
+  alignas(64) std::array<int32_t, kRows> curvature_and_low{};
+
+  constexpr explicit WideSfu(const SfuRow (&rows)[kRows]) {
+    for (size_t i = 0; i < kRows; ++i) {
+      high[i] = static_cast<int32_t>(rows[i].c0 >> kLowBits);
+      slope[i] = rows[i].c1;
+      curvature_and_low[i] =
+          (4 * rows[i].c2 << kLowBits) + static_cast<int32_t>(rows[i].c0 % (1 << kLowBits));
+    }
+  }
+};
+
+template <const auto& kTable>
+inline constexpr WideSfu kWideSfu(kTable);
+
 }  // namespace lastbit::detail::simd
 
 HWY_BEFORE_NAMESPACE();
@@ -150,6 +172,29 @@ HWY_NOINLINE void interpolate(const int32_t* HWY_RESTRICT keys, int32_t* HWY_RES
     hn::StoreU(interpolate_vector<kSfu>(keys + i + lanes(), b, squares), di,
                mantissas + i + lanes());
   }
+}
+
+/// sfu_quadratic<-1> at the low 17 bits of `key`, in the row that the bits above them give. Returns
+/// all but its last 12 bits, which go to `low`.
+template <const auto& kTable>
+HWY_INLINE VI concave_quadratic(VI key, VI& low) {
+  constexpr const auto& kWide = kWideSfu<kTable>;
+  constexpr size_t kRows = std::size(kTable);
+  const VI row = hn::And(hn::ShiftRight<17>(key), hn::Set(di, kRows - 1));
+  const auto word = [&](const auto& words) HWY_ATTR {
+    return lanes() == 16 ? lookup_in_registers<kRows>(words.data(), row)
+                         : hn::GatherIndex(di, words.data(), row);
+  };
+  const VI mask = hn::Set(di, (1 << kWide.kLowBits) - 1);
+  const VI n = hn::And(key, hn::Set(di, 0x1FFFF));
+  const VI square = hn::BitCast(di, sfu_square(hn::BitCast(du16, hn::ShiftRight<1>(n))));
+  const VI slope = word(kWide.slope);
+  const VI both = word(kWide.curvature_and_low);
+  const VI fine = hn::Sub(hn::Add(hn::And(both, mask), hn::Mul(slope, hn::And(n, mask))),
+                          hn::Mul(hn::ShiftRight<kWide.kLowBits>(both), square));
+  low = hn::And(fine, mask);
+  return hn::Add(hn::Add(word(kWide.high), hn::Mul(slope, hn::ShiftRight<kWide.kLowBits>(n))),
+                 hn::ShiftRight<kWide.kLowBits>(fine));
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

@@ -39,4 +39,19 @@ inline constexpr int64_t kChunk = 64;
 /// so a large cache does not raise it.
 inline int64_t resident_state_bytes() { return std::min<int64_t>(second_level_bytes(), 1 << 20); }
 
+/// Rows are reduced several at a time, so that their latencies overlap: as many as have this many
+/// elements, or more where a transposition has to bring them.
+inline constexpr int64_t kRowGroupArea = 2048;
+inline constexpr int64_t kTransposedRowGroupArea = 65536;
+
+/// A matrix product takes at most this many rows at a time.
+inline constexpr int64_t kProductRows = 128;
+/// Their widened elements and their running sums, which share the second-level cache.
+inline int64_t product_operand_area() {
+  return std::min<int64_t>(second_level_bytes(), 1 << 20) / 32;
+}
+inline int64_t product_sum_area() { return 2 * product_operand_area(); }
+/// The most terms of a sum that are taken at a time. The next as many are prefetched meanwhile.
+inline constexpr int64_t kProductDepth = 4096;
+
 }  // namespace lastbit::detail::simd

@@ -91,16 +91,18 @@ HWY_INLINE VU rounded_bf16_bits(VF v) {
 /// Replaces a NaN by one that rounds to the canonical bf16 NaN.
 HWY_INLINE VF tame_nan(VF v) { return hn::IfThenElse(hn::IsNaN(v), splat_bits(0x7FFF0000), v); }
 
-HWY_INLINE VF widen_f16(VHalf bits) {
-  const VF wide = hn::PromoteTo(df, hn::BitCast(df16, bits));
+template <class D>
+HWY_INLINE hn::Vec<D> widen_f16(D d, hn::Vec<hn::Rebind<uint16_t, D>> bits) {
+  const auto wide = hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::float16_t, D>(), bits));
 #if HWY_TARGET == HWY_RVV && !defined(__riscv_zvfhmin)
   // Highway's emulation takes the exponent of infinities and NaNs for an ordinary one.
-  return hn::IfThenElse(hn::Lt(hn::Abs(wide), splat(0x1p16F)), wide,
-                        hn::Or(wide, splat_bits(kInfinityBits)));
+  return hn::IfThenElse(hn::Lt(hn::Abs(wide), hn::Set(d, 0x1p16F)), wide,
+                        hn::Or(wide, hn::Set(d, infinity())));
 #else
   return wide;
 #endif
 }
+HWY_INLINE VF widen_f16(VHalf bits) { return widen_f16(df, bits); }
 HWY_INLINE VHalf narrow_f16(VF v) { return hn::BitCast(dhalf, hn::DemoteTo(df16, v)); }
 
 /// Rounds to the dtype and widens again. `kTame` promises what `rounded_bf16_bits` needs.

@@ -89,6 +89,24 @@ LASTBIT_HOST_DEVICE void put(float value, const Tensor& tensor, Index... indices
   store(tensor, offset_of(tensor, indices...), value);
 }
 
+/// One row of a tensor, counted as in `row_offset`.
+class RowOf {
+ public:
+  LASTBIT_HOST_DEVICE RowOf(const Tensor& tensor, int64_t row)
+      : tensor_(tensor), offset_(row_offset(tensor, row)) {}
+
+  LASTBIT_HOST_DEVICE float operator()(int64_t i) const {
+    return load(tensor_, offset_ + i * tensor_.step());
+  }
+  LASTBIT_HOST_DEVICE void set(int64_t i, float value) const {
+    store(tensor_, offset_ + i * tensor_.step(), value);
+  }
+
+ private:
+  const Tensor& tensor_;
+  int64_t offset_;
+};
+
 template <class... Index>
 LASTBIT_HOST_DEVICE int64_t get_index(const Tensor& tensor, Index... indices) {
   const int64_t offset = offset_of(tensor, indices...);

@@ -6,23 +6,24 @@ namespace lastbit::detail {
 
 /// Holds the calling thread in IEEE's default mode (round to nearest, subnormals kept, no traps)
 /// and restores the caller's afterwards. Hosts switch on flush-to-zero, and pool threads keep the
-/// mode that they were created with.
-class FloatMode {
+/// mode that they were created with. With `kTowardZero` results are truncated instead.
+template <bool kTowardZero>
+class BasicFloatMode {
  public:
-  FloatMode() : saved_(read()) {
-    if (differs()) write((saved_ & ~kControlBits) | kDefaultBits);
+  BasicFloatMode() : saved_(read()) {
+    if (differs()) write((saved_ & ~kControlBits) | kWantedBits);
   }
-  ~FloatMode() {
+  ~BasicFloatMode() {
     if (differs()) write(saved_);
   }
-  FloatMode(const FloatMode&) = delete;
-  FloatMode& operator=(const FloatMode&) = delete;
+  BasicFloatMode(const BasicFloatMode&) = delete;
+  BasicFloatMode& operator=(const BasicFloatMode&) = delete;
 
  private:
 #if defined(__x86_64__) || defined(__SSE2_MATH__)
   using Word = uint32_t;
   static constexpr Word kControlBits = 0xFFC0;
-  static constexpr Word kDefaultBits = 0x1F80;
+  static constexpr Word kWantedBits = kTowardZero ? 0x7F80 : 0x1F80;
   static Word read() {
     Word word = 0;
     asm volatile("stmxcsr %0" : "=m"(word) : : "memory");
@@ -32,7 +33,7 @@ class FloatMode {
 #elif defined(__aarch64__)
   using Word = uint64_t;
   static constexpr Word kControlBits = 0x05C89F07;  // AHP, FZ, RMode, FZ16, traps, NEP, AH, FIZ.
-  static constexpr Word kDefaultBits = 0;
+  static constexpr Word kWantedBits = kTowardZero ? 0x00C00000 : 0;
   static Word read() {
     Word word = 0;
     asm volatile("mrs %0, fpcr" : "=r"(word) : : "memory");
@@ -42,7 +43,7 @@ class FloatMode {
 #elif defined(__arm__) && defined(__ARM_FP)
   using Word = uint32_t;
   static constexpr Word kControlBits = 0x05C09F00;  // AHP, FZ, RMode, traps.
-  static constexpr Word kDefaultBits = 0;
+  static constexpr Word kWantedBits = kTowardZero ? 0x00C00000 : 0;
   static Word read() {
     Word word = 0;
     asm volatile("vmrs %0, fpscr" : "=r"(word) : : "memory");
@@ -52,7 +53,7 @@ class FloatMode {
 #elif defined(__riscv_flen)
   using Word = uintptr_t;
   static constexpr Word kControlBits = 7;
-  static constexpr Word kDefaultBits = 0;
+  static constexpr Word kWantedBits = kTowardZero ? 1 : 0;
   static Word read() {
     Word word = 0;
     asm volatile("frrm %0" : "=r"(word) : : "memory");
@@ -63,14 +64,18 @@ class FloatMode {
   // Software floating point has no modes. On another processor the caller must keep the default.
   using Word = uint32_t;
   static constexpr Word kControlBits = 0;
-  static constexpr Word kDefaultBits = 0;
+  static constexpr Word kWantedBits = 0;
+  static_assert(!kTowardZero);
   static Word read() { return 0; }
   static void write(Word /*word*/) {}
 #endif
 
-  bool differs() const { return (saved_ & kControlBits) != kDefaultBits; }
+  bool differs() const { return (saved_ & kControlBits) != kWantedBits; }
 
   Word saved_;
 };
+
+using FloatMode = BasicFloatMode<false>;
+using TruncatingMode = BasicFloatMode<true>;
 
 }  // namespace lastbit::detail

@@ -171,4 +171,5 @@ LASTBIT_FOR_EACH_OPERATION(LASTBIT_DECLARE_ENTRY)
     return detail::with_pool_as_output<detail::Op>(                                               \
         args, [&](const auto& all) { return detail::measure<detail::Op>(all, context, bytes); }); \
   }                                                                                               \
-  constinit const Operation detail::name##_operation = detail::catalog_entry<detail::Op, name>()
+  constinit const Operation detail::name##_operation =                                            \
+      detail::catalog_entry<detail::Op, ::lastbit::name>()

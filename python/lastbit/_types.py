@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, Literal, Protocol, TypeVar
 
-from lastbit._catalog import AngleMode, Math, Order
+from lastbit._catalog import AngleMode, Math, Order, ProductOrder
 
-__all__ = ["AngleMode", "Array", "ArrayLike", "Backend", "Indices", "Math", "Order"]
+__all__ = ["AngleMode", "Array", "ArrayLike", "Backend", "Indices", "Math", "Order", "ProductOrder"]
 
 
 class ArrayLike(Protocol):

@@ -7,13 +7,11 @@ HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
-constexpr int64_t kTile = 256;
-
 void apply_span(const Span& span, const void* state) {
   const Function function = *static_cast<const Function*>(state);
-  HWY_ALIGN float results[kTile];
-  for (int64_t first = 0; first < span.count; first += kTile) {
-    const int64_t size = std::min(kTile, span.count - first);
+  HWY_ALIGN float results[kMathTile];
+  for (int64_t first = 0; first < span.count; first += kMathTile) {
+    const int64_t size = std::min(kMathTile, span.count - first);
     const float* x = span.input<DType::f32>(0) + first;
     if (function == Function::div_full) {
       div_full(x, span.input<DType::f32>(1) + first, results, size);

@@ -141,6 +141,25 @@ def rms_rope(tensors, faults):
     return k.store(k.rotate(k.round(x * scale), k.load("cos"), k.load("sin"), lambda v: v, "first"))
 
 
+def rms_norm(tensors, faults):
+    """For D = 4, where the sum is one chain."""
+    k = Kernel(tensors, faults, tensors["in.x"].dtype)
+    x, squares = k.load("x"), F32(0)
+    for column in np.split(x, 4, -1):
+        squares = fma(column, column, squares)
+    normed = function("rsqrt_approx", squares / F32(4) + F32(2**-23)) * x
+    return k.store(k.load("weight") * k.narrow_if(normed, "rounded_before_weight"))
+
+
+def matmul(tensors, faults):
+    """In the portable order."""
+    k = Kernel(tensors, faults, tensors["in.a"].dtype)
+    a, b, total = k.load("a"), k.load("b"), F32(0)
+    for i in range(a.shape[-1]):
+        total = fma(a[..., i, None], b[..., None, i, :], total)
+    return k.store(k.narrow_if(total, "rounded_before_bias") + k.load("bias"))
+
+
 def conv(tensors, faults, silu=False):
     """Knows nothing of cu_seqlens, which is the fault `ignored_boundaries`."""
     k = Kernel(tensors, faults, tensors["in.x"].dtype)

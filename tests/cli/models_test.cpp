@@ -60,7 +60,9 @@ TEST_CASE("models: in float64 they are within float32's rounding of the kernels"
       const Float64Errors errors = report.float64.value_or(Float64Errors{});
       INFO(entry.name, ": ", output.first);
       CHECK(errors.measured == array.size());
-      CHECK(errors.reference.max_abs <= largest * (array.dtype() == DType::f32 ? 1e-5 : 0x1p-6));
+      const bool has_24_bits =
+          array.dtype() == DType::f32 && entry.name.find("tf32") == std::string::npos;
+      CHECK(errors.reference.max_abs <= largest * (has_24_bits ? 1e-5 : 0x1p-6));
     }
   }
 }

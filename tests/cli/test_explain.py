@@ -34,6 +34,8 @@ FAULTS = [
     ("rounded_parameters", "residual --parameter-dtype f32", kernels.residual),
     ("rounded_before_activation", SILU, kernels.conv_silu),
     ("rounded_before_residual", f"{SILU} --with residual", kernels.conv_silu),
+    ("rounded_before_weight", "rms_norm --shape R=64,D=4 --with weight", kernels.rms_norm),
+    ("rounded_before_bias", "matmul --order portable --with bias", kernels.matmul),
     ("contracted_fma", "residual --dtype f32", kernels.residual),
     ("contracted_fma", "cast_rope", kernels.cast_rope),
     ("contracted_fma_sin", "rms_rope --dtype f32", kernels.rms_rope),

@@ -100,10 +100,11 @@ TEST_CASE("names: every enumerator has one, which parses back to it") {
   check_names(Backend::cuda);
   check_names(Target::rvv);
   check_names(Math::portable);
-  check_names(Function::silu_portable);
+  check_names(Function::log2_precise);
   check_names(Activation::silu);
   check_names(Order::bias_first);
   check_names(AngleMode::tanh_wrapped);
+  check_names(ProductOrder::portable);
 }
 
 TEST_CASE("names: synonyms are accepted, and near misses are not") {

@@ -87,15 +87,23 @@ TEST_CASE("C: optional numbers and enumerators are the C++ ones") {
         "identity relu silu ");
   CHECK(
       named(Function{},
-            {LB_FUNCTION_IDENTITY, LB_FUNCTION_EX2_FTZ, LB_FUNCTION_RCP_FTZ, LB_FUNCTION_RSQRT_FTZ,
-             LB_FUNCTION_EX2_APPROX, LB_FUNCTION_RSQRT_APPROX, LB_FUNCTION_DIV_FULL,
-             LB_FUNCTION_EXP_FAST, LB_FUNCTION_SIGMOID_FAST, LB_FUNCTION_SILU_FAST,
-             LB_FUNCTION_EXP_PRECISE, LB_FUNCTION_LOG_PRECISE, LB_FUNCTION_SIN_PRECISE,
-             LB_FUNCTION_COS_PRECISE, LB_FUNCTION_SIGMOID_PRECISE, LB_FUNCTION_SILU_PRECISE,
-             LB_FUNCTION_EXP_PORTABLE, LB_FUNCTION_SIGMOID_PORTABLE, LB_FUNCTION_SILU_PORTABLE}) ==
+            {LB_FUNCTION_IDENTITY,         LB_FUNCTION_EX2_FTZ,       LB_FUNCTION_RCP_FTZ,
+             LB_FUNCTION_RSQRT_FTZ,        LB_FUNCTION_EX2_APPROX,    LB_FUNCTION_RSQRT_APPROX,
+             LB_FUNCTION_DIV_FULL,         LB_FUNCTION_EXP_FAST,      LB_FUNCTION_SIGMOID_FAST,
+             LB_FUNCTION_SILU_FAST,        LB_FUNCTION_EXP_PRECISE,   LB_FUNCTION_LOG_PRECISE,
+             LB_FUNCTION_SIN_PRECISE,      LB_FUNCTION_COS_PRECISE,   LB_FUNCTION_SIGMOID_PRECISE,
+             LB_FUNCTION_SILU_PRECISE,     LB_FUNCTION_EXP_PORTABLE,  LB_FUNCTION_SIGMOID_PORTABLE,
+             LB_FUNCTION_SILU_PORTABLE,    LB_FUNCTION_SQRT_FTZ,      LB_FUNCTION_LG2_FTZ,
+             LB_FUNCTION_TANH_PRECISE,     LB_FUNCTION_ERF_PRECISE,   LB_FUNCTION_LOG1P_PRECISE,
+             LB_FUNCTION_SOFTPLUS_PRECISE, LB_FUNCTION_GELU_PRECISE,  LB_FUNCTION_GELU_TANH_PRECISE,
+             LB_FUNCTION_SQRT_PRECISE,     LB_FUNCTION_EXPM1_PRECISE, LB_FUNCTION_LOG2_PRECISE}) ==
       "identity ex2_ftz rcp_ftz rsqrt_ftz ex2_approx rsqrt_approx div_full exp_fast sigmoid_fast "
       "silu_fast exp_precise log_precise sin_precise cos_precise sigmoid_precise silu_precise "
-      "exp_portable sigmoid_portable silu_portable ");
+      "exp_portable sigmoid_portable silu_portable sqrt_ftz lg2_ftz tanh_precise erf_precise "
+      "log1p_precise softplus_precise gelu_precise gelu_tanh_precise sqrt_precise expm1_precise "
+      "log2_precise ");
+  CHECK(named(ProductOrder{}, {LB_PRODUCT_ORDER_GPU, LB_PRODUCT_ORDER_TF32,
+                               LB_PRODUCT_ORDER_PORTABLE}) == "gpu tf32 portable ");
 }
 
 TEST_CASE("C: an older struct gets the defaults of the members that it lacks") {

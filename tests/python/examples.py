@@ -153,6 +153,25 @@ MAMBA_AXES = [1, 1, 1, 2, 2, 2, None, None, 1, None, 1]
 ROTARY = [(1, 3, 1, 6)] * 2
 EXAMPLES = {
     "elementwise": Example([(3, D)], lambda x: lastbit.elementwise(x, "sin_precise"), torch.sin),
+    "matmul": Example(
+        [(B, 3, D), (5, D), (5,), (B, 3, 5)],
+        lambda x, w, b, c: lastbit.matmul(x, w.T, b, accumulator=c),
+        lambda x, w, b, c: F.linear(x, w, b) + c,
+    ),
+    "matmul_broadcast": Example([(B, 1, 3, D), (H, D, 5)], lastbit.matmul, torch.matmul),
+    "row_sum": Example([(3, D)], lastbit.row_sum, lambda x: x.sum(-1)),
+    "row_mean": Example([(3, D)], lastbit.row_mean, lambda x: x.mean(-1)),
+    "cumsum": Example([(3, T)], lastbit.cumsum, lambda x: x.cumsum(-1)),
+    "softmax": Example([(3, D)], lastbit.softmax, lambda x: x.softmax(-1)),
+    "log_softmax": Example([(3, D)], lastbit.log_softmax, lambda x: x.log_softmax(-1)),
+    "rms_norm": Example([(3, D), (D,)], lastbit.rms_norm, lambda x, w: F.rms_norm(x, (D,), w)),
+    "layer_norm": Example(
+        [(3, D), (D,), (D,)], lastbit.layer_norm, lambda x, w, b: F.layer_norm(x, (D,), w, b)
+    ),
+    "fma": Example([(3, D), (D,), (3, 1)], lastbit.fma, lambda a, b, c: a * b + c),
+    "power": Example(
+        [(3, D), (D,)], lambda x, y: lastbit.power(x.abs() + 1, y), lambda x, y: (x.abs() + 1) ** y
+    ),
     "swiglu": Example([(3, 2 * D)], lastbit.swiglu, lambda x: F.silu(x[:, :D]) * x[:, D:]),
     "swiglu_split": Example([(3, D)] * 2, lastbit.swiglu, lambda a, b: F.silu(a) * b),
     "swiglu_": Example(

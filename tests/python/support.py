@@ -4,11 +4,18 @@ import subprocess
 import sys
 
 import ml_dtypes
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
+import lastbit
+
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 CASES = ROOT / "tests" / "data" / "cases"
+RECORDINGS = ROOT / "tests" / "data" / "pytorch"
+
+SETTINGS = [{"backend": "scalar"}, *({"target": target} for target in lastbit.targets())]
+each_setting = pytest.mark.parametrize("setting", SETTINGS, ids=lambda s: next(iter(s.values())))
 
 
 def to_numpy(tensor):

@@ -45,6 +45,14 @@ def delta(*t, **options):
 FORMS = {name: (example.shapes, example.ours) for name, example in EXAMPLES.items()} | {
     "convert": ([ROWS] * 2, lambda x, y: lastbit.elementwise(x, "exp_fast", out=y)),
     "divide_in_place": ([ROWS] * 2, lambda x, d: lastbit.elementwise(x, "div_full", d, out=d)),
+    "matmul_on_accumulator": (
+        [ROWS, (8, 5), (3, 5)],
+        lambda a, b, c: lastbit.matmul(a, b, accumulator=c, order="tf32", out=c),
+    ),
+    "row_sum_out": ([ROWS, (3,)], lambda x, y: lastbit.row_sum(x, out=y)),
+    "softmax_in_place": ([ROWS], lambda x: lastbit.softmax(x, out=x)),
+    "layer_norm_statistics": ([ROWS, (8,)], lastbit.layer_norm_with_statistics),
+    "fma_in_place": ([ROWS] * 2, lambda a, c: lastbit.fma(a, 0.3, c, out=c)),
     "swiglu_on_value": ([ROWS] * 2, lambda g, v: lastbit.swiglu(g, v, out=v)),
     "swiglu_rn": ([ROWS], lastbit.swiglu_rn),
     "residual_on_stream": ([ROWS, (8,), ROWS], lambda b, s, r: lastbit.residual(b, s, r, out=r)),

@@ -5,6 +5,7 @@
 
 #include <doctest/doctest.h>
 
+#include <bit>
 #include <initializer_list>
 #include <string>
 #include <vector>
@@ -38,6 +39,9 @@ std::string golden_fault(const Call& call, const char* output, const Tensor& exp
 Sample result_of(const Call& call, const Setting& setting = reference_setting());
 /// The call with all its outputs described; throws if that fails.
 Call described(Call call);
+
+/// The NaN that operations store.
+inline const double kStoredNan = std::bit_cast<float>(uint32_t{0x7FFFFFFF});
 
 /// Half a unit in the last place of 1.
 constexpr double rounding_error(DType dtype) {

@@ -28,17 +28,22 @@ Enum parse_available(const char* argument, const std::string& text) {
        usable.empty() ? "none" : cases::join(usable));
 }
 
+/// Operations may share an option's name and differ in its values.
 std::string option_help(const OptionField& option) {
-  Texts users;
+  std::map<std::string, Texts> users;
   for (const Operation* operation : operations()) {
     for (const OptionField& field : operation->options) {
-      if (std::string_view(field.name) == option.name) users.emplace_back(operation->name);
+      if (std::string_view(field.name) != option.name) continue;
+      const auto known = choices(field.type);
+      users[cases::join({known.begin(), known.end()})].emplace_back(operation->name);
     }
   }
-  const auto known = choices(option.type);
-  const std::string values = cases::join({known.begin(), known.end()});
-  const std::string scope = users.size() > 4 ? "several operations" : cases::join(users);
-  return concat("For ", scope, values.empty() ? "" : ": ", values);
+  Texts sentences;
+  for (const auto& [values, names] : users) {
+    const std::string scope = names.size() > 4 ? "several operations" : cases::join(names);
+    sentences.push_back(concat("For ", scope, values.empty() ? "" : ": ", values));
+  }
+  return cases::join(sentences, ". ");
 }
 
 }  // namespace

@@ -97,7 +97,7 @@ def _limits(op: Operation, size: Size) -> list[str]:
     return [f"({unless_absent}{rule})" for rule in rules]
 
 
-def _dims(tensor: Tensor) -> str:
+def _dims(op: Operation, tensor: Tensor) -> str:
     lengths = [
         f"{_ref(tensor)}.shape[{position}] == 1 ? 1 : {axis.removesuffix(' or 1')}"
         if axis.endswith(" or 1")
@@ -107,7 +107,11 @@ def _dims(tensor: Tensor) -> str:
     listed = "{" + ", ".join(lengths) + "}"
     if not tensor.has_any_rank:
         return listed
-    return f"with_last_axes(model, {listed})" if lengths else "model.dims()"
+    if not lengths:
+        named = len(op.inputs[0].axes)
+        return f"Dims(model.shape, model.rank - {named})" if named else "model.dims()"
+    shared = f"{_ref(tensor)}.rank == {len(lengths)} ? Dims{listed} : " * tensor.may_be_shared
+    return f"{shared}with_last_axes(model, {listed})"
 
 
 def _input(op: Operation, tensor: Tensor) -> list[str]:
@@ -123,7 +127,7 @@ def _input(op: Operation, tensor: Tensor) -> list[str]:
         if not any(op.axes[axis].option for axis in tensor.axes if axis in op.axes):
             return []
     same_dtype = [f"c.same_dtype({_ref(tensor)}, a.{tensor.dtype})"] * bool(tensor.dtype)
-    return [f"c.shape({_ref(tensor)}, {_dims(tensor)}, {_layout(tensor)})", *same_dtype]
+    return [f"c.shape({_ref(tensor)}, {_dims(op, tensor)}, {_layout(tensor)})", *same_dtype]
 
 
 def _output(op: Operation, tensor: Tensor) -> str:
@@ -134,7 +138,7 @@ def _output(op: Operation, tensor: Tensor) -> str:
     if tensor.any_dtype:
         dtype = f"c.describing() ? {dtype} : {_ref(tensor)}.dtype"
     state = f", &{_ref(op.input(tensor.succeeds))}" if tensor.succeeds else ""
-    check = f"c.output({_ref(tensor)}, {dtype}, {_dims(tensor)}{state})"
+    check = f"c.output({_ref(tensor)}, {dtype}, {_dims(op, tensor)}{state})"
     if (slots := op.indices("slots")) and slots.pool == tensor.succeeds:
         in_place = f"c.in_place({_ref(tensor)}, a.{slots.pool}, {_ref(slots)})"
         return f"({_ref(slots)}.present() ? {in_place} : {check})"

@@ -65,6 +65,7 @@ class Tensor:
     storage: str = "main"
     changed: bool = False
     may_be_scalar: bool = False
+    may_be_shared: bool = False
     indices: str = ""
     pool: str = ""
     # Of an output:

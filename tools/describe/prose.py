@@ -27,6 +27,7 @@ def tensor_notes(op: Operation, tensor: Tensor) -> str:
     sentences = [
         "Optional." * tensor.optional,
         "Changed in place." * tensor.changed,
+        "Without the leading axes it serves the whole batch." * tensor.may_be_shared,
         _INDICES.get(tensor.indices, "").format(pool=tensor.pool),
         tensor.note,
         f"Needs {_either(tensor.needs, 'and')}." * bool(tensor.needs),

@@ -36,7 +36,9 @@ def sizes_of(op: Operation) -> list[Size]:
         found = []
         for tensor in op.tensors:
             # A wanted output may choose a length that an option could, but only for a state.
-            if tensor.indices or tensor.dtype and not (tensor.succeeds and axis.option):
+            if tensor.indices or tensor.is_output and not (tensor.succeeds and axis.option):
+                continue
+            if found and tensor.dtype and not tensor.is_output:
                 continue
             for position, written in enumerate(tensor.axes):
                 factor, _, rest = written.rpartition(" * ")

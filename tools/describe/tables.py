@@ -94,11 +94,12 @@ def _spelled(op: Operation, generate: Keys) -> dict[str, str]:
     return spelled | generate.get("spelled", {})
 
 
-def _generated_axes(tensor: Tensor, spelled: dict[str, str]) -> list[str]:
+def _generated_axes(op: Operation, tensor: Tensor, spelled: dict[str, str]) -> list[str]:
     def renamed(axis: str) -> str:
         return re.sub(r"\w+", lambda name: spelled.get(name[0], name[0]), axis).replace(" ", "")
 
-    return [spelled.get(axis) or renamed(axis) for axis in _axes(tensor, ["R", "D"])]
+    lone = ["R"] if op.inputs[0].axes else ["R", "D"]
+    return [spelled.get(axis) or renamed(axis) for axis in _axes(tensor, lone)]
 
 
 def _size_options(op: Operation, spelled: dict[str, str]) -> dict[str, str]:
@@ -108,9 +109,10 @@ def _size_options(op: Operation, spelled: dict[str, str]) -> dict[str, str]:
 
 
 def _nouns(op: Operation, tensor: Tensor) -> str:
-    if tensor.has_any_rank:
-        return "row,channel"
+    if tensor.has_any_rank and len(tensor.axes) < 2:
+        return "row" if op.inputs[0].axes and not tensor.axes else "row,channel"
     nouns = [next(op.axes[n].noun for n in names_in(axis) if n in op.axes) for axis in tensor.axes]
+    nouns = ["batch"] * tensor.has_any_rank + nouns
     channels = [noun for noun in nouns if noun.endswith("channel")]
     return ",".join("channel" if [noun] == channels else noun for noun in nouns)
 
@@ -143,7 +145,10 @@ def _blueprint(op: Operation) -> Keys:
     inputs = []
     for x in (x for x in op.inputs if not x.indices):
         wanted_by = [words[y.name] for y in op.inputs if y.optional and x.name in _brought(op, y)]
-        shape, condition = ",".join(_generated_axes(x, spelled)), ",".join(dict.fromkeys(wanted_by))
+        shape, condition = (
+            ",".join(_generated_axes(op, x, spelled)),
+            ",".join(dict.fromkeys(wanted_by)),
+        )
         inputs.append(
             [x.name, shape, Code(f"Fill::{x.values}"), Code(f"Storage::{x.storage}"), condition]
         )
@@ -173,7 +178,8 @@ def _sizes(defaults: str, given: str) -> dict[str, int]:
 
 
 def _workload(op: Operation, keys: Keys, row: Keys, given_sizes: str) -> Keys:
-    bench, spelled = keys["bench"], _spelled(op, keys["generate"])
+    bench = keys["bench"] | {key: row[key] for key in ("options", "lane_operations") if key in row}
+    spelled = _spelled(op, keys["generate"])
     sizes, variant = _sizes(keys["generate"]["sizes"], given_sizes), row.get("variant", "")
     is_step = row["size"] == "decode"  # One token advances its states; more start from nothing.
     given = bench.get("inputs", {}) | (bench.get("states", {}) if is_step else {})
@@ -187,7 +193,7 @@ def _workload(op: Operation, keys: Keys, row: Keys, given_sizes: str) -> Keys:
         wanted = x.name in bench.get("outputs", ()) if x.is_output else x.name in given
         if (x.optional and not wanted) or x.succeeds in given:
             continue
-        axes = _generated_axes(x, spelled)
+        axes = _generated_axes(op, x, spelled)
         words = ([] if x.is_output else given.get(x.name, "normal").split()) + ["transposed"] * (
             x.name in transposed
         )

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "math/dot.hpp"
+#include "math/pow.hpp"
 
 namespace lastbit::cases {
 namespace {
@@ -40,6 +42,26 @@ double in_float64(Function function, double x, double divisor) {
       return std::sin(x);
     case Function::cos_precise:
       return std::cos(x);
+    case Function::sqrt_ftz:
+    case Function::sqrt_precise:
+      return std::sqrt(x);
+    case Function::lg2_ftz:
+    case Function::log2_precise:
+      return std::log2(x);
+    case Function::tanh_precise:
+      return std::tanh(x);
+    case Function::erf_precise:
+      return std::erf(x);
+    case Function::log1p_precise:
+      return std::log1p(x);
+    case Function::expm1_precise:
+      return std::expm1(x);
+    case Function::softplus_precise:
+      return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x)));
+    case Function::gelu_precise:
+      return x / 2 * std::erfc(-x / std::numbers::sqrt2);
+    case Function::gelu_tanh_precise:
+      return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
     default:
       return x;
   }
@@ -201,10 +223,14 @@ double Arithmetic::exp(double x) {
   return apply(math == Math::cuda_precise ? Function::exp_precise : Function::exp_portable, x);
 }
 
-double Arithmetic::logistic(double numerator, double x) {
-  const double denominator = add(1, exp(-x));
-  return flavour() == Math::cuda_fast ? apply(Function::div_full, numerator, denominator)
-                                      : div(numerator, denominator);
+double Arithmetic::quotient(double a, double b) {
+  return flavour() == Math::cuda_fast ? apply(Function::div_full, a, b) : div(a, b);
+}
+
+double Arithmetic::pow(double base, double exponent) {
+  if (is_float64_ || has(Fault::math_rounded)) return result(std::pow(base, exponent));
+  return result(
+      detail::pow_precise(static_cast<float>(flush(base)), static_cast<float>(flush(exponent))));
 }
 
 double Arithmetic::silu(double x) {
@@ -217,7 +243,8 @@ double Arithmetic::silu_product(double x) {
 
 double Arithmetic::apply(Function function, double x, double divisor) {
   if (is_float64_) return result(in_float64(function, x, divisor));
-  if (function == Function::rsqrt_ftz && has(Fault::ieee_rsqrt)) return div(1, sqrt(x));
+  const bool is_rsqrt = function == Function::rsqrt_ftz || function == Function::rsqrt_approx;
+  if (is_rsqrt && has(Fault::ieee_rsqrt)) return div(1, sqrt(x));
   return result(
       evaluate(function, static_cast<float>(flush(x)), static_cast<float>(flush(divisor))));
 }

@@ -70,9 +70,12 @@ class Arithmetic {
   Pair rotate(Pair x, Pair cos, Pair sin, DType dtype, Fusion specified);
 
   double exp(double x);
+  /// A division in the flavour's way.
+  double quotient(double a, double b);
   double sigmoid(double x) { return logistic(1, x); }
   double silu(double x);
   double silu_product(double x);
+  double pow(double base, double exponent);
   /// A function that has no flavours.
   double apply(Function function, double x, double divisor = 1);
 
@@ -82,7 +85,7 @@ class Arithmetic {
   double fused(double a, double b, double c);
   double as_accumulator(double value);
   double sequential_dot(int64_t count, const double* a, const double* b);
-  double logistic(double numerator, double x);
+  double logistic(double numerator, double x) { return quotient(numerator, add(1, exp(-x))); }
   /// Math::automatic stands for the correctly rounded functions.
   Math flavour();
 

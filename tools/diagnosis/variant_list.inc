@@ -18,6 +18,8 @@ VARIANT(dropped_product_rounding, none, "a rotation's products are not rounded t
 VARIANT(rounded_parameters, none, "parameters are rounded to the input's dtype first")
 VARIANT(rounded_before_activation, none, "an extra rounding before the activation")
 VARIANT(rounded_before_residual, none, "an extra rounding before the residual is added")
+VARIANT(rounded_before_weight, none, "a norm rounds to the input's dtype before its weight")
+VARIANT(rounded_before_bias, none, "a matrix product is rounded before the bias is added")
 VARIANT(contracted_fma, fusion, "a product is fused into its sum (in a rotation, cos's)")
 VARIANT(contracted_fma_sin, fusion, "a rotation fuses the products with sin")
 VARIANT(contracted_fma_first, fusion, "a rotation fuses the products of a pair's first value")

@@ -392,6 +392,139 @@ const std::vector<Workload>& cpu_workloads() {
     {.name = "initial_state", .axes = "_a_b", .is_output = false, .transposed = false, .shape = {1, 1, 4, 4}, .values = normal(0.1F), .is_f32 = true, .restored = true, .successor = "final_state", .part = 0, .parts = 1},
     {.name = "y", .axes = "_Tab", .is_output = true, .transposed = false},
   }, .options = {{"l2norm", nullptr, 1}}, .default_math = {Math::cuda_fast, Math::cuda_fast, Math::cuda_fast}, .cuts = {{'a', 1}, {'b', 128}}, .lane_operations = 64.0, .multiplying_share = 1, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "matmul", .variant = "", .size = Size::large, .tensors = {
+    {.name = "a", .axes = "_a_", .is_output = false, .transposed = false, .shape = {1, 512, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "b", .axes = "__b", .is_output = false, .transposed = true, .shape = {1, 2048, 2048}, .values = normal(0.02F), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "_ab", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 256}, {'b', 64}}, .lane_operations = 2147483648.0, .multiplying_share = 1, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "matmul", .variant = "portable", .size = Size::large, .tensors = {
+    {.name = "a", .axes = "_a_", .is_output = false, .transposed = false, .shape = {1, 512, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "b", .axes = "__b", .is_output = false, .transposed = true, .shape = {1, 2048, 2048}, .values = normal(0.02F), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "_ab", .is_output = true, .transposed = false},
+  }, .options = {{"order", "portable"}}, .default_math = {}, .cuts = {{'a', 256}, {'b', 64}}, .lane_operations = 2147483648.0, .multiplying_share = 1, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "matmul", .variant = "one row", .size = Size::large, .tensors = {
+    {.name = "a", .axes = "_a_", .is_output = false, .transposed = false, .shape = {1, 1, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "b", .axes = "__b", .is_output = false, .transposed = true, .shape = {1, 2048, 65536}, .values = normal(0.02F), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "_ab", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 1}, {'b', 2048}}, .lane_operations = 0.0, .multiplying_share = 1, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "matmul", .variant = "one row portable", .size = Size::large, .tensors = {
+    {.name = "a", .axes = "_a_", .is_output = false, .transposed = false, .shape = {1, 1, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "b", .axes = "__b", .is_output = false, .transposed = true, .shape = {1, 2048, 65536}, .values = normal(0.02F), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "_ab", .is_output = true, .transposed = false},
+  }, .options = {{"order", "portable"}}, .default_math = {}, .cuts = {{'a', 1}, {'b', 2048}}, .lane_operations = 0.0, .multiplying_share = 1, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "matmul", .variant = "", .size = Size::cache, .tensors = {
+    {.name = "a", .axes = "_a_", .is_output = false, .transposed = false, .shape = {1, 48, 128}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "b", .axes = "__b", .is_output = false, .transposed = true, .shape = {1, 128, 256}, .values = normal(0.02F), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "_ab", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 24}, {'b', 8}}, .lane_operations = 1572864.0, .multiplying_share = 1, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "matmul", .variant = "", .size = Size::decode, .tensors = {
+    {.name = "a", .axes = "_a_", .is_output = false, .transposed = false, .shape = {1, 1, 576}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "b", .axes = "__b", .is_output = false, .transposed = true, .shape = {1, 576, 576}, .values = normal(0.02F), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "_ab", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 1}, {'b', 18}}, .lane_operations = 331776.0, .multiplying_share = 1, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "row_sum", .variant = "", .size = Size::large, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {32768, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0.6, 0.6, 0.6}},
+  {.op = "row_sum", .variant = "", .size = Size::cache, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {12, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "row_sum", .variant = "", .size = Size::decode, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {1, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "cumsum", .variant = "", .size = Size::large, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {32768, 256}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "cumsum", .variant = "", .size = Size::cache, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {12, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "cumsum", .variant = "", .size = Size::decode, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {1, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "softmax", .variant = "", .size = Size::large, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {32768, 2048}, .values = normal(3.0F), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "softmax", .variant = "", .size = Size::cache, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {12, 2048}, .values = normal(3.0F), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "softmax", .variant = "", .size = Size::decode, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {1, 2048}, .values = normal(3.0F), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "rms_norm", .variant = "", .size = Size::large, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {32768, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "weight", .axes = "_", .is_output = false, .transposed = false, .shape = {2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {{"eps", nullptr, 1e-06}}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0.6, 0.6, 0.6}},
+  {.op = "rms_norm", .variant = "short rows", .size = Size::large, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {524288, 128}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "weight", .axes = "_", .is_output = false, .transposed = false, .shape = {128}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {{"eps", nullptr, 1e-06}}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "rms_norm", .variant = "", .size = Size::cache, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {12, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "weight", .axes = "_", .is_output = false, .transposed = false, .shape = {2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {{"eps", nullptr, 1e-06}}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "rms_norm", .variant = "", .size = Size::decode, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {1, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "weight", .axes = "_", .is_output = false, .transposed = false, .shape = {2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {{"eps", nullptr, 1e-06}}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "layer_norm", .variant = "", .size = Size::large, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {32768, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "weight", .axes = "_", .is_output = false, .transposed = false, .shape = {2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "bias", .axes = "_", .is_output = false, .transposed = false, .shape = {2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {{"eps", nullptr, 1e-06}}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0.6, 0.6, 0.6}},
+  {.op = "layer_norm", .variant = "short rows", .size = Size::large, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {524288, 128}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "weight", .axes = "_", .is_output = false, .transposed = false, .shape = {128}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "bias", .axes = "_", .is_output = false, .transposed = false, .shape = {128}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {{"eps", nullptr, 1e-06}}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "layer_norm", .variant = "", .size = Size::cache, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {12, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "weight", .axes = "_", .is_output = false, .transposed = false, .shape = {2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "bias", .axes = "_", .is_output = false, .transposed = false, .shape = {2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {{"eps", nullptr, 1e-06}}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "layer_norm", .variant = "", .size = Size::decode, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {1, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "weight", .axes = "_", .is_output = false, .transposed = false, .shape = {2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "bias", .axes = "_", .is_output = false, .transposed = false, .shape = {2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {{"eps", nullptr, 1e-06}}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "fma", .variant = "", .size = Size::large, .tensors = {
+    {.name = "a", .axes = "a_", .is_output = false, .transposed = false, .shape = {16384, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "b", .axes = "a_", .is_output = false, .transposed = false, .shape = {16384, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "c", .axes = "a_", .is_output = false, .transposed = false, .shape = {16384, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0.85, 0.85, 0.85}},
+  {.op = "fma", .variant = "", .size = Size::cache, .tensors = {
+    {.name = "a", .axes = "a_", .is_output = false, .transposed = false, .shape = {12, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "b", .axes = "a_", .is_output = false, .transposed = false, .shape = {12, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "c", .axes = "a_", .is_output = false, .transposed = false, .shape = {12, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "fma", .variant = "", .size = Size::decode, .tensors = {
+    {.name = "a", .axes = "a_", .is_output = false, .transposed = false, .shape = {1, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "b", .axes = "a_", .is_output = false, .transposed = false, .shape = {1, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "c", .axes = "a_", .is_output = false, .transposed = false, .shape = {1, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "power", .variant = "", .size = Size::cache, .tensors = {
+    {.name = "base", .axes = "a_", .is_output = false, .transposed = false, .shape = {12, 2048}, .values = uniform(0.01F, 10.0F), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "exponent", .axes = "a_", .is_output = false, .transposed = false, .shape = {12, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
   };
   return kRows;
 }
@@ -561,6 +694,70 @@ const std::vector<Workload>& gpu_workloads() {
     {.name = "initial_state", .axes = "_a_b", .is_output = false, .transposed = false, .shape = {1, 32, 128, 128}, .values = normal(0.1F), .is_f32 = true, .restored = true, .successor = "final_state", .part = 0, .parts = 1},
     {.name = "y", .axes = "_Tab", .is_output = true, .transposed = false},
   }, .options = {{"l2norm", nullptr, 1}}, .default_math = {Math::cuda_fast, Math::cuda_fast, Math::cuda_fast}, .cuts = {{'a', 16}, {'b', 128}}, .lane_operations = 2097152.0, .multiplying_share = 1, .scratch_grows = false, .quick = true, .targets = {0, 0, 0}},
+  {.op = "matmul", .variant = "one row", .size = Size::large, .tensors = {
+    {.name = "a", .axes = "_a_", .is_output = false, .transposed = false, .shape = {1, 1, 4096}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "b", .axes = "__b", .is_output = false, .transposed = true, .shape = {1, 4096, 14336}, .values = normal(0.02F), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "_ab", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 1}, {'b', 448}}, .lane_operations = 0.0, .multiplying_share = 1, .scratch_grows = false, .quick = false, .targets = {0.7, 0.7, 0.7}, .precise_target = 0},
+  {.op = "matmul", .variant = "", .size = Size::decode, .tensors = {
+    {.name = "a", .axes = "_a_", .is_output = false, .transposed = false, .shape = {1, 1, 576}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "b", .axes = "__b", .is_output = false, .transposed = true, .shape = {1, 576, 576}, .values = normal(0.02F), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "_ab", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 1}, {'b', 18}}, .lane_operations = 331776.0, .multiplying_share = 1, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "row_sum", .variant = "", .size = Size::large, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {32768, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0.85, 0.85, 0.85}, .precise_target = 0},
+  {.op = "row_sum", .variant = "", .size = Size::decode, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {1, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "cumsum", .variant = "", .size = Size::decode, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {1, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "softmax", .variant = "", .size = Size::large, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {32768, 2048}, .values = normal(3.0F), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0.85, 0.85, 0.85}, .precise_target = 0},
+  {.op = "softmax", .variant = "", .size = Size::decode, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {1, 2048}, .values = normal(3.0F), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "rms_norm", .variant = "", .size = Size::large, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {32768, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "weight", .axes = "_", .is_output = false, .transposed = false, .shape = {2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {{"eps", nullptr, 1e-06}}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0.85, 0.85, 0.85}, .precise_target = 0},
+  {.op = "rms_norm", .variant = "", .size = Size::decode, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {1, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "weight", .axes = "_", .is_output = false, .transposed = false, .shape = {2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {{"eps", nullptr, 1e-06}}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "layer_norm", .variant = "", .size = Size::large, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {32768, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "weight", .axes = "_", .is_output = false, .transposed = false, .shape = {2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "bias", .axes = "_", .is_output = false, .transposed = false, .shape = {2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {{"eps", nullptr, 1e-06}}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0.85, 0.85, 0.85}, .precise_target = 0},
+  {.op = "layer_norm", .variant = "", .size = Size::decode, .tensors = {
+    {.name = "x", .axes = "a_", .is_output = false, .transposed = false, .shape = {1, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "weight", .axes = "_", .is_output = false, .transposed = false, .shape = {2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "bias", .axes = "_", .is_output = false, .transposed = false, .shape = {2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {{"eps", nullptr, 1e-06}}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
+  {.op = "fma", .variant = "", .size = Size::large, .tensors = {
+    {.name = "a", .axes = "a_", .is_output = false, .transposed = false, .shape = {16384, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "b", .axes = "a_", .is_output = false, .transposed = false, .shape = {16384, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "c", .axes = "a_", .is_output = false, .transposed = false, .shape = {16384, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0.85, 0.85, 0.85}, .precise_target = 0},
+  {.op = "fma", .variant = "", .size = Size::decode, .tensors = {
+    {.name = "a", .axes = "a_", .is_output = false, .transposed = false, .shape = {1, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "b", .axes = "a_", .is_output = false, .transposed = false, .shape = {1, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "c", .axes = "a_", .is_output = false, .transposed = false, .shape = {1, 2048}, .values = normal(), .is_f32 = false, .restored = false, .successor = "", .part = 0, .parts = 1},
+    {.name = "y", .axes = "a_", .is_output = true, .transposed = false},
+  }, .options = {}, .default_math = {}, .cuts = {{'a', 512}}, .lane_operations = 0.0, .multiplying_share = 0, .scratch_grows = false, .quick = false, .targets = {0, 0, 0}},
   };
   return kRows;
 }

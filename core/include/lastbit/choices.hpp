@@ -38,6 +38,17 @@ enum class Function : uint8_t {
   exp_portable,
   sigmoid_portable,
   silu_portable,
+  sqrt_ftz,
+  lg2_ftz,
+  tanh_precise,
+  erf_precise,
+  log1p_precise,
+  softplus_precise,
+  gelu_precise,
+  gelu_tanh_precise,
+  sqrt_precise,
+  expm1_precise,
+  log2_precise,
 };
 LASTBIT_API std::span<const char* const> names(Function);
 
@@ -63,6 +74,14 @@ enum class AngleMode : uint8_t {
 };
 LASTBIT_API std::span<const char* const> names(AngleMode);
 
+/// How a matrix product accumulates.
+enum class ProductOrder : uint8_t {
+  gpu,  // PyTorch's bits: Hopper's tensor core in 16 bits, and a chain of fmas in float32.
+  tf32,  // Triton's bits: the tensor core in float32 too.
+  portable,  // A chain of fmas in every dtype: the fastest on a CPU.
+};
+LASTBIT_API std::span<const char* const> names(ProductOrder);
+
 enum class OptionType : uint8_t {
   math,
   function,
@@ -74,6 +93,7 @@ enum class OptionType : uint8_t {
   optional_integer,  // std::optional<int64_t>
   real,  // double
   optional_real,  // std::optional<double>
+  product_order,
 };
 
 }  // namespace lastbit

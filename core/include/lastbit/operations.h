@@ -31,7 +31,18 @@ enum {
   LB_FUNCTION_SILU_PRECISE,
   LB_FUNCTION_EXP_PORTABLE,
   LB_FUNCTION_SIGMOID_PORTABLE,
-  LB_FUNCTION_SILU_PORTABLE
+  LB_FUNCTION_SILU_PORTABLE,
+  LB_FUNCTION_SQRT_FTZ,
+  LB_FUNCTION_LG2_FTZ,
+  LB_FUNCTION_TANH_PRECISE,
+  LB_FUNCTION_ERF_PRECISE,
+  LB_FUNCTION_LOG1P_PRECISE,
+  LB_FUNCTION_SOFTPLUS_PRECISE,
+  LB_FUNCTION_GELU_PRECISE,
+  LB_FUNCTION_GELU_TANH_PRECISE,
+  LB_FUNCTION_SQRT_PRECISE,
+  LB_FUNCTION_EXPM1_PRECISE,
+  LB_FUNCTION_LOG2_PRECISE
 };
 
 typedef uint8_t lb_activation;
@@ -51,6 +62,13 @@ typedef uint8_t lb_angles;
 enum {
   LB_ANGLES_RAW,
   LB_ANGLES_TANH_WRAPPED
+};
+
+typedef uint8_t lb_product_order;
+enum {
+  LB_PRODUCT_ORDER_GPU,
+  LB_PRODUCT_ORDER_TF32,
+  LB_PRODUCT_ORDER_PORTABLE
 };
 
 typedef struct lb_elementwise_args {
@@ -236,5 +254,78 @@ typedef struct lb_gated_delta_rule_args {
   lb_math math;
 } lb_gated_delta_rule_args;
 LB_DECLARE_OPERATION(gated_delta_rule);
+
+typedef struct lb_matmul_args {
+  uint64_t struct_size;
+  lb_tensor a;
+  lb_tensor b;
+  lb_tensor bias;
+  lb_tensor accumulator;
+  lb_tensor y;
+  lb_product_order order;
+} lb_matmul_args;
+LB_DECLARE_OPERATION(matmul);
+
+typedef struct lb_row_sum_args {
+  uint64_t struct_size;
+  lb_tensor x;
+  lb_tensor y;
+  bool mean;
+} lb_row_sum_args;
+LB_DECLARE_OPERATION(row_sum);
+
+typedef struct lb_cumsum_args {
+  uint64_t struct_size;
+  lb_tensor x;
+  lb_tensor y;
+  bool sequential;
+} lb_cumsum_args;
+LB_DECLARE_OPERATION(cumsum);
+
+typedef struct lb_softmax_args {
+  uint64_t struct_size;
+  lb_tensor x;
+  lb_tensor y;
+  bool log;
+} lb_softmax_args;
+LB_DECLARE_OPERATION(softmax);
+
+typedef struct lb_rms_norm_args {
+  uint64_t struct_size;
+  lb_tensor x;
+  lb_tensor weight;
+  lb_tensor y;
+  double eps;
+} lb_rms_norm_args;
+LB_DECLARE_OPERATION(rms_norm);
+
+typedef struct lb_layer_norm_args {
+  uint64_t struct_size;
+  lb_tensor x;
+  lb_tensor weight;
+  lb_tensor bias;
+  lb_tensor y;
+  lb_tensor mean;
+  lb_tensor rstd;
+  double eps;
+} lb_layer_norm_args;
+LB_DECLARE_OPERATION(layer_norm);
+
+typedef struct lb_fma_args {
+  uint64_t struct_size;
+  lb_tensor a;
+  lb_tensor b;
+  lb_tensor c;
+  lb_tensor y;
+} lb_fma_args;
+LB_DECLARE_OPERATION(fma);
+
+typedef struct lb_power_args {
+  uint64_t struct_size;
+  lb_tensor base;
+  lb_tensor exponent;
+  lb_tensor y;
+} lb_power_args;
+LB_DECLARE_OPERATION(power);
 
 /* NOLINTEND(modernize-*, readability-identifier-naming) */

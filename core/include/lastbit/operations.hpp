@@ -3,15 +3,20 @@
 #pragma once
 
 #include <algorithm>
+#include "lastbit/arithmetic.hpp"
 #include "lastbit/cast_rope.hpp"
 #include "lastbit/causal_conv1d.hpp"
 #include "lastbit/elementwise.hpp"
 #include "lastbit/gated_delta_rule.hpp"
 #include "lastbit/gdn_gating.hpp"
 #include "lastbit/mamba3_siso.hpp"
+#include "lastbit/matmul.hpp"
+#include "lastbit/norms.hpp"
 #include "lastbit/residual.hpp"
 #include "lastbit/rms_rope.hpp"
 #include "lastbit/silu_pad_frames.hpp"
+#include "lastbit/softmax.hpp"
+#include "lastbit/sums.hpp"
 #include "lastbit/swiglu.hpp"
 
 namespace lastbit {
@@ -30,7 +35,15 @@ namespace lastbit {
   X(causal_conv1d_update, CausalConv1dUpdateArgs) \
   X(causal_conv1d_backward, CausalConv1dBackwardArgs) \
   X(mamba3_siso, Mamba3SisoArgs) \
-  X(gated_delta_rule, GatedDeltaRuleArgs)
+  X(gated_delta_rule, GatedDeltaRuleArgs) \
+  X(matmul, MatmulArgs) \
+  X(row_sum, RowSumArgs) \
+  X(cumsum, CumsumArgs) \
+  X(softmax, SoftmaxArgs) \
+  X(rms_norm, RmsNormArgs) \
+  X(layer_norm, LayerNormArgs) \
+  X(fma, FmaArgs) \
+  X(power, PowerArgs)
 
 inline constexpr size_t kMaxTensors = 23;
 inline constexpr size_t kLargestArgsBytes = std::max({
@@ -47,6 +60,14 @@ inline constexpr size_t kLargestArgsBytes = std::max({
     sizeof(CausalConv1dBackwardArgs),
     sizeof(Mamba3SisoArgs),
     sizeof(GatedDeltaRuleArgs),
+    sizeof(MatmulArgs),
+    sizeof(RowSumArgs),
+    sizeof(CumsumArgs),
+    sizeof(SoftmaxArgs),
+    sizeof(RmsNormArgs),
+    sizeof(LayerNormArgs),
+    sizeof(FmaArgs),
+    sizeof(PowerArgs),
 });
 
 }  // namespace lastbit

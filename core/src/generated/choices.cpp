@@ -35,6 +35,17 @@ std::span<const char* const> names(Function) {
       "exp_portable",
       "sigmoid_portable",
       "silu_portable",
+      "sqrt_ftz",
+      "lg2_ftz",
+      "tanh_precise",
+      "erf_precise",
+      "log1p_precise",
+      "softplus_precise",
+      "gelu_precise",
+      "gelu_tanh_precise",
+      "sqrt_precise",
+      "expm1_precise",
+      "log2_precise",
   };
   return kNames;
 }
@@ -64,15 +75,25 @@ std::span<const char* const> names(AngleMode) {
   return kNames;
 }
 
+std::span<const char* const> names(ProductOrder) {
+  static constexpr const char* kNames[] = {
+      "gpu",
+      "tf32",
+      "portable",
+  };
+  return kNames;
+}
+
 std::span<const char* const> choices(OptionType type) {
   if (type == OptionType::math) return names(Math{});
   if (type == OptionType::function) return names(Function{});
   if (type == OptionType::activation) return names(Activation{});
   if (type == OptionType::order) return names(Order{});
   if (type == OptionType::angles) return names(AngleMode{});
+  if (type == OptionType::product_order) return names(ProductOrder{});
   return {};
 }
 
-const uint8_t detail::kChoiceCounts[] = {4, 19, 3, 2, 2, 0, 0, 0, 0, 0};
+const uint8_t detail::kChoiceCounts[] = {4, 30, 3, 2, 2, 0, 0, 0, 0, 0, 3};
 
 }  // namespace lastbit

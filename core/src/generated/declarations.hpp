@@ -55,6 +55,8 @@ bool after(Checker& c, const CausalConv1dArgs& a);
 bool after(Checker& c, const CausalConv1dUpdateArgs& a);
 bool after(Checker& c, const CausalConv1dBackwardArgs& a);
 bool before(Checker& c, const GatedDeltaRuleArgs& a);
+bool before(Checker& c, const RmsNormArgs& a);
+bool before(Checker& c, const LayerNormArgs& a);
 
 }  // namespace unusual
 }  // namespace lastbit::detail

@@ -29,9 +29,26 @@ inline constexpr TrialInput kTrial12Inputs[] = {{"x", {1, 18, 19}}, {"weight", {
 inline constexpr TrialInput kTrial13Inputs[] = {{"Q", {1, 3, 1, 19}}, {"K", {1, 3, 1, 19}}, {"V", {1, 3, 1, 17}}, {"ADT", {1, 1, 3}}, {"DT", {1, 1, 3}}, {"Trap", {1, 1, 3}}, {"Q_bias", {1, 19}}, {"K_bias", {1, 19}}, {"Angles", {1, 3, 1, 5}}, {"D", {1}}, {"Z", {1, 3, 1, 17}}};
 inline constexpr TrialInput kTrial14Inputs[] = {{"q", {1, 3, 1, 19}}, {"k", {1, 3, 1, 19}}, {"v", {1, 3, 1, 17}}, {"g", {1, 3, 1}}, {"beta", {1, 3, 1}}, {"initial_state", {1, 1, 19, 17}}};
 inline constexpr TrialOption kTrial14Options[] = {{"l2norm", nullptr, 1}};
+inline constexpr TrialInput kTrial15Inputs[] = {{"a", {2, 3, 37}}, {"b", {2, 37, 9}}, {"bias", {9}}};
+inline constexpr TrialInput kTrial16Inputs[] = {{"a", {1, 9, 5}}, {"b", {1, 5, 35}}, {"accumulator", {1, 9, 35}}};
+inline constexpr TrialInput kTrial17Inputs[] = {{"x", {7, 251}}};
+inline constexpr TrialInput kTrial18Inputs[] = {{"x", {31, 5}}};
+inline constexpr TrialOption kTrial18Options[] = {{"mean", nullptr, 1}};
+inline constexpr TrialInput kTrial19Inputs[] = {{"x", {3, 77}}};
+inline constexpr TrialInput kTrial20Inputs[] = {{"x", {19, 9}}};
+inline constexpr TrialOption kTrial20Options[] = {{"sequential", nullptr, 1}};
+inline constexpr TrialInput kTrial21Inputs[] = {{"x", {3, 77}}};
+inline constexpr TrialInput kTrial22Inputs[] = {{"x", {31, 5}}};
+inline constexpr TrialOption kTrial22Options[] = {{"log", nullptr, 1}};
+inline constexpr TrialInput kTrial23Inputs[] = {{"x", {3, 201}}, {"weight", {201}}};
+inline constexpr TrialInput kTrial24Inputs[] = {{"x", {31, 5}}};
+inline constexpr TrialInput kTrial25Inputs[] = {{"x", {3, 201}}, {"weight", {201}}, {"bias", {201}}};
+inline constexpr TrialInput kTrial26Inputs[] = {{"x", {31, 5}}};
+inline constexpr TrialInput kTrial27Inputs[] = {{"a", {197}}, {"b", {197}}, {"c", {197}}};
+inline constexpr TrialInput kTrial28Inputs[] = {{"base", {197}}, {"exponent", {197}}};
 
 inline constexpr Trial kTrials[] = {
-    {"elementwise", kTrial0Inputs, {}, "function", true, {0x73DFAAFD, 0xF26D8645, 0x97E11560}},
+    {"elementwise", kTrial0Inputs, {}, "function", true, {0x4A5964CA, 0x4B1F3367, 0x24B19998}},
     {"elementwise", kTrial1Inputs, kTrial1Options, nullptr, true, {0x8536D4DD, 0xB9F24A8D, 0xB5708A4E}},
     {"swiglu", kTrial2Inputs, {}, "math", true, {0x8091101E, 0x665C235D, 0x15DF1001}},
     {"residual", kTrial3Inputs, {}, nullptr, true, {0x6CE73105, 0x69079C9F, 0xE9973D6A}},
@@ -46,6 +63,20 @@ inline constexpr Trial kTrials[] = {
     {"causal_conv1d_backward", kTrial12Inputs, {}, "activation", false, {0x712D08A8, 0xE541AB86, 0xEBBF8C8A}},
     {"mamba3_siso", kTrial13Inputs, {}, "angles", false, {0x24172B0F, 0x4F419F26, 0x65E6C72E}},
     {"gated_delta_rule", kTrial14Inputs, kTrial14Options, "math", false, {0x59603F5F, 0x7DE38FBF, 0x8E6D1C8C}},
+    {"matmul", kTrial15Inputs, {}, "order", false, {0x67D1C2DD, 0x9C82DC8E, 0x2ADA4EE0}},
+    {"matmul", kTrial16Inputs, {}, "order", true, {0xD3D784E7, 0xB6DD6766, 0x187880A6}},
+    {"row_sum", kTrial17Inputs, {}, nullptr, false, {0xC3E050E8, 0x8ED384E9, 0xDA6D5613}},
+    {"row_sum", kTrial18Inputs, kTrial18Options, nullptr, true, {0xFD7F0507, 0xF7A09260, 0x8B2055F9}},
+    {"cumsum", kTrial19Inputs, {}, nullptr, false, {0x2CE2F53A, 0x8D240630, 0x49E4F83F}},
+    {"cumsum", kTrial20Inputs, kTrial20Options, nullptr, true, {0x0DE5D152, 0x2C501161, 0xF9BC33B7}},
+    {"softmax", kTrial21Inputs, {}, nullptr, false, {0x097174CA, 0x94421187, 0x8073E7CD}},
+    {"softmax", kTrial22Inputs, kTrial22Options, nullptr, true, {0x17C1DD84, 0xBE522CAF, 0x71B80856}},
+    {"rms_norm", kTrial23Inputs, {}, nullptr, false, {0xC9E29E6E, 0x1AC59E09, 0x714EC71E}},
+    {"rms_norm", kTrial24Inputs, {}, nullptr, true, {0x7F68BEE5, 0xCC8525D6, 0x698CE08A}},
+    {"layer_norm", kTrial25Inputs, {}, nullptr, false, {0xAAA46F68, 0xA734AAB2, 0x5DEEC531}},
+    {"layer_norm", kTrial26Inputs, {}, nullptr, true, {0x736089A9, 0xAD3E8D77, 0x497E1CAD}},
+    {"fma", kTrial27Inputs, {}, nullptr, true, {0xF4F23190, 0x11D20546, 0xE84583BD}},
+    {"power", kTrial28Inputs, {}, nullptr, true, {0x322AA48D, 0x018E4689, 0x4F6A9650}},
   };
 
 }  // namespace lastbit::detail

@@ -8,15 +8,21 @@
 
 namespace lastbit::detail {
 
+/// Adds the upper half of a list to the lower until one value is left.
+template <int kCount>
+LASTBIT_HOST_DEVICE float halve(float* values) {
+  for (int half = kCount / 2; half > 0; half /= 2) {
+    for (int j = 0; j < half; ++j) values[j] = values[j] + values[j + half];
+  }
+  return values[0];
+}
+
 /// The sum of a(i) * b(i): term i joins accumulator i mod 32, and the accumulators fold in halves.
 template <class A, class B>
 LASTBIT_HOST_DEVICE float dot32(int64_t count, const A& a, const B& b) {
   float sums[32] = {};
   for (int64_t i = 0; i < count; ++i) sums[i % 32] = fma(a(i), b(i), sums[i % 32]);
-  for (int half = 16; half > 0; half /= 2) {
-    for (int j = 0; j < half; ++j) sums[j] = sums[j] + sums[j + half];
-  }
-  return sums[0];
+  return halve<32>(sums);
 }
 
 inline constexpr int64_t kDotRun = 16;

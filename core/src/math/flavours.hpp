@@ -7,6 +7,7 @@
 #include "math/portable.hpp"
 #include "math/precise.hpp"
 #include "math/sfu.hpp"
+#include "math/special.hpp"
 
 namespace lastbit::detail {
 
@@ -74,6 +75,28 @@ LASTBIT_HOST_DEVICE float apply(Function function, float x, float divisor) {
       return sigmoid(Math::portable, x);
     case Function::silu_portable:
       return silu(Math::portable, x);
+    case Function::sqrt_ftz:
+      return sqrt_ftz(x);
+    case Function::lg2_ftz:
+      return lg2_ftz(x);
+    case Function::tanh_precise:
+      return tanh_precise(x);
+    case Function::erf_precise:
+      return erf_precise(x);
+    case Function::log1p_precise:
+      return log1p_precise(x);
+    case Function::softplus_precise:
+      return softplus_precise(x);
+    case Function::gelu_precise:
+      return gelu_precise(x);
+    case Function::gelu_tanh_precise:
+      return gelu_tanh_precise(x);
+    case Function::sqrt_precise:
+      return sqrt(x);
+    case Function::expm1_precise:
+      return expm1_precise(x);
+    case Function::log2_precise:
+      return log2_precise(x);
   }
   return not_a_number();
 }

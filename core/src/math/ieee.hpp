@@ -56,6 +56,8 @@ LASTBIT_HOST_DEVICE float magnitude(float x) { return __builtin_fabsf(x); }
 LASTBIT_HOST_DEVICE float with_sign_of(float x, float positive) {
   return from_bits(to_bits(positive) | (to_bits(x) & kSignBit));
 }
+/// Rounds to an integer, ties to even, where |x| < 2^22. A zero result is +0.
+LASTBIT_HOST_DEVICE float nearest_integer(float x) { return (x + kRoundingShift) - kRoundingShift; }
 /// For exponents from -126 to 127.
 LASTBIT_HOST_DEVICE float power_of_two(int32_t exponent) {
   return from_bits(static_cast<uint32_t>(exponent + 127) << 23);

@@ -3,6 +3,7 @@
 // The approximate instructions of an NVIDIA GPU: on a device the instructions themselves, on the
 // host a model of the special function unit that gives the same bits for every input.
 
+#include <bit>
 #include <cstdint>
 
 #include "math/ieee.hpp"
@@ -31,6 +32,8 @@ constexpr int32_t sfu_square(int32_t n) {
 LASTBIT_PTX_FUNCTION(ex2_ftz, "ex2.approx.ftz.f32")
 LASTBIT_PTX_FUNCTION(rcp_ftz, "rcp.approx.ftz.f32")
 LASTBIT_PTX_FUNCTION(rsqrt_ftz, "rsqrt.approx.ftz.f32")
+LASTBIT_PTX_FUNCTION(sqrt_ftz, "sqrt.approx.ftz.f32")
+LASTBIT_PTX_FUNCTION(lg2_ftz, "lg2.approx.ftz.f32")
 LASTBIT_PTX_FUNCTION(ex2_approx, "ex2.approx.f32")
 LASTBIT_PTX_FUNCTION(rsqrt_approx, "rsqrt.approx.f32")
 #undef LASTBIT_PTX_FUNCTION
@@ -43,11 +46,16 @@ LASTBIT_HOST_DEVICE float div_full(float a, float b) {
 
 #else
 
-inline int32_t sfu_interpolate(const SfuRow& row, uint32_t position) {
+/// `kCurvature` is the sign of the table's c2.
+template <int kCurvature>
+int64_t sfu_quadratic(const SfuRow& row, uint32_t position) {
   const auto n = static_cast<int32_t>(position);
-  const int64_t sum =
-      static_cast<int64_t>(row.c0) + int64_t{row.c1} * n + int64_t{row.c2} * 4 * sfu_square(n);
-  return static_cast<int32_t>(sum >> 17);
+  return static_cast<int64_t>(row.c0) + int64_t{row.c1} * n +
+         int64_t{row.c2} * (4 * kCurvature) * sfu_square(n);
+}
+
+inline int32_t sfu_interpolate(const SfuRow& row, uint32_t position) {
+  return static_cast<int32_t>(sfu_quadratic<1>(row, position) >> 17);
 }
 
 /// mantissa * 2^exponent, or +0 if that is not normal.
@@ -92,6 +100,33 @@ inline float rsqrt_ftz(float x) {
   const int32_t mantissa =
       fraction == 0 && odd == 0 ? 1 << 24 : sfu_interpolate(row, fraction & 0x1FFFF);
   return sfu_scale(mantissa, -(exponent - odd) / 2 - 24);
+}
+
+inline float sqrt_ftz(float x) {
+  const int32_t exponent = exponent_of(x);
+  if (exponent == -127) return with_sign_of(x, 0.0F);
+  if (is_nan(x) || x < 0) return not_a_number();
+  if (exponent == 128) return x;
+  const uint32_t fraction = to_bits(x) & kFractionMask;
+  const int32_t odd = exponent & 1;
+  const SfuRow& row = kSqrtTable[64 * odd + static_cast<int32_t>(fraction >> 17)];
+  const auto mantissa = static_cast<int32_t>(sfu_quadratic<-1>(row, fraction & 0x1FFFF) >> 18);
+  return sfu_scale(mantissa, (exponent - odd) / 2 - 23);
+}
+
+inline float lg2_ftz(float x) {
+  const int32_t exponent = exponent_of(x);
+  if (exponent == -127) return -infinity();
+  if (is_nan(x) || x < 0) return not_a_number();
+  if (exponent == 128) return x;
+  if (x == 1) return 0.0F;
+  const uint32_t fraction = to_bits(x) & kFractionMask;
+  const int64_t fixed = exponent * (int64_t{1} << 36) +
+                        (sfu_quadratic<-1>(kLg2Table[fraction >> 17], fraction & 0x1FFFF) >> 3);
+  const auto size = static_cast<uint64_t>(fixed < 0 ? ~fixed : fixed);
+  const auto dropped = static_cast<int32_t>(std::bit_width(size >> 24));
+  const float result = sfu_scale(static_cast<int32_t>(size >> dropped), dropped - 36);
+  return fixed < 0 ? -result : result;
 }
 
 inline float ex2_approx(float x) {

@@ -150,3 +150,67 @@ def gated_delta_rule(a: Arguments) -> Outputs:
         'y': lambda: ((B, T, HV, V,), a.v.dtype),
         'final_state': lambda: ((N, HV, K, V,), a.initial_state.dtype if a.state_indices is not None else torch.float32),
     }
+
+
+def matmul(a: Arguments) -> Outputs:
+    M = a.a.shape[-2]
+    N = a.b.shape[-1]
+    leading = a.a.shape[:-2]
+    return {
+        'y': lambda: ((*leading, M, N,), a.accumulator.dtype if a.accumulator is not None else a.a.dtype),
+    }
+
+
+def row_sum(a: Arguments) -> Outputs:
+    leading = a.x.shape[:-1]
+    return {
+        'y': lambda: ((*leading,), a.x.dtype),
+    }
+
+
+def cumsum(a: Arguments) -> Outputs:
+    D = a.x.shape[-1]
+    leading = a.x.shape[:-1]
+    return {
+        'y': lambda: ((*leading, D,), a.x.dtype),
+    }
+
+
+def softmax(a: Arguments) -> Outputs:
+    D = a.x.shape[-1]
+    leading = a.x.shape[:-1]
+    return {
+        'y': lambda: ((*leading, D,), a.x.dtype),
+    }
+
+
+def rms_norm(a: Arguments) -> Outputs:
+    D = a.x.shape[-1]
+    leading = a.x.shape[:-1]
+    return {
+        'y': lambda: ((*leading, D,), a.x.dtype),
+    }
+
+
+def layer_norm(a: Arguments) -> Outputs:
+    D = a.x.shape[-1]
+    leading = a.x.shape[:-1]
+    return {
+        'y': lambda: ((*leading, D,), a.x.dtype),
+        'mean': lambda: ((*leading,), torch.float32),
+        'rstd': lambda: ((*leading,), torch.float32),
+    }
+
+
+def fma(a: Arguments) -> Outputs:
+    leading = a.a.shape[:]
+    return {
+        'y': lambda: ((*leading,), a.c.dtype),
+    }
+
+
+def power(a: Arguments) -> Outputs:
+    leading = a.base.shape[:]
+    return {
+        'y': lambda: ((*leading,), a.base.dtype),
+    }

@@ -11,21 +11,21 @@
 #part "_state", offsetof(ARGS, final_state.part), OUTPUT     \
   }
 
-#define OPERATION(name, ...)                                                                \
-  static void name##_init(void* args) { lb_##name##_init(args, sizeof(ARGS)); }             \
-  static lb_code name##_describe(void* args, lb_error* error) {                             \
-    return lb_##name##_describe_outputs(args, error);                                       \
-  }                                                                                         \
-  static lb_code name##_measure(const void* args, const lb_context* context, size_t* bytes, \
-                                lb_error* error) {                                          \
-    return lb_##name##_scratch_size(args, context, bytes, error);                           \
-  }                                                                                         \
-  static lb_code name##_run(const void* args, const lb_context* context, lb_error* error) { \
-    return lb_##name(args, context, error);                                                 \
-  }                                                                                         \
-  static const struct member name##_members[] = {__VA_ARGS__, {NULL, 0, INPUT}};            \
-  static const struct operation name = {#name,          name##_init, name##_describe,       \
-                                        name##_measure, name##_run,  name##_members}
+#define OPERATION(name, ...)                                                                      \
+  static void name##_init(void* args) { lb_##name##_init(args, sizeof(ARGS)); }                   \
+  static lb_code name##_describe(void* args, lb_error* error) {                                   \
+    return lb_##name##_describe_outputs(args, error);                                             \
+  }                                                                                               \
+  static lb_code name##_measure(const void* args, const lb_context* context, size_t* bytes,       \
+                                lb_error* error) {                                                \
+    return lb_##name##_scratch_size(args, context, bytes, error);                                 \
+  }                                                                                               \
+  static lb_code name##_run(const void* args, const lb_context* context, lb_error* error) {       \
+    return lb_##name(args, context, error);                                                       \
+  }                                                                                               \
+  static const struct member name##_members[] = {__VA_ARGS__, {NULL, 0, INPUT}};                  \
+  static const struct operation name##_operation = {#name,          name##_init, name##_describe, \
+                                                    name##_measure, name##_run,  name##_members}
 
 #define ARGS lb_elementwise_args
 OPERATION(elementwise, IN(x), IN(divisor), OUT(y), MEMBER(CHOICE, function));
@@ -94,20 +94,60 @@ OPERATION(gated_delta_rule, IN(q), IN(k), IN(v), IN(g), IN(beta), IN(initial_sta
           MEMBER(BOOLEAN, l2norm), MEMBER(CHOICE, math));
 #undef ARGS
 
+#define ARGS lb_matmul_args
+OPERATION(matmul, IN(a), IN(b), IN(bias), IN(accumulator), OUT(y), MEMBER(CHOICE, order));
+#undef ARGS
+
+#define ARGS lb_row_sum_args
+OPERATION(row_sum, IN(x), OUT(y), MEMBER(BOOLEAN, mean));
+#undef ARGS
+
+#define ARGS lb_cumsum_args
+OPERATION(cumsum, IN(x), OUT(y), MEMBER(BOOLEAN, sequential));
+#undef ARGS
+
+#define ARGS lb_softmax_args
+OPERATION(softmax, IN(x), OUT(y), MEMBER(BOOLEAN, log));
+#undef ARGS
+
+#define ARGS lb_rms_norm_args
+OPERATION(rms_norm, IN(x), IN(weight), OUT(y), MEMBER(REAL, eps));
+#undef ARGS
+
+#define ARGS lb_layer_norm_args
+OPERATION(layer_norm, IN(x), IN(weight), IN(bias), OUT(y), OUT(mean), OUT(rstd), MEMBER(REAL, eps));
+#undef ARGS
+
+#define ARGS lb_fma_args
+OPERATION(fma, IN(a), IN(b), IN(c), OUT(y));
+#undef ARGS
+
+#define ARGS lb_power_args
+OPERATION(power, IN(base), IN(exponent), OUT(y));
+#undef ARGS
+
 const struct operation* find_operation(const char* name) {
-  static const struct operation* const all[] = {&elementwise,
-                                                &swiglu,
-                                                &residual,
-                                                &cast_rope,
-                                                &rms_rope,
-                                                &silu_pad_frames,
-                                                &gdn_gating,
-                                                &causal_conv1d,
-                                                &causal_conv1d_states,
-                                                &causal_conv1d_update,
-                                                &causal_conv1d_backward,
-                                                &mamba3_siso,
-                                                &gated_delta_rule};
+  static const struct operation* const all[] = {&elementwise_operation,
+                                                &swiglu_operation,
+                                                &residual_operation,
+                                                &cast_rope_operation,
+                                                &rms_rope_operation,
+                                                &silu_pad_frames_operation,
+                                                &gdn_gating_operation,
+                                                &causal_conv1d_operation,
+                                                &causal_conv1d_states_operation,
+                                                &causal_conv1d_update_operation,
+                                                &causal_conv1d_backward_operation,
+                                                &mamba3_siso_operation,
+                                                &gated_delta_rule_operation,
+                                                &matmul_operation,
+                                                &row_sum_operation,
+                                                &cumsum_operation,
+                                                &softmax_operation,
+                                                &rms_norm_operation,
+                                                &layer_norm_operation,
+                                                &fma_operation,
+                                                &power_operation};
   for (size_t i = 0; i < sizeof all / sizeof *all; ++i) {
     if (strcmp(all[i]->name, name) == 0) return all[i];
   }

@@ -34,14 +34,10 @@ Scratch reference::scratch(const Args& /*args*/) { return {}; }
 void reference::run(const Args& args, const Launch& launch) {
   const Tensor& divisor = args.divisor.present() ? args.divisor : args.x;
   for_each_index(launch, args.y.rows(), args.y.width() * kScalarCost, [&](int64_t row) {
-    const int64_t x_row = row_offset(args.x, row);
-    const int64_t divisor_row = row_offset(divisor, row);
-    const int64_t y_row = row_offset(args.y, row);
-    for (int64_t i = 0; i < args.y.width(); ++i) {
-      store(args.y, y_row + i * args.y.step(),
-            apply(args.function, load(args.x, x_row + i * args.x.step()),
-                  load(divisor, divisor_row + i * divisor.step())));
-    }
+    const RowOf x(args.x, row);
+    const RowOf below(divisor, row);
+    const RowOf y(args.y, row);
+    for (int64_t i = 0; i < args.y.width(); ++i) y.set(i, apply(args.function, x(i), below(i)));
   });
 }
 

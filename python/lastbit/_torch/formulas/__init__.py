@@ -28,6 +28,16 @@ FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "cos": torch.cos,
     "sigmoid": torch.sigmoid,
     "silu": F.silu,
+    "sqrt": torch.sqrt,
+    "lg2": torch.log2,
+    "log2": torch.log2,
+    "tanh": torch.tanh,
+    "erf": torch.erf,
+    "log1p": torch.log1p,
+    "expm1": torch.expm1,
+    "softplus": F.softplus,
+    "gelu": F.gelu,
+    "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
 }
 
 

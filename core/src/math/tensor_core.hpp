@@ -1,0 +1,95 @@
+#pragma once
+
+// One step of a dot product on the tensor core of NVIDIA's Hopper GPUs, in integers.
+
+#include <bit>
+#include <cstdint>
+
+#include "lastbit/tensor.hpp"
+#include "math/ieee.hpp"
+
+namespace lastbit::detail::tensor_core {
+
+/// How many products a step adds at once. float32 operands are tf32.
+constexpr int pairs_of(DType dtype) { return dtype == DType::f32 ? 8 : 16; }
+/// The exponent that a subnormal operand counts as having.
+constexpr int32_t least_exponent(DType dtype) { return dtype == DType::f16 ? -14 : -126; }
+
+/// A step's terms are cut off this many bits below the largest exponent among them, its `top`.
+inline constexpr int32_t kKeptBits = 25;
+inline constexpr int32_t kLeastTop = -133;
+inline constexpr uint32_t kTf32Mask = 0xFFFFE000;
+
+/// A finite |x| is significand * 2^(exponent - 23).
+struct Parts {
+  int32_t exponent;
+  uint32_t significand;
+};
+
+LASTBIT_HOST_DEVICE Parts parts_of(float x) {
+  const auto field = static_cast<int32_t>((to_bits(x) >> 23) & 255);
+  const uint32_t fraction = to_bits(x) & kFractionMask;
+  return field == 0 ? Parts{-126, fraction} : Parts{field - 127, fraction + kFractionMask + 1};
+}
+
+LASTBIT_HOST_DEVICE int32_t larger(int32_t a, int32_t b) { return a > b ? a : b; }
+LASTBIT_HOST_DEVICE bool is_finite(float x) { return magnitude(x) < infinity(); }
+
+/// size * 2^-shift, truncated, with the sign bit of `sign`.
+LASTBIT_HOST_DEVICE int64_t term(uint32_t sign, uint64_t size, int32_t shift) {
+  const auto kept = static_cast<int64_t>(shift < 64 ? size >> shift : 0);
+  return (sign & kSignBit) != 0 ? -kept : kept;
+}
+
+/// sum * 2^scale, truncated to a float32.
+LASTBIT_HOST_DEVICE float truncate(int64_t sum, int32_t scale) {
+  const auto size = static_cast<uint64_t>(sum < 0 ? -sum : sum);
+#ifdef __CUDA_ARCH__
+  const int32_t width = 64 - __clzll(static_cast<int64_t>(size));
+#else
+  const auto width = static_cast<int32_t>(std::bit_width(size));
+#endif
+  const int32_t exponent = larger(width - 1 + scale, -126);
+  const int32_t shift = exponent - 23 - scale;
+  const auto significand = static_cast<uint32_t>(shift < 0 ? size << -shift : size >> shift);
+  if (significand == 0) return 0.0F;
+  const uint32_t bits =
+      exponent > 127 ? kInfinityBits : (static_cast<uint32_t>(exponent + 126) << 23) + significand;
+  return from_bits(sum < 0 ? bits | kSignBit : bits);
+}
+
+/// c + the sum of a[i] * b[i], for at most `pairs_of(dtype)` widened operands.
+LASTBIT_HOST_DEVICE float step(DType dtype, const float* a, const float* b, int count, float c) {
+  const auto operand = [&](float x) {
+    return dtype == DType::f32 ? from_bits(to_bits(x) & kTf32Mask) : x;
+  };
+  const auto exponent = [&](float x) {
+    return larger(parts_of(x).exponent, least_exponent(dtype));
+  };
+  float unbounded = is_finite(c) ? 0.0F : c;
+  int32_t top = c == 0 ? kLeastTop : parts_of(c).exponent;
+  for (int i = 0; i < count; ++i) {
+    const float x = operand(a[i]);
+    const float y = operand(b[i]);
+    if (!is_finite(x) || !is_finite(y)) unbounded = unbounded + x * y;
+    if (x != 0 && y != 0) top = larger(top, exponent(x) + exponent(y));
+  }
+  if (unbounded != 0) return unbounded;
+
+  int64_t sum = 0;
+  if (c != 0) {
+    const Parts parts = parts_of(c);
+    sum = term(to_bits(c), uint64_t{parts.significand} << (kKeptBits - 23), top - parts.exponent);
+  }
+  for (int i = 0; i < count; ++i) {
+    const Parts x = parts_of(operand(a[i]));
+    const Parts y = parts_of(operand(b[i]));
+    const uint64_t product = uint64_t{x.significand} * y.significand;
+    if (product == 0) continue;
+    sum += term(to_bits(a[i]) ^ to_bits(b[i]), product,
+                top - x.exponent - y.exponent + 2 * 23 - kKeptBits);
+  }
+  return truncate(sum, top - kKeptBits);
+}
+
+}  // namespace lastbit::detail::tensor_core

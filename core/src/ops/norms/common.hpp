@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+
+#include "lastbit/norms.hpp"
+#include "math/sfu.hpp"
+
+namespace lastbit::detail::norms {
+
+/// A row is dealt out to 128 lanes, four elements at a time. Each run of 32 lanes is halved, and
+/// then the runs are.
+inline constexpr int kLanes = 128;
+inline constexpr int kGroup = 4;
+inline constexpr int kRun = 32;
+inline constexpr int kRuns = kLanes / kRun;
+
+/// Welford's running statistics.
+struct Moments {
+  float count = 0;
+  float mean = 0;
+  float squares = 0;  // Of the distances from the mean.
+
+  LASTBIT_HOST_DEVICE void add(float x) {
+    count = count + 1.0F;
+    const float distance = x - mean;
+    mean = fma(distance, 1.0F / count, mean);
+    squares = fma(distance, x - mean, squares);
+  }
+
+  LASTBIT_HOST_DEVICE void join(const Moments& upper) {
+    const float total = upper.count + count;
+    const float reciprocal = total > 0 ? 1.0F / total : 0.0F;
+    const float distance = mean - upper.mean;
+    const float share = count * reciprocal;
+    mean = fma(upper.count * reciprocal, upper.mean, share * mean);
+    squares = fma((distance * distance) * upper.count, share, upper.squares + squares);
+    count = total;
+  }
+};
+
+/// The same interface for RMSNorm, whose mean stays 0.
+struct Squares {
+  float squares = 0;
+
+  LASTBIT_HOST_DEVICE void add(float x) { squares = fma(x, x, squares); }
+  LASTBIT_HOST_DEVICE void join(const Squares& upper) { squares = squares + upper.squares; }
+};
+
+LASTBIT_HOST_DEVICE float scale_of(float squares, int64_t width, double eps) {
+  return rsqrt_approx(squares / static_cast<float>(width) + static_cast<float>(eps));
+}
+
+/// Both norms take these arguments inside the backends.
+constexpr LayerNormArgs as_layer_norm(const RmsNormArgs& args) {
+  return {.x = args.x, .weight = args.weight, .y = args.y, .eps = args.eps};
+}
+
+}  // namespace lastbit::detail::norms

@@ -1,0 +1,64 @@
+#include "gpu/rows.cuh"
+#include "math/pow.hpp"
+
+namespace lastbit::detail::gpu {
+namespace {
+
+template <class Format>
+__global__ void fma_kernel(LASTBIT_IN_PLACE FmaArgs args, Rows rows) {
+  Place place;
+  if (!rows.locate<Format>(place)) return;
+  const auto a_bits = fetch_at<Format>(args.a, place);
+  const auto b_bits = fetch_at<Format>(args.b, place);
+  const auto c_bits = fetch_at<Format>(args.c, place);
+  const auto a = widen(Format::dtype(args.a), a_bits);
+  const auto b = widen(Format::dtype(args.b), b_bits);
+  const auto c = widen(Format::dtype(args.c), c_bits);
+  store_at<Format>(args.y, place,
+                   make_pack<Format::kLanes>([&](int i) { return fma(a[i], b[i], c[i]); }));
+}
+
+template <class Format>
+__global__ void power_kernel(LASTBIT_IN_PLACE PowerArgs args, Rows rows) {
+  Place place;
+  if (!rows.locate<Format>(place)) return;
+  const auto base_bits = fetch_at<Format>(args.base, place);
+  const auto exponent_bits = fetch_at<Format>(args.exponent, place);
+  const auto base = widen(args.base.dtype, base_bits);
+  const auto exponent = widen(args.exponent.dtype, exponent_bits);
+  store_at<Format>(args.y, place, make_pack<Format::kLanes>([&](int i) {
+                     return pow_precise(base[i], exponent[i]);
+                   }));
+}
+
+}  // namespace
+
+size_t scratch(const FmaArgs& /*args*/) { return 0; }
+size_t scratch(const PowerArgs& /*args*/) { return 0; }
+
+Status run(const FmaArgs& given, const Context& context) {
+  FmaArgs args = given;
+  merge_rows({&args.a, &args.b, &args.c, &args.y});
+  const DType dtype = args.y.dtype;
+  const bool packed = args.a.dtype == dtype && args.b.dtype == dtype && args.c.dtype == dtype &&
+                      are_whole_packs(lanes_of(dtype), args.a, args.b, args.c, args.y);
+  const auto tuned = with_constant(dtype, [](auto type) { return fma_kernel<Packed<type>>; });
+  const Rows rows(args.y, packed ? lanes_of(dtype) : 1);
+  Queue queue("fma", context);
+  queue.launch(packed ? tuned : fma_kernel<Mixed<1>>, threads_for(rows.packs), args, rows);
+  return queue.status();
+}
+
+Status run(const PowerArgs& given, const Context& context) {
+  constexpr int kLanes = 4;
+  PowerArgs args = given;
+  merge_rows({&args.base, &args.exponent, &args.y});
+  const bool packed = are_whole_packs(kLanes, args.base, args.exponent, args.y);
+  const Rows rows(args.y, packed ? kLanes : 1);
+  Queue queue("power", context);
+  queue.launch(packed ? power_kernel<Mixed<kLanes>> : power_kernel<Mixed<1>>,
+               threads_for(rows.packs), args, rows);
+  return queue.status();
+}
+
+}  // namespace lastbit::detail::gpu

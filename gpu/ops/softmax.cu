@@ -1,0 +1,143 @@
+// A team of threads takes a row through shared memory, where its first warp finds the exponentials
+// in the order of their sum. A longer row than fits goes in pieces, and is read three times.
+
+#include "gpu/rows.cuh"
+#include "math/precise.hpp"
+
+namespace lastbit::detail::gpu {
+namespace {
+
+/// Up to this width a team is one warp, and above it a block.
+constexpr int kWarpWidth = 1024;
+constexpr int kLongestPiece = 8192;
+constexpr int kThreads = 128;
+constexpr int kMostThreads = 512;
+
+template <bool kIsBlock>
+struct Team {
+  int size = kIsBlock ? static_cast<int>(blockDim.x) : kWarp;
+  int member = kIsBlock ? static_cast<int>(threadIdx.x) : lane_index();
+
+  LASTBIT_DEVICE void meet() const { kIsBlock ? __syncthreads() : __syncwarp(); }
+
+  LASTBIT_DEVICE float largest_of(float value) const {
+    if constexpr (kIsBlock) {
+      __shared__ float by_warp[kWarp];
+      by_warp[member / kWarp] = Team<false>().largest_of(value);
+      meet();
+      value = by_warp[lane_index() % (size / kWarp)];
+    }
+#pragma unroll
+    for (int half = kWarp / 2; half > 0; half /= 2) {
+      value = fmaxf(value, __shfl_xor_sync(kWholeWarp, value, half));
+    }
+    return value;
+  }
+
+  /// Every member gets the first one's value.
+  LASTBIT_DEVICE float shared_by_first(float value) const {
+    if constexpr (!kIsBlock) return value;
+    __shared__ float first;
+    if (member == 0) first = value;
+    meet();
+    return first;
+  }
+};
+
+template <class Format, bool kIsBlock>
+__global__ void __launch_bounds__(kIsBlock ? kMostThreads : kThreads)
+    softmax_kernel(LASTBIT_IN_PLACE SoftmaxArgs args, int64_t rows, int piece) {
+  constexpr int kLanes = Format::kLanes;
+  using Values = Pack<kLanes>;
+  extern __shared__ uint4 shared[];
+  const Team<kIsBlock> team;
+  const int64_t row = kIsBlock ? blockIdx.x : thread_index() / kWarp;
+  if (row >= rows) return;
+  float* const kept =
+      reinterpret_cast<float*>(shared) + (kIsBlock ? 0 : threadIdx.x / kWarp * piece);
+  const RowPacks<Format> x(args.x, row);
+  const RowPacks<Format> y(args.y, row);
+  const int64_t width = args.x.width();
+  const bool fits = !kIsBlock || width <= piece;
+  const auto keep = [&](int at, const Values& v) {
+    write_words<4 * kLanes>(kept + at, reinterpret_cast<const uint32_t*>(v.values));
+  };
+  const auto recall = [&](int at) {
+    return widen(DType::f32, fetch<kLanes>(DType::f32, kept, at));
+  };
+  const int own = team.member * kLanes;
+  const int stride = team.size * kLanes;
+
+  float largest = -infinity();
+#pragma unroll 4
+  for (int64_t i = own; i < width; i += stride) {
+    const Values v = x.load(i);
+#pragma unroll
+    for (const float value : v.values) largest = fmaxf(largest, value);
+    if (fits) keep(static_cast<int>(i), v);
+  }
+  largest = team.largest_of(largest);
+  const auto exponentials = [&](const Values& v) {
+    return make_pack<kLanes>([&](int i) { return exp_precise(v[i] - largest); });
+  };
+
+  float sum = 0;
+  for (int64_t first = 0; first < width; first += piece) {
+    const auto count = static_cast<int>(least(piece, width - first));
+    for (int i = own; i < count; i += stride) {
+      keep(i, exponentials(fits ? recall(i) : x.load(first + i)));
+    }
+    team.meet();
+#pragma unroll 8
+    for (int i = team.member < kWarp ? team.member : count; i < count; i += kWarp) sum += kept[i];
+    if (!fits) team.meet();
+  }
+  const float total = team.shared_by_first(fold_lanes(sum));
+
+  if (args.log) {
+    const float logarithm = log_precise(total);
+    for (int64_t i = own; i < width; i += stride) {
+      const Values v = x.load(i);
+      y.store(i, make_pack<kLanes>([&](int j) { return (v[j] - largest) - logarithm; }));
+    }
+    return;
+  }
+  for (int64_t i = own; i < width; i += stride) {
+    const Values v = fits ? recall(static_cast<int>(i)) : exponentials(x.load(i));
+    y.store(i, make_pack<kLanes>([&](int j) { return v[j] / total; }));
+  }
+}
+
+template <bool kIsBlock>
+auto kernel_for(const SoftmaxArgs& args) {
+  const DType dtype = args.x.dtype;
+  if (args.y.dtype == dtype && are_whole_packs(lanes_of(dtype), args.x, args.y)) {
+    return with_constant(dtype, [](auto type) { return softmax_kernel<Packed<type>, kIsBlock>; });
+  }
+  return are_whole_packs(4, args.x, args.y) ? softmax_kernel<Mixed<4>, kIsBlock>
+                                            : softmax_kernel<Mixed<1>, kIsBlock>;
+}
+
+}  // namespace
+
+size_t scratch(const SoftmaxArgs& /*args*/) { return 0; }
+
+Status run(const SoftmaxArgs& given, const Context& context) {
+  SoftmaxArgs args = given;
+  merge_rows({&args.x, &args.y});
+  const int64_t rows = args.y.size() == 0 ? 0 : args.y.rows();
+  const auto piece = static_cast<int>(least(round_up(args.x.width(), kWarp), kLongestPiece));
+  const size_t bytes = static_cast<size_t>(piece) * sizeof(float);
+  Queue queue("softmax", context);
+  if (piece <= kWarpWidth) {
+    constexpr int kTeams = kThreads / kWarp;
+    queue.launch(kernel_for<false>(args), {ceil_div(rows, kTeams), kThreads, kTeams * bytes}, args,
+                 rows, piece);
+  } else {
+    const auto threads = static_cast<int>(round_up(piece / (kLongestPiece / kMostThreads), kWarp));
+    queue.launch(kernel_for<true>(args), {rows, threads, bytes}, args, rows, piece);
+  }
+  return queue.status();
+}
+
+}  // namespace lastbit::detail::gpu

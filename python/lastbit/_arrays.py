@@ -1,0 +1,82 @@
+"""The few things that the functions do to arrays themselves, for PyTorch and NumPy alike."""
+
+from collections.abc import Sequence
+from typing import Any
+
+
+def is_array(value: Any) -> bool:
+    return hasattr(value, "is_cuda") or (hasattr(value, "__array_struct__") and _is_ndarray(value))
+
+
+def _is_ndarray(value: Any) -> bool:
+    import numpy as np
+
+    return isinstance(value, np.ndarray)
+
+
+def output(operation: str, model: Any, shape: Sequence[int], dtype: Any, out: Any) -> Any:
+    """What a function's `dtype` and `out` ask for: an array like `model`, or None for the usual."""
+    if dtype is None:
+        return out
+    if out is not None:
+        raise ValueError(f"{operation}: dtype: expected None, since out is given, got {dtype}")
+    try:
+        if hasattr(model, "is_cuda"):
+            return model.new_empty(shape, dtype=dtype)
+        import numpy as np
+
+        return np.empty(shape, dtype)
+    except TypeError:
+        expected = "a torch.dtype" if hasattr(model, "is_cuda") else "a NumPy dtype"
+        raise TypeError(f"{operation}: dtype: expected {expected}, got {dtype!r}") from None
+
+
+def common_shape(operation: str, shapes: dict[str, Sequence[int]]) -> tuple[int, ...]:
+    """The shape that the named ones broadcast to."""
+    common: list[int] = []
+    for name, shape in shapes.items():
+        padded = [1] * (len(common) - len(shape)) + list(shape)
+        before = [1] * (len(shape) - len(common)) + common
+        if any([a != b and a != 1 and b != 1 for a, b in zip(padded, before, strict=True)]):
+            expected = f"expected axes that broadcast with {common}, got {list(shape)}"
+            raise ValueError(f"{operation}: {name}: {expected}")
+        common = [b if a == 1 else a for a, b in zip(padded, before, strict=True)]
+    return tuple(common)
+
+
+def expanded(array: Any, shape: Sequence[int]) -> Any:
+    if tuple(array.shape) == tuple(shape):
+        return array
+    if hasattr(array, "is_cuda"):
+        return array.expand(shape)
+    import numpy as np
+
+    return np.broadcast_to(array, shape)
+
+
+def _constant(model: Any, value: float) -> Any:
+    """A float32 without axes, where `model` is."""
+    if hasattr(model, "is_cuda"):
+        import torch
+
+        return torch.tensor(value, dtype=torch.float32).to(model.device)
+    import numpy as np
+
+    return np.array(value, np.float32)
+
+
+def broadcast(operation: str, operands: dict[str, Any]) -> tuple[Any, ...]:
+    """Arrays and numbers as arrays of one shape. Numbers are rounded to float32."""
+    arrays = {name: value for name, value in operands.items() if is_array(value)}
+    for name, value in operands.items():
+        if name not in arrays and not (arrays and hasattr(value, "__float__")):
+            expected = "an array or a number" if arrays else "an array"
+            raise TypeError(f"{operation}: {name}: expected {expected}, got {type(value).__name__}")
+    shape = common_shape(operation, {name: array.shape for name, array in arrays.items()})
+    model = [*arrays.values()][0]
+    return tuple(
+        [
+            expanded(value if name in arrays else _constant(model, float(value)), shape)
+            for name, value in operands.items()
+        ]
+    )

@@ -1,0 +1,181 @@
+// Cuts a product into panels, shares them among threads, and begins and ends their sums.
+
+#include <algorithm>
+#include <utility>
+
+#include "carver.hpp"
+#include "ops/matmul/common.hpp"
+#include "simd/ops/matmul/parts.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lastbit::detail::simd::LASTBIT_TARGET {
+namespace {
+
+/// One product of a batch. `bias` has the shape of `y`; it and `start` may have null data.
+struct Matrices {
+  Grid a;
+  Grid b;
+  Grid bias;
+  Grid start;
+  Grid y;
+};
+
+struct Plan {
+  MatmulArgs args;
+  product::Sizes sizes;
+  Method method;
+  /// Whether the transposed product is computed, because `y` has too few columns to fill lanes.
+  bool transposed;
+  /// Whether the dense axis of `b` is that of the terms, as in a linear layer's weights.
+  bool dense_columns;
+  int64_t row_blocks;
+  int64_t panels;
+  // The most that a worker takes at a time.
+  int64_t rows;
+  int64_t depth;
+  int64_t group;  // Of panels, which share the prepared rows.
+
+  explicit Plan(const MatmulArgs& given)
+      : args(product::with_batches_as_rows(given)),
+        sizes(product::sizes_of(args)),
+        method((product::uses_tensor_core(args) ? tensor_core_method : chain_method)(args.a.dtype)),
+        transposed(sizes.columns < lanes() && sizes.rows > sizes.columns) {
+    if (transposed) std::swap(sizes.rows, sizes.columns);
+    dense_columns = (transposed ? args.a.step() : product::row_step(args.b)) == 1;
+    row_blocks = ceil_div(sizes.rows, kProductRows);
+    panels = ceil_div(sizes.columns, block());
+    rows = ceil_div(sizes.rows, row_blocks);
+    // Memory is read in long runs: many terms at a time, or else many columns.
+    const int64_t deepest = dense_columns ? product_operand_area() / rows : 0;
+    depth = std::clamp(std::min(deepest & -kDepthGrain, round_up(sizes.depth, kDepthGrain)),
+                       kDepthGrain, kProductDepth);
+    const int64_t widest = std::min(product_sum_area() / rows, product_operand_area() / 32);
+    group = std::clamp<int64_t>(widest / block(), 1, panels);
+  }
+
+  Matrices matrices(int64_t batch) const {
+    const auto grid = [&](const Tensor& t) {
+      if (!t.present()) return Grid{nullptr, DType::f32, 0};
+      if (t.rank < 2) return grid_at(t, 0, 0, t.step());
+      return grid_at(t, t.size() == 0 ? 0 : product::matrix_offset(t, batch), product::row_step(t),
+                     t.step());
+    };
+    const Matrices m{grid(args.a), grid(args.b), grid(args.bias), grid(args.accumulator),
+                     grid(args.y)};
+    if (!transposed) return m;
+    return {m.b.transposed(), m.a.transposed(), m.bias.transposed(), m.start.transposed(),
+            m.y.transposed()};
+  }
+};
+
+struct Buffers {
+  const Plan& plan;
+  Carver<> carver;
+  std::byte* prepared =
+      carver.take<std::byte>(plan.rows * plan.depth / kDepthGrain, plan.method.grain_bytes);
+  float* sums = carver.take(plan.group * plan.rows, block());
+};
+
+/// Some rows of one product, and a group of panels.
+class Tile {
+ public:
+  Tile(const Buffers& buffers, int64_t first_item, int64_t panels)
+      : plan_(buffers.plan),
+        buffers_(buffers),
+        matrices_(plan_.matrices(first_item / plan_.panels / plan_.row_blocks)),
+        row_(first_item / plan_.panels % plan_.row_blocks * plan_.rows),
+        rows_(std::min(plan_.rows, plan_.sizes.rows - row_)),
+        begin_(first_item % plan_.panels * block()),
+        end_(std::min(begin_ + panels * block(), plan_.sizes.columns)) {}
+
+  void compute() const {
+    if (rows_ <= 0) return;
+    for (int64_t column = begin_; column < end_; column += block()) start(column);
+    for (int64_t term = 0; term < plan_.sizes.depth; term += plan_.depth) add_terms(term);
+    for (int64_t column = begin_; column < end_; column += block()) finish(column);
+  }
+
+ private:
+  float* sums(int64_t column) const { return buffers_.sums + (column - begin_) * rows_; }
+  int64_t columns(int64_t column) const { return std::min(block(), plan_.sizes.columns - column); }
+  int64_t depth(int64_t term) const { return std::min(plan_.depth, plan_.sizes.depth - term); }
+
+  void start(int64_t column) const {
+    if (matrices_.start.data == nullptr) return fill_zeros(sums(column), rows_ * block());
+    load_rows(matrices_.start.at(row_, column), sums(column), block(), rows_, columns(column));
+  }
+
+  void add_terms(int64_t term) const {
+    plan_.method.prepare(matrices_.a.at(row_, term), rows_, depth(term), buffers_.prepared);
+    const int64_t slices = ceil_div(depth(term), kSlice);
+    const int64_t next_term = term + plan_.depth < plan_.sizes.depth ? term + plan_.depth : 0;
+    const int64_t next_begin = next_term == 0 ? end_ : begin_;
+    const auto spread = [](const Grid& grid, int64_t rows, int64_t columns, int64_t over) {
+      const Lookahead lines = Lookahead::over_lines(grid, columns);
+      return NextPart{lines, grid.step == 1 ? ceil_div(rows * lines.lines_per_row(), over) : 0};
+    };
+    NextPart next;
+    if (!plan_.dense_columns && next_begin < plan_.sizes.columns) {
+      next = spread(matrices_.b.at(next_term, next_begin), depth(next_term), end_ - begin_,
+                    slices * ceil_div(end_ - begin_, block()));
+    }
+    for (int64_t column = begin_; column < end_; column += block()) {
+      const bool is_last = column + block() >= end_;
+      const int64_t ahead = is_last ? next_begin : column + block();
+      if (plan_.dense_columns && ahead < plan_.sizes.columns) {
+        const int64_t ahead_term = is_last ? next_term : term;
+        next = spread(matrices_.b.at(ahead_term, ahead).transposed(), columns(ahead),
+                      depth(ahead_term), slices);
+      }
+      next = plan_.method.multiply({buffers_.prepared, matrices_.b.at(term, column), rows_,
+                                    depth(term), columns(column), sums(column)},
+                                   next);
+    }
+  }
+
+  void finish(int64_t column) const {
+    HWY_ALIGN float bias[kMaxBlock];
+    float* sum = sums(column);
+    for (int64_t row = 0; matrices_.bias.data != nullptr && row < rows_; ++row) {
+      if (row == 0 || plan_.transposed) {
+        load_rows(matrices_.bias.at(row_ + row, column), bias, 0, 1, columns(column));
+      }
+      for (int64_t i = 0; i < block(); i += lanes(), sum += lanes()) {
+        hn::Store(hn::Add(hn::Load(df, sum), hn::Load(df, bias + i)), df, sum);
+      }
+    }
+    store_rows(sums(column), block(), matrices_.y.at(row_, column), rows_, columns(column));
+  }
+
+  const Plan& plan_;
+  const Buffers& buffers_;
+  Matrices matrices_;
+  int64_t row_;
+  int64_t rows_;
+  int64_t begin_;
+  int64_t end_;
+};
+
+}  // namespace
+
+Scratch scratch(const MatmulArgs& args) {
+  const Plan plan(args);
+  return {.per_worker = Buffers{plan, nullptr}.carver.bytes()};
+}
+
+void run(const MatmulArgs& args, const Launch& launch) {
+  const Plan plan(args);
+  const int64_t cost = saturating_product((plan.rows + 1) * block(), plan.sizes.depth + 1);
+  for_each_range(
+      launch, plan.sizes.batches * plan.row_blocks * plan.panels, cost,
+      [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
+        const Buffers buffers{plan, launch.worker_scratch(worker)};
+        for (int64_t panels = 0; begin < end; begin += panels) {
+          panels = std::min({plan.group, end - begin, plan.panels - begin % plan.panels});
+          Tile(buffers, begin, panels).compute();
+        }
+      });
+}
+
+}  // namespace lastbit::detail::simd::LASTBIT_TARGET
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,357 @@
+// The tensor core's steps (core/src/math/tensor_core.hpp) in float32 lanes.
+//
+// A product of two operands is exact in float32. Scaled by 2^(25 - top) and converted, it is the
+// step's integer term. The thread rounds toward zero, so converting the sum back truncates it.
+// `top` comes from exponents that are packed in bytes, four to a lane.
+
+#include "math/tensor_core.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "float_mode.hpp"
+#include "simd/math.hpp"
+#include "simd/ops/matmul/slice.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lastbit::detail::simd::LASTBIT_TARGET {
+namespace {
+
+using tensor_core::kKeptBits;
+using tensor_core::least_exponent;
+using tensor_core::pairs_of;
+
+constexpr hn::Repartition<uint8_t, DF> du8;
+
+/// The usual step takes an `a` below 2^(kHeadroom + 1), and needs a biased `top` above kHeadroom.
+/// Products that underflow then lie below its last bit.
+constexpr int32_t kHeadroom = 30;
+/// Nor may the biased `top` reach this, so that no sum overflows.
+constexpr int32_t kTopLimit = 240;
+
+constexpr int64_t kStepRows = 32;
+
+enum class Kind : uint32_t { usual, zeros, unusual };
+
+/// One step's operands from a row of `a`.
+template <int kPairs>
+struct RowStep {
+  float values[kPairs];
+  /// How far the exponent lies below kHeadroom, or 255 for a zero. Each four are in the order
+  /// 0, 2, 1, 3, as the exponents of `b` are.
+  uint8_t gaps[kPairs];
+  Kind kind;
+};
+
+HWY_INLINE VI exponent_field(VF v) {
+  return hn::And(hn::ShiftRight<23>(bits_of(v)), hn::Set(di, 255));
+}
+
+template <DType kType>
+HWY_INLINE void prepare_step(const float* widened, RowStep<pairs_of(kType)>& step) {
+  constexpr int kPairs = pairs_of(kType);
+  const hn::CappedTag<float, kPairs> dp;
+  const hn::RebindToSigned<decltype(dp)> dpi;
+  const hn::Rebind<uint8_t, decltype(dp)> dgap;
+  auto mantissas = hn::Zero(dpi);
+  auto largest = hn::Zero(dpi);
+  for (size_t i = 0; i < kPairs; i += hn::Lanes(dp)) {
+    auto bits = hn::BitCast(dpi, hn::Load(dp, widened + i));
+    if (kType == DType::f32) bits = hn::And(bits, hn::Set(dpi, int32_t(tensor_core::kTf32Mask)));
+    hn::StoreU(hn::BitCast(dp, bits), dp, step.values + i);
+    const auto size = hn::And(bits, hn::Set(dpi, INT32_MAX));
+    const auto field = hn::Max(hn::ShiftRight<23>(size), hn::Set(dpi, 127 + least_exponent(kType)));
+    const auto gap = hn::IfThenElse(hn::Eq(size, hn::Zero(dpi)), hn::Set(dpi, 255),
+                                    hn::Sub(hn::Set(dpi, 127 + kHeadroom), field));
+    hn::StoreU(hn::DemoteTo(dgap, hn::Per4LaneBlockShuffle<3, 1, 2, 0>(gap)), dgap, step.gaps + i);
+    mantissas = hn::Add(mantissas, hn::And(bits, hn::Set(dpi, kFractionMask)));
+    largest = hn::Max(largest, size);
+  }
+  // With significands that add up to 31 at most, the terms and the old sum fit 31 bits.
+  const bool usual = hn::AllTrue(dpi, hn::Lt(largest, hn::Set(dpi, (128 + kHeadroom) << 23))) &&
+                     hn::ReduceSum(dpi, mantissas) <= 15 << 23;
+  const bool zeros = hn::AllTrue(dpi, hn::Eq(largest, hn::Zero(dpi)));
+  step.kind = zeros ? Kind::zeros : (usual ? Kind::usual : Kind::unusual);
+}
+
+/// Step by step, and within a step row by row.
+template <DType kType>
+void prepare(const Grid& a, int64_t rows, int64_t depth, std::byte* prepared) {
+  constexpr int kPairs = pairs_of(kType);
+  auto* steps = reinterpret_cast<RowStep<kPairs>*>(prepared);
+  HWY_ALIGN float widened[kDepthGrain];
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t first = 0; first < depth; first += kDepthGrain) {
+      const int64_t count = std::min(kDepthGrain, depth - first);
+      load_floats(a.at(row, first).row(0), widened, count);
+      for (int64_t k = 0; k < count; k += kPairs) {
+        prepare_step<kType>(widened + k, steps[(first + k) / kPairs * rows + row]);
+      }
+    }
+  }
+}
+
+/// A slice of `b`, and for each four terms and each column a word of their biased exponents.
+struct Slice {
+  HWY_ALIGN float values[kSlice * kMaxBlock];
+  HWY_ALIGN uint8_t exponents[kSlice * kMaxBlock];
+
+  HWY_INLINE bool is_finite() const {
+    auto largest = hn::Load(du8, exponents);
+    for (int64_t i = 4 * lanes(); i < kSlice * block(); i += 4 * lanes()) {
+      largest = hn::Max(largest, hn::Load(du8, exponents + i));
+    }
+    return hn::AllFalse(du8, hn::Eq(largest, hn::Set(du8, 255)));
+  }
+};
+
+template <DType kType>
+struct SliceSink {
+  Slice& slice;
+
+  template <class D>
+  HWY_INLINE void put(D d, int64_t term, int64_t column, hn::Vec<D> v0, hn::Vec<D> v1,
+                      hn::Vec<D> v2, hn::Vec<D> v3) const {
+    const hn::RebindToUnsigned<D> dword;
+    const hn::Repartition<uint16_t, D> dh;
+    const auto cut = [&](hn::Vec<D> v) HWY_ATTR {
+      return kType == DType::f32
+                 ? hn::And(v, hn::BitCast(d, hn::Set(dword, tensor_core::kTf32Mask)))
+                 : v;
+    };
+    const auto tops = [&](hn::Vec<D> first, hn::Vec<D> second) HWY_ATTR {
+      return hn::OddEven(hn::BitCast(dh, second),
+                         hn::BitCast(dh, hn::ShiftRight<16>(hn::BitCast(dword, first))));
+    };
+    FloatSink{slice.values}.put(d, term, column, cut(v0), cut(v1), cut(v2), cut(v3));
+    put_exponents(dh, term, column, tops(v0, v1), tops(v2, v3));
+  }
+
+  template <class D, class Words>
+  HWY_INLINE void put(D d, int64_t term, int64_t column, Words low, Words high) const {
+    const hn::Repartition<uint16_t, D> dh;
+    FloatSink{slice.values}.put(d, term, column, low, high);
+    put_exponents(dh, term, column, hn::BitCast(dh, low), hn::BitCast(dh, high));
+  }
+
+  /// From the upper halves of the floats.
+  template <class D>
+  HWY_INLINE void put_exponents(D d, int64_t term, int64_t column, hn::Vec<D> low,
+                                hn::Vec<D> high) const {
+    const hn::Repartition<uint8_t, D> db;
+    auto fields = hn::BitCast(db, hn::BitwiseIfThenElse(hn::Set(d, 0xFF00), hn::ShiftLeft<1>(high),
+                                                        hn::ShiftRight<7>(low)));
+    if constexpr (kType == DType::f16) {
+      fields = hn::IfThenZeroElse(hn::Eq(fields, hn::Zero(db)),
+                                  hn::Max(fields, hn::Set(db, 127 + least_exponent(kType))));
+    }
+    hn::Store(fields, db, slice.exponents + term * block() + 4 * column);
+  }
+};
+
+/// Stores 2^(kKeptBits - top) for each column. False if `top` is extreme in one of them.
+template <int kPairs>
+HWY_INLINE bool find_scales(const RowStep<kPairs>& a, const uint8_t* exponents, const float* sums,
+                            float* scales) {
+  const auto largest_of = [&](int64_t column) HWY_ATTR {
+    auto largest = hn::Zero(du8);
+    HWY_UNROLL(4)
+    for (int k = 0; k < kPairs; k += 4) {
+      uint32_t gaps;
+      std::memcpy(&gaps, a.gaps + k, sizeof gaps);
+      const auto four = hn::SaturatedSub(hn::Load(du8, exponents + k * block() + 4 * column),
+                                         hn::BitCast(du8, hn::Set(du, gaps)));
+      largest = k == 0 ? four : hn::Max(largest, four);
+    }
+    return hn::BitCast(du, largest);
+  };
+  const auto larger = [](auto first, auto second) HWY_ATTR {
+    return hn::BitCast(du16, hn::Max(hn::BitCast(du8, first), hn::BitCast(du8, second)));
+  };
+  // The left vector's bytes fold into each word's lowest, and the right one's into its third.
+  const VU left = largest_of(0);
+  const VU right = largest_of(lanes());
+  const VU16 twos = larger(hn::OddEven(hn::BitCast(du16, right), hn::BitCast(du16, left)),
+                           hn::Or(hn::ShiftRight<16>(left), hn::ShiftLeft<16>(right)));
+  const VI both =
+      hn::BitCast(di, hn::SaturatedAdd(hn::BitCast(du8, larger(twos, hn::ShiftRight<8>(twos))),
+                                       hn::Set(du8, kHeadroom)));
+  const auto top_of = [&](VI products, int64_t column) HWY_ATTR {
+    const VI field = hn::Set(di, kInfinityBits);
+    const VI top =
+        hn::Max(hn::And(products, field), hn::And(bits_of(hn::Load(df, sums + column)), field));
+    const VU scale = hn::Sub(hn::Set(du, (254U + kKeptBits) << 23), hn::BitCast(du, top));
+    hn::Store(hn::BitCast(df, scale), df, scales + column);
+    return hn::BitCast(du, hn::Sub(top, hn::Set(di, (kHeadroom + 1) << 23)));
+  };
+  const VU excess =
+      hn::Max(top_of(hn::ShiftLeft<23>(both), 0), top_of(hn::ShiftLeft<7>(both), lanes()));
+  return hn::AllTrue(du, hn::Lt(excess, hn::Set(du, uint32_t{kTopLimit - kHeadroom - 1} << 23)));
+}
+
+template <int kPairs>
+HWY_INLINE void usual_step(const float* a, const float* b, const float* scales, float* sums) {
+  const VF scale_left = hn::Load(df, scales);
+  const VF scale_right = hn::Load(df, scales + lanes());
+  VI left = truncated(hn::Mul(hn::Load(df, sums), scale_left));
+  VI right = truncated(hn::Mul(hn::Load(df, sums + lanes()), scale_right));
+  HWY_UNROLL(4)  // Unrolled in full, GCC reorders the additions and runs out of registers.
+  for (int k = 0; k < kPairs; ++k, b += block()) {
+    const VF factor = splat(a[k]);
+    left = hn::Add(left, truncated(hn::Mul(hn::Mul(factor, hn::Load(df, b)), scale_left)));
+    right =
+        hn::Add(right, truncated(hn::Mul(hn::Mul(factor, hn::Load(df, b + lanes())), scale_right)));
+  }
+  const auto unscaled = [](VI sum, VF scale) HWY_ATTR {
+    return hn::Mul(hn::ConvertTo(df, sum),
+                   as_float(hn::Sub(hn::Set(di, 254 << 23), bits_of(scale))));
+  };
+  hn::Store(unscaled(left, scale_left), df, sums);
+  hn::Store(unscaled(right, scale_right), df, sums + lanes());
+}
+
+/// Numbers as significand * 2^exponent. A zero's exponent is below every other, and what is not
+/// finite stays as it is in the significand.
+template <int64_t kCount>
+struct Split {
+  HWY_ALIGN float significands[kCount];
+  HWY_ALIGN int32_t exponents[kCount];
+
+  HWY_INLINE void set(int64_t at, VF v, int32_t least) {
+    const VI exponent = hn::Max(hn::Sub(exponent_field(v), hn::Set(di, 127)), hn::Set(di, least));
+    const auto zero = hn::RebindMask(di, hn::Eq(v, hn::Zero(df)));
+    hn::Store(times_power_of_two(v, hn::Neg(exponent)), df, significands + at);
+    hn::Store(hn::IfThenElse(zero, hn::Set(di, -1000), exponent), di, exponents + at);
+  }
+};
+using SplitColumns = Split<kSlice * kMaxBlock>;
+
+/// significand * 2^(exponent + kKeptBits - top), truncated.
+HWY_INLINE VI term(VF significand, VI exponent, VI top) {
+  const VI shift =
+      hn::Max(hn::Sub(exponent, hn::Sub(top, hn::Set(di, kKeptBits))), hn::Set(di, -2));
+  return truncated(hn::Mul(significand, power_of_two(shift)));
+}
+
+/// (first + second) * 2^scale, truncated, although the sum may need 33 bits.
+HWY_INLINE VF scaled_sum(VI first, VI second, VI scale) {
+  const VI wrapped = hn::Add(first, second);
+  const auto overflows =
+      hn::Lt(hn::And(hn::Xor(first, wrapped), hn::Xor(second, wrapped)), hn::Zero(di));
+  const VI odd = hn::And(wrapped, hn::Set(di, 1));
+  const VI floor_half = hn::Add(hn::And(first, second), hn::ShiftRight<1>(hn::Xor(first, second)));
+  const VI half = hn::Add(floor_half, hn::And(odd, hn::BroadcastSignBit(floor_half)));
+  const VF sum = hn::ConvertTo(df, hn::IfThenElse(overflows, half, wrapped));
+  scale = hn::Sub(scale, hn::VecFromMask(di, overflows));
+  const auto infinite = hn::Ge(hn::Add(exponent_field(sum), scale), hn::Set(di, 255));
+  const VF finite = hn::Add(times_power_of_two(sum, scale), hn::Zero(df));  // Never -0.
+  return hn::IfThenElse(hn::RebindMask(df, infinite),
+                        hn::CopySignToAbs(splat_bits(kInfinityBits), sum), finite);
+}
+
+/// For any values, in about twice the time.
+template <DType kType>
+HWY_NOINLINE void general_step(const float* values, const SplitColumns& b, float* sums) {
+  constexpr int kPairs = pairs_of(kType);
+  Split<kSlice> a;
+  for (int64_t k = 0; k < kPairs; k += lanes()) {
+    a.set(k, load_n<DType::f32>(values + k, kPairs - k), least_exponent(kType));
+  }
+  for (int64_t side = 0; side < block(); side += lanes()) {
+    Split<kMaxLanes> old;
+    old.set(0, hn::Load(df, sums + side), least_exponent(DType::f32));
+    const auto exponent = [&](int k) HWY_ATTR {
+      return hn::Add(hn::Set(di, a.exponents[k]), hn::Load(di, b.exponents + k * block() + side));
+    };
+    VI top = hn::Max(hn::Load(di, old.exponents), hn::Set(di, tensor_core::kLeastTop));
+    for (int k = 0; k < kPairs; ++k) top = hn::Max(top, exponent(k));
+    // Significands are small, so this sum is finite unless one of them is not.
+    VF probe = hn::Load(df, old.significands);
+    VI terms = hn::Zero(di);
+    for (int k = 0; k < kPairs; ++k) {
+      const VF product =
+          hn::Mul(splat(a.significands[k]), hn::Load(df, b.significands + k * block() + side));
+      probe = hn::Add(probe, product);
+      terms = hn::Add(terms, term(product, exponent(k), top));
+    }
+    const VI carried = term(hn::Load(df, old.significands), hn::Load(di, old.exponents), top);
+    const VF sum = scaled_sum(terms, carried, hn::Sub(top, hn::Set(di, kKeptBits)));
+    hn::Store(hn::IfThenElse(hn::IsFinite(probe), sum, probe), df, sums + side);
+  }
+}
+
+/// The step of the rows that `usual_step` has left out.
+template <DType kType>
+HWY_NOINLINE void other_steps(const RowStep<pairs_of(kType)>* a, const bool* is_usual, int64_t rows,
+                              const float* b, bool finite, float* sums) {
+  SplitColumns split;
+  bool is_split = false;
+  for (int64_t row = 0; row < rows; ++row, ++a, sums += block()) {
+    if (is_usual[row]) continue;
+    if (finite && a->kind == Kind::zeros) {
+      map(sums, sums, block(), [](VF sum) HWY_ATTR { return hn::Add(sum, hn::Zero(df)); });
+      continue;
+    }
+    for (int64_t i = 0; !is_split && i < pairs_of(kType) * block(); i += lanes()) {
+      split.set(i, hn::Load(df, b + i), least_exponent(kType));
+    }
+    is_split = true;
+    general_step<kType>(a->values, split, sums);
+  }
+}
+
+/// The step that begins at `term` of a slice, for some rows. All their scales are found first, so
+/// that no multiplication waits for one.
+template <DType kType>
+HWY_INLINE void step_rows(const RowStep<pairs_of(kType)>* a, int64_t rows, const Slice& slice,
+                          int64_t term, bool finite, float* sums) {
+  HWY_ALIGN float scales[kStepRows * kMaxBlock];
+  bool is_usual[kStepRows];
+  bool all_usual = true;
+  const float* b = slice.values + term * block();
+  for (int64_t row = 0; row < rows; ++row) {
+    is_usual[row] = finite && a[row].kind == Kind::usual &&
+                    find_scales(a[row], slice.exponents + term * block(), sums + row * block(),
+                                scales + row * block());
+    all_usual &= is_usual[row];
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    if (HWY_UNLIKELY(!is_usual[row])) continue;
+    usual_step<pairs_of(kType)>(a[row].values, b, scales + row * block(), sums + row * block());
+  }
+  if (HWY_UNLIKELY(!all_usual)) other_steps<kType>(a, is_usual, rows, b, finite, sums);
+}
+
+template <DType kType>
+NextPart multiply(const Panel& given, NextPart next) {
+  constexpr int kPairs = pairs_of(kType);
+  const TruncatingMode mode;
+  const Panel panel = given;
+  Slice slice;
+  const auto* a = reinterpret_cast<const RowStep<kPairs>*>(panel.prepared);
+  for (int64_t first = 0; first < panel.depth; first += kSlice) {
+    next.fetch();
+    load_slice<kType>(panel, first, SliceSink<kType>{slice});
+    const bool finite = slice.is_finite();
+    for (int64_t k = 0; k < kSlice && first + k < panel.depth; k += kPairs, a += panel.rows) {
+      for (int64_t row = 0; row < panel.rows; row += kStepRows) {
+        step_rows<kType>(a + row, std::min(kStepRows, panel.rows - row), slice, k, finite,
+                         panel.sums + row * block());
+      }
+    }
+  }
+  return next;
+}
+
+}  // namespace
+
+Method tensor_core_method(DType dtype) {
+  return with_dtype(dtype, [](auto type) HWY_ATTR {
+    constexpr DType kType = decltype(type)::value;
+    constexpr int64_t kBytes = kDepthGrain / pairs_of(kType) * sizeof(RowStep<pairs_of(kType)>);
+    return Method{kBytes, prepare<kType>, multiply<kType>};
+  });
+}
+
+}  // namespace lastbit::detail::simd::LASTBIT_TARGET
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,111 @@
+#include <algorithm>
+
+#include "simd/lookahead.hpp"
+#include "simd/math.hpp"
+#include "simd/row_groups.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lastbit::detail::simd::LASTBIT_TARGET {
+namespace {
+
+/// A group's rows as floats, each padded to whole rounds of the 32 accumulators.
+struct Buffers {
+  int64_t rows;
+  int64_t pitch;
+  bool log;
+  Carver<> carver;
+  float* shifted = carver.take(rows, pitch);
+  float* exponentials = log ? carver.take(rows, pitch) : shifted;
+};
+
+Buffers buffers_of(const SoftmaxArgs& args, const RowGroups& groups, std::byte* memory) {
+  return {groups.rows(), round_up(args.x.width(), 32), args.log, memory};
+}
+
+/// Subtracts the row's maximum, and pads it with minus infinity.
+template <DType kType>
+void shift(const void* data, int64_t width, int64_t pitch, float* to) {
+  const auto* x = static_cast<const Raw<kType>*>(data);
+  const VF nothing = splat(-infinity());
+  VF largest = nothing;
+  VF other = nothing;
+  const auto keep = [&](VF v, int64_t i, VF most) HWY_ATTR {
+    hn::Store(v, df, to + i);
+    return hn::Max(most, v);  // Whatever a NaN does here, it makes the whole row NaN later.
+  };
+  int64_t i = 0;
+  for (; i + block() <= width; i += block()) {
+    largest = keep(load<kType>(x + i), i, largest);
+    other = keep(load<kType>(x + i + lanes()), i + lanes(), other);
+  }
+  for (; i < pitch; i += lanes()) {
+    const int64_t count = std::max<int64_t>(width - i, 0);
+    const VF v = load_n<kType>(x + width - count, count);
+    largest =
+        keep(hn::IfThenElse(hn::FirstN(df, static_cast<size_t>(count)), v, nothing), i, largest);
+  }
+  largest = hn::MaxOfLanes(df, hn::Max(largest, other));
+  map(to, to, pitch, [&](VF v) HWY_ATTR { return hn::Sub(v, largest); });
+}
+
+float total_of(const float* terms, int64_t pitch) {
+  HWY_ALIGN float sums[32];
+  for (int64_t lane = 0; lane < 32; lane += block()) {
+    VF low = hn::Zero(df);
+    VF high = low;
+    for (int64_t i = lane; i < pitch; i += 32) {
+      low = hn::Add(low, hn::Load(df, terms + i));
+      high = hn::Add(high, hn::Load(df, terms + i + lanes()));
+    }
+    hn::Store(low, df, sums + lane);
+    hn::Store(high, df, sums + lane + lanes());
+  }
+  return halve32(sums);
+}
+
+void softmax_rows(const RowGroup& group, int64_t width, const Buffers& buffers) {
+  const int64_t pitch = buffers.pitch;
+  const auto shift_row =
+      with_dtype(group.x.dtype, [](auto type) HWY_ATTR { return shift<decltype(type)::value>; });
+  for (int64_t row = 0; row < group.rows; ++row) {
+    shift_row(group.x.at(row).data, width, pitch, buffers.shifted + row * pitch);
+  }
+  // The exponentials take long enough for the next group to arrive.
+  Pacer pacer;
+  pacer.add(group.x.at(group.rows), group.rows, width);
+  pacer.spread_over(ceil_div(group.rows * pitch, kMathPiece));
+  int64_t countdown = 1;
+  for (int64_t i = 0; i < group.rows * pitch; i += kMathPiece) {
+    pacer.step(countdown);
+    exp(Math::cuda_precise, buffers.shifted + i, buffers.exponentials + i,
+        std::min(kMathPiece, group.rows * pitch - i));
+  }
+  for (int64_t row = 0; row < group.rows; ++row) {
+    float* values = buffers.shifted + row * pitch;
+    const VF total = splat(total_of(buffers.exponentials + row * pitch, pitch));
+    if (buffers.log) {
+      const VF logarithm = log_precise(total);
+      map(values, values, pitch, [&](VF v) HWY_ATTR { return hn::Sub(v, logarithm); });
+    } else {
+      map(values, values, pitch, [&](VF v) HWY_ATTR { return hn::Div(v, total); });
+    }
+  }
+  store_rows(buffers.shifted, pitch, group.y, group.rows, width);
+}
+
+}  // namespace
+
+Scratch scratch(const SoftmaxArgs& args) {
+  const RowGroups groups(args.x, args.y, 1);
+  return groups.scratch(buffers_of(args, groups, nullptr).carver.bytes());
+}
+
+void run(const SoftmaxArgs& args, const Launch& launch) {
+  const RowGroups groups(args.x, args.y, 1);
+  groups.for_each(launch, 8, [&](const RowGroup& group) {
+    softmax_rows(group, args.x.width(), buffers_of(args, groups, group.extra));
+  });
+}
+
+}  // namespace lastbit::detail::simd::LASTBIT_TARGET
+HWY_AFTER_NAMESPACE();

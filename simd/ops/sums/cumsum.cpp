@@ -1,0 +1,76 @@
+// A row's sums depend on each other, so lanes run across rows, in tiles that are transposed.
+
+#include <algorithm>
+
+#include "merge_rows.hpp"
+#include "ops/sums/common.hpp"
+#include "simd/grid.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lastbit::detail::simd::LASTBIT_TARGET {
+namespace {
+
+constexpr int64_t kTileLength = kTileArea / kMaxBlock;
+static_assert(kTileLength % sums::kTree == 0);
+
+/// Scans one vector's rows of a tile, in runs of `span`. Returns the last sums.
+template <DType kType>
+VF scan_lanes(Raw<kType>* tile, int64_t length, int64_t span, VF carried) {
+  const auto at = [&](int64_t i) HWY_ATTR { return load<kType>(tile + i * kMaxBlock); };
+  const auto add = [&](int64_t i, VF addend) HWY_ATTR {
+    const VF sum = round_to<kType>(hn::Add(at(i), addend));
+    store<kType>(sum, tile + i * kMaxBlock);
+    return sum;
+  };
+  for (int64_t first = 0; first < length; first += span) {
+    const int64_t end = std::min(first + span, length);
+    carried = add(first, carried);
+    for (int64_t half = 1; half < span; half *= 2) {
+      for (int64_t middle = first + half; middle < end; middle += 2 * half) {
+        const VF lower = at(middle - 1);
+        for (int64_t i = middle; i < std::min(middle + half, end); ++i) carried = add(i, lower);
+      }
+    }
+  }
+  return carried;
+}
+
+template <DType kType>
+void scan_rows(const Grid& x, const Grid& y, int64_t rows, int64_t width, int64_t span) {
+  HWY_ALIGN Raw<kType> tile[kTileArea];
+  HWY_ALIGN float carried[kMaxBlock] = {};
+  const Grid transposed{tile, kType, 1, kMaxBlock};
+  if (rows % lanes() != 0) std::fill_n(tile, std::min(width, kTileLength) * kMaxBlock, 0);
+  for (int64_t first = 0; first < width; first += kTileLength) {
+    const int64_t length = std::min(kTileLength, width - first);
+    copy_grid(x.at(0, first), transposed, rows, length);
+    for (int64_t row = 0; row < rows; row += lanes()) {
+      hn::Store(scan_lanes<kType>(tile + row, length, span, hn::Load(df, carried + row)), df,
+                carried + row);
+    }
+    copy_grid(transposed, y.at(0, first), rows, length);
+  }
+}
+
+}  // namespace
+
+Scratch scratch(const CumsumArgs& /*args*/) { return {}; }
+
+void run(const CumsumArgs& args, const Launch& launch) {
+  Tensor x = args.x.rank == 1 ? args.x.unsqueeze(0) : args.x;
+  Tensor y = args.y.rank == 1 ? args.y.unsqueeze(0) : args.y;
+  merge_rows({&x, &y});
+  const auto scan =
+      with_dtype(x.dtype, [](auto type) HWY_ATTR { return scan_rows<decltype(type)::value>; });
+  const int64_t neighbours = x.shape[x.rank - 2];
+  for_each_range(launch, x.rows(), 8 * x.width(), [&](int64_t first, int64_t end, int /*worker*/) {
+    for (int64_t rows = 0; first < end; first += rows) {
+      rows = std::min({kMaxBlock, end - first, neighbours - first % neighbours});
+      scan(rows_at(x, first), rows_at(y, first), rows, x.width(),
+           args.sequential ? 1 : sums::kTree);
+    }
+  });
+}
+
+}  // namespace lastbit::detail::simd::LASTBIT_TARGET
+HWY_AFTER_NAMESPACE();

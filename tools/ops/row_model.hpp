@@ -1,0 +1,47 @@
+#pragma once
+
+// What the models of operations on whole rows share.
+
+#include <vector>
+
+#include "diagnosis/model.hpp"
+
+namespace lastbit::cases {
+
+using Numbers = std::vector<double>;
+
+/// A model in which each row of `x` is a unit. `results(arithmetic, row)` gives the output's values
+/// for it: as many as the row has, or one.
+template <class Results>
+Model by_row(const Subject& subject, Math math, Results results) {
+  const Array& x = subject.input("x");
+  const int64_t width = x.view.width();
+  const int64_t count = subject.actual.size() / x.view.rows();
+  const auto run = [=, &x](Arithmetic& a, int64_t unit, const Emit& emit) {
+    Numbers row;
+    for (int64_t i = 0; i < width; ++i) row.push_back(a.load(x, unit * width + i));
+    int64_t position = unit * count;
+    for (const double value : results(a, std::move(row))) emit(position++, value);
+  };
+  return {x.dtype(), math, x.view.rows(), [=](int64_t i) { return i / count; }, run};
+}
+
+/// Joins the upper half of a list to the lower until one value is left.
+template <class T, class Join>
+T halved(std::vector<T> list, const Join& join) {
+  for (size_t half = list.size() / 2; half > 0; half /= 2) {
+    for (size_t j = 0; j < half; ++j) list[j] = join(list[j], list[j + half]);
+  }
+  return list[0];
+}
+
+/// Term i joins accumulator i mod 32, and those are halved.
+inline double sum_by_lanes(Arithmetic& a, const Numbers& terms) {
+  Numbers lanes(a.has(Fault::sequential_sum) ? 1 : 32);
+  for (size_t i = 0; i < terms.size(); ++i) {
+    lanes[i % lanes.size()] = a.join(lanes[i % lanes.size()], terms[i]);
+  }
+  return halved(lanes, [&](double lower, double upper) { return a.join(lower, upper); });
+}
+
+}  // namespace lastbit::cases
