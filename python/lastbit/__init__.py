@@ -1,20 +1,21 @@
-"""The kernels between a model's matrix products, with the same bits on every CPU and GPU.
+"""The kernels of hybrid and video models, with the same bits on every CPU and GPU.
 
 Every function takes PyTorch tensors or NumPy arrays, with any strides, without copying them.
-`lastbit.compat` stands in for other packages, `lastbit.transformers` speeds up a model, and
-`lastbit.testing` compares a kernel's output with these.
+`as_gpu` gives ordinary PyTorch code a GPU's bits. `lastbit.compat` stands in for other packages,
+`lastbit.transformers` speeds up a model, and `lastbit.testing` compares a kernel's output with these.
 """
 
 import sys
 
 from lastbit import _functions, _native, _registration, compat, testing, transformers
+from lastbit._as_gpu import GpuReport, UnknownOperationError, as_gpu
 from lastbit._functions import *  # noqa: F403
 from lastbit._registration import register_torch_operators
 from lastbit._settings import backends, targets, using
 
 __version__ = _native.version()
 __all__ = ["backends", "compat", "register_torch_operators", "targets", "testing"]
-__all__ += ["transformers", "using"]
+__all__ += ["transformers", "using", "as_gpu", "GpuReport", "UnknownOperationError"]
 __all__ += _functions.__all__
 
 # Pickles from version 0.1.0 name the functions by these modules.

@@ -1,0 +1,288 @@
+"""`as_gpu` on single operators: the GPU's recorded bits, and what it refuses and reports."""
+
+import math
+import threading
+
+import pytest
+import torch
+import torch.nn.functional as F
+from tools.recorder.calls import DTYPES, digest_of
+from tools.recorder.operators import operators
+from tools.recorder.recordings import EXPRESSIONS, OPERATORS, recompute
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import lastbit
+from support import RECORDINGS, assert_same_bits, each_setting
+
+BF16 = torch.bfloat16
+
+
+def as_gpu(function, *args, **kwargs):
+    with lastbit.as_gpu():
+        return function(*args, **kwargs)
+
+
+@each_setting
+def test_the_recorded_expressions_match(setting):
+    with lastbit.using(**setting):
+        outcomes = list(recompute(RECORDINGS / EXPRESSIONS, "cpu"))
+    assert len(outcomes) == 94
+    assert [outcome.name for outcome in outcomes if not outcome.is_same] == []
+
+
+def test_an_operator_has_the_gpus_bits_or_is_reported(device):
+    outcomes = list(recompute(RECORDINGS / OPERATORS, device))
+    assert len(outcomes) == sum(len(operators(dtype)) for dtype in DTYPES)
+    assert [o.name for o in outcomes if not o.is_same and not o.outside] == []
+    assert sum(not o.outside for o in outcomes) > 0.6 * len(outcomes)
+
+
+def test_every_replacement_is_near_pytorchs_own_result():
+    """This covers the calls that are reported, which no recording binds."""
+    for name, call in operators(torch.float32).items():
+        if name.startswith(("to ", "topk", "sort")):  # The CPU settles ties and overflow otherwise.
+            continue
+        tensors = [x[512:] if x.shape == (1 << 15,) else x for x in call.tensors]
+        expected = call.function(*[x.clone() for x in tensors])
+        with lastbit.as_gpu():
+            actual = call.function(*[x.clone() for x in tensors])
+        torch.testing.assert_close(actual, expected, rtol=1e-4, atol=3e-3, equal_nan=True, msg=name)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_cpu_and_cuda_agree_at_any_shape(dtype):
+    calls = operators(dtype)
+    with lastbit.as_gpu():
+        results = {name: (call.on("cpu"), call.on("cuda")) for name, call in calls.items()}
+    assert [name for name, (a, b) in results.items() if digest_of(a) != digest_of(b)] == []
+
+
+def test_inference_mode_changes_no_bit():
+    for name, call in operators(BF16).items():
+        if sum(x.numel() for x in call.tensors) < 200_000:
+            with lastbit.as_gpu():
+                expected = call.on("cpu")
+                with torch.inference_mode():
+                    actual = call.on("cpu")
+            assert digest_of(actual) == digest_of(expected), name
+
+
+REARRANGED = {
+    "sum": lambda x: x.sum(-1),
+    "mean over an outer axis": lambda x: x.mean(1),
+    "softmax over an outer axis": lambda x: x.softmax(1),
+    "cumsum": lambda x: x.cumsum(-1),
+    "layer_norm": lambda x: F.layer_norm(x, x.shape[-1:]),
+    "linear": lambda x: F.linear(x, x.new_full((5, 200), 0.3), x.new_full((5,), 0.7)),
+    "gelu": F.gelu,
+    "power": lambda x: 1.7**x,
+}
+
+
+@pytest.mark.parametrize("name", REARRANGED)
+def test_neither_strides_nor_the_batch_change_a_bit(name, device):
+    function, x = REARRANGED[name], torch.randn(20, 9, 200).to(device, BF16)
+    whole = as_gpu(function, x)
+    assert_same_bits(as_gpu(function, x.permute(2, 0, 1).contiguous().permute(1, 2, 0)), whole)
+    assert_same_bits(as_gpu(function, x[3:4]), whole[3:4])
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (3, 0), (0, 3), (2, 1, 2, 1, 2, 1, 2, 3)])
+def test_any_rank_and_no_elements(shape, device):
+    x = torch.rand(shape, device=device)
+    for function in (
+        torch.exp,
+        torch.sum,
+        lambda x: x.mean(-1),
+        lambda x: x.sum(0, keepdim=True),
+        lambda x: x.softmax(-1),
+        lambda x: x.cumsum(0),
+        lambda x: x.add(x, alpha=0.3) ** 1.7,
+        lambda x: x.sort(),
+        lambda x: x[..., None] @ x[..., None].mT if x.ndim else x,
+    ):
+        torch.testing.assert_close(as_gpu(function, x), function(x), equal_nan=True)
+
+
+def test_in_place_and_out_forms_have_the_plain_forms_bits(device):
+    x, w = torch.randn(20, 64).to(device, BF16), torch.randn(64, 8).to(device, BF16)
+    with lastbit.as_gpu():
+        for plain, written in (
+            (x.exp(), x.clone().exp_()),
+            (F.silu(x), F.silu(x.clone(), inplace=True)),
+            (x + 0.3, torch.add(x, 0.3, out=x.new_empty(0))),
+            (x @ w, torch.mm(x, w, out=x.new_empty(20, 8))),
+            (x.sum(-1, dtype=torch.float32), torch.sum(x, -1, out=x.new_empty(0).float())),
+            (x.topk(3)[0], torch.topk(x, 3, out=(x.new_empty(0), x.new_empty(0).long()))[0]),
+        ):
+            assert_same_bits(written, plain)
+        with pytest.raises(RuntimeError, match="self: expected a dtype that holds"):
+            torch.arange(3, device=device).div_(2)
+
+
+def test_ties_go_to_the_lowest_index(device):
+    x = torch.tensor([1, 3, 3, -0.0, 3, 0, math.nan, 1], device=device).repeat(9)
+    with lastbit.as_gpu() as report:
+        assert x.topk(12).indices.tolist() == [*range(6, 72, 8), 1, 2, 4]
+        assert x.topk(3, largest=False).indices.tolist() == [3, 5, 11]
+        assert x.double().topk(3, largest=False).indices.tolist() == [3, 5, 11]
+        assert x[:8].argsort().tolist() == [3, 5, 0, 7, 1, 2, 4, 6]
+        assert x[:8].argsort(descending=True).tolist() == [6, 1, 2, 4, 0, 7, 3, 5]
+    assert all("equal values" in call for call in report.outside)
+    assert report.outside.total() == 5
+
+
+def under_autocast(x):
+    with torch.autocast("cpu"):
+        return x @ x
+
+
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [
+        ("aten.lgamma", torch.lgamma),
+        ("aten.prod", torch.prod),
+        ("aten.lgamma", lambda x: x.long().lgamma()),
+        ("aten.round", lambda x: x.round(decimals=2)),
+        ("aten.kthvalue", lambda x: x.long().kthvalue(2)),
+        ("aten.exp in torch.float64", lambda x: x.double().exp()),
+        ("aten.mm in torch.float64", lambda x: x.double() @ x.double()),
+        ("aten.mul in torch.complex64", lambda x: x.cfloat() * x),
+        ("aten.native_group_norm", lambda x: F.group_norm(x, 2)),
+        ("aten.scatter_reduce", lambda x: x.scatter_reduce(0, x.long() * 0, x, "sum")),
+        ("torch.autocast", under_autocast),
+    ],
+)
+def test_an_unknown_operator_is_refused_by_name_or_listed(name, function):
+    x = torch.rand(4, 4) + 1
+    with pytest.raises(lastbit.UnknownOperationError, match=f"as_gpu: {name}: "):
+        as_gpu(function, x)
+    with lastbit.as_gpu(allow_unknown=True) as report:
+        result = function(x)
+    assert [*report.unknown] == [name]
+    assert name in str(report)
+    torch.testing.assert_close(result, function(x))
+
+
+def test_a_refused_call_writes_nothing():
+    x = torch.rand(5)
+    before = x.clone()
+    with pytest.raises(lastbit.UnknownOperationError):
+        as_gpu(x.lgamma_)
+    with pytest.raises(ValueError, match="matmul: b: expected"):
+        as_gpu(torch.mm, torch.ones(5, 3), torch.ones(4, 1), out=x.view(5, 1))
+    assert_same_bits(x, before)
+
+
+def test_the_report_counts_calls_outside_the_known_range():
+    with lastbit.as_gpu() as report:
+        torch.ones(16, 64).mean(-1).softmax(0)
+        assert not report.outside
+        for _ in range(2):
+            torch.ones(15, 64).mean(-1)
+        torch.ones(2049).softmax(0)
+    assert report.outside == {
+        "aten.mean: fewer than 16 rows": 2,
+        "aten._softmax: rows longer than 2048": 1,
+    }
+
+
+def test_the_mode_ends_with_its_block_and_stays_in_its_thread():
+    x, results = torch.rand(3), []
+    with pytest.raises(ZeroDivisionError), lastbit.as_gpu(), lastbit.as_gpu():
+        other = threading.Thread(target=lambda: results.append(x.lgamma()))
+        other.start()
+        other.join()
+        raise ZeroDivisionError
+    assert_same_bits(results, [x.lgamma()])
+
+
+def test_lastbits_own_functions_and_compiled_ones_run_under_it():
+    x = torch.randn(4, 64)
+    assert_same_bits(as_gpu(lastbit.swiglu, x), lastbit.swiglu(x))
+    compiled = torch.compile(lambda x: x.exp().sum(-1))
+    assert_same_bits(as_gpu(compiled, x), lastbit.row_sum(lastbit.elementwise(x, "exp_precise")))
+
+
+def eager_llama(q, k, v, mask, scale):
+    group = q.shape[1] // k.shape[1]
+    k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
+    scores = torch.matmul(q, k.transpose(2, 3)) * scale + mask
+    return torch.matmul(F.softmax(scores, dim=-1, dtype=torch.float32).to(q.dtype), v)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("queries", "keys"), [(1, 37), (19, 19), (150, 150), (150, 70)])
+def test_attention_has_the_bits_of_eager_llama(dtype, queries, keys, device):
+    q = torch.randn(2, queries, 6, 24).to(device, dtype).transpose(1, 2)
+    k, v = torch.randn(2, 2, 2, keys, 24).to(device, dtype)
+    causal = torch.ones(queries, keys, dtype=torch.bool, device=device).tril()
+    padded = torch.rand(2, 1, 1, keys, device=device) < 0.7
+    bias = torch.randn(6, queries, keys).to(device, dtype)
+    hidden = q.new_full((), torch.finfo(dtype).min)
+    for options, mask in (
+        ({}, 0),
+        ({"is_causal": True}, hidden.masked_fill(causal, 0)),
+        ({"attn_mask": padded, "scale": 0.3}, hidden.masked_fill(padded, 0)),
+        ({"attn_mask": bias}, bias),
+    ):
+        with lastbit.as_gpu():
+            assert_same_bits(
+                F.scaled_dot_product_attention(q, k, v, enable_gqa=True, **options),
+                eager_llama(q, k, v, mask, options.get("scale", 24**-0.5)),
+            )
+
+
+class LargestTensor(TorchDispatchMode):
+    bytes = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        for x in tree_leaves(result):
+            if isinstance(x, torch.Tensor):
+                self.bytes = max(self.bytes, x.untyped_storage().nbytes())
+        return result
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_attentions_memory_does_not_grow_with_the_square(is_causal):
+    q = torch.randn(1, 1, 8192, 16).to(BF16)
+    with LargestTensor() as largest, lastbit.as_gpu():
+        F.scaled_dot_product_attention(q, q, q, is_causal=is_causal)
+    assert q.nbytes <= largest.bytes <= 8192**2 * 2 // 16
+
+
+def test_attention_within_a_module_of_pytorchs_is_caught(device):
+    layer = torch.nn.TransformerEncoderLayer(32, 4, 64, batch_first=True).to(device).eval()
+    x = torch.randn(2, 9, 32, device=device)
+    with torch.no_grad():
+        with lastbit.as_gpu() as report:
+            y = layer(x)
+        torch.testing.assert_close(y, layer(x), rtol=1e-4, atol=1e-4)
+    assert any(call.startswith("aten.scaled_dot_product_attention") for call in report.outside)
+
+
+def layers(x, w, b):
+    x = F.rms_norm(F.linear(x, w, b), (16,), b)
+    x = F.layer_norm(F.scaled_dot_product_attention(x, x, x, is_causal=True), (16,), b, w[0])
+    x = F.logsigmoid(x).cumsum(-1) / 3 + F.gelu(x).softmax(1)
+    return x.mul_(0.3).exp_().topk(5)[0].log_softmax(-1)
+
+
+def test_a_gradient_is_right_or_raises(device):
+    tensors = [
+        torch.randn(n, device=device, requires_grad=True) for n in ((2, 5, 16), (16, 16), 16)
+    ]
+    with lastbit.as_gpu():
+        y = layers(*tensors)
+        with torch.no_grad():
+            assert_same_bits(y, layers(*tensors))
+        with pytest.raises(lastbit.UnknownOperationError, match="backward"):
+            y.sum().backward(retain_graph=True)
+    upstream = torch.randn_like(y)
+    expected = torch.autograd.grad(layers(*tensors), tensors, upstream)
+    torch.testing.assert_close(
+        torch.autograd.grad(y, tensors, upstream), expected, rtol=1e-3, atol=1e-4
+    )

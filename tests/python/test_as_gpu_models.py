@@ -1,0 +1,102 @@
+"""`as_gpu` on whole models."""
+
+import os
+
+import pytest
+import torch
+import transformers
+from tools.recorder import models
+from tools.recorder.recordings import recompute
+
+import lastbit
+from support import RECORDINGS, assert_same_bits, each_setting
+
+FILES = sorted(path.name for path in RECORDINGS.glob("*16.safetensors"))
+
+
+@each_setting
+def test_the_recorded_logits_match(setting):
+    assert len(FILES) >= 5
+    with lastbit.using(**setting):
+        outcomes = [outcome for name in FILES for outcome in recompute(RECORDINGS / name, "cpu")]
+    assert [outcome.name for outcome in outcomes if not outcome.is_same] == []
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("family", models.CONFIGS)
+def test_the_cpu_and_cuda_agree_outside_the_known_range(family):
+    for dtype, attention in ((torch.bfloat16, None), (torch.float32, "eager")):
+        model = models.build(family, models.CONFIGS[family], dtype, attention=attention)
+        for shape in ((1, 1), (3, 3), (1, 131)):
+            tokens = models.tokens(*shape, 512)
+            with lastbit.as_gpu():
+                assert_same_bits(model.cuda()(tokens.cuda()).logits, model.cpu()(tokens).logits)
+
+
+@pytest.mark.parametrize("family", models.CONFIGS)
+def test_every_family_runs_with_its_default_attention(family, device):
+    model = models.build(family, models.CONFIGS[family], torch.float32, attention=None).to(device)
+    tokens = models.tokens(2, 7, 512).to(device)
+    inputs = {
+        "input_ids": tokens,
+        "attention_mask": (tokens != tokens[0, 0]).long(),
+        "labels": tokens,
+    }
+    with torch.inference_mode(), lastbit.as_gpu():
+        actual = model(**inputs).logits
+    torch.testing.assert_close(actual[:, 1:], model(**inputs).logits[:, 1:], rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"num_beams": 3, "length_penalty": 0.7, "no_repeat_ngram_size": 2},
+        {"do_sample": True, "temperature": 0.7, "top_k": 40, "top_p": 0.9, "min_p": 0.01},
+        {"do_sample": True, "typical_p": 0.9, "repetition_penalty": 1.2, "num_beams": 2},
+        {"prompt_lookup_num_tokens": 2},
+        {"cache_implementation": "static", "disable_compile": True},
+    ],
+    ids=lambda options: " ".join(options) or "greedy",
+)
+def test_generate_gives_the_stock_tokens(options, device):
+    model = models.build("llama", models.CONFIGS["llama"], torch.float32, attention=None).to(device)
+    prompt = models.tokens(1, 6, 512).to(device)
+    torch.manual_seed(1)
+    expected = model.generate(prompt, max_new_tokens=5, **options)
+    torch.manual_seed(1)
+    with lastbit.as_gpu():
+        assert model.generate(prompt, max_new_tokens=5, **options).tolist() == expected.tolist()
+
+
+def assert_one_answer(model, tokens):
+    with torch.no_grad(), lastbit.as_gpu():
+        whole = model(tokens).logits
+        for target in lastbit.targets():
+            for threads in (1, 3):
+                with lastbit.using(target=target, threads=threads):
+                    assert_same_bits(model(tokens[:1]).logits, whole[:1])
+        with lastbit.using(backend="scalar"):
+            assert_same_bits(model(tokens[:1, :1]).logits, whole[:1, :1])
+        cache, done = None, 0
+        for end in (15, 16, 17, 18, tokens.shape[1]):
+            step = model(tokens[:, done:end], past_key_values=cache, use_cache=True)
+            assert_same_bits(step.logits, whole[:, done:end])
+            cache, done = step.past_key_values, end
+
+
+@pytest.mark.parametrize("attention", ["eager", "sdpa"])
+def test_logits_depend_on_no_target_batch_or_cache(attention):
+    model = models.build("llama", models.CONFIGS["llama"], torch.bfloat16, attention=attention)
+    assert_one_answer(model, models.tokens(2, 70, 512))
+
+
+@pytest.mark.skipif(
+    not os.environ.get("LASTBIT_CHECKPOINTS"), reason="LASTBIT_CHECKPOINTS=1 downloads 270 MB"
+)
+def test_nor_do_those_of_a_real_checkpoint():
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16)
+    text = "The same input should give the same output on every machine, down to the last bit. " * 3
+    tokens = transformers.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt").input_ids
+    assert_one_answer(model, tokens[0, :44].view(2, 22))
