@@ -1,7 +1,8 @@
-// A warp takes a row, and each of its lanes stands for one lane in each of the four runs.
+// A team takes a row. Its first warp finds the statistics, each lane for one lane of all four runs.
 
 #include "gpu/rows.cuh"
 #include "gpu/staging.cuh"
+#include "gpu/team.cuh"
 #include "ops/norms/common.hpp"
 
 namespace lastbit::detail::gpu {
@@ -14,9 +15,10 @@ using norms::Squares;
 
 constexpr int kRunWidth = norms::kRun * kGroup;
 constexpr int kRoundWidth = kRuns * kRunWidth;
-constexpr int kMostWarps = 4;
-/// What a block's rows may fill of shared memory.
-constexpr int64_t kStagedBytes = 48 << 10;
+constexpr int kThreads = 128;
+/// Up to this size a row has a warp, and up to the next a block with the row in shared memory.
+constexpr int64_t kWarpBytes = 2 << 10;
+constexpr int64_t kStagedBytes = 47 << 10;
 
 LASTBIT_DEVICE float from_lane(float value, int flip) {
   return __shfl_xor_sync(kWholeWarp, value, flip);
@@ -54,20 +56,8 @@ LASTBIT_DEVICE void share_count(Moments (&runs)[kRuns]) {
   for (int run = 1; run < kRuns; ++run) runs[run].count = runs[0].count;
 }
 
-LASTBIT_DEVICE float normed(const Squares& /*s*/, float scale, float x, float weight,
-                            float /*bias*/) {
-  return weight * (scale * x);
-}
-LASTBIT_DEVICE float normed(const Moments& m, float scale, float x, float weight, float bias) {
-  return fma(weight, scale * (x - m.mean), bias);
-}
-
-LASTBIT_DEVICE void report(const Squares& /*s*/, float /*scale*/, const LayerNormArgs& /*args*/,
-                           int64_t /*row*/) {}
-LASTBIT_DEVICE void report(const Moments& m, float scale, const LayerNormArgs& args, int64_t row) {
-  if (args.mean.present()) RowPacks<Mixed<1>>(args.mean, row).store(0, {m.mean});
-  if (args.rstd.present()) RowPacks<Mixed<1>>(args.rstd, row).store(0, {scale});
-}
+LASTBIT_DEVICE float mean_of(const Squares& /*squares*/) { return 0; }
+LASTBIT_DEVICE float mean_of(const Moments& moments) { return moments.mean; }
 
 template <int N>
 LASTBIT_DEVICE Pack<N> parameter(const Tensor& tensor, int64_t column, float absent) {
@@ -76,12 +66,9 @@ LASTBIT_DEVICE Pack<N> parameter(const Tensor& tensor, int64_t column, float abs
   return widen(tensor.dtype, fetch<N>(tensor.dtype, tensor.data, offset));
 }
 
-/// load(column) gives a pack of the row, and add_group(statistics, column) adds a lane's group.
-template <class Statistics, class Format, class Load, class AddGroup>
-LASTBIT_DEVICE void normalise(const LayerNormArgs& args, int64_t row, const Load& load,
-                              const AddGroup& add_group) {
-  constexpr int kLanes = Format::kLanes;
-  const int64_t width = args.x.width();
+/// add_group(statistics, column) adds a lane's group of elements.
+template <class Statistics, class AddGroup>
+LASTBIT_DEVICE Statistics statistics_of(int64_t width, const AddGroup& add_group) {
   const int64_t own = int64_t{kGroup} * lane_index();
   Statistics runs[kRuns];
   int64_t first = 0;
@@ -95,37 +82,59 @@ LASTBIT_DEVICE void normalise(const LayerNormArgs& args, int64_t row, const Load
     const int64_t column = first + run * kRunWidth + own;
     if (column < width) add_group(runs[run], column);
   }
-  const Statistics total = total_of(runs);
-  const float scale = norms::scale_of(total.squares, width, args.eps);
-  if (lane_index() == 0) report(total, scale, args, row);
+  return total_of(runs);
+}
 
-  const RowPacks<Format> y(args.y, row);
+/// load(column) gives a pack of the row.
+template <class Statistics, class Format, bool kIsBlock, class Load, class AddGroup>
+LASTBIT_DEVICE void normalise(const LayerNormArgs& args, const Load& load,
+                              const AddGroup& add_group) {
+  constexpr int kLanes = Format::kLanes;
+  constexpr bool kCentres = std::is_same_v<Statistics, Moments>;
+  const Team<kIsBlock> team;
+  const int64_t width = args.x.width();
+  float2 found = {};
+  if (team.member < kWarp) {
+    const auto total = statistics_of<Statistics>(width, add_group);
+    found = {mean_of(total), norms::scale_of(total.squares, width, args.eps)};
+  }
+  found = team.shared_by_first(found);
+  const float mean = found.x;
+  const float scale = found.y;
+  if (kCentres && team.member == 0) {
+    if (args.mean.present()) RowPacks<Mixed<1>>(args.mean, team.index()).store(0, {mean});
+    if (args.rstd.present()) RowPacks<Mixed<1>>(args.rstd, team.index()).store(0, {scale});
+  }
+  const RowPacks<Format> y(args.y, team.index());
 #pragma unroll 2
-  for (int64_t i = int64_t{kLanes} * lane_index(); i < width; i += int64_t{kLanes} * kWarp) {
+  for (int64_t i = int64_t{kLanes} * team.member; i < width; i += int64_t{kLanes} * team.size) {
     const Pack<kLanes> x = load(i);
     const auto weight = parameter<kLanes>(args.weight, i, 1.0F);
-    const auto bias = parameter<kLanes>(args.bias, i, -0.0F);
-    y.store(i, make_pack<kLanes>(
-                   [&](int j) { return normed(total, scale, x[j], weight[j], bias[j]); }));
+    const auto bias = kCentres ? parameter<kLanes>(args.bias, i, -0.0F) : weight;
+    y.store(i, make_pack<kLanes>([&](int j) {
+              return kCentres ? fma(weight[j], scale * (x[j] - mean), bias[j])
+                              : weight[j] * (scale * x[j]);
+            }));
   }
 }
 
 /// The row waits in shared memory, so that it is read once.
-template <class Statistics, DType kType>
+template <class Statistics, DType kType, bool kIsBlock>
 __global__ void staged_norm_kernel(LASTBIT_IN_PLACE LayerNormArgs args, int64_t rows) {
   constexpr int kLanes = lanes_of(kType);
   extern __shared__ uint4 shared[];
-  const int64_t row = thread_index() / kWarp;
-  if (row >= rows) return;
+  const Team<kIsBlock> team;
+  if (team.index() >= rows) return;
   const auto packs = static_cast<int>(args.x.width() / kLanes);
-  uint4* const staged = shared + threadIdx.x / kWarp * packs;
-  const uint4* const from =
-      static_cast<const uint4*>(args.x.data) + offset_at<Packed<kType>>(args.x, {row, 0}) / kLanes;
-  for (int i = lane_index(); i < packs; i += kWarp) start_copy(staged + i, from + i);
+  uint4* const staged = shared + team.place() * packs;
+  const uint4* const from = static_cast<const uint4*>(args.x.data) +
+                            offset_at<Packed<kType>>(args.x, {team.index(), 0}) / kLanes;
+  for (int i = team.member; i < packs; i += team.size) start_copy(staged + i, from + i);
   close_copy_group();
   await_copy_groups<0>();
-  normalise<Statistics, Packed<kType>>(
-      args, row, [&](int64_t column) { return widen(kType, fetch<kLanes>(kType, staged, column)); },
+  team.meet();
+  normalise<Statistics, Packed<kType>, kIsBlock>(
+      args, [&](int64_t column) { return widen(kType, fetch<kLanes>(kType, staged, column)); },
       [&](Statistics& s, int64_t column) {
         const auto group = widen(kType, fetch<kGroup>(kType, staged, column));
 #pragma unroll
@@ -135,11 +144,10 @@ __global__ void staged_norm_kernel(LASTBIT_IN_PLACE LayerNormArgs args, int64_t 
 
 template <class Statistics>
 __global__ void norm_kernel(LASTBIT_IN_PLACE LayerNormArgs args, int64_t rows) {
-  const int64_t row = thread_index() / kWarp;
-  if (row >= rows) return;
-  const RowPacks<Mixed<1>> x(args.x, row);
-  normalise<Statistics, Mixed<1>>(
-      args, row, [&](int64_t column) { return x.load(column); },
+  if (Team<false>().index() >= rows) return;
+  const RowPacks<Mixed<1>> x(args.x, Team<false>().index());
+  normalise<Statistics, Mixed<1>, false>(
+      args, [&](int64_t column) { return x.load(column); },
       [&](Statistics& s, int64_t column) {
 #pragma unroll
         for (int i = 0; i < kGroup; ++i) {
@@ -156,19 +164,19 @@ Status run_norm(const char* name, LayerNormArgs args, const Context& context) {
   const int64_t rows = args.y.rows();
   const int64_t row_bytes = args.x.width() * size_of(args.x.dtype);
   Queue queue(name, context);
-  if (row_bytes > 0 && row_bytes <= kStagedBytes &&
-      are_whole_packs(lanes_of(args.x.dtype), args.x, args.weight, args.bias, args.y)) {
-    const int64_t warps = clamp(kStagedBytes / 3 / row_bytes, 1, kMostWarps);
-    const auto kernel =
-        with_constant(args.x.dtype, [](auto type) { return staged_norm_kernel<Statistics, type>; });
-    queue.launch(kernel,
-                 {ceil_div(rows, warps), static_cast<int>(warps) * kWarp,
-                  static_cast<size_t>(warps * row_bytes)},
-                 args, rows);
-  } else {
-    queue.launch(norm_kernel<Statistics>, threads_for(rows * kWarp, kMostWarps * kWarp), args,
-                 rows);
+  if (row_bytes == 0 || row_bytes > kStagedBytes ||
+      !are_whole_packs(lanes_of(args.x.dtype), args.x, args.weight, args.bias, args.y)) {
+    queue.launch(norm_kernel<Statistics>, threads_for(rows * kWarp, kThreads), args, rows);
+    return queue.status();
   }
+  const int64_t teams = row_bytes <= kWarpBytes ? kThreads / kWarp : 1;
+  const auto kernel = with_constant(args.x.dtype, [&](auto type) {
+    return teams == 1 ? staged_norm_kernel<Statistics, type, true>
+                      : staged_norm_kernel<Statistics, type, false>;
+  });
+  const int threads = teams > 1 || row_bytes > 4 * kWarpBytes ? kThreads : kThreads / 2;
+  queue.launch(kernel, {ceil_div(rows, teams), threads, static_cast<size_t>(teams * row_bytes)},
+               args, rows);
   return queue.status();
 }
 

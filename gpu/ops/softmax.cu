@@ -2,6 +2,7 @@
 // in the order of their sum. A longer row than fits goes in pieces, and is read three times.
 
 #include "gpu/rows.cuh"
+#include "gpu/team.cuh"
 #include "math/precise.hpp"
 
 namespace lastbit::detail::gpu {
@@ -13,36 +14,20 @@ constexpr int kLongestPiece = 8192;
 constexpr int kThreads = 128;
 constexpr int kMostThreads = 512;
 
-template <bool kIsBlock>
-struct Team {
-  int size = kIsBlock ? static_cast<int>(blockDim.x) : kWarp;
-  int member = kIsBlock ? static_cast<int>(threadIdx.x) : lane_index();
-
-  LASTBIT_DEVICE void meet() const { kIsBlock ? __syncthreads() : __syncwarp(); }
-
-  LASTBIT_DEVICE float largest_of(float value) const {
-    if constexpr (kIsBlock) {
-      __shared__ float by_warp[kWarp];
-      by_warp[member / kWarp] = Team<false>().largest_of(value);
-      meet();
-      value = by_warp[lane_index() % (size / kWarp)];
-    }
+/// terms / total, for terms up to 1 and a total from 1 up. Unless a term is tiny, IEEE division is
+/// one step of Newton's method from the reciprocal.
+template <int N>
+LASTBIT_DEVICE Pack<N> quotients(const Pack<N>& terms, float total, float reciprocal) {
+  constexpr float kTiny = 0x1p-60F;
+  uint32_t smallest = ~0U;  // Less 1, so that zeros do not count.
 #pragma unroll
-    for (int half = kWarp / 2; half > 0; half /= 2) {
-      value = fmaxf(value, __shfl_xor_sync(kWholeWarp, value, half));
-    }
-    return value;
-  }
-
-  /// Every member gets the first one's value.
-  LASTBIT_DEVICE float shared_by_first(float value) const {
-    if constexpr (!kIsBlock) return value;
-    __shared__ float first;
-    if (member == 0) first = value;
-    meet();
-    return first;
-  }
-};
+  for (const float term : terms.values) smallest = min(smallest, to_bits(term) - 1);
+  if (smallest < to_bits(kTiny)) return make_pack<N>([&](int i) { return terms[i] / total; });
+  return make_pack<N>([&](int i) {
+    const float quotient = terms[i] * reciprocal;
+    return fma(fma(-total, quotient, terms[i]), reciprocal, quotient);
+  });
+}
 
 template <class Format, bool kIsBlock>
 __global__ void __launch_bounds__(kIsBlock ? kMostThreads : kThreads)
@@ -51,10 +36,9 @@ __global__ void __launch_bounds__(kIsBlock ? kMostThreads : kThreads)
   using Values = Pack<kLanes>;
   extern __shared__ uint4 shared[];
   const Team<kIsBlock> team;
-  const int64_t row = kIsBlock ? blockIdx.x : thread_index() / kWarp;
+  const int64_t row = team.index();
   if (row >= rows) return;
-  float* const kept =
-      reinterpret_cast<float*>(shared) + (kIsBlock ? 0 : threadIdx.x / kWarp * piece);
+  float* const kept = reinterpret_cast<float*>(shared) + team.place() * piece;
   const RowPacks<Format> x(args.x, row);
   const RowPacks<Format> y(args.y, row);
   const int64_t width = args.x.width();
@@ -102,9 +86,11 @@ __global__ void __launch_bounds__(kIsBlock ? kMostThreads : kThreads)
     }
     return;
   }
+  const float estimate = rcp_ftz(total);
+  const float reciprocal = fma(estimate, fma(-total, estimate, 1.0F), estimate);
   for (int64_t i = own; i < width; i += stride) {
     const Values v = fits ? recall(static_cast<int>(i)) : exponentials(x.load(i));
-    y.store(i, make_pack<kLanes>([&](int j) { return v[j] / total; }));
+    y.store(i, quotients(v, total, reciprocal));
   }
 }
 

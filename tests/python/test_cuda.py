@@ -26,6 +26,48 @@ def test_the_gpu_has_the_cpus_bits(name):
         assert_same_bits(example.ours(*inputs), expected)
 
 
+def with_rare_values(x):
+    rare = torch.tensor([0, -0.0, 1e-39, 3e38, -6e4, 1e-7, torch.inf, torch.nan]).to(x.dtype)
+    x.view(-1)[torch.randint(x.numel(), (len(rare),))] = rare
+    return x
+
+
+# These shapes are too large for the scalar reference, which the C++ tests compare with.
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+@pytest.mark.parametrize(
+    "shape", [(1, 1400, 328, 1096), (5, 130, 72, 1288), (1, 2048, 8, 1024), (3, 9, 1000, 777), (1, 999, 301, 1003)]
+)
+def test_large_products_have_the_cpus_bits(shape, dtype):
+    batch, rows, terms, columns = shape
+    a = with_rare_values(torch.randn(batch, rows, terms).to(dtype))
+    b = with_rare_values(torch.randn(batch, terms, columns).to(dtype))
+    bias, start = torch.randn(columns), torch.randn(batch, rows, columns)
+    for order in ("gpu", "tf32", "portable"):
+        for right, used in ((b, terms), (b.mT.contiguous().mT, terms), (b, terms - 3)):
+
+            def products(a, b, bias, start, used=used, order=order):
+                a, b = a[..., :used], b[:, :used]
+                continued = lastbit.matmul(a, b, accumulator=start, order=order)
+                return continued, lastbit.matmul(a, b, bias, order=order)
+
+            tensors = (a, right, bias, start)
+            assert_same_bits(products(*(x.cuda() for x in tensors)), products(*tensors))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("width", [128, 1024, 1032, 4096, 8200, 24000, 50257])
+def test_wide_rows_have_the_cpus_bits(width, dtype):
+    x = with_rare_values((torch.randn(70, width) * torch.logspace(-1, 1.5, 70)[:, None]).to(dtype))
+    weight, bias = torch.randn(2, width).to(dtype)
+
+    def results(x, weight, bias):
+        by_row = (lastbit.row_sum, lastbit.cumsum, lastbit.softmax, lastbit.log_softmax)
+        norms = lastbit.rms_norm(x, weight), lastbit.layer_norm_with_statistics(x, weight, bias)
+        return [function(x) for function in by_row], norms
+
+    assert_same_bits(results(x.cuda(), weight.cuda(), bias.cuda()), results(x, weight, bias))
+
+
 def test_calls_queue_on_the_current_stream():
     values = torch.randn(64, 256, device="cuda")
     x, expected = torch.zeros_like(values), lastbit.swiglu(values)

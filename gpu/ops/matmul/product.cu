@@ -14,44 +14,60 @@ constexpr int kThreads = kSide * kSide;
 template <int kLines, int kDepth>
 class Slab {
  public:
-  static constexpr int kPitch = kLines + 4;
+  static constexpr int kPitch = kLines + (kLines > kSide ? 4 : 1);
 
+  /// Neighbouring threads read along the denser axis.
   LASTBIT_DEVICE Slab(const Operand& operand, DType dtype, float padding)
-      : operand_(operand), dtype_(dtype), padding_(padding) {}
-
-  LASTBIT_DEVICE void request(int64_t first, int64_t depth) {
-#pragma unroll
-    for (int i = 0; i < kShare; ++i) {
-      const int64_t term = first + term_of(i);
-      if (term >= depth || line_of(i) >= operand_.lines) continue;
-      bits_[i] = fetch<1>(
-          dtype_, operand_.data + line_of(i) * operand_.line_step + term * operand_.term_step, 0);
-    }
+      : dtype_(dtype), padding_(padding) {
+    const auto thread = static_cast<int>(threadIdx.x);
+    const bool along_terms = operand.term_step == size_of(dtype);
+    term_ = along_terms ? thread % kDepth : thread / kLines;
+    line_ = along_terms ? thread / kDepth : thread % kLines;
+    terms_apart_ = along_terms ? 0 : kThreads / kLines;
+    lines_apart_ = along_terms ? kThreads / kDepth : 0;
+    lines_ = static_cast<int>(least(operand.lines, kLines));
+    next_ = operand.data + line_ * operand.line_step + term_ * operand.term_step;
+    bytes_apart_ = lines_apart_ * operand.line_step + terms_apart_ * operand.term_step;
+    advance_ = kDepth * operand.term_step;
   }
 
-  LASTBIT_DEVICE void deliver(float (&to)[kDepth][kPitch], int64_t terms_left) const {
+  LASTBIT_DEVICE void request(int64_t terms_left) {
+    terms_ = static_cast<int>(clamp(terms_left, 0, kDepth));
+    const char* element = next_;
+#pragma unroll
+    for (int i = 0; i < kShare; ++i, element += bytes_apart_) {
+      if (term_of(i) < terms_ && line_of(i) < lines_) bits_[i] = fetch<1>(dtype_, element, 0);
+    }
+    next_ += advance_;
+  }
+
+  LASTBIT_DEVICE void deliver(float (&to)[kDepth][kPitch]) const {
 #pragma unroll
     for (int i = 0; i < kShare; ++i) {
-      to[term_of(i)][line_of(i)] = term_of(i) < terms_left ? widen_one(dtype_, bits_[i]) : padding_;
+      if (line_of(i) >= lines_) continue;
+      to[term_of(i)][line_of(i)] = term_of(i) < terms_ ? widen_one(dtype_, bits_[i]) : padding_;
     }
   }
 
  private:
   static constexpr int kShare = kLines * kDepth / kThreads;
 
-  // Neighbouring threads read along the denser axis.
-  LASTBIT_DEVICE bool along_terms() const { return operand_.term_step == size_of(dtype_); }
-  static LASTBIT_DEVICE int index_of(int i) { return i * kThreads + static_cast<int>(threadIdx.x); }
-  LASTBIT_DEVICE int term_of(int i) const {
-    return along_terms() ? index_of(i) % kDepth : index_of(i) / kLines;
-  }
-  LASTBIT_DEVICE int line_of(int i) const {
-    return along_terms() ? index_of(i) / kDepth : index_of(i) % kLines;
-  }
+  LASTBIT_DEVICE int term_of(int i) const { return term_ + i * terms_apart_; }
+  LASTBIT_DEVICE int line_of(int i) const { return line_ + i * lines_apart_; }
 
-  Operand operand_;
   DType dtype_;
   float padding_;
+  // The thread's first element, and the way to its next.
+  int term_;
+  int line_;
+  const char* next_;
+  int terms_apart_;
+  int lines_apart_;
+  int64_t bytes_apart_;
+  // What the slab holds, and the way to the next one.
+  int terms_ = 0;
+  int lines_;
+  int64_t advance_;
   Bits<1> bits_[kShare] = {};
 };
 
@@ -88,15 +104,16 @@ __global__ void __launch_bounds__(kThreads) product_kernel(LASTBIT_IN_PLACE Prod
   // The product of the paddings is -0, which changes no sum.
   Operands left(p.left(tile), dtype, 0.0F);
   Operands right(p.right(tile), dtype, -0.0F);
-  left.request(0, p.sizes.depth);
-  right.request(0, p.sizes.depth);
+  left.request(p.sizes.depth);
+  right.request(p.sizes.depth);
   for (int64_t first = 0; first < p.sizes.depth; first += kDepth) {
     __syncthreads();
-    left.deliver(a, p.sizes.depth - first);
-    right.deliver(b, p.sizes.depth - first);
+    left.deliver(a);
+    right.deliver(b);
     __syncthreads();
-    left.request(first + kDepth, p.sizes.depth);
-    right.request(first + kDepth, p.sizes.depth);
+    left.request(p.sizes.depth - first - kDepth);
+    right.request(p.sizes.depth - first - kDepth);
+    if (tile.row + row >= p.sizes.rows) continue;
 #pragma unroll
     for (int k = 0; k < kDepth; k += kPairs == 0 ? 1 : kPairs) {
 #pragma unroll

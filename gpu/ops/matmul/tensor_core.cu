@@ -1,78 +1,15 @@
-// The product on the tensor cores. One `mma` instruction is one step for 16 by 8 sums. No sum is
-// ever split, and steps of zeros at the end change nothing.
+// The product on the tensor cores, a warp at a time. One `mma` is one step for 16 by 8 sums.
 
 #include "math/tensor_core.hpp"
 
-#include "gpu/ops/matmul/tile.cuh"
-#include "gpu/staging.cuh"
+#include "gpu/ops/matmul/stages.cuh"
 
 namespace lastbit::detail::gpu {
 namespace {
 
-/// A step takes this many bytes of each line, in every dtype.
-constexpr int kStepBytes = 32;
-
-/// A block's tile. Its operands pass through a ring of stages, each with kBytes of every line.
-template <int kRowCount, int kColumnCount, int kByteCount, int kDown, int kAcross, int kStageCount>
-struct Shape {
-  static constexpr int kRows = kRowCount;
-  static constexpr int kColumns = kColumnCount;
-  static constexpr int kBytes = kByteCount;
-  static constexpr int kStages = kStageCount;
-  static constexpr int kWarpsAcross = kAcross;
-  static constexpr int kWarpRows = kRows / kDown;
-  static constexpr int kWarpColumns = kColumns / kAcross;
-  static constexpr int kThreads = kDown * kAcross * kWarp;
-  static constexpr int kStageBytes = (kRows + kColumns) * kBytes;
-  static constexpr size_t kSharedBytes = size_t{kStages} * kStageBytes;
-  static_assert(kSharedBytes >= Sums<kRows, kColumns>::kBytes);
-};
-using Large = Shape<128, 256, 128, 2, 4, 4>;
-using Medium = Shape<64, 64, 128, 2, 2, 4>;
+using Square = Shape<64, 64, 128, 4, 4 * kWarp>;
 /// For decoding, which is bound by memory: many narrow tiles, with many requests under way.
-using Thin = Shape<16, 32, 256, 1, 2, 6>;
-
-/// An array in shared memory. A row's packs are permuted, so that a column lies in all the banks.
-template <int kRows, int kPacks>
-struct Swizzled {
-  static LASTBIT_DEVICE int offset(int row, int pack) {
-    constexpr int kPeriod = kPacks < 8 ? kPacks : 8;
-    return (row * kPacks + (pack ^ (row / (8 / kPeriod) % kPeriod))) * kPackBytes;
-  }
-
-  /// The rows of `from` are dense and aligned. Zeros follow its `rows` and its `bytes`.
-  template <int kThreads>
-  static LASTBIT_DEVICE void copy(uint32_t to, const char* from, int64_t pitch, int64_t rows,
-                                  int64_t bytes) {
-    constexpr int kRowsAtOnce = kThreads / kPacks;
-    const auto pack = static_cast<int>(threadIdx.x % kPacks);
-    const auto first = static_cast<int>(threadIdx.x / kPacks);
-    const auto size = static_cast<int>(clamp(bytes - int64_t{pack} * kPackBytes, 0, kPackBytes));
-    const auto count = static_cast<int>(clamp(rows, 0, kRows));
-    from += first * pitch + int64_t{pack} * kPackBytes;
-#pragma unroll
-    for (int row = 0; row < kRows; row += kRowsAtOnce, from += kRowsAtOnce * pitch) {
-      start_partial_copy(to + offset(first + row, pack), from, first + row < count ? size : 0);
-    }
-  }
-
-  /// The same for any strides, an element at a time.
-  template <class Element>
-  static __device__ __noinline__ void gather(char* to, Operand from, int64_t terms) {
-    constexpr int kInPack = kPackBytes / sizeof(Element);
-    constexpr int kTerms = kPacks * kInPack;
-    const bool along_terms = from.line_step != sizeof(Element);
-#pragma unroll 8
-    for (auto i = static_cast<int>(threadIdx.x); i < kRows * kTerms;
-         i += static_cast<int>(blockDim.x)) {
-      const int row = along_terms ? i / kTerms : i % kRows;
-      const int term = along_terms ? i % kTerms : i / kRows;
-      const char* element = from.data + row * from.line_step + term * from.term_step;
-      reinterpret_cast<Element*>(to + offset(row, term / kInPack))[term % kInPack] =
-          row < from.lines && term < terms ? *reinterpret_cast<const Element*>(element) : 0;
-    }
-  }
-};
+using Thin = Shape<16, 32, 256, 4, 2 * kWarp>;
 
 /// Four 8 by 8 matrices of 16-bit words. Each lane names one of their rows.
 template <bool kTransposed>
@@ -105,109 +42,38 @@ LASTBIT_DEVICE void step(const Bits<4>& a, const uint32_t* b, Pack<4>& sums) {
   if constexpr (kType == DType::f32) LASTBIT_MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
 }
 
-/// Which operands can be copied in packs.
-struct Packable {
-  bool a;
-  bool b;
-};
-
-/// kByTerms: `b` has dense rows, and stays so in shared memory.
+/// A warp's operands of one step, in blocks of 16 lines.
 template <DType kType, class S, bool kByTerms>
-class Multiplier {
- public:
-  LASTBIT_DEVICE Multiplier(const Product& p, Packable packable, char* shared)
-      : p_(p), packable_(packable), shared_(shared) {}
+struct Fragments {
+  using Source = Loader<kType, S, kByTerms, true>;
+  static constexpr int kWarpsAcross = 2;
+  static constexpr int kDown = S::kRows / 16 / (S::kThreads / kWarp / kWarpsAcross);
+  static constexpr int kAcross = S::kColumns / 16 / kWarpsAcross;
+  using Own = WarpSums<S, kDown, 2 * kAcross>;
 
-  LASTBIT_DEVICE void run() {
-    const Sums<S::kRows, S::kColumns> kept{reinterpret_cast<float*>(shared_)};
-    if (p_.args.accumulator.present()) {
-      kept.start(p_, tile_);
-      for_each_pair([&](int row, int column, float& first, float& second) {
-        first = kept(row, column), second = kept(row, column + 1);
-      });
-      __syncthreads();
-    }
-    add_terms();
-    await_copy_groups<0>();
-    __syncthreads();
-    for_each_pair([&](int row, int column, float first, float second) {
-      *reinterpret_cast<float2*>(&kept(row, column)) = {first, second};
-    });
-    kept.finish(p_, tile_);
-  }
+  Bits<4> a[kDown];
+  Bits<4> b[kAcross];
 
- private:
-  using Element = std::conditional_t<kType == DType::f32, uint32_t, uint16_t>;
-  static constexpr int kTerms = S::kBytes / sizeof(Element);
-  static constexpr int kSteps = S::kBytes / kStepBytes;
-  static constexpr int kDown = S::kWarpRows / 16;
-  static constexpr int kAcross = S::kWarpColumns / 16;
-  static constexpr int kRightAt = S::kRows * S::kBytes;
-  using Left = Swizzled<S::kRows, S::kBytes / kPackBytes>;
-  using Right = std::conditional_t<kByTerms, Swizzled<kTerms, S::kColumns / 8>,
-                                   Swizzled<S::kColumns, S::kBytes / kPackBytes>>;
-
-  /// A warp's operands of one step.
-  struct Fragments {
-    Bits<4> a[kDown];
-    Bits<4> b[kAcross];
-  };
-
-  template <class Body>
-  LASTBIT_DEVICE void for_each_pair(const Body& body) {
-#pragma unroll
-    for (int i = 0; i < 2 * kDown; ++i) {
-#pragma unroll
-      for (int j = 0; j < 2 * kAcross; ++j) {
-        Pack<4>& sums = sums_[i / 2][j];
-        body(row_ + 8 * i + lane_index() / 4, column_ + 8 * j + lane_index() % 4 * 2,
-             sums[i % 2 * 2], sums[i % 2 * 2 + 1]);
-      }
-    }
-  }
-
-  template <class Array>
-  LASTBIT_DEVICE void fill_by_lines(int at, Operand& from, bool packable) const {
-    if (packable) {
-      Array::template copy<S::kThreads>(address_ + at, from.data, from.line_step, from.lines,
-                                        unasked_ * int64_t{sizeof(Element)});
-    } else {
-      Array::template gather<Element>(shared_ + at, from, unasked_);
-    }
-    from.data += kTerms * from.term_step;
-  }
-
-  LASTBIT_DEVICE void fill_left(int stage) {
-    if (unasked_ > 0) fill_by_lines<Left>(stage, a_, packable_.a);
-  }
-
-  LASTBIT_DEVICE void fill_right(int stage) {
-    if constexpr (kByTerms) {
-      if (unasked_ > 0) {
-        Right::template copy<S::kThreads>(address_ + stage + kRightAt, b_.data, b_.term_step,
-                                          unasked_, b_.lines * int64_t{sizeof(Element)});
-      }
-      b_.data += kTerms * b_.term_step;
-    } else if (unasked_ > 0) {
-      fill_by_lines<Right>(stage + kRightAt, b_, packable_.b);
-    }
-    unasked_ -= kTerms;
-    close_copy_group();
-  }
-
-  LASTBIT_DEVICE void load(int stage, int index, Fragments& to) const {
+  LASTBIT_DEVICE void load(uint32_t stage, int index, const Own& own) {
     const int lane = lane_index();
-    const uint32_t left = address_ + stage + Left::offset(row_ + lane % 16, 2 * index + lane / 16);
+    const uint32_t left = stage + Source::Left::offset(own.row + lane % 16, 2 * index + lane / 16);
 #pragma unroll
-    for (int i = 0; i < kDown; ++i) to.a[i] = cut(load_matrices<false>(left + 16 * i * S::kBytes));
+    for (int i = 0; i < kDown; ++i) a[i] = cut(load_matrices<false>(left + 16 * i * S::kBytes));
 #pragma unroll
     for (int j = 0; j < kAcross; ++j) {
-      const int offset =
-          kByTerms
-              ? Right::offset(lane % 16, column_ / 8 + 2 * j + lane / 16) + 32 * index * S::kColumns
-              : Right::offset(column_ + lane / 16 * 8 + lane % 8, 2 * index + lane / 8 % 2) +
-                    16 * j * S::kBytes;
-      to.b[j] = cut(load_matrices<kByTerms>(address_ + stage + kRightAt + offset));
+      const int column = own.column + 16 * j + lane / 16 * 8;
+      const int offset = kByTerms
+                             ? Source::Right::offset(16 * index + lane % 16, column / 8)
+                             : Source::Right::offset(column + lane % 8, 2 * index + lane / 8 % 2);
+      b[j] = cut(load_matrices<kByTerms>(stage + S::kRightAt + offset));
+    }
+  }
+
+  LASTBIT_DEVICE void add_to(Own& own) const {
+#pragma unroll
+    for (int i = 0; i < kDown * 2 * kAcross; ++i) {
+      const int j = i / kDown;
+      step<kType>(a[i % kDown], b[j / 2].words + j % 2 * 2, own.blocks[i % kDown][j]);
     }
   }
 
@@ -216,56 +82,41 @@ class Multiplier {
     for (uint32_t& word : bits.words) word &= kType == DType::f32 ? tensor_core::kTf32Mask : ~0U;
     return bits;
   }
+};
 
-  /// Each step's fragments are loaded during the step before it.
-  LASTBIT_DEVICE void add_terms() {
+/// Each step's fragments are loaded during the step before it.
+template <DType kType, class S, bool kByTerms>
+LASTBIT_DEVICE void multiply(const Product& p, Packable packable, char* shared) {
+  using Step = Fragments<kType, S, kByTerms>;
+  const Tile tile = p.locate<S::kRows, S::kColumns>();
+  const auto warp = static_cast<int>(threadIdx.x / kWarp);
+  typename Step::Own own{warp / Step::kWarpsAcross * Step::kDown * 16,
+                         warp % Step::kWarpsAcross * Step::kAcross * 16};
+  own.start(p, tile, shared);
+  typename Step::Source loader(p, tile, packable, shared);
 #pragma unroll 1
-    for (int stage = 0; stage + 1 < S::kStages; ++stage) {
-      fill_left(stage * S::kStageBytes);
-      fill_right(stage * S::kStageBytes);
-    }
-    int read = 0;
-    int written = (S::kStages - 1) * S::kStageBytes;
-    Fragments fragments[2];
-    await_copy_groups<S::kStages - 2>();
-    __syncthreads();
-    load(read, 0, fragments[0]);
+  for (int i = 0; i + 1 < S::kStages; ++i) loader.fill_next();
+  await_copy_groups<S::kStages - 2>();
+  __syncthreads();
+  int stage = 0;
+  Step steps[2];
+  steps[0].load(loader.address(), 0, own);
 #pragma unroll 1
-    for (int64_t left = p_.sizes.depth; left > 0; left -= kTerms) {
+  for (int64_t left = p.sizes.depth; left > 0; left -= Step::Source::kTerms) {
 #pragma unroll
-      for (int index = 0; index < kSteps; ++index) {
-        if (index + 1 == kSteps) {
-          await_copy_groups<S::kStages - 2>();
-          __syncthreads();
-          written = read;
-          read = read == (S::kStages - 1) * S::kStageBytes ? 0 : read + S::kStageBytes;
-        }
-        load(read, (index + 1) % kSteps, fragments[(index + 1) % 2]);
-        const Fragments& now = fragments[index % 2];
-#pragma unroll
-        for (int i = 0; i < kDown * 2 * kAcross; ++i) {
-          const int j = i / kDown;
-          step<kType>(now.a[i % kDown], now.b[j / 2].words + j % 2 * 2, sums_[i % kDown][j]);
-        }
-        if (index == 0) fill_left(written);
-        if (index == 1) fill_right(written);
+    for (int index = 0; index < S::kSteps; ++index) {
+      if (index + 1 == S::kSteps) {
+        await_copy_groups<S::kStages - 2>();
+        __syncthreads();
+        stage = S::after(stage);
       }
+      steps[(index + 1) % 2].load(loader.address() + stage, (index + 1) % S::kSteps, own);
+      steps[index % 2].add_to(own);
+      if (index == 0) loader.fill_next();
     }
   }
-
-  const Product& p_;
-  Packable packable_;
-  char* shared_;
-  uint32_t address_ = static_cast<uint32_t>(__cvta_generic_to_shared(shared_));
-  Tile tile_ = p_.template locate<S::kRows, S::kColumns>();
-  Operand a_ = p_.left(tile_);
-  Operand b_ = p_.right(tile_);
-  int64_t unasked_ = p_.sizes.depth;
-  // The warp's corner within the tile.
-  int row_ = static_cast<int>(threadIdx.x / kWarp / S::kWarpsAcross) * S::kWarpRows;
-  int column_ = static_cast<int>(threadIdx.x / kWarp % S::kWarpsAcross) * S::kWarpColumns;
-  Pack<4> sums_[kDown][2 * kAcross] = {};
-};
+  own.finish(p, tile, shared);
+}
 
 template <DType kType, class S, bool kByTerms>
 __global__ void __launch_bounds__(S::kThreads)
@@ -273,23 +124,18 @@ __global__ void __launch_bounds__(S::kThreads)
                        [[maybe_unused]] Packable packable) {
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
   extern __shared__ uint4 shared[];
-  Multiplier<kType, S, kByTerms>(p, packable, reinterpret_cast<char*>(shared)).run();
+  multiply<kType, S, kByTerms>(p, packable, reinterpret_cast<char*>(shared));
 #endif
 }
 
 template <class S>
 void launch(Queue& queue, const Product& p) {
-  const MatmulArgs& args = p.args;
-  const int lanes = lanes_of(args.a.dtype);
-  const Packable packable{is_packable(args.a, lanes), is_packable(args.b, lanes, -2)};
-  const auto kernel = with_constant(args.a.dtype, [&](auto type) {
-    // `ldmatrix` transposes only 16-bit words.
-    if constexpr (type != DType::f32) {
-      if (!packable.b && is_packable(args.b, lanes)) return tensor_core_kernel<type, S, true>;
-    }
-    return tensor_core_kernel<type, S, false>;
+  const auto kernel = with_constant(p.args.a.dtype, [&](auto type) {
+    return is_staged_by_terms(p.args) ? tensor_core_kernel<type, S, type != DType::f32>
+                                      : tensor_core_kernel<type, S, false>;
   });
-  queue.launch(kernel, {p.tiles(S::kRows, S::kColumns), S::kThreads, S::kSharedBytes}, p, packable);
+  queue.launch(kernel, {p.tiles(S::kRows, S::kColumns), S::kThreads, S::kSharedBytes}, p,
+               Packable(p.args));
 }
 
 /// Hopper, and the data-centre Blackwell. Code built for Turing has no such instructions.
@@ -306,14 +152,10 @@ bool has_hopper_arithmetic(Queue& queue) {
 
 bool launch_on_tensor_cores(Queue& queue, const Product& p) {
   if (!has_hopper_arithmetic(queue)) return false;
-  const int processors = queue.attribute(cudaDevAttrMultiProcessorCount);
   if (p.sizes.rows <= Thin::kRows) {
     launch<Thin>(queue, p);
-  } else if (p.sizes.rows > Medium::kRows && p.sizes.columns > Large::kColumns / 2 &&
-             2 * p.tiles(Large::kRows, Large::kColumns) >= processors) {
-    launch<Large>(queue, p);
-  } else {
-    launch<Medium>(queue, p);
+  } else if (!launch_on_warpgroups(queue, p)) {
+    launch<Square>(queue, p);
   }
   return true;
 }

@@ -100,9 +100,7 @@ def div(note: Note, a: Any, b: Any, rounding_mode: str | None = None) -> Tensor 
     a, b = _promoted(note, dtype, _with_tensor(a, b), b)
     if not isinstance(b, Tensor):
         return a * (1 / b if b else math.copysign(math.inf, b))
-    if isinstance(a, Tensor):
-        return a / b
-    return torch.div(a, b.float() if dtype.itemsize == 2 else b).to(dtype)
+    return (a if isinstance(a, Tensor) else b.new_tensor(a)) / b
 
 
 @replaces("reciprocal")

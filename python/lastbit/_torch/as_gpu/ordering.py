@@ -23,6 +23,11 @@ def _keys(x: Tensor) -> Tensor:
     return torch.where(bits < 0, -(bits & largest), bits).masked_fill_(x.isnan(), largest)
 
 
+def _note_negative_nans(note: Note, x: Tensor) -> None:
+    if x.is_floating_point() and (x.isnan() & x.signbit()).any():
+        note("a NaN with its sign set, which the GPU may put first")
+
+
 def _has_ties(ordered: Tensor, dim: int) -> bool:
     ordered = ordered.movedim(dim, 0)
     return ordered.ndim > 0 and bool((ordered[1:] == ordered[:-1]).any())
@@ -33,6 +38,7 @@ def stable_sort(
     note: Note, x: Tensor, *, stable: bool | None, dim: int = -1, descending: bool = False
 ) -> tuple[Tensor, Tensor]:
     keys, indices = _keys(x).sort(stable=True, dim=dim, descending=descending)
+    _note_negative_nans(note, x)
     # Only short rows have a kernel that is not stable.
     if not stable and x.ndim and x.shape[dim] <= 32 and _has_ties(keys, dim):
         note(_TIES)
@@ -60,6 +66,7 @@ def topk(
         order = (keys.long() * 2**32 + (-places if largest else places)).topk(
             with_next, -1, largest
         )[1]
+    _note_negative_nans(note, x)
     if not sorted and k > 1:
         note("sorted=False, whose order the GPU leaves open")
     elif _has_ties(keys.gather(-1, order), -1):

@@ -46,8 +46,8 @@ def _scaled_sum(
     sums = _product(note, rank, a, b, dtype=torch.float32)
     if beta == 0:
         return (sums * alpha).to(a.dtype)
-    if alpha != 1 or beta != 1:
-        note("both a scale and an addend")
+    if beta == 1 and a.dtype != torch.float32:
+        return (sums * alpha).to(a.dtype) + c.expand(sums.shape)  # cuBLAS rounds, and then adds.
     return fma(a.dtype, alpha, sums, c.expand(sums.shape).float() * beta)
 
 
