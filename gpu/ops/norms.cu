@@ -20,23 +20,27 @@ constexpr int kThreads = 128;
 constexpr int64_t kWarpBytes = 2 << 10;
 constexpr int64_t kStagedBytes = 47 << 10;
 
-LASTBIT_DEVICE float from_lane(float value, int flip) {
-  return __shfl_xor_sync(kWholeWarp, value, flip);
+/// The statistics whose members are function(first's, second's).
+template <class Function>
+LASTBIT_DEVICE Squares by_member(Squares first, Squares second, const Function& function) {
+  return {function(first.squares, second.squares)};
 }
-LASTBIT_DEVICE Squares from_lane(const Squares& s, int flip) {
-  return {from_lane(s.squares, flip)};
-}
-LASTBIT_DEVICE Moments from_lane(const Moments& m, int flip) {
-  return {from_lane(m.count, flip), from_lane(m.mean, flip), from_lane(m.squares, flip)};
+template <class Function>
+LASTBIT_DEVICE Moments by_member(Moments first, Moments second, const Function& function) {
+  return {function(first.count, second.count), function(first.mean, second.mean),
+          function(first.squares, second.squares)};
 }
 
 /// One halving of two lists. The lower lanes go on with the first, and the upper with the second.
 template <class Statistics>
-LASTBIT_DEVICE Statistics halved(const Statistics& first, const Statistics& second, int half) {
+LASTBIT_DEVICE Statistics halved(Statistics first, Statistics second, int half) {
   const bool is_upper = (lane_index() & half) != 0;
-  const Statistics other = from_lane(is_upper ? first : second, half);
-  Statistics lower = is_upper ? other : first;
-  lower.join(is_upper ? second : other);
+  const auto pick = [&](float if_lower, float if_upper) { return is_upper ? if_upper : if_lower; };
+  const Statistics other = by_member(second, first, [&](float if_lower, float if_upper) {
+    return __shfl_xor_sync(kWholeWarp, pick(if_lower, if_upper), half);
+  });
+  Statistics lower = by_member(first, other, pick);
+  lower.join(by_member(other, second, pick));
   return lower;
 }
 
@@ -45,7 +49,7 @@ LASTBIT_DEVICE Statistics total_of(const Statistics (&runs)[kRuns]) {
   // Lane l then works on run l / 8.
   Statistics s = halved(halved(runs[0], runs[2], 16), halved(runs[1], runs[3], 16), 8);
 #pragma unroll
-  for (const int half : {4, 2, 1, 16, 8}) s = halved(s, s, half);
+  for (int i = 0; i < 5; ++i) s = halved(s, s, i < 3 ? 4 >> i : 128 >> i);  // 4, 2, 1, 16, 8.
   return s;
 }
 

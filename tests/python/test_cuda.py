@@ -35,7 +35,14 @@ def with_rare_values(x):
 # These shapes are too large for the scalar reference, which the C++ tests compare with.
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
 @pytest.mark.parametrize(
-    "shape", [(1, 1400, 328, 1096), (5, 130, 72, 1288), (1, 2048, 8, 1024), (3, 9, 1000, 777), (1, 999, 301, 1003)]
+    "shape",
+    [
+        (1, 1400, 328, 1096),
+        (5, 130, 72, 1288),
+        (1, 2048, 8, 1024),
+        (3, 9, 1000, 777),
+        (1, 999, 301, 1003),
+    ],
 )
 def test_large_products_have_the_cpus_bits(shape, dtype):
     batch, rows, terms, columns = shape

@@ -11,16 +11,15 @@ constexpr int kSide = 16;
 constexpr int kThreads = kSide * kSide;
 
 /// A thread's share of kDepth terms of kLines lines, on their way to shared memory.
-template <int kLines, int kDepth>
+template <DType kType, int kLines, int kDepth>
 class Slab {
  public:
   static constexpr int kPitch = kLines + (kLines > kSide ? 4 : 1);
 
   /// Neighbouring threads read along the denser axis.
-  LASTBIT_DEVICE Slab(const Operand& operand, DType dtype, float padding)
-      : dtype_(dtype), padding_(padding) {
+  LASTBIT_DEVICE Slab(const Operand& operand, float padding) : padding_(padding) {
     const auto thread = static_cast<int>(threadIdx.x);
-    const bool along_terms = operand.term_step == size_of(dtype);
+    const bool along_terms = operand.term_step == size_of(kType);
     term_ = along_terms ? thread % kDepth : thread / kLines;
     line_ = along_terms ? thread / kDepth : thread % kLines;
     terms_apart_ = along_terms ? 0 : kThreads / kLines;
@@ -36,7 +35,7 @@ class Slab {
     const char* element = next_;
 #pragma unroll
     for (int i = 0; i < kShare; ++i, element += bytes_apart_) {
-      if (term_of(i) < terms_ && line_of(i) < lines_) bits_[i] = fetch<1>(dtype_, element, 0);
+      if (term_of(i) < terms_ && line_of(i) < lines_) bits_[i] = fetch<1>(kType, element, 0);
     }
     next_ += advance_;
   }
@@ -45,7 +44,7 @@ class Slab {
 #pragma unroll
     for (int i = 0; i < kShare; ++i) {
       if (line_of(i) >= lines_) continue;
-      to[term_of(i)][line_of(i)] = term_of(i) < terms_ ? widen_one(dtype_, bits_[i]) : padding_;
+      to[term_of(i)][line_of(i)] = term_of(i) < terms_ ? widen(kType, bits_[i])[0] : padding_;
     }
   }
 
@@ -55,7 +54,6 @@ class Slab {
   LASTBIT_DEVICE int term_of(int i) const { return term_ + i * terms_apart_; }
   LASTBIT_DEVICE int line_of(int i) const { return line_ + i * lines_apart_; }
 
-  DType dtype_;
   float padding_;
   // The thread's first element, and the way to its next.
   int term_;
@@ -71,19 +69,20 @@ class Slab {
   Bits<1> bits_[kShare] = {};
 };
 
-template <int kPairs, int kPitch>
-__device__ __noinline__ float imitated_step(DType dtype, const float* a, const float* b,
-                                            float sum) {
+template <DType kType, int kPitch>
+__device__ __noinline__ float imitated_step(const float* a, const float* b, float sum) {
+  constexpr int kPairs = tensor_core::pairs_of(kType);
   const auto left = make_pack<kPairs>([&](int k) { return a[k * kPitch]; });
   const auto right = make_pack<kPairs>([&](int k) { return b[k * kPitch]; });
-  return tensor_core::step(dtype, left.values, right.values, kPairs, sum);
+  return tensor_core::step(kType, left.values, right.values, kPairs, sum);
 }
 
-/// Each thread has kCount by kCount sums. kPairs is the tensor core's, or 0 for the chain.
-template <int kCount, int kDepth, int kPairs>
-__global__ void __launch_bounds__(kThreads) product_kernel(LASTBIT_IN_PLACE Product p) {
+/// Each thread has kCount by kCount sums.
+template <DType kType, int kCount, int kDepth, bool kImitates>
+__global__ void __launch_bounds__(kThreads, kCount == 1 ? 4 : 2)
+    product_kernel(LASTBIT_IN_PLACE Product p) {
   constexpr int kLines = kSide * kCount;
-  using Operands = Slab<kLines, kDepth>;
+  using Operands = Slab<kType, kLines, kDepth>;
   __shared__ __align__(kPackBytes) float a[kDepth][Operands::kPitch];
   __shared__ __align__(kPackBytes) float b[kDepth][Operands::kPitch];
   __shared__ __align__(kPackBytes) char kept[Sums<kLines, kLines>::kBytes];
@@ -91,7 +90,6 @@ __global__ void __launch_bounds__(kThreads) product_kernel(LASTBIT_IN_PLACE Prod
   const Tile tile = p.locate<kLines, kLines>();
   const int row = static_cast<int>(threadIdx.x) / kSide * kCount;
   const int column = static_cast<int>(threadIdx.x) % kSide * kCount;
-  const DType dtype = p.args.a.dtype;
 
   Pack<kCount> sums[kCount] = {};
   if (p.args.accumulator.present()) {
@@ -102,8 +100,8 @@ __global__ void __launch_bounds__(kThreads) product_kernel(LASTBIT_IN_PLACE Prod
     }
   }
   // The product of the paddings is -0, which changes no sum.
-  Operands left(p.left(tile), dtype, 0.0F);
-  Operands right(p.right(tile), dtype, -0.0F);
+  Operands left(p.left(tile), 0.0F);
+  Operands right(p.right(tile), -0.0F);
   left.request(p.sizes.depth);
   right.request(p.sizes.depth);
   for (int64_t first = 0; first < p.sizes.depth; first += kDepth) {
@@ -115,15 +113,15 @@ __global__ void __launch_bounds__(kThreads) product_kernel(LASTBIT_IN_PLACE Prod
     right.request(p.sizes.depth - first - kDepth);
     if (tile.row + row >= p.sizes.rows) continue;
 #pragma unroll
-    for (int k = 0; k < kDepth; k += kPairs == 0 ? 1 : kPairs) {
+    for (int k = 0; k < kDepth; k += kImitates ? tensor_core::pairs_of(kType) : 1) {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
         sums[i] = make_pack<kCount>([&](int j) {
-          if constexpr (kPairs == 0) {
+          if constexpr (!kImitates) {
             return fma(a[k][row + i], b[k][column + j], sums[i][j]);
           } else {
-            return imitated_step<kPairs, Operands::kPitch>(dtype, &a[k][row + i], &b[k][column + j],
-                                                           sums[i][j]);
+            return imitated_step<kType, Operands::kPitch>(&a[k][row + i], &b[k][column + j],
+                                                          sums[i][j]);
           }
         });
       }
@@ -136,10 +134,11 @@ __global__ void __launch_bounds__(kThreads) product_kernel(LASTBIT_IN_PLACE Prod
   shared_sums.finish(p, tile);
 }
 
-template <int kCount, int kDepth, int kPairs>
+template <int kCount, int kDepth, bool kImitates>
 void launch(Queue& queue, const Product& p) {
-  queue.launch(product_kernel<kCount, kDepth, kPairs>,
-               {p.tiles(kSide * kCount, kSide * kCount), kThreads}, p);
+  const auto kernel = with_constant(
+      p.args.a.dtype, [](auto type) { return product_kernel<type, kCount, kDepth, kImitates>; });
+  queue.launch(kernel, {p.tiles(kSide * kCount, kSide * kCount), kThreads}, p);
 }
 
 }  // namespace
@@ -153,10 +152,9 @@ Status run(const MatmulArgs& args, const Context& context) {
     const bool is_large =
         p.sizes.rows > kSide && p.sizes.columns > kSide &&
         p.tiles(4 * kSide, 4 * kSide) >= queue.attribute(cudaDevAttrMultiProcessorCount);
-    is_large ? launch<4, 32, 0>(queue, p) : launch<1, 128, 0>(queue, p);
+    is_large ? launch<4, 32, false>(queue, p) : launch<1, 64, false>(queue, p);
   } else if (!launch_on_tensor_cores(queue, p)) {
-    args.a.dtype == DType::f32 ? launch<1, 32, tensor_core::pairs_of(DType::f32)>(queue, p)
-                               : launch<1, 32, tensor_core::pairs_of(DType::bf16)>(queue, p);
+    launch<1, 32, true>(queue, p);
   }
   return queue.status();
 }

@@ -43,9 +43,9 @@ LASTBIT_DEVICE void step(const Bits<4>& a, const uint32_t* b, Pack<4>& sums) {
 }
 
 /// A warp's operands of one step, in blocks of 16 lines.
-template <DType kType, class S, bool kByTerms>
+template <DType kType, class S, bool kByTerms, bool kGathers>
 struct Fragments {
-  using Source = Loader<kType, S, kByTerms, true>;
+  using Source = Loader<kType, S, kByTerms, kGathers>;
   static constexpr int kWarpsAcross = 2;
   static constexpr int kDown = S::kRows / 16 / (S::kThreads / kWarp / kWarpsAcross);
   static constexpr int kAcross = S::kColumns / 16 / kWarpsAcross;
@@ -85,9 +85,9 @@ struct Fragments {
 };
 
 /// Each step's fragments are loaded during the step before it.
-template <DType kType, class S, bool kByTerms>
+template <DType kType, class S, bool kByTerms, bool kGathers>
 LASTBIT_DEVICE void multiply(const Product& p, Packable packable, char* shared) {
-  using Step = Fragments<kType, S, kByTerms>;
+  using Step = Fragments<kType, S, kByTerms, kGathers>;
   const Tile tile = p.locate<S::kRows, S::kColumns>();
   const auto warp = static_cast<int>(threadIdx.x / kWarp);
   typename Step::Own own{warp / Step::kWarpsAcross * Step::kDown * 16,
@@ -118,24 +118,26 @@ LASTBIT_DEVICE void multiply(const Product& p, Packable packable, char* shared) 
   own.finish(p, tile, shared);
 }
 
-template <DType kType, class S, bool kByTerms>
+template <DType kType, class S, bool kByTerms, bool kGathers>
 __global__ void __launch_bounds__(S::kThreads)
     tensor_core_kernel([[maybe_unused]] LASTBIT_IN_PLACE Product p,
                        [[maybe_unused]] Packable packable) {
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
   extern __shared__ uint4 shared[];
-  multiply<kType, S, kByTerms>(p, packable, reinterpret_cast<char*>(shared));
+  multiply<kType, S, kByTerms, kGathers>(p, packable, reinterpret_cast<char*>(shared));
 #endif
 }
 
 template <class S>
 void launch(Queue& queue, const Product& p) {
+  const Packable packable(p.args);
   const auto kernel = with_constant(p.args.a.dtype, [&](auto type) {
-    return is_staged_by_terms(p.args) ? tensor_core_kernel<type, S, type != DType::f32>
-                                      : tensor_core_kernel<type, S, false>;
+    if (packable.a && is_staged_by_terms(p.args))
+      return tensor_core_kernel<type, S, type != DType::f32, false>;
+    return packable.a && packable.b ? tensor_core_kernel<type, S, false, false>
+                                    : tensor_core_kernel<type, S, false, true>;
   });
-  queue.launch(kernel, {p.tiles(S::kRows, S::kColumns), S::kThreads, S::kSharedBytes}, p,
-               Packable(p.args));
+  queue.launch(kernel, {p.tiles(S::kRows, S::kColumns), S::kThreads, S::kSharedBytes}, p, packable);
 }
 
 /// Hopper, and the data-centre Blackwell. Code built for Turing has no such instructions.
@@ -143,8 +145,9 @@ bool has_hopper_arithmetic(Queue& queue) {
   const int major = queue.attribute(cudaDevAttrComputeCapabilityMajor);
   cudaFuncAttributes built{};
   return (major == 9 || major == 10) &&
-         queue.check(cudaFuncGetAttributes(&built, tensor_core_kernel<DType::bf16, Thin, false>),
-                     "asking about a kernel") &&
+         queue.check(
+             cudaFuncGetAttributes(&built, tensor_core_kernel<DType::bf16, Thin, false, false>),
+             "asking about a kernel") &&
          built.ptxVersion >= 80;
 }
 

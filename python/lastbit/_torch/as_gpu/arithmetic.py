@@ -10,6 +10,7 @@ import lastbit
 from lastbit._torch.as_gpu.operands import (
     FLOATS,
     apply,
+    are_alike,
     combine,
     floating,
     fma,
@@ -35,17 +36,6 @@ def _promoted(note: Note, dtype: torch.dtype, *operands: Any) -> list[Any]:
     ]
 
 
-def _are_alike(a: Any, b: Any) -> bool:
-    """Whether an operation on the two is IEEE's on every device."""
-    return (
-        isinstance(a, Tensor)
-        and isinstance(b, Tensor)
-        and a.dtype == b.dtype
-        and a.is_cpu == b.is_cpu
-        and not a.dtype.is_complex
-    )
-
-
 def _with_tensor(a: Any, b: Any) -> Any:
     """`a`, as a tensor if neither is one."""
     if isinstance(a, Tensor) or isinstance(b, Tensor):
@@ -55,7 +45,7 @@ def _with_tensor(a: Any, b: Any) -> Any:
 
 @replaces("add.Tensor", "add.Scalar")
 def add(note: Note, a: Any, b: Any, alpha: Any = 1) -> Tensor | None:
-    if alpha == 1 and _are_alike(a, b):
+    if alpha == 1 and are_alike(a, b):
         return None
     dtype = torch.result_type(a, b)
     if is_integral(dtype):
@@ -63,14 +53,14 @@ def add(note: Note, a: Any, b: Any, alpha: Any = 1) -> Tensor | None:
     a, b = _promoted(note, dtype, _with_tensor(a, b), b)
     if abs(alpha) != 1:
         return fma(require_float(dtype), alpha, b, a)
-    if dtype.itemsize == 2 and not _are_alike(a, b):
+    if dtype.itemsize == 2 and not are_alike(a, b):
         a, b = (x.float() if isinstance(x, Tensor) else x for x in (a, b))
     return (a + b if alpha == 1 else a - b).to(dtype)
 
 
 @replaces("sub.Tensor", "sub.Scalar")
 def sub(note: Note, a: Any, b: Any, alpha: Any = 1) -> Tensor | None:
-    return None if alpha == 1 and _are_alike(a, b) else add(note, a, b, -alpha)
+    return None if alpha == 1 and are_alike(a, b) else add(note, a, b, -alpha)
 
 
 @replaces("rsub.Tensor", "rsub.Scalar")
@@ -80,7 +70,7 @@ def rsub(note: Note, a: Any, b: Any, alpha: Any = 1) -> Tensor | None:
 
 @replaces("mul.Tensor", "mul.Scalar")
 def mul(note: Note, a: Any, b: Any) -> Tensor | None:
-    if _are_alike(a, b) or (type(b) in (int, float) and getattr(a, "dtype", None) in FLOATS):
+    if are_alike(a, b) or (type(b) in (int, float) and getattr(a, "dtype", None) in FLOATS):
         return None  # The CPU too keeps a number on the right in float32.
     dtype = torch.result_type(a, b)
     if is_integral(dtype):

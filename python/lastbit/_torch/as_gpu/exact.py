@@ -2,8 +2,6 @@
 
 import functools
 
-import torch
-from torch import Tensor
 from torch._ops import OpOverload
 
 from lastbit._torch.as_gpu.table import family_of
@@ -38,17 +36,6 @@ _RANDOM = """
     rand_like randint randint_like randn randn_like random randperm uniform
 """
 _EXACT = frozenset((_MAKING + _MOVING + _DEFINED + _RANDOM).split())
-
-# The commonest calls that are made of exact operators alone.
-_METHODS = """
-    __getitem__ bfloat16 chunk clone contiguous dim expand flatten float half neg numel permute reshape
-    size split squeeze transpose unsqueeze view
-"""
-EXACT_METHODS = frozenset(
-    [getattr(Tensor, name) for name in _METHODS.split()]
-    + [getattr(Tensor, name).__get__ for name in ("device", "dtype", "ndim", "shape")]
-    + [torch.cat, torch.stack]
-)
 
 # Even on integers, the index that these return among equal values is the device's choice.
 UNSPECIFIED_TIES = frozenset(("kthvalue", "median", "mode", "nanmedian"))

@@ -28,8 +28,9 @@ from lastbit._torch.as_gpu import (  # noqa: F401  They fill the table.
     products,
     sums,
 )
-from lastbit._torch.as_gpu.exact import EXACT_METHODS, UNSPECIFIED_TIES, is_exact
+from lastbit._torch.as_gpu.exact import UNSPECIFIED_TIES, is_exact
 from lastbit._torch.as_gpu.operands import is_integral
+from lastbit._torch.as_gpu.shortcuts import is_exact_call
 from lastbit._torch.as_gpu.table import Replacement, Unknown, family_of, replacement_of
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -43,6 +44,11 @@ def _is_composite(operator: OpOverload) -> bool:
     )
 
 
+@functools.cache
+def _name_of(operator: OpOverload) -> str:
+    return str(operator.overloadpacket)
+
+
 def _tensors_in(*values: Any) -> list[Tensor]:
     return [value for value in tree_leaves(values) if isinstance(value, Tensor)]
 
@@ -51,7 +57,11 @@ def _are_integral(tensors: list[Tensor]) -> bool:
     return all(is_integral(x.dtype) and not x.is_quantized for x in tensors)
 
 
-def _is_plain(value: Any) -> bool:
+def _are_plain(types: Sequence[type]) -> bool:
+    return not types or types == (Tensor,)
+
+
+def _is_strided(value: Any) -> bool:
     return not isinstance(value, Tensor) or (
         value.layout is torch.strided and (value.is_cpu or value.is_cuda) and not value.is_nested
     )
@@ -80,7 +90,7 @@ class Operators(TorchDispatchMode):
             self._report.outside[f"{name}: {reason}"] += 1
 
         try:
-            if not all(map(_is_plain, args)):
+            if not all(map(_is_strided, args)):
                 if any(x.is_meta for x in _tensors_in(args)):
                     return None
                 raise Unknown("on a tensor that is not strided, or on neither the CPU nor CUDA")
@@ -97,11 +107,11 @@ class Operators(TorchDispatchMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
-        if any(kind is not Tensor for kind in types):
+        if not _are_plain(types):
             return NotImplemented  # A subclass goes first, and its own calls come back here.
         replacement = replacement_of(func)
         if replacement is not None:
-            result = self.replace(str(func.overloadpacket), replacement, args, kwargs)
+            result = self.replace(_name_of(func), replacement, args, kwargs)
             if result is not None:
                 return result
         if _is_composite(func):
@@ -116,7 +126,7 @@ class Operators(TorchDispatchMode):
         inputs = _tensors_in(args, kwargs)
         if inputs and all(x.is_meta for x in inputs):
             return func(*args, **kwargs)
-        name = str(func.overloadpacket)
+        name = _name_of(func)
         is_known = func.namespace == "aten" and family_of(func) not in UNSPECIFIED_TIES
         if not (is_known and inputs and _are_integral(inputs)):
             self.meet_unknown(name)
@@ -204,7 +214,7 @@ class Functions(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
-        if func in EXACT_METHODS:
+        if _are_plain(types) and is_exact_call(func, args, kwargs):
             return self._unwatched(func, *args, **kwargs)
         if torch._C._is_any_autocast_enabled():
             self._operators.meet_unknown("torch.autocast")  # Each device casts other operations.

@@ -23,6 +23,17 @@ def require_float(dtype: torch.dtype) -> torch.dtype:
     return dtype
 
 
+def are_alike(a: Any, b: Any) -> bool:
+    """Whether an operation on the two is IEEE's on every device."""
+    return (
+        isinstance(a, Tensor)
+        and isinstance(b, Tensor)
+        and a.dtype == b.dtype
+        and a.is_cpu == b.is_cpu
+        and not a.dtype.is_complex
+    )
+
+
 def floating(x: Tensor) -> Tensor:
     """As the functions of real numbers take it: integers become floats."""
     if x.dtype not in FLOATS:

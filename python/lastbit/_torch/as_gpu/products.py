@@ -14,14 +14,25 @@ from lastbit._torch.as_gpu.operands import MAX_RANK, fma, is_integral, require_f
 from lastbit._torch.as_gpu.table import Note, Unknown, replaces
 
 
-def _note_product(note: Note, dtype: torch.dtype, rows: int, depth: int, batched: bool) -> None:
-    if dtype != torch.float32:
+def _is_aligned(x: Tensor) -> bool:
+    """Whether cuBLAS can move it in 16 bytes. If not, it takes the kernels of older cards."""
+    if x.is_contiguous():
+        return (x.shape[-1] | x.storage_offset()) % 8 == 0
+    steps = [step for step, length in zip(x.stride(), x.shape, strict=True) if length > 1]
+    return all(n % 8 == 0 or n == 1 for n in steps) and x.storage_offset() % 8 == 0
+
+
+def _note_product(note: Note, a: Tensor, b: Tensor, rows: int, is_batch: bool = False) -> None:
+    depth, columns = b.shape[-2:]
+    if require_float(a.dtype) != torch.float32:
         if depth > 1536 and (rows < 512 or depth > 14336):
             note("a sum of over 1536 terms, which cuBLAS may split")
+        elif depth % 8 or columns % 8 or not _is_aligned(a) or not _is_aligned(b):
+            note("terms, columns or strides that are not multiples of 8")
     elif torch.backends.cuda.matmul.fp32_precision == "tf32":
         note("float32 with tf32 allowed")
-    elif depth > 1 and not (batched and rows >= 37 and depth <= 1024):
-        note("float32, other than bmm with 37 rows or more and at most 1024 terms")
+    elif not (is_batch and rows >= 37 and depth <= 1024):
+        note("float32, other than a batch with 37 rows or more and at most 1024 terms")
 
 
 def _product(
@@ -30,7 +41,7 @@ def _product(
     if a.ndim != rank or b.ndim != rank or a.shape[:-2] != b.shape[:-2]:
         got = f"{[*a.shape]} and {[*b.shape]}"
         raise RuntimeError(f"expected two operands with {rank} axes and one batch size, got {got}")
-    _note_product(note, require_float(a.dtype), a.shape[-2], a.shape[-1], rank == 3)
+    _note_product(note, a, b, a.shape[-2], is_batch=rank == 3 and len(a) > 1)
     return lastbit.matmul(a, b, bias, dtype=dtype)
 
 
@@ -104,12 +115,13 @@ def linear(note: Note, input: Tensor, weight: Tensor, bias: Tensor | None = None
     if bias is not None and (bias.shape != weight.shape[:1] or bias.dtype != input.dtype):
         return None
     rows = math.prod(input.shape[:-1])
-    _note_product(note, require_float(input.dtype), rows, input.shape[-1], batched=False)
+    transposed = weight.T
+    _note_product(note, input, transposed, rows)
     if bias is not None and input.ndim != 2 and not input.is_contiguous():
         note("a bias, and an input that is not contiguous")
     if 1 < input.ndim <= MAX_RANK:
-        return lastbit.matmul(input, weight.T, bias)
-    y = lastbit.matmul(input.reshape(rows, input.shape[-1]), weight.T, bias)
+        return lastbit.matmul(input, transposed, bias)
+    y = lastbit.matmul(input.reshape(rows, input.shape[-1]), transposed, bias)
     return y.view(*input.shape[:-1], len(weight))
 
 
@@ -129,7 +141,7 @@ def grouped_mm(
     if len(offs) != len(b) or ends != sorted(ends) or ends[-1] > len(a):
         expected = f"expected {len(b)} rising offsets up to {len(a)}"
         raise RuntimeError(f"grouped_mm: offs: {expected}, got {ends[1:]}")
-    _note_product(note, require_float(a.dtype), 1, a.shape[-1], batched=False)
+    _note_product(note, a, b, rows=1)
     y = a.new_zeros(len(a), b.shape[-1], dtype=out_dtype)
     for group, (begin, end) in enumerate(itertools.pairwise(ends)):
         if begin < end:
