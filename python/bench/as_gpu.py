@@ -9,9 +9,10 @@ import statistics
 
 import torch
 import transformers
-from python.bench.models import generate
 
 import lastbit
+
+from .models import generate
 
 
 @torch.no_grad()

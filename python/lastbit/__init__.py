@@ -2,7 +2,8 @@
 
 Every function takes PyTorch tensors or NumPy arrays, with any strides, without copying them.
 `as_gpu` gives ordinary PyTorch code a GPU's bits. `lastbit.compat` stands in for other packages,
-`lastbit.transformers` speeds up a model, and `lastbit.testing` compares a kernel's output with these.
+`lastbit.transformers` speeds up a model, and `lastbit.testing` compares a kernel's output with
+these.
 """
 
 import sys

@@ -50,9 +50,10 @@ def _operands(draw: Draw) -> tuple[Tensor, Tensor, Tensor]:
 
 def _functions(draw: Draw) -> Calls:
     x = _operands(draw)[0]
-    in_torch = """abs ceil cos erf exp exp2 expm1 floor log log10 log1p log2 neg reciprocal round rsqrt
-        sigmoid sign sin sqrt square tanh trunc nan_to_num"""
-    in_functional = "elu gelu glu hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish relu relu6 selu silu softplus softsign tanhshrink"
+    in_torch = """abs ceil cos erf exp exp2 expm1 floor log log10 log1p log2 neg reciprocal round
+        rsqrt sigmoid sign sin sqrt square tanh trunc nan_to_num"""
+    in_functional = """elu gelu glu hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish relu
+        relu6 selu silu softplus softsign tanhshrink"""
     calls = {name: call(getattr(torch, name), x) for name in in_torch.split()}
     calls |= {name: call(getattr(F, name), x) for name in in_functional.split()}
     for exponent in (0, 1, 2, 3, 4, 0.5, -0.5, -1, -2, 1.7, -0.3):
@@ -75,8 +76,9 @@ def _arithmetic(draw: Draw) -> Calls:
     pairs = "add sub mul div pow maximum minimum copysign eq lt clamp_min clamp_max"
     calls = {name: call(getattr(torch, name), x, y) for name in pairs.split()}
     for name in "add sub rsub mul div eq ge clamp_min clamp_max".split():
+        function = getattr(torch, name)
         for number in (0, 0.3):
-            calls[f"{name} {number}"] = call(lambda x, f=getattr(torch, name), n=number: f(x, n), x)
+            calls[f"{name} {number}"] = call(lambda x, f=function, n=number: f(x, n), x)
     for name in ("add", "sub", "mul", "div"):
         function = getattr(torch, name)
         calls[f"{name} float32"] = call(function, x, spread(torch.float32, "y", len(x)))
@@ -104,8 +106,14 @@ def _arithmetic(draw: Draw) -> Calls:
     }
 
 
-_ROWS = ((1, 300), (3, 2), (5, 31), (15, 576), (16, 5), (17, 100), (64, 64), (300, 128), (33, 1000), (16, 1001), (600, 250), (20, 2048), (16, 4096), (16, 8160), (16, 9000), (20000, 24))  # fmt: skip
-_COLUMNS = ((2, 3, 40), (37, 8, 256), (1, 63, 512), (9, 17, 3), (5, 50, 7), (4, 64, 64), (2, 300, 33), (20, 9, 1))  # fmt: skip
+_ROWS = (
+    (1, 300), (3, 2), (5, 31), (15, 576), (16, 5), (17, 100), (64, 64), (300, 128), (33, 1000),
+    (16, 1001), (600, 250), (20, 2048), (16, 4096), (16, 8160), (16, 9000), (20000, 24),
+)  # fmt: skip
+_COLUMNS = (
+    (2, 3, 40), (37, 8, 256), (1, 63, 512), (9, 17, 3), (5, 50, 7), (4, 64, 64), (2, 300, 33),
+    (20, 9, 1),
+)  # fmt: skip
 
 
 def _reductions(draw: Draw) -> Calls:
@@ -142,7 +150,10 @@ def _reductions(draw: Draw) -> Calls:
     }
 
 
-_PRODUCTS = ((1, 64, 300), (1, 576, 1536), (1, 1536, 576), (2, 100, 1), (7, 33, 5), (16, 1536, 64), (37, 200, 96), (40, 1024, 40), (130, 77, 259), (4, 4096, 256), (512, 2048, 64))  # fmt: skip
+_PRODUCTS = (
+    (1, 64, 300), (1, 576, 1536), (1, 1536, 576), (2, 100, 1), (7, 33, 5), (16, 1536, 64),
+    (37, 200, 96), (40, 1024, 40), (130, 77, 259), (4, 4096, 256), (512, 2048, 64),
+)  # fmt: skip
 
 
 def _products(draw: Draw) -> Calls:

@@ -13,14 +13,15 @@ _MAKING = """
 """
 _MOVING = """
     _unsafe_view _reshape_copy _unsafe_index _pin_memory _local_scalar_dense _assert_async
-    _assert_scalar _assert_tensor_metadata _functional_assert_async _has_compatible_shallow_copy_type
-    alias_copy as_strided as_strided_copy as_strided_scatter block_diag cat channel_shuffle clone
-    constant_pad_nd detach diag_embed diagonal_copy diagonal_scatter embedding expand_copy flip gather
-    im2col index index_copy index_fill index_select is_pinned is_same_size is_set_to masked_fill
-    masked_scatter masked_select narrow_copy permute_copy pixel_shuffle pixel_unshuffle record_stream
-    reflection_pad1d reflection_pad2d reflection_pad3d repeat repeat_interleave replication_pad1d
-    replication_pad2d replication_pad3d resize resize_as roll rot90 select_copy select_scatter set
-    slice_copy slice_scatter split_with_sizes_copy squeeze squeeze_copy stack t t_copy take transpose
+    _assert_scalar _assert_tensor_metadata _functional_assert_async
+    _has_compatible_shallow_copy_type alias_copy as_strided as_strided_copy as_strided_scatter
+    block_diag cat channel_shuffle clone constant_pad_nd detach diag_embed diagonal_copy
+    diagonal_scatter embedding expand_copy flip gather im2col index index_copy index_fill
+    index_select is_pinned is_same_size is_set_to masked_fill masked_scatter masked_select
+    narrow_copy permute_copy pixel_shuffle pixel_unshuffle record_stream reflection_pad1d
+    reflection_pad2d reflection_pad3d repeat repeat_interleave replication_pad1d replication_pad2d
+    replication_pad3d resize resize_as roll rot90 select_copy select_scatter set slice_copy
+    slice_scatter split_with_sizes_copy squeeze squeeze_copy stack t t_copy take transpose
     transpose_copy tril triu unbind_copy unfold_copy unsafe_split unsafe_split_with_sizes unsqueeze
     unsqueeze_copy view_copy where
 """

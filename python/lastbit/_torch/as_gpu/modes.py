@@ -1,7 +1,7 @@
 """The two modes through which every call passes.
 
-`Operators` lies below autograd, which therefore keeps PyTorch's own gradients. `Functions` lies above
-it, and catches the few calls that PyTorch takes apart in a way that depends on the device.
+`Operators` lies below autograd, which therefore keeps PyTorch's own gradients. `Functions` lies
+above it, and catches the few calls that PyTorch takes apart in a way that depends on the device.
 """
 
 import functools
@@ -30,7 +30,7 @@ from lastbit._torch.as_gpu import (  # noqa: F401  They fill the table.
 )
 from lastbit._torch.as_gpu.exact import UNSPECIFIED_TIES, is_exact
 from lastbit._torch.as_gpu.operands import is_integral
-from lastbit._torch.as_gpu.shortcuts import is_exact_call
+from lastbit._torch.as_gpu.shortcuts import QUERIES, is_exact_call
 from lastbit._torch.as_gpu.table import Replacement, Unknown, family_of, replacement_of
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -214,6 +214,8 @@ class Functions(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
+        if func in QUERIES:
+            return func(*args, **kwargs)
         if _are_plain(types) and is_exact_call(func, args, kwargs):
             return self._unwatched(func, *args, **kwargs)
         if torch._C._is_any_autocast_enabled():

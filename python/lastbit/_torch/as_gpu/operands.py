@@ -96,7 +96,7 @@ def in_dtype(number: Any, dtype: torch.dtype) -> float:
 
 
 def truncated(x: Tensor, dtype: torch.dtype) -> Tensor:
-    """Floats as integers. Where one does not fit, the GPU saturates and each CPU has its own way."""
+    """Floats as integers. Where one does not fit, the GPU saturates and CPUs differ."""
     if dtype == torch.bool:
         return x.bool()
     wide = torch.iinfo(torch.int64 if dtype in (torch.int64, torch.uint8) else torch.int32)

@@ -1,4 +1,4 @@
-"""Operators whose result depends on how ties and repeated indices are settled: lowest index first."""
+"""Operators that have to settle ties or repeated indices. The lowest index goes first."""
 
 from collections.abc import Sequence
 from typing import Any

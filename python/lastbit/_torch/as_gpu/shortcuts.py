@@ -8,15 +8,17 @@ from torch import Tensor
 
 from lastbit._torch.as_gpu.operands import FLOATS, are_alike
 
-_MOVING = """
-    __getitem__ bfloat16 chunk clone contiguous dim expand flatten float half neg numel permute
-    reshape size split squeeze transpose unsqueeze view
-"""
-_ALWAYS_EXACT = frozenset(
-    [getattr(Tensor, name) for name in _MOVING.split()]
-    + [getattr(Tensor, name).__get__ for name in ("device", "dtype", "ndim", "shape")]
-    + [torch.cat, torch.stack]
+QUERIES = frozenset(
+    [getattr(Tensor, name).__get__ for name in ("device", "dtype", "ndim", "shape")]
+    + [Tensor.dim, Tensor.numel, Tensor.size]
 )
+"""These compute nothing."""
+
+_MOVING = """
+    __getitem__ bfloat16 chunk clone contiguous expand flatten float half neg permute reshape split
+    squeeze transpose unsqueeze view
+"""
+_ALWAYS_EXACT = frozenset([torch.cat, torch.stack, *[getattr(Tensor, n) for n in _MOVING.split()]])
 
 # For calls with a tensor and one more positional argument.
 _EXACT_WITH: dict[Any, Callable[[Tensor, Any], bool]] = {
