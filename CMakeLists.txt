@@ -41,6 +41,7 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 include(GNUInstallDirs)
+include(cmake/precompile.cmake)
 include(cmake/simd_targets.cmake)
 include(cmake/dependencies.cmake)
 if(LASTBIT_OPENMP)

@@ -7,6 +7,7 @@ else()
 endif()
 add_library(lastbit::lastbit ALIAS lastbit)
 target_include_directories(lastbit PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> PRIVATE src)
+lastbit_precompile(lastbit)
 # A project in C alone has no C++ compiler to ask this of.
 target_compile_features(lastbit PUBLIC $<$<BOOL:$<CXX_COMPILER_ID>>:cxx_std_20>)
 set_target_properties(lastbit PROPERTIES

@@ -16,7 +16,8 @@ function(add_example name source digest)
 endfunction()
 
 add_example(streaming_decoder streaming_decoder.c bbc45f9d)
-set_target_properties(streaming_decoder PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+add_example(hybrid_layer hybrid_layer.c c933de21)
+set_target_properties(streaming_decoder hybrid_layer PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL Generic)
   add_example(packed_prefill packed_prefill.cpp 631b87ce)

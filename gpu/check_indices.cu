@@ -1,6 +1,6 @@
 // The checks of core/src/check_indices.cpp, for indices that live on the device.
 
-#include "gpu/thread.cuh"
+#include "gpu/sequences.cuh"
 
 namespace lastbit::detail::gpu {
 namespace {
@@ -13,19 +13,34 @@ __global__ void offsets_kernel(LASTBIT_IN_PLACE Tensor offsets, int64_t tokens, 
   if (!follows || (i + 1 == offsets.shape[0] && offset != tokens)) *error = 1;
 }
 
+/// A `Serving` that holds its views, with the sequences.
+struct Served {
+  Tensor state_indices, num_accepted, cu_seqlens;
+  int64_t pad_slot, slots, tokens, room;
+};
+
 /// A warp compares one slot with all before it: there is no memory to mark slots in.
-__global__ void slots_kernel(LASTBIT_IN_PLACE Tensor indices, int64_t slots, int32_t* error) {
+__global__ void serving_kernel(LASTBIT_IN_PLACE Served given, int32_t* error) {
+  const Tensor absent{};
+  const Serving s{given.state_indices, absent, given.num_accepted, given.pad_slot, given.slots};
+  const int64_t columns = most(s.columns(), 1);
   const int64_t i = thread_index() / kWarp;
-  if (i >= indices.shape[0]) return;
-  const int64_t slot = get_index(indices, i);
-  if (slot < 0) return;
-  bool bad = slot >= slots;
-  for (int64_t j = lane_index(); j < i; j += kWarp) bad |= get_index(indices, j) == slot;
-  if (bad) *error = 1;
+  if (i >= s.state_indices.shape[0] * columns) return;
+  const int64_t length = bounded_sequence(given.cu_seqlens, given.tokens, i / columns).length();
+  bool bad =
+      i % columns == 0 && s.fault_of(i / columns, length, given.room) != Serving::Fault::none;
+  const int64_t slot = s.columns() > 0 ? s.given_slot(i / columns, i % columns) : -1;
+  for (int64_t j = lane_index(); slot >= 0 && j < i; j += kWarp) {
+    bad |= s.given_slot(j / columns, j % columns) == slot;
+  }
+  if (bad || slot >= given.slots) *error = 1;
 }
 
-__global__ void not_negative_kernel(LASTBIT_IN_PLACE Tensor indices, int32_t* error) {
-  if (thread_index() < indices.shape[0] && get_index(indices, thread_index()) < 0) *error = 1;
+__global__ void range_kernel(LASTBIT_IN_PLACE Tensor indices, int64_t most, int32_t* error) {
+  const int64_t i = thread_index();
+  if (i >= indices.size()) return;
+  const int64_t value = get_index(indices, i / indices.shape[1], i % indices.shape[1]);
+  if (value < 0 || value > most) *error = 1;
 }
 
 }  // namespace
@@ -35,14 +50,20 @@ void Queue::check_offsets(const Tensor& cu_seqlens, int64_t tokens) {
   launch(offsets_kernel, threads_for(cu_seqlens.size()), cu_seqlens, tokens, device_error_);
 }
 
-void Queue::check_slots(const Tensor& indices, int64_t slots) {
-  if (device_error_ == nullptr) return;
-  launch(slots_kernel, threads_for(indices.size() * kWarp), indices, slots, device_error_);
+void Queue::check_serving(const Serving& serving, const Tensor& cu_seqlens, int64_t tokens,
+                          std::optional<int64_t> room) {
+  const Tensor& indices = serving.state_indices;
+  if (device_error_ == nullptr || !indices.present()) return;
+  launch(serving_kernel, threads_for(indices.shape[0] * most(serving.columns(), 1) * kWarp),
+         {indices, serving.num_accepted, cu_seqlens, serving.pad_slot, serving.slots, tokens,
+          room.value_or(serving.columns())},
+         device_error_);
 }
 
-void Queue::check_not_negative(const Tensor& indices) {
+void Queue::check_range(const Tensor& indices, int64_t most) {
   if (device_error_ == nullptr) return;
-  launch(not_negative_kernel, threads_for(indices.size()), indices, device_error_);
+  launch(range_kernel, threads_for(indices.size()),
+         indices.rank == 1 ? indices.unsqueeze(0) : indices, most, device_error_);
 }
 
 }  // namespace lastbit::detail::gpu

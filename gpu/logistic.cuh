@@ -11,6 +11,12 @@ static __device__ __noinline__ float extreme_logistic(float numerator, float x) 
   return logistic(Math::cuda_precise, numerator, x);
 }
 
+/// One step of Newton's method on the hardware's reciprocal.
+LASTBIT_DEVICE float refined_reciprocal(float x) {
+  const float estimate = rcp_ftz(x);
+  return fma(estimate, fma(-x, estimate, 1.0F), estimate);
+}
+
 /// With `kSilu` the numerator is x, otherwise 1. IEEE division is Newton's method on the hardware's
 /// reciprocal, plus care for extreme exponents, which here one test serves for the whole pack.
 template <bool kSilu, int N>
@@ -24,8 +30,7 @@ LASTBIT_DEVICE Pack<N> precise_logistic(const Pack<N>& x) {
   }
   return make_pack<N>([&](int i) {
     const float sum = 1.0F + exp_precise(-x[i]);
-    const float estimate = rcp_ftz(sum);
-    const float reciprocal = fma(estimate, fma(-sum, estimate, 1.0F), estimate);
+    const float reciprocal = refined_reciprocal(sum);
     if (!kSilu) return reciprocal;
     const float quotient = x[i] * reciprocal;
     return fma(-fma(sum, quotient, -x[i]), reciprocal, quotient);  // These signs keep a -0.
@@ -49,6 +54,17 @@ LASTBIT_DEVICE Pack<N> silu_of(Math math, const Pack<N>& x) {
   if (math == Math::portable)
     return make_pack<N>([&](int i) { return silu(Math::portable, x[i]); });
   return make_pack<N>([&](int i) { return silu(Math::cuda_fast, x[i]); });
+}
+
+static __device__ __noinline__ float gelu_of(GateFunction function, float x) {
+  return function == GateFunction::gelu ? gelu_precise(x) : gelu_tanh_precise(x);
+}
+
+template <int N>
+LASTBIT_DEVICE Pack<N> activated(GateFunction function, Math math, const Pack<N>& x) {
+  if (function == GateFunction::silu) return silu_of(math, x);
+  if (function == GateFunction::sigmoid) return sigmoid_of(math, x);
+  return make_pack<N>([&](int i) { return gelu_of(function, x[i]); });
 }
 
 }  // namespace lastbit::detail::gpu

@@ -168,6 +168,20 @@ LASTBIT_DEVICE float widen_one(DType dtype, Bits<1> bits) {
   return dtype == DType::f32 ? from_bits(bits.words[0]) : narrow;
 }
 
+/// Floats in shared memory, whose NaNs may have any bits.
+template <int N>
+LASTBIT_DEVICE Pack<N> read_shared(const float* values) {
+  return widen(DType::f32, fetch<N>(DType::f32, values, 0));
+}
+
+template <int N>
+LASTBIT_DEVICE void write_shared(float* values, const Pack<N>& pack) {
+  Bits<N> bits;
+#pragma unroll
+  for (int i = 0; i < N; ++i) bits.words[i] = to_bits(pack[i]);
+  deposit(DType::f32, values, 0, bits);
+}
+
 /// N elements of a pack, from `first`.
 template <int N, int kAll>
 LASTBIT_DEVICE Pack<N> part_of(const Pack<kAll>& pack, int first) {

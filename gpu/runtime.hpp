@@ -6,9 +6,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <type_traits>
 
 #include "backends.hpp"
+#include "ops/serving.hpp"
 
 namespace lastbit::detail::gpu {
 
@@ -56,8 +58,10 @@ class Queue {
   /// Each sets the context's `device_error`, if there is one, when the tensor holds bad values.
   /// They only report: every kernel keeps itself within the tensors.
   void check_offsets(const Tensor& cu_seqlens, int64_t tokens);
-  void check_slots(const Tensor& indices, int64_t slots);
-  void check_not_negative(const Tensor& indices);
+  void check_serving(const Serving& serving, const Tensor& cu_seqlens, int64_t tokens,
+                     std::optional<int64_t> room = {});
+  /// Of one or two axes.
+  void check_range(const Tensor& indices, int64_t most = INT64_MAX);
 
  private:
   void launch_untyped(const void* kernel, const Grid& grid, const void** arguments);

@@ -1,6 +1,6 @@
 #pragma once
 
-// Sequences and slots as kernels read them. The host cannot check indices that live on the device,
+// Sequences as kernels read them. The host cannot check indices that live on the device,
 // so whatever they hold, what these functions return lies within the tensors.
 
 #include <cstdint>
@@ -15,14 +15,6 @@ LASTBIT_DEVICE Sequence bounded_sequence(const Tensor& cu_seqlens, int64_t token
   if (!cu_seqlens.present()) return {index, 0, tokens};
   const int64_t begin = clamp(get_index(cu_seqlens, index), 0, tokens);
   return {0, begin, clamp(get_index(cu_seqlens, index + 1), begin, tokens)};
-}
-
-/// Negative for padding, which a slot beyond the states counts as.
-LASTBIT_DEVICE int64_t bounded_slot(const Tensor& state_indices, const Tensor& states,
-                                    int64_t index) {
-  if (!state_indices.present()) return index;
-  const int64_t slot = get_index(state_indices, index);
-  return slot < states.shape[0] ? slot : -1;
 }
 
 /// The last index below `count` whose rising `key` is at most `limit`, or 0.

@@ -27,9 +27,9 @@ foreach(target IN LISTS LASTBIT_SIMD_TARGETS)
   set_target_properties(${objects} PROPERTIES
     POSITION_INDEPENDENT_CODE ${position_independent} CXX_VISIBILITY_PRESET hidden
     VISIBILITY_INLINES_HIDDEN ON INTERPROCEDURAL_OPTIMIZATION OFF UNITY_BUILD OFF)
-  if(target STREQUAL rvv AND CMAKE_CXX_COMPILER_ID MATCHES Clang) # Its intrinsics take seconds to parse.
-    target_precompile_headers(${objects} PRIVATE <hwy/highway.h>)
-  endif()
+  lastbit_precompile(${objects} hwy/highway.h)
+  # GCC's intrinsics raise these. Highway silences them, but a precompiled header forgets that.
+  target_compile_options(${objects} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-maybe-uninitialized>)
   target_sources(lastbit PRIVATE $<TARGET_OBJECTS:${objects}>)
 endforeach()
 

@@ -259,10 +259,10 @@ void load_rows(const Grid& from, float* to, int64_t pitch, int64_t rows, int64_t
       load_dense_rows<decltype(type)::value>(from, to, pitch, rows, columns);
     });
   }
-  for (int64_t row = 0; row < rows; ++row, to += pitch) {
-    if (columns % block() != 0) fill_zeros(to + columns / block() * block(), block());
-    copy(from.row(row), {to, DType::f32}, columns);
+  for (int64_t row = 0; columns % block() != 0 && row < rows; ++row) {
+    fill_zeros(to + row * pitch + columns / block() * block(), block());
   }
+  copy_grid(from, {to, DType::f32, pitch}, rows, columns);
 }
 
 void store_rows(const float* from, int64_t pitch, const Grid& to, int64_t rows, int64_t columns) {

@@ -23,6 +23,8 @@ void exp(Math math, const float* x, float* y, int64_t count);
 void one_plus_exp(Math math, const float* x, float* y, int64_t count);
 void sigmoid(Math math, const float* x, float* y, int64_t count);
 void silu(Math math, const float* x, float* y, int64_t count);
+void softplus(Math math, const float* x, float* y, int64_t count);
+void activate(GateFunction function, Math math, const float* x, float* y, int64_t count);
 /// rcp_ftz(1 + ex2_ftz(-x * log2(e))): the sigmoid of the convolution's bias_first order.
 void sigmoid_ftz(const float* x, float* y, int64_t count);
 void sincos(const float* x, float* sin, float* cos, int64_t count);
@@ -58,6 +60,11 @@ HWY_INLINE VF clamp(VF x, float lowest, float highest) {
   return hn::Min(hn::Max(x, splat(lowest)), splat(highest));
 }
 HWY_INLINE VF keep_nan(VF x, VF result) { return hn::IfThenElse(hn::IsNaN(x), x, result); }
+
+/// As the scalar `limited`.
+HWY_INLINE VF limited(VF x, VF lowest, VF highest) {
+  return hn::IfThenElse(hn::Lt(x, lowest), lowest, hn::IfThenElse(hn::Gt(x, highest), highest, x));
+}
 
 HWY_INLINE VF flush_subnormal(VF x) {
   const auto tiny = hn::Lt(hn::Abs(x), splat(kSmallestNormal));
@@ -107,6 +114,13 @@ HWY_INLINE VF exp_portable(VF x) {
   const VF p = exp_portable_mantissa<1, 0>(clamp(x, kExpLowest, kExpHighest), shifted);
   const VI exponent = hn::Sub(bits_of(shifted), bits_of(splat(kRoundingShift + 126.0F)));
   return keep_nan(x, times_power_of_two(p, exponent));
+}
+
+/// For an x no larger than kExpModerate in size.
+HWY_INLINE VF exp_portable_of_moderate(VF x) {
+  VF shifted;
+  const VF twice = exp_portable_mantissa<1, 1>(x, shifted);
+  return hn::Mul(twice, as_float(hn::ShiftLeft<23>(bits_of(shifted))));
 }
 
 /// 1 + exp_portable(kSign * x), or anything for a NaN. The sum hides a tiny exponential, so 2^(n -

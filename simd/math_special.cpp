@@ -89,9 +89,9 @@ HWY_INLINE VF log2_precise(VF x) {
   return logarithm_of(x, hn::Add(exponent, hn::MulAdd(m, splat_bits(kLog2eBits), rest)));
 }
 
-void softplus(const float* x, float* y, int64_t count) {
+void softplus_of_tile(Math math, const float* x, float* y, int64_t count) {
   HWY_ALIGN float tile[kMathTile];
-  exp(Math::cuda_precise, x, tile, count);
+  exp(math, x, tile, count);
   for_each_vector(count, [&](int64_t i) HWY_ATTR {
     const VF v = hn::LoadU(df, x + i);
     const VF curved = log1p_precise(hn::Load(df, tile + i));
@@ -125,11 +125,24 @@ void apply_to_tile(Function function, const float* x, float* y, int64_t count) {
     case Function::log2_precise:
       return map(x, y, count, [](VF v) HWY_ATTR { return log2_precise(v); });
     default:
-      return softplus(x, y, count);
+      return softplus_of_tile(Math::cuda_precise, x, y, count);
   }
 }
 
 }  // namespace
+
+void softplus(Math math, const float* x, float* y, int64_t count) {
+  for (int64_t first = 0; first < count; first += kMathTile) {
+    softplus_of_tile(math, x + first, y + first, std::min(kMathTile, count - first));
+  }
+}
+
+void activate(GateFunction function, Math math, const float* x, float* y, int64_t count) {
+  if (function == GateFunction::silu) return silu(math, x, y, count);
+  if (function == GateFunction::sigmoid) return sigmoid(math, x, y, count);
+  const bool is_exact = function == GateFunction::gelu;
+  apply_special(is_exact ? Function::gelu_precise : Function::gelu_tanh_precise, x, y, count);
+}
 
 void apply_special(Function function, const float* x, float* y, int64_t count) {
   for (int64_t first = 0; first < count; first += kMathTile) {

@@ -35,6 +35,8 @@ inline constexpr int64_t kStepChannels = 1024;
 
 /// A scan prepares this many tokens at a time, which bounds its scratch space.
 inline constexpr int64_t kChunk = 64;
+/// The most channels that the selective scan takes through the tokens together.
+inline constexpr int64_t kStripChannels = 128;
 /// What the states of the heads that take turns on a chunk may fill. They are scratch space too,
 /// so a large cache does not raise it.
 inline int64_t resident_state_bytes() { return std::min<int64_t>(second_level_bytes(), 1 << 20); }

@@ -22,10 +22,11 @@ target_compile_options(lastbit-test-support PUBLIC
   "$<$<COMPILE_LANGUAGE:CXX>:-fno-fast-math;-ffp-contract=off;$<$<NOT:$<CONFIG:Debug>>:-O1>>")
 set_source_files_properties(support/paths.cpp PROPERTIES
   COMPILE_DEFINITIONS LASTBIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 add_executable(lastbit-tests main.cpp targets_test.cpp)
 target_link_libraries(lastbit-tests PRIVATE lastbit-test-support)
+lastbit_precompile(lastbit-tests cmath functional memory string vector doctest/doctest.h)
 
 # CTest sees each NAME_test.cpp as one test, and the cases of all other files as one more.
 function(_lastbit_add_cases name filter)

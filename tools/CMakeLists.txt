@@ -16,6 +16,8 @@ set_target_properties(lastbit_cases PROPERTIES
 # -O1 halves the time to compile, and the kernels do the heavy work.
 set(options -fno-fast-math -ffp-contract=off $<$<NOT:$<CONFIG:Debug>>:-O1>)
 target_compile_options(lastbit_cases PRIVATE ${options})
+set(headers cmath functional map memory sstream string vector)
+lastbit_precompile(lastbit_cases ${headers})
 
 if(LASTBIT_TOOLS)
   file(GLOB sources CONFIGURE_DEPENDS cli/*.cpp)
@@ -24,7 +26,8 @@ if(LASTBIT_TOOLS)
   target_include_directories(lastbit_cli SYSTEM PRIVATE ${LASTBIT_CLI11_DIR})
   target_link_libraries(lastbit_cli PRIVATE lastbit_cases)
   target_compile_options(lastbit_cli PRIVATE ${options})
-  set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  lastbit_precompile(lastbit_cli ${headers})
+  set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
   include(cli/math_command.cmake)
 endif()
 

@@ -91,11 +91,13 @@ bool Checker::excludes(const Tensor& tensor, const Tensor& other) {
   return false;
 }
 
-bool Checker::in_place(const Tensor& output, const Tensor& pool, const Tensor& slots) {
+bool Checker::in_place(const Tensor& output, const Tensor& pool, const Tensor& slots,
+                       bool is_alone) {
   describe_as(output, pool);
-  if (same_view(output, pool)) return true;
-  expected(name(output)) << "none or " << name(pool) << " itself, since " << name(slots)
-                         << " is given, got another view";
+  if (pool.present() ? same_view(output, pool) : !output.present()) return true;
+  const char* const allowed = is_alone ? "none or " : "the input ";
+  expected(name(output)) << allowed << name(pool) << " itself, since " << name(slots)
+                         << " is given, got " << (output.present() ? "another view" : "none");
   return false;
 }
 

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "lastbit/catalog.hpp"
+#include "ops/serving.hpp"
 #include "overlap.hpp"
 
 namespace lastbit::detail {
@@ -54,8 +56,9 @@ class Checker {
   /// Whether an optional output is left absent, because the call is described and does not `want`
   /// it.
   bool leaves_out(const Tensor& output, bool wanted) const;
-  /// An output that `slots` index is the `pool` itself.
-  bool in_place(const Tensor& output, const Tensor& pool, const Tensor& slots);
+  /// An output that `slots` index is the `pool` itself. If that `is_alone`, the caller may have
+  /// left it out.
+  bool in_place(const Tensor& output, const Tensor& pool, const Tensor& slots, bool is_alone);
   /// Exempts a pair from `no_overlaps`, provided that `written` does not meet `rest`, the part of
   /// `partner` that it does not replace.
   bool in_place_within(const Tensor& written, const Tensor& partner, const Tensor& rest);
@@ -63,6 +66,11 @@ class Checker {
   /// An option that is a length.
   bool count(const char* option, int64_t value) {
     return (value >= 0 && value <= INT32_MAX) || fail(option, "0 to ", INT32_MAX, value);
+  }
+  /// A real option.
+  bool at_least_zero(const char* option, double value) {
+    return value >= 0 ||
+           fail(option, "a number of at least 0", value < 0 ? "a negative one" : "NaN");
   }
   /// `length`, which is `called` so in `argument`, divides the `whole` of the tensor `whole_name`.
   bool divides(const char* argument, const char* called, int64_t length, int64_t whole,
@@ -73,6 +81,12 @@ class Checker {
   /// One index for each of `rows`: below `slots`, and distinct unless negative.
   bool slots(const Tensor& indices, int64_t rows, int64_t slots);
   bool not_negative(const Tensor& indices, int64_t rows);
+  /// A matrix of indices, each from 0 to `most`.
+  bool rows_up_to(const Tensor& indices, int64_t most);
+  /// Slots, flags and accepted counts. `room` is the most tokens of a speculation; without it each
+  /// token has a slot.
+  bool serving(const Serving& serving, const Tensor& cu_seqlens, int64_t tokens, int64_t sequences,
+               std::optional<int64_t> room);
 
   /// Each reports "operation: argument: expected <expected>[limit], got <got>" and returns false.
   bool fail(const char* argument, const char* expected, const char* got);
@@ -89,6 +103,8 @@ class Checker {
   /// When describing, sets an output outright.
   void describe_as(const Tensor& tensor, const Tensor& view) const;
   bool reads_data() const { return mode_ == Mode::run && device_ == Device::cpu; }
+  template <class SlotAt>
+  bool distinct_below(const Tensor& indices, int64_t count, int64_t slots, const SlotAt& slot_at);
   bool view(const TensorField& field, Extent& extent);
   bool bad_sizes(const char* argument, const Tensor& tensor);
   bool apart(const TensorField& written, const TensorField& other);

@@ -79,6 +79,17 @@ LASTBIT_HOST_DEVICE void store(const Tensor& tensor, int64_t offset, float value
   }
 }
 
+/// Moves an element's bits between tensors of one dtype.
+LASTBIT_HOST_DEVICE void move_bits(const Tensor& from, int64_t from_offset, const Tensor& to,
+                                   int64_t to_offset) {
+  if (to.dtype == DType::f32) {
+    static_cast<float*>(to.data)[to_offset] = static_cast<const float*>(from.data)[from_offset];
+  } else {
+    static_cast<uint16_t*>(to.data)[to_offset] =
+        static_cast<const uint16_t*>(from.data)[from_offset];
+  }
+}
+
 /// `load` and `store` by indices.
 template <class... Index>
 LASTBIT_HOST_DEVICE float get(const Tensor& tensor, Index... indices) {

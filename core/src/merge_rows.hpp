@@ -7,7 +7,8 @@
 
 namespace lastbit::detail {
 
-/// Merges the axes before the last wherever all the tensors allow it, which saves divisions.
+/// Merges the axes before the last wherever all the tensors that are present allow it, which saves
+/// divisions.
 inline void merge_rows(std::initializer_list<Tensor*> tensors) {
   const Tensor& model = **tensors.begin();
   for (int axis = model.rank - 3; axis >= 0; --axis) {
@@ -15,11 +16,12 @@ inline void merge_rows(std::initializer_list<Tensor*> tensors) {
     const int64_t inner = model.shape[axis + 1];
     bool nested = true;
     for (const Tensor* tensor : tensors) {
-      nested = nested && (outer == 1 || inner == 1 ||
+      nested = nested && (outer == 1 || inner == 1 || !tensor->present() ||
                           tensor->strides[axis] == inner * tensor->strides[axis + 1]);
     }
     if (!nested) continue;
     for (Tensor* tensor : tensors) {
+      if (!tensor->present()) continue;
       *tensor = tensor->select(inner == 1 ? axis + 1 : axis, 0);
       tensor->shape[axis] = outer * inner;
     }

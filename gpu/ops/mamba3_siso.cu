@@ -41,6 +41,7 @@ struct Problem {
   Divisor blocks_per_head;
   Divisor heads;
   Divisor heads_per_group;
+  int64_t round;
 };
 
 /// A token's inputs on their way from memory. Odd lanes have the next token's DT and Trap.
@@ -57,17 +58,16 @@ LASTBIT_DEVICE void with_rounding(DType dtype, const Body& body) {
   body([](float x) { return x; });
 }
 
-/// One pass: some rows of one head of one sequence. A token's v k^T term is added straight after
+/// One pass: some rows of one head through one leg. A token's v k^T term is added straight after
 /// its output, with the next token's `back`; only a stream state leaves the last one waiting.
 class Scan {
  public:
-  LASTBIT_DEVICE Scan(const Problem& problem, int64_t index, int64_t head, int64_t pass)
+  LASTBIT_DEVICE Scan(const Problem& problem, const Leg& leg, int64_t head, int64_t pass)
       : p_(problem),
         a_(problem.args),
         plan_(problem.plan),
         me_(problem.plan),
-        sequence_(bounded_sequence(a_.cu_seqlens, a_.V.shape[1], index)),
-        index_(index),
+        leg_(leg),
         head_(head),
         group_(p_.heads_per_group.divide(head).quotient),
         first_row_(pass * plan_.rows()),
@@ -75,11 +75,12 @@ class Scan {
         writes_shared_parts_(pass + 1 == plan_.passes && a_.final_state.ssm.present()) {}
 
   LASTBIT_DEVICE void run() {
-    Token token = fetch_token(sequence_.begin + me_.warp);
+    if (leg_.is_padding()) return clear();
+    Token token = fetch_token(leg_.begin + me_.warp);
     open();
     __syncthreads();
-    for (int64_t first = sequence_.begin; first < sequence_.end; first += plan_.tile) {
-      const auto count = static_cast<int>(least(sequence_.end - first, plan_.tile));
+    for (int64_t first = leg_.begin; first < leg_.end; first += plan_.tile) {
+      const auto count = static_cast<int>(least(leg_.end - first, plan_.tile));
       const int64_t t = first + me_.warp;
       if (me_.warp < count) spread(t, token);
       __syncthreads();
@@ -89,7 +90,7 @@ class Scan {
       const Bits<kStrip> z = token.z;
       token = fetch_token(t + plan_.tile);
       __syncthreads();
-      const bool waits = first + count == sequence_.end && a_.final_state.gamma.present();
+      const bool waits = first + count == leg_.end && a_.final_state.gamma.present();
       if (me_.count >= kRun) {
         advance<true>(count, waits);
       } else if (me_.count > 0) {
@@ -102,17 +103,17 @@ class Scan {
   }
 
  private:
-  LASTBIT_DEVICE int64_t state_offset(const Tensor& ssm, int r) const {
-    return offset_of(ssm, index_, head_, first_row_ + me_.row + r, me_.run * kRun);
+  LASTBIT_DEVICE int64_t state_offset(const Tensor& ssm, int64_t slot, int r) const {
+    return offset_of(ssm, slot, head_, first_row_ + me_.row + r, me_.run * kRun);
   }
   LASTBIT_DEVICE int state_count(const Tensor& ssm, int r) const {
     return ssm.present() && me_.row + r < rows_ ? me_.count : 0;
   }
   LASTBIT_DEVICE int64_t row_of(const Tensor& tensor, int64_t t, int64_t head) const {
-    return offset_of(tensor, sequence_.batch, t, head);
+    return offset_of(tensor, leg_.batch, t, head);
   }
   LASTBIT_DEVICE int64_t values_of(const Tensor& tensor, int64_t t) const {
-    return offset_of(tensor, sequence_.batch, t, head_, first_row_);
+    return offset_of(tensor, leg_.batch, t, head_, first_row_);
   }
   LASTBIT_DEVICE float* of_warp(int offset, int length) const {
     return shared_floats(offset + me_.warp * length);
@@ -124,52 +125,61 @@ class Scan {
     for (auto i = static_cast<int>(threadIdx.x); i < count; i += blockDim.x) visit(i);
   }
 
+  /// An element of the angle, k, v or gamma that the leg starts from.
+  LASTBIT_DEVICE float incoming(const Tensor& part, int64_t i) const {
+    return part.present() && leg_.from >= 0 ? get(part, leg_.from, head_, i) : 0.0F;
+  }
+
+  LASTBIT_DEVICE void clear() const {
+#pragma unroll 1
+    for (int64_t t = leg_.begin; t < leg_.end; ++t) {
+      share_out(rows_, [&](int i) { put(0.0F, a_.y, leg_.batch, t, head_, first_row_ + i); });
+    }
+  }
+
   /// Reads the initial state and adds the term of the token before it.
   LASTBIT_DEVICE void open() {
     const Mamba3State& in = a_.initial_state;
 #pragma unroll
     for (int r = 0; r < kRowsPerThread; ++r) {
-      state_[r] =
-          read_run(in.ssm, state_offset(in.ssm, r), in.ssm.strides[3], state_count(in.ssm, r));
+      state_[r] = read_run(in.ssm, state_offset(in.ssm, leg_.from, r), in.ssm.strides[3],
+                           leg_.from < 0 ? 0 : state_count(in.ssm, r));
     }
     share_out(plan_.width, [&](int n) {
       shared_floats(p_.layout.q_bias)[n] = round_to(a_.Q.dtype, get(a_.Q_bias, head_, n));
       shared_floats(p_.layout.k_bias)[n] = round_to(a_.K.dtype, get(a_.K_bias, head_, n));
     });
-    share_out(p_.angles, [&](int i) {
-      shared_floats(p_.layout.theta)[i] = in.ssm.present() ? get(in.angle, index_, head_, i) : 0.0F;
-    });
+    share_out(p_.angles, [&](int i) { shared_floats(p_.layout.theta)[i] = incoming(in.angle, i); });
     const bool stream = in.gamma.present();
-    if (!in.ssm.present() || (sequence_.empty() && (!stream || a_.final_state.gamma.present()))) {
+    if (!in.ssm.present() || (leg_.empty() && (!stream || a_.final_state.gamma.present()))) {
       return;
     }
-    Run k =
-        read_run(in.k, offset_of(in.k, index_, head_, me_.run * kRun), in.k.strides[2], me_.count);
+    Run k = read_run(in.k, offset_of(in.k, leg_.from, head_, me_.run * kRun), in.k.strides[2],
+                     leg_.from < 0 ? 0 : me_.count);
     float dt = 0.0F;
     float rest = 1.0F;
-    if (!sequence_.empty()) {
-      dt = get(a_.DT, sequence_.batch, head_, sequence_.begin);
-      rest = 1.0F - sigmoid(math_of(a_), get(a_.Trap, sequence_.batch, head_, sequence_.begin));
+    if (!leg_.empty()) {
+      dt = get(a_.DT, leg_.batch, head_, leg_.begin);
+      rest = 1.0F - sigmoid(math_of(a_), get(a_.Trap, leg_.batch, head_, leg_.begin));
     }
     if (stream) {
-      const float weight = round_to(a_.K.dtype, dt * rest + get(in.gamma, index_, head_));
+      const float weight = round_to(a_.K.dtype, dt * rest + incoming(in.gamma, 0));
       k = rounded(a_.K.dtype, make_pack<kRun>([&](int n) { return k[n] * weight; }));
       dt = rest = 1.0F;
     }
 #pragma unroll
     for (int r = 0; r < kRowsPerThread; ++r) {
-      const float v =
-          me_.row + r < rows_ ? get(in.v, index_, head_, first_row_ + me_.row + r) : 0.0F;
+      const float v = me_.row + r < rows_ ? incoming(in.v, first_row_ + me_.row + r) : 0.0F;
       state_[r] = make_pack<kRun>([&](int n) { return state_[r][n] + ((v * k[n]) * dt) * rest; });
     }
   }
 
   LASTBIT_DEVICE Token fetch_token(int64_t t) const {
-    if (t >= sequence_.end || me_.warp >= plan_.tile) return {};
+    if (t >= leg_.end || me_.warp >= plan_.tile) return {};
     const auto scalar = [&](const Tensor& tensor, int64_t token) {
-      return fetch_one(tensor, offset_of(tensor, sequence_.batch, head_, token));
+      return fetch_one(tensor, offset_of(tensor, leg_.batch, head_, token));
     };
-    const int64_t own_or_next = least(t + lane_index() % 2, sequence_.end - 1);
+    const int64_t own_or_next = least(t + lane_index() % 2, leg_.end - 1);
     return {fetch_strip(a_.Q, row_of(a_.Q, t, group_), 0, plan_.width),
             fetch_strip(a_.K, row_of(a_.K, t, group_), 0, plan_.width),
             fetch_strip(a_.V, values_of(a_.V, t), 0, rows_),
@@ -234,7 +244,7 @@ class Scan {
     float* const k = of_warp(p_.layout.k, plan_.padded_width());
     const float dt = widen_one(a_.DT.dtype, token.dt);
     const float lambda = sigmoid(math_of(a_), widen_one(a_.Trap.dtype, token.trap));
-    const bool is_last = t + 1 == sequence_.end;
+    const bool is_last = t + 1 == leg_.end;
     const float gamma = __shfl_sync(kWholeWarp, dt * lambda, 0);
     const float back = __shfl_sync(kWholeWarp, is_last ? 0.0F : dt * (1.0F - lambda), 1);
     const float decay = exp(math_of(a_), widen_one(a_.ADT.dtype, token.adt));
@@ -316,12 +326,12 @@ class Scan {
     const Mamba3State& out = a_.final_state;
 #pragma unroll 1
     for (int i = lane_index(); out.v.present() && i < rows_; i += kWarp) {
-      put(of_warp(p_.layout.v, plan_.rows())[i], out.v, index_, head_, first_row_ + i);
+      put(of_warp(p_.layout.v, plan_.rows())[i], out.v, leg_.to, head_, first_row_ + i);
     }
     if (!writes_shared_parts_) return;
 #pragma unroll 1
-    for (int n = lane_index(); n < plan_.width; n += kWarp) put(k[n], out.k, index_, head_, n);
-    if (out.gamma.present() && lane_index() == 0) put(gamma, out.gamma, index_, head_);
+    for (int n = lane_index(); n < plan_.width; n += kWarp) put(k[n], out.k, leg_.to, head_, n);
+    if (out.gamma.present() && lane_index() == 0) put(gamma, out.gamma, leg_.to, head_);
   }
 
   LASTBIT_DEVICE void close() const {
@@ -330,13 +340,13 @@ class Scan {
     if (!out.ssm.present()) return;
 #pragma unroll
     for (int r = 0; r < kRowsPerThread; ++r) {
-      write_run(out.ssm, state_offset(out.ssm, r), out.ssm.strides[3], state_count(out.ssm, r),
-                state_[r]);
+      write_run(out.ssm, state_offset(out.ssm, leg_.to, r), out.ssm.strides[3],
+                state_count(out.ssm, r), state_[r]);
     }
     const auto pass_on = [&](const Tensor& from, const Tensor& to, int64_t first, int count) {
-      share_out(sequence_.empty() && to.present() ? count : 0, [&](int i) {
+      share_out(leg_.empty() && to.present() ? count : 0, [&](int i) {
         const int64_t at = first + i;  // 0 for gamma, which has no such axis.
-        put(from.present() ? get(from, index_, head_, at) : 0.0F, to, index_, head_, at);
+        put(incoming(from, at), to, leg_.to, head_, at);
       });
     };
     pass_on(in.v, out.v, first_row_, rows_);
@@ -344,15 +354,14 @@ class Scan {
     pass_on(in.k, out.k, 0, plan_.width);
     pass_on(in.gamma, out.gamma, 0, 1);
     share_out(p_.angles,
-              [&](int i) { put(shared_floats(p_.layout.theta)[i], out.angle, index_, head_, i); });
+              [&](int i) { put(shared_floats(p_.layout.theta)[i], out.angle, leg_.to, head_, i); });
   }
 
   const Problem& p_;
   const Args& a_;
   const ScanPlan& plan_;
   const ScanThread me_;
-  const Sequence sequence_;
-  const int64_t index_;
+  const Leg leg_;
   const int64_t head_;
   const int64_t group_;
   const int64_t first_row_;
@@ -364,8 +373,11 @@ class Scan {
 __global__ void __launch_bounds__(kScanThreads) mamba3_kernel(LASTBIT_IN_PLACE Problem p) {
   const auto [unit, first_pass] = p.blocks_per_head.divide(blockIdx.x);
   const auto [index, head] = p.heads.divide(unit);
+  const Args& a = p.args;
+  const Leg leg = Serving::of(a, a.initial_state.ssm)
+                      .leg(index, bounded_sequence(a.cu_seqlens, a.V.shape[1], index), p.round);
   for (int64_t pass = first_pass; pass < p.plan.passes; pass += p.blocks_per_head.value()) {
-    Scan(p, index, head, pass).run();
+    Scan(p, leg, head, pass).run();
     __syncthreads();
   }
 }
@@ -393,12 +405,16 @@ Status run(const Args& a, const Context& context) {
       plan_scan(queue, "K", a.K.width(), a.V, sequences, can_split,
                 [&](const ScanPlan& tried) { return Layout(tried, angles).floats; });
   queue.check_offsets(a.cu_seqlens, a.V.shape[1]);
+  const Serving serving = Serving::of(a, a.initial_state.ssm);
+  queue.check_serving(serving, a.cu_seqlens, a.V.shape[1]);
   const Layout layout(plan, angles);
   const int64_t blocks_per_head = can_split ? plan.passes : 1;
-  queue.launch(mamba3_kernel,
-               {sequences * heads * blocks_per_head, plan.threads, layout.floats * sizeof(float)},
-               {a, plan, layout, static_cast<int>(angles), Divisor(blocks_per_head), Divisor(heads),
-                Divisor(heads / a.K.shape[2])});
+  for (int64_t round = 0; round < serving.rounds(a.V.shape[1]); ++round) {
+    queue.launch(mamba3_kernel,
+                 {sequences * heads * blocks_per_head, plan.threads, layout.floats * sizeof(float)},
+                 {a, plan, layout, static_cast<int>(angles), Divisor(blocks_per_head),
+                  Divisor(heads), Divisor(heads / a.K.shape[2]), round});
+  }
   return queue.status();
 }
 

@@ -13,7 +13,7 @@ __global__ void residual_kernel(LASTBIT_IN_PLACE ResidualArgs a, Rows rows) {
   const auto residual_bits = fetch_at<Format>(a.residual, place);
   const auto scale = widen(
       a.scale.dtype, fetch<kLanes>(a.scale.dtype, a.scale.data, offset_of(a.scale, place.column)));
-  const auto branch = widen(dtype, branch_bits);
+  const auto branch = widen(Format::dtype(a.branch), branch_bits);
   const auto residual = widen(dtype, residual_bits);
   const auto scaled =
       rounded(dtype, make_pack<kLanes>([&](int i) { return branch[i] * scale[i]; }));
@@ -29,8 +29,8 @@ Status run(const ResidualArgs& args, const Context& context) {
   merge_rows({&a.branch, &a.residual, &a.y});
   const int lanes = lanes_of(a.y.dtype);
   const bool packed = are_whole_packs(lanes, a.branch, a.scale, a.residual, a.y);
-  const auto tuned =
-      with_constant(a.y.dtype, [](auto type) { return residual_kernel<Packed<type>>; });
+  auto tuned = with_constant(a.y.dtype, [](auto type) { return residual_kernel<Packed<type>>; });
+  if (a.branch.dtype != a.y.dtype) tuned = residual_kernel<Mixed<lanes_of(DType::f32)>>;
   const Rows rows(a.y, packed ? lanes : 1);
   Queue queue("residual", context);
   queue.launch(packed ? tuned : residual_kernel<Mixed<1>>, threads_for(rows.packs), a, rows);

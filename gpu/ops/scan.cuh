@@ -1,6 +1,6 @@
 #pragma once
 
-// What the two scans share. A head's state is a matrix whose rows are independent, given each
+// What the scans share. A head's state is a matrix whose rows are independent, given each
 // token's q and k. A thread keeps one run of `dot16` of a few rows in its registers, and a block
 // takes a tile of tokens at a time: first a warp prepares each token in shared memory, then all
 // threads step through them, and last a warp adds up the runs of each token's output.
@@ -105,23 +105,10 @@ struct ScanThread {
   }
 };
 
-template <int N>
-LASTBIT_DEVICE Pack<N> read_shared(const float* values) {
-  return widen(DType::f32, fetch<N>(DType::f32, values, 0));
-}
-
-template <int N>
-LASTBIT_DEVICE void write_shared(float* values, const Pack<N>& pack) {
-  Bits<N> bits;
-#pragma unroll
-  for (int i = 0; i < N; ++i) bits.words[i] = to_bits(pack[i]);
-  deposit(DType::f32, values, 0, bits);
-}
-
 /// One run of `dot16` for each row.
-template <bool kWhole>
-LASTBIT_DEVICE PerRow chain(const Run (&state)[kRowsPerThread], const Run& other, int count) {
-  return make_pack<kRowsPerThread>([&](int r) {
+template <bool kWhole, int kRows>
+LASTBIT_DEVICE Pack<kRows> chain(const Run (&state)[kRows], const Run& other, int count) {
+  return make_pack<kRows>([&](int r) {
     float sum = 0.0F;
 #pragma unroll
     for (int i = 0; i < kRun; ++i) {

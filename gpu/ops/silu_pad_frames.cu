@@ -11,7 +11,7 @@ constexpr int64_t kMaxTileBytes = 32 << 10;
 
 /// The offsets of one frame of one channel, numbered as in y.
 struct Plane {
-  int64_t in_x;
+  int64_t in_x;  // Or in the front frames.
   int64_t in_y;
   bool is_front;
 };
@@ -23,7 +23,8 @@ struct Planes {
   LASTBIT_DEVICE Plane locate(const Args& a, int64_t index) const {
     const auto [video_channel, frame] = frames.divide(index);
     const auto [video, channel] = channels.divide(video_channel);
-    return {offset_of(a.x, video * a.frames + frame - a.front, channel),
+    return {frame < a.front ? offset_of(a.front_frames, video, channel, frame)
+                            : offset_of(a.x, video * a.frames + frame - a.front, channel),
             offset_of(a.y, video, channel, frame), frame < a.front};
   }
 };
@@ -63,8 +64,10 @@ __global__ void __launch_bounds__(kBlock)
       const auto [row, pack] = tiling.packs_per_row.divide(thread + i * kBlock);
       const int column = pack * kLanes;
       places[i] = row < rows ? row * width + padding + column : -1;
-      const int source = reflect(first_row + row - padding, static_cast<int>(a.x.shape[3]));
-      if (row < rows) {
+      const int source =
+          source_of(a.pad_mode, first_row + row - padding, static_cast<int>(a.x.shape[3]));
+      bits[i] = {};  // Whose SiLU is +0.
+      if (row < rows && source >= 0) {
         bits[i] = fetch<kLanes>(kType, a.x.data, plane.in_x + source * a.x.strides[3] + column);
       }
     }
@@ -82,20 +85,28 @@ __global__ void __launch_bounds__(kBlock)
       const auto [row, margin] = tiling.margins.divide(i);
       const int column = margin + (margin < padding ? -padding : inner - padding);
       Element* const line = tile + row * width + padding;
-      line[column] = line[reflect(column, inner)];
+      const int source = source_of(a.pad_mode, column, inner);
+      line[column] = source < 0 ? 0 : line[source];
     }
+    __syncthreads();
+  } else if (a.front_frames.present()) {
+    const Element* const cached =
+        static_cast<const Element*>(a.front_frames.data) + plane.in_x + int64_t{first_row} * width;
+#pragma unroll 8
+    for (int i = thread; i < rows * width; i += kBlock) tile[i] = cached[i];
     __syncthreads();
   }
 
+  const bool is_blank = plane.is_front && !a.front_frames.present();
   const int count = rows * width;
   Element* const y = static_cast<Element*>(a.y.data) + first;
   for (int at = thread * kLanes - shift; at < count; at += kBlock * kLanes) {
     if (at >= 0 && at + kLanes <= count) {
-      deposit(kType, y, at, plane.is_front ? Bits<kLanes>{} : fetch<kLanes>(kType, tile, at));
+      deposit(kType, y, at, is_blank ? Bits<kLanes>{} : fetch<kLanes>(kType, tile, at));
       continue;
     }
 #pragma unroll 1
-    for (int i = max(at, 0); i < min(at + kLanes, count); ++i) y[i] = plane.is_front ? 0 : tile[i];
+    for (int i = max(at, 0); i < min(at + kLanes, count); ++i) y[i] = is_blank ? 0 : tile[i];
   }
 }
 
@@ -105,10 +116,20 @@ __global__ void silu_pad_strided(LASTBIT_IN_PLACE Args a, Planes planes, Divisor
   const auto [line, column] = width.divide(thread_index());
   const auto [plane_index, row] = height.divide(line);
   const Plane plane = planes.locate(a, plane_index);
-  const int64_t source = plane.in_x + reflect(row - a.padding, a.x.shape[3]) * a.x.strides[3] +
-                         reflect(column - a.padding, a.x.shape[4]) * a.x.strides[4];
-  store(a.y, plane.in_y + row * a.y.strides[3] + column * a.y.strides[4],
-        plane.is_front ? 0.0F : silu(math_of(a), load(a.x, source)));
+  const int64_t to = plane.in_y + row * a.y.strides[3] + column * a.y.strides[4];
+  if (const Tensor& cached = a.front_frames; plane.is_front && cached.present()) {
+    return move_bits(cached, plane.in_x + row * cached.strides[3] + column * cached.step(), a.y,
+                     to);
+  }
+  const int64_t from_row = source_of(a.pad_mode, row - a.padding, a.x.shape[3]);
+  const int64_t from_column = source_of(a.pad_mode, column - a.padding, a.x.shape[4]);
+  const int64_t from = plane.in_x + from_row * a.x.strides[3] + from_column * a.x.strides[4];
+  const bool is_zero = plane.is_front || from_row < 0 || from_column < 0;
+  store(a.y, to, is_zero ? 0.0F : silu(math_of(a), load(a.x, from)));
+}
+
+bool has_dense_planes(const Tensor& video) {
+  return !video.present() || (video.strides[4] == 1 && video.strides[3] == video.width());
 }
 
 }  // namespace
@@ -125,7 +146,7 @@ Status run(const Args& a, const Context& context) {
   const int64_t packs = most(a.x.width() / lanes, 1);
   const int64_t most_rows = least(kBlock * kPacksPerThread / packs, kMaxTileBytes / row_bytes);
   if (most_rows == 0 || height > INT32_MAX / 4 || !are_whole_packs(lanes, a.x) ||
-      a.y.strides[4] != 1 || a.y.strides[3] != width) {
+      a.x.width() == 0 || !has_dense_planes(a.y) || !has_dense_planes(a.front_frames)) {
     queue.launch(silu_pad_strided, threads_for(a.y.size()), a, planes, Divisor(height),
                  Divisor(width), a.y.size());
     return queue.status();

@@ -1,6 +1,7 @@
 // A team of threads takes a row through shared memory, where its first warp finds the exponentials
 // in the order of their sum. A longer row than fits goes in pieces, and is read three times.
 
+#include "gpu/logistic.cuh"
 #include "gpu/rows.cuh"
 #include "gpu/team.cuh"
 #include "math/precise.hpp"
@@ -86,8 +87,7 @@ __global__ void __launch_bounds__(kIsBlock ? kMostThreads : kThreads)
     }
     return;
   }
-  const float estimate = rcp_ftz(total);
-  const float reciprocal = fma(estimate, fma(-total, estimate, 1.0F), estimate);
+  const float reciprocal = refined_reciprocal(total);
   for (int64_t i = own; i < width; i += stride) {
     const Values v = fits ? recall(static_cast<int>(i)) : exponentials(x.load(i));
     y.store(i, quotients(v, total, reciprocal));

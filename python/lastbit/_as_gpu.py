@@ -1,6 +1,7 @@
 """`as_gpu` and what it reports. PyTorch is imported only when it is entered."""
 
 import contextlib
+import threading
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -30,6 +31,18 @@ class GpuReport:
         return "\n".join(lines) or "Every call lay where the stock GPU is known to agree."
 
 
+class _Blocks(threading.local):
+    open = 0
+
+
+_blocks = _Blocks()
+
+
+def is_as_gpu() -> bool:
+    """Whether this thread is inside an `as_gpu` block."""
+    return _blocks.open > 0
+
+
 @contextlib.contextmanager
 def as_gpu(*, allow_unknown: bool = False) -> Iterator[GpuReport]:
     """Makes this thread's eager PyTorch compute the bits of an H100, on the CPU and on CUDA.
@@ -43,5 +56,9 @@ def as_gpu(*, allow_unknown: bool = False) -> Iterator[GpuReport]:
 
     report = GpuReport()
     operators = Operators(report, allow_unknown)
-    with operators, Functions(operators):
-        yield report
+    _blocks.open += 1
+    try:
+        with operators, Functions(operators):
+            yield report
+    finally:
+        _blocks.open -= 1

@@ -13,8 +13,10 @@ class Description:
     indices: tuple[str, ...]
     #: The inputs that it may update, each with the output that replaces it, if there is one.
     states: dict[str, str | None]
-    #: The state that `state_indices` picks rows of.
-    pool: str | None
+    #: The states that `state_indices` picks rows of.
+    pools: tuple[str, ...]
+    #: The inputs and options that came after its first release.
+    added: tuple[str, ...]
     #: The results that hold nothing but elements of these inputs.
     moved: dict[str, tuple[str, ...]]
     #: A new output has the memory order of this input, so that a layout survives a call.

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, Literal, Protocol, TypeVar
 
-from lastbit._catalog import AngleMode, Math, Order, ProductOrder
+from lastbit._catalog import AngleMode, GateFunction, Math, Order, PadMode, ProductOrder
 
 __all__ = ["AngleMode", "Array", "ArrayLike", "Backend", "Indices", "Math", "Order", "ProductOrder"]
+__all__ += ["GateFunction", "PadMode"]
 
 
 class ArrayLike(Protocol):

@@ -159,7 +159,8 @@ class Plan::Invocation {
     if (written_count_ > 0) torch_->bump_versions({written_, written_count_});
     if (flag.is_valid() && nb::cast<int>(flag.attr("item")()) != 0) {
       Label{plan_.operation_->name, "offsets or slots"}.refuse(
-          PyExc_ValueError, "offsets that rise to the length, and distinct slots in range",
+          PyExc_ValueError,
+          "offsets that rise to the length, distinct slots, and all indices in range",
           "others on the device");
     }
   }

@@ -28,6 +28,26 @@ void residual_span(const Span& span, const void* /*state*/) {
   }
 }
 
+/// A 16-bit branch joins a float32 stream.
+template <DType kType, DType kScaleType>
+void stream_span(const Span& span, const void* /*state*/) {
+  const auto* branch = span.input<kType>(0);
+  const auto* scale = span.input<kScaleType>(1);
+  const float* residual = span.input<DType::f32>(2);
+  auto* y = static_cast<float*>(span.output);
+  const int64_t count = span.count;
+  const bool stream = span.stream;
+  const auto sum = [&](int64_t i) HWY_ATTR {
+    return hn::Add(hn::Mul(load<kType>(branch + i), load<kScaleType>(scale + i)),
+                   hn::LoadU(df, residual + i));
+  };
+  for (int64_t i = 0; i < count; i += block()) {
+    prefetch_block(branch + i);
+    prefetch_block(residual + i);
+    store_pair<DType::f32>(sum(i), sum(i + lanes()), y + i, stream);
+  }
+}
+
 }  // namespace
 
 void run(const ResidualArgs& args, const Launch& launch) {
@@ -35,9 +55,12 @@ void run(const ResidualArgs& args, const Launch& launch) {
   for (int64_t& stride : strides.values) stride = 0;
   strides.values[strides.rank - 1] = args.scale.step();
   const Tensor scale = Tensor::strided(args.scale.data, args.scale.dtype, args.y.dims(), strides);
-  const DType scale_type = scale.dtype == args.y.dtype ? scale.dtype : DType::f32;
-  const auto span = with_dtype(args.y.dtype, [&](auto type) HWY_ATTR {
+  const DType scale_type = scale.dtype == args.branch.dtype ? scale.dtype : DType::f32;
+  const auto span = with_dtype(args.branch.dtype, [&](auto type) HWY_ATTR {
     constexpr DType kType = decltype(type)::value;
+    if (args.y.dtype != kType) {
+      return scale_type == kType ? stream_span<kType, kType> : stream_span<kType, DType::f32>;
+    }
     return scale_type == kType ? residual_span<kType, kType> : residual_span<kType, DType::f32>;
   });
   map_elements(launch, {{args.branch}, {scale, scale_type}, {args.residual}}, {args.y},

@@ -54,7 +54,7 @@ class PlaneReader {
   }
 
  private:
-  /// A batch starts at `row` when walking forwards, and ends there when reflecting.
+  /// A batch starts at `row` when walking forwards, and ends there when mirroring.
   void activate_batch(int64_t row) {
     const int64_t rows = std::max<int64_t>(1, kBatch / width_);
     first_ = row == end_ && row > 0 ? row : std::max<int64_t>(0, row - rows + 1);
@@ -86,6 +86,15 @@ class PlaneReader {
   int64_t end_ = 0;
 };
 
+template <class T>
+HWY_INLINE void pad_row(PadMode mode, T* inside, int64_t width, int64_t padding) {
+  const int64_t mirror = mode == PadMode::reflect ? 1 : 0;
+  for (int64_t i = 1; i <= padding; ++i) {
+    inside[-i] = mode == PadMode::zeros ? T{} : inside[mirror * i];
+    inside[width - 1 + i] = mode == PadMode::zeros ? T{} : inside[width - 1 - mirror * i];
+  }
+}
+
 /// Rows [begin, end) of y, counted over all its axes but the last.
 template <class T>
 void fill_rows(const SiluPadFramesArgs& args, int64_t begin, int64_t end, std::byte* scratch,
@@ -109,15 +118,15 @@ void fill_rows(const SiluPadFramesArgs& args, int64_t begin, int64_t end, std::b
     for (int64_t row = std::max<int64_t>(0, begin - plane * height); row < last; ++row) {
       auto* target =
           static_cast<T*>(writer.begin_row({rows + row * y.strides[3], y.dtype, y.strides[4]}));
-      if (frame < 0) {
+      const int64_t source = source_of(args.pad_mode, row - padding, height - 2 * padding);
+      if (const Tensor& cached = args.front_frames; frame < 0 && cached.present()) {
+        copy(run_at(cached, offset_of(cached, b, channel, frame + args.front, row), cached.step()),
+             {target, y.dtype}, y.shape[4]);
+      } else if (frame < 0 || source < 0 || width == 0) {
         std::memset(target, 0, static_cast<size_t>(y.shape[4]) * sizeof(T));
       } else {
-        T* inside = target + padding;
-        reader.activate(reflect(row - padding, height - 2 * padding), inside);
-        for (int64_t i = 1; i <= padding; ++i) {
-          inside[-i] = inside[i];
-          inside[width - 1 + i] = inside[width - 1 - i];
-        }
+        reader.activate(source, target + padding);
+        pad_row(args.pad_mode, target + padding, width, padding);
       }
       writer.end_row(y.shape[4]);
     }

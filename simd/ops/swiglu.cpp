@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "simd/logistic/runs.hpp"
 #include "simd/logistic/silu_16_bit.hpp"
 #include "simd/map.hpp"
 
@@ -70,6 +71,44 @@ void swiglu_f32(const Span& span, const void* state) {
   }
 }
 
+/// With a limit, another gate function or a single rounding.
+template <DType kType>
+void swiglu_with_options(const Span& span, const void* state) {
+  const auto& args = *static_cast<const SwigluArgs*>(state);
+  const VF highest = splat(limit_of(args, kType));
+  const bool rounds = kType != DType::f32 && !args.single_rounding;
+  const bool stays_narrow = rounds && args.gate_function == GateFunction::silu;
+  const auto* gate = span.input<kType>(0);
+  const auto* value = span.input<kType>(1);
+  auto* y = static_cast<Raw<kType>*>(span.output);
+  const bool stream = span.stream;
+  HWY_ALIGN float wide[kMathTile];
+  HWY_ALIGN Raw<kType> narrow[kMathTile];
+  for (int64_t first = 0; first < span.count; first += kMathTile) {
+    const int64_t count = std::min(kMathTile, span.count - first);
+    VF a, b, value_a, value_b;
+    for (int64_t i = 0; i < count; i += block()) {
+      prefetch_block(gate + first + i, span.ahead<kType>(0, first));
+      load_pair<kType>(gate + first + i, a, b);
+      a = hn::IfThenElse(hn::Gt(a, highest), highest, a);
+      b = hn::IfThenElse(hn::Gt(b, highest), highest, b);
+      stays_narrow ? store_pair<kType>(a, b, narrow + i)
+                   : store_pair<DType::f32, true>(a, b, wide + i);
+    }
+    stays_narrow ? silu_run(kType)(math_of(args), narrow, narrow, count, false)
+                 : activate(args.gate_function, math_of(args), wide, wide, count);
+    for (int64_t i = 0; i < count; i += block()) {
+      prefetch_block(value + first + i, span.ahead<kType>(1, first));
+      stays_narrow ? load_pair<kType>(narrow + i, a, b) : load_pair<DType::f32>(wide + i, a, b);
+      if (rounds && !stays_narrow) a = round_to<kType>(a), b = round_to<kType>(b);
+      load_pair<kType>(value + first + i, value_a, value_b);
+      store_pair<kType>(hn::Mul(a, limited(value_a, hn::Neg(highest), highest)),
+                        hn::Mul(b, limited(value_b, hn::Neg(highest), highest)), y + first + i,
+                        stream);
+    }
+  }
+}
+
 }  // namespace
 
 void run(const SwigluArgs& args, const Launch& launch) {
@@ -77,6 +116,12 @@ void run(const SwigluArgs& args, const Launch& launch) {
   Kernel kernel{swiglu_f32, &math, math == Math::portable ? 4 : 16};
   if (args.y.dtype == DType::f16) kernel = {swiglu_16_bits<DType::f16>, &math, 4};
   if (args.y.dtype == DType::bf16) kernel = {swiglu_16_bits<DType::bf16>, &math, 4};
+  if (!is_plain(args)) {
+    const auto span = with_dtype(args.y.dtype, [](auto type) HWY_ATTR {
+      return swiglu_with_options<decltype(type)::value>;
+    });
+    kernel = {span, &args, 16};
+  }
   map_elements(launch, {{gate_of(args)}, {value_of(args)}}, {args.y}, kernel);
 }
 

@@ -39,6 +39,16 @@ void for_each_square(const Grid& panel, int64_t rows, int64_t columns, const Bod
 
 }  // namespace
 
+void clear_share(const Tensor& y, const Share& share) {
+  HWY_ALIGN const float zeros[kMaxBlock] = {};
+  const int64_t head_panels = ceil_div(y.width(), block());
+  for (int64_t panel = share.begin; panel < share.end; ++panel) {
+    const int64_t column = panel % head_panels * block();
+    store_rows(zeros, 0, token_rows(y, share.leg, panel / head_panels, column), share.leg.length(),
+               std::min(block(), y.width() - column));
+  }
+}
+
 StatePanels::StatePanels(const Tensor& state, int row_axis, int64_t rows)
     : state_(state),
       rows_(rows),
@@ -50,8 +60,9 @@ StatePanels::StatePanels(const Tensor& state, int row_axis, int64_t rows)
 
 void StatePanels::read(const PanelIndex& at, float* buffer) const {
   // Columns that pad the panel are computed on too, and must not hold slow subnormals.
-  if (!state_.present() || at.column + block() > columns_) fill_zeros(buffer, rows_ * block());
-  if (!state_.present()) return;
+  const bool is_fresh = !state_.present() || at.slot < 0;
+  if (is_fresh || at.column + block() > columns_) fill_zeros(buffer, rows_ * block());
+  if (is_fresh) return;
   if (!transposed_) return load_rows(view(at), buffer, block(), rows_, columns_at(at));
   for_each_square(view(at), rows_, columns_at(at),
                   [&](const Square& square, int64_t offset) HWY_ATTR {

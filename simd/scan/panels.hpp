@@ -24,7 +24,12 @@ struct PanelIndex {
   int64_t slot;
   int64_t head;
   int64_t column;
+
+  PanelIndex in(int64_t other_slot) const { return {other_slot, head, column}; }
 };
+
+/// Writes the zeros of a share that is padding.
+void clear_share(const Tensor& y, const Share& share);
 
 /// Presents a state as panels. A buffer has padded(rows) rows of block() floats.
 class StatePanels {
@@ -32,11 +37,13 @@ class StatePanels {
   /// `state` is [slots, heads, ., .] or absent.
   StatePanels(const Tensor& state, int row_axis, int64_t rows);
 
-  /// An absent state reads as zeros, and is not written.
+  /// An absent state, or a negative slot, reads as zeros. An absent state is not written.
   void read(const PanelIndex& at, float* buffer) const;
   void write(const float* buffer, const PanelIndex& at) const;
   /// Whether its view is a whole panel of dense float32 rows.
-  bool has_view(const PanelIndex& at) const { return viewable_ && at.column + block() <= columns_; }
+  bool has_view(const PanelIndex& at) const {
+    return viewable_ && at.slot >= 0 && at.column + block() <= columns_;
+  }
   /// The panel where it lies.
   Grid view(const PanelIndex& at) const {
     const int64_t offset = offset_of(state_, at.slot, at.head) + at.column * column_stride_;

@@ -33,10 +33,9 @@ inline int64_t heads_taking_turns(const Tensor& values, int64_t state_floats) {
   return std::max<int64_t>(1, std::min({fitting, kMaxHeads, values.shape[2]}));
 }
 
-/// The panels [begin, end) of one sequence, counted through all its heads.
+/// The panels [begin, end) of one leg, counted through all its heads.
 struct Share {
-  int64_t index;
-  Sequence sequence;
+  Leg leg;
   int64_t begin;
   int64_t end;
 };
@@ -45,9 +44,10 @@ struct Share {
 class Schedule {
  public:
   /// `panels` counts those of one sequence; `panel_size` is the elements of one.
-  Schedule(const Launch& launch, const Tensor& cu_seqlens, const Tensor& values, int64_t panels,
-           int64_t panel_size)
+  Schedule(const Launch& launch, const Serving& serving, const Tensor& cu_seqlens,
+           const Tensor& values, int64_t panels, int64_t panel_size)
       : launch_(launch),
+        serving_(serving),
         cu_seqlens_(cu_seqlens),
         values_(values),
         panels_(panels),
@@ -57,19 +57,27 @@ class Schedule {
             std::min<int64_t>(launch.workers_for(total_, panel_size), sequences_ * panels))) {}
 
   int workers() const { return workers_; }
+  int64_t rounds() const { return serving_.rounds(values_.shape[1]); }
 
-  /// Calls body(share, worker).
+  /// Calls body(share, worker) for the legs of all rounds, or of some.
   template <class Body>
   void run(const Body& body) const {
+    run(0, rounds(), body);
+  }
+  template <class Body>
+  void run(int64_t first_round, int64_t end_round, const Body& body) const {
     const auto range = [&](int64_t low, int64_t high, int worker) {
       for (int64_t index = 0, start = 0; index < sequences_ && start < high; ++index) {
-        const Sequence sequence = sequence_at(cu_seqlens_, values_, index);
+        const Sequence sequence = sequence_at(cu_seqlens_, values_.shape[1], index);
         // Loading and storing the state costs about as much as one more token.
         const int64_t weight = sequence.end - sequence.begin + 1;
         const int64_t next = start + weight * panels_;
         const int64_t begin = low <= start ? 0 : ceil_div(low - start, weight);
         const int64_t end = high >= next ? panels_ : ceil_div(high - start, weight);
-        if (begin < end) body(Share{index, sequence, begin, end}, worker);
+        for (int64_t round = first_round; begin < end && round < end_round; ++round) {
+          const Leg leg = serving_.leg(index, sequence, round);
+          if (!leg.is_padding() || !leg.empty()) body(Share{leg, begin, end}, worker);
+        }
         start = next;
       }
     };
@@ -81,6 +89,7 @@ class Schedule {
 
  private:
   const Launch& launch_;
+  Serving serving_;
   const Tensor& cu_seqlens_;
   const Tensor& values_;
   int64_t panels_;

@@ -67,9 +67,9 @@ TEST_CASE("catalog: options are set by name") {
 TEST_CASE("catalog: a bad option is refused and changes nothing") {
   Call call = fresh("silu_pad_frames");
   const std::string before = to_string(call);
-  CHECK(
-      text(call.set_number("eps", 1)) ==
-      "silu_pad_frames: got the option 'eps', expected one of batch, frames, padding, front, math");
+  CHECK(text(call.set_number("eps", 1)) ==
+        "silu_pad_frames: got the option 'eps', expected one of batch, frames, padding, front, "
+        "math, pad_mode");
   CHECK(text(call.set_choice("math", "exact"))
             .starts_with("silu_pad_frames: math: got 'exact', expected one of"));
   CHECK(text(call.set_number("math", 1)) == "silu_pad_frames: math: expected a name, got a number");

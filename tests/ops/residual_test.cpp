@@ -9,7 +9,7 @@ Call generate(Source& source) {
   const Dims shape = source.rows_shape(1);
   ResidualArgs args{.branch = source.values(dtype, shape),
                     .scale = source.values(source.dtype(), {shape.values[shape.rank - 1]}),
-                    .residual = source.values(dtype, shape)};
+                    .residual = source.values(source.chance(0.3) ? DType::f32 : dtype, shape)};
   if (source.chance(0.1)) args.scale.strides[0] = 0;
   if (source.chance(0.1)) args.residual.strides[0] = 0;
   return described(call_of(args));
@@ -38,6 +38,13 @@ TEST_CASE("residual: the product is rounded before the sum, and the scale is not
   CHECK_OK(golden_fault(
       make(one(DType::bf16, 1.5), one(DType::f32, 1 + 0x3p-10), one(DType::bf16, -1.5)), "y",
       one(DType::bf16, 0x1p-7)));
+}
+
+TEST_CASE("residual: a float32 stream keeps what 16 bits would lose") {
+  const Array y = full(DType::f32, {1}, 1000.25);
+  CHECK_OK(golden_fault(
+      make(full(DType::bf16, {1}, 0.5), full(DType::f32, {1}, 0.5), full(DType::f32, {1}, 1000)),
+      "y", y));
 }
 
 TEST_CASE("residual: bad input") {

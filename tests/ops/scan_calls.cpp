@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace lastbit::test {
 namespace {
@@ -79,6 +80,47 @@ std::vector<int64_t> random_offsets(Random& random, int64_t tokens, int64_t part
   return offsets;
 }
 
+std::vector<int64_t> random_slots(Random& random, int64_t count, int64_t slots) {
+  std::vector<int64_t> indices(slots);
+  std::iota(indices.begin(), indices.end(), 0);
+  for (int64_t i = 0; i < count; ++i) {
+    std::swap(indices[i], indices[random.between(i, slots - 1)]);
+    if (random.chance(0.2)) indices[i] = random.between(-3, -1);
+  }
+  indices.resize(count);
+  return indices;
+}
+
+Served random_serving(Source& source, int64_t sequences, int64_t drafts) {
+  const int64_t columns = std::max<int64_t>(drafts, 1);
+  Served served{.slots = (sequences + source.between(0, 2)) * columns};
+  std::vector<double> slots;
+  std::vector<int64_t> flags;
+  std::vector<int64_t> accepted;
+  const int64_t blocks = served.slots / columns;
+  for (const int64_t block : random_slots(source, sequences, blocks)) {
+    for (int64_t i = 0; i < columns; ++i) {
+      slots.push_back(static_cast<double>(block < 0 ? block : block + i * blocks));
+    }
+    flags.push_back(source.between(0, 1));
+    accepted.push_back(source.between(1, columns));
+  }
+  const Dims shape = drafts > 0 ? Dims{sequences, drafts} : Dims{sequences};
+  served.state_indices = source.keep(array_of(source.index_dtype(), shape, slots));
+  if (source.chance(0.4)) served.pad_slot = 0;
+  if (source.chance(0.5)) {
+    served.has_initial_state = source.keep(indices_of(flags, source.index_dtype()));
+  }
+  if (drafts > 0 && source.chance(0.8)) {
+    served.num_accepted = source.keep(indices_of(accepted, source.index_dtype()));
+  }
+  return served;
+}
+
+int64_t random_drafts(Random& random, int64_t tokens) {
+  return tokens <= 6 && random.chance(0.6) ? tokens + random.between(1, 2) : 0;
+}
+
 Mamba3SisoArgs mamba_inputs(Source& source, const ScanShape& shape) {
   const auto [batch, tokens, key_heads, heads, n, p, dtype] = shape;
   const int64_t pairs = source.pick<int64_t>({n / 2, n / 4, source.between(0, n / 2)});
@@ -102,7 +144,7 @@ Mamba3SisoArgs mamba_inputs(Source& source, const ScanShape& shape) {
   return args;
 }
 
-GatedDeltaRuleArgs delta_inputs(Source& source, const ScanShape& shape) {
+GatedDeltaRuleArgs delta_inputs(Source& source, const ScanShape& shape, bool by_channel) {
   const auto [batch, tokens, key_heads, heads, k, v, dtype] = shape;
   const bool l2norm = source.chance(0.5);
   // The recurrence is stable for keys of about unit length.
@@ -116,6 +158,33 @@ GatedDeltaRuleArgs delta_inputs(Source& source, const ScanShape& shape) {
                           .l2norm = l2norm,
                           .math = source.math()};
   if (source.chance(0.3)) args.scale = source.uniform(-1, 1);
+  if (by_channel) {
+    args.g = {};
+    args.gk = draw.rates({batch, tokens, heads, k}, -0.3, 0);
+  }
+  return args;
+}
+
+SelectiveScanArgs selective_inputs(Source& source, const ScanShape& shape) {
+  const auto [batch, tokens, groups, heads, n, p, dtype] = shape;
+  // Mostly as Mamba-2 or as Mamba-1 has it, and now and then any mixture.
+  const double share = source.pick({0.0, 0.0, 1.0, 1.0, 0.5});
+  const auto each = [&](int64_t length) { return source.chance(share) ? length : 1; };
+  const bool log_rates = source.chance(0.5);
+  Drawer draw(source, shape);
+  SelectiveScanArgs args{.x = draw.activations({batch, tokens, heads, p}),
+                         .dt = draw.rates({batch, tokens, heads, each(p)}, 0.2, 1),
+                         .A = draw.rates({heads, each(p), each(n)}, -2, log_rates ? 1 : 0),
+                         .B = draw.activations({batch, tokens, groups, n}),
+                         .C = draw.activations({batch, tokens, groups, n}),
+                         .softplus = source.chance(0.6),
+                         .log_rates = log_rates,
+                         .math = source.math()};
+  if (source.chance(0.6)) args.D = draw.parameters({heads, each(p)});
+  if (source.chance(0.6)) args.z = draw.activations({batch, tokens, heads, p});
+  if (source.chance(0.6)) args.dt_bias = draw.rates({heads, each(p)}, -0.2, 0.2);
+  if (source.chance(0.3)) args.dt_min = 0.4;
+  if (source.chance(0.3)) args.dt_max = 0.9;
   return args;
 }
 
@@ -161,8 +230,19 @@ Mamba3SisoArgs part_of(Mamba3SisoArgs args, int64_t row, int64_t begin, int64_t 
 }
 
 GatedDeltaRuleArgs part_of(GatedDeltaRuleArgs args, int64_t row, int64_t begin, int64_t end) {
-  cut({&args.q, &args.k, &args.v, &args.g, &args.beta, &args.y}, row, 1, begin, end);
+  cut({&args.q, &args.k, &args.v, &args.g, &args.gk, &args.beta, &args.y}, row, 1, begin, end);
   args.cu_seqlens = {};
+  return args;
+}
+
+SelectiveScanArgs part_of(SelectiveScanArgs args, int64_t row, int64_t begin, int64_t end) {
+  cut({&args.x, &args.dt, &args.B, &args.C, &args.z, &args.y}, row, 1, begin, end);
+  args.cu_seqlens = {};
+  return args;
+}
+
+SelectiveScanArgs with_y(Source& source, SelectiveScanArgs args) {
+  args.y = source.keep(blank(args.x.dtype, args.x.dims()));
   return args;
 }
 

@@ -195,5 +195,37 @@ TEST_CASE("gated_delta_rule: agrees with the quadratic form in float64") {
   }
 }
 
+/// S <- (I - beta k k^T) Diag(exp(gk)) S + beta k v^T, as Kimi's paper writes it.
+TEST_CASE("gated_delta_rule: with gk it agrees with the product of matrices in float64") {
+  for (uint64_t seed = 0; seed < 6; ++seed) {
+    Source source(seed, false);
+    GatedDeltaRuleArgs args = delta_inputs(source, {1, 70, 1, 1, 36, 20, DType::f32}, true);
+    args.initial_state = delta_state(source, args, 1, seed % 2 == 0);
+    const auto unit = [&](const Matrix& rows) {
+      return tabulate(rows.rows(), rows.cols(), [&](int64_t t, int64_t i) {
+        return rows(t, i) / (args.l2norm ? std::sqrt(rows.row(t).squaredNorm() + 1e-6) : 1);
+      });
+    };
+    const Matrix q = args.scale.value_or(1.0 / 6) * unit(head_of(args.q, 0));
+    const Matrix k = unit(head_of(args.k, 0));
+    Matrix state = matrix_of(args.initial_state.select(0, 0).select(0, 0));
+    Matrix y = head_of(args.v, 0);
+    for (int64_t t = 0; t < y.rows(); ++t) {
+      const double beta = value_at(args.beta, t);
+      const Matrix transition = tabulate(k.cols(), k.cols(), [&](int64_t i, int64_t j) {
+        return ((i == j ? 1 : 0) - beta * k(t, i) * k(t, j)) *
+               std::exp(value_at(args.gk, {0, t, 0, j}));
+      });
+      state = product(transition, state) + tabulate(k.cols(), y.cols(), [&](int64_t i, int64_t j) {
+                return beta * k(t, i) * y(t, j);
+              });
+      y.row(t) = product(q, state).row(t);
+    }
+    Sample result = result_of(described(call_of(args)));
+    check_close(head_of(result.output("y"), 0), y, 2e-6);
+    check_close(matrix_of(result.output("final_state").select(0, 0).select(0, 0)), state, 2e-6);
+  }
+}
+
 }  // namespace
 }  // namespace lastbit::test

@@ -19,10 +19,19 @@ Call generate(Source& source) {
   }
   const int64_t most_padding = std::max<int64_t>(0, std::min({height, width, int64_t{21}}) - 1);
   args.padding = std::min(most_padding, source.pick<int64_t>({0, 1, 1, 2, 3, most_padding}));
+  args.pad_mode =
+      source.pick({PadMode::reflect, PadMode::reflect, PadMode::zeros, PadMode::replicate});
+  if (args.pad_mode != PadMode::reflect && height * width > 0)
+    args.padding += source.pick({0, 0, 5});
   const Dims shape = {args.batch * args.frames, source.length(3), 1, height, width};
   args.x = source.values(source.dtype(), shape, 4);
   // Channels last, as video models often keep it.
   if (source.chance(0.1)) args.x = source.keep(copy_of(args.x.transpose(1, 4))).transpose(1, 4);
+  if (source.chance(0.3)) {
+    args.front_frames =
+        source.values(args.x.dtype, {args.batch, args.x.shape[1], args.front,
+                                     height + 2 * args.padding, width + 2 * args.padding});
+  }
   return described(call_of(args));
 }
 LASTBIT_SWEEP(silu_pad_frames, generate, 300, 12);
@@ -57,6 +66,28 @@ TEST_CASE("silu_pad_frames: reflection does not repeat the edge, and the front f
     y.insert(y.end(), {22, 21, 22, 23, 22, 12, 11, 12, 13, 12});
   const SiluPadFramesArgs args{.x = x, .batch = 1, .frames = 1, .padding = 1, .front = 1};
   CHECK_OK(golden_fault(described(call_of(args)), "y", array_of(DType::bf16, {1, 1, 2, 4, 5}, y)));
+}
+
+TEST_CASE("silu_pad_frames: zeros and copies of the edge") {
+  const Array x = array_of(DType::bf16, {1, 1, 1, 1, 2}, {11, 12});
+  const auto check = [&](PadMode mode, const std::vector<double>& y) {
+    const SiluPadFramesArgs args{.x = x, .batch = 1, .frames = 1, .padding = 1, .pad_mode = mode};
+    CHECK_OK(
+        golden_fault(described(call_of(args)), "y", array_of(DType::bf16, {1, 1, 1, 3, 4}, y)));
+  };
+  check(PadMode::zeros, {0, 0, 0, 0, 0, 11, 12, 0, 0, 0, 0, 0});
+  check(PadMode::replicate, {11, 11, 12, 12, 11, 11, 12, 12, 11, 11, 12, 12});
+}
+
+TEST_CASE("silu_pad_frames: cached frames go to the front as they are") {
+  const Array x = array_of(DType::bf16, {2, 1, 1, 1, 1}, {40, 50});
+  for (const double first : {20, -1}) {
+    const Array cache = array_of(DType::bf16, {1, 1, 2, 1, 1}, {first, 30});
+    const SiluPadFramesArgs args{
+        .x = x, .batch = 1, .frames = 2, .front = 2, .front_frames = cache};
+    CHECK_OK(golden_fault(described(call_of(args)), "y",
+                          array_of(DType::bf16, {1, 1, 4, 1, 1}, {first, 30, 40, 50})));
+  }
 }
 
 TEST_CASE("silu_pad_frames: bad input") {

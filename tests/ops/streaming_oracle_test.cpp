@@ -3,6 +3,7 @@
 // function's.
 
 #include <Eigen/Core>
+#include <numbers>
 
 #include "support/expect.hpp"
 
@@ -64,6 +65,23 @@ struct Rotation {
     return x;
   }
 };
+
+TEST_CASE("swiglu: float64 oracle of the other gate functions") {
+  Random random(1);
+  const Array gate = normal(random, DType::f32, {3, 70});
+  const Array value = normal(random, DType::f32, gate.dims());
+  const Table x = table_of(gate);
+  const Table erf = x.unaryExpr([](double v) { return std::erf(v / std::numbers::sqrt2); });
+  const Table tanh = (std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x.cube())).tanh();
+  const std::pair<GateFunction, Table> functions[] = {
+      {GateFunction::sigmoid, sigmoid(x)},
+      {GateFunction::gelu, x * (1 + erf) / 2},
+      {GateFunction::gelu_tanh, x * (1 + tanh) / 2}};
+  for (const auto& [function, gated] : functions) {
+    check(described(call_of(SwigluArgs{.gate = gate, .value = value, .gate_function = function})),
+          "y", gated * table_of(value), kMathError, kMathError);
+  }
+}
 
 TEST_CASE("swiglu: float64 oracle") {
   Random random(1);

@@ -8,6 +8,11 @@ Call generate(Source& source) {
   const DType dtype = source.dtype();
   const float deviation = source.pick({1.0F, 4.0F, 40.0F});
   SwigluArgs args{.math = source.math()};
+  if (source.chance(0.4)) {
+    if (source.chance(0.5)) args.limit = source.pick({0.0, 1.3, 7.0});
+    args.gate_function = source.gate_function();
+    args.single_rounding = source.chance(0.5);
+  }
   if (source.chance(0.5)) {
     const Dims shape = source.rows_shape(0);
     args.gate = source.values(dtype, shape, deviation);
@@ -22,7 +27,7 @@ Call generate(Source& source) {
   args.y = args.x.slice(-1, 0, args.x.width() / 2);
   return call_of(args);
 }
-LASTBIT_SWEEP(swiglu, generate, 400, 16);
+LASTBIT_SWEEP(swiglu, generate, 600, 24);
 
 TEST_CASE("swiglu: every 16-bit gate in each flavour, and every value") {
   for (const DType dtype : kHalfTypes) {
@@ -52,6 +57,26 @@ TEST_CASE("swiglu: one tensor, two tensors and in place on the gate half give th
     CHECK_OK(golden_fault(described(call_of(SwigluArgs{.x = x})), "y", y));
     CHECK_OK(golden_fault(call_of(SwigluArgs{.x = x, .y = two.gate}), "y", y));
   }
+}
+
+TEST_CASE("swiglu: the limit caps the gate from above and the value on both sides") {
+  const Array gate = array_of(DType::f32, {3}, {20, -20, 1});
+  const Array value = array_of(DType::f32, {3}, {-30, 30, 2});
+  Sample result =
+      result_of(described(call_of(SwigluArgs{.gate = gate, .value = value, .limit = 10})));
+  CHECK_OK(closeness_fault(result.output("y"), {-99.99546, -4.122307e-7, 1.4621172}, 1e-6, 0));
+  CHECK_REFUSED((SwigluArgs{.gate = gate, .value = value, .y = result.output("y"), .limit = -1}),
+                {"limit: expected a number of at least 0"});
+}
+
+TEST_CASE("swiglu: single_rounding rounds the float32 result once") {
+  Random random(1);
+  const Array x = normal(random, DType::bf16, {4, 200});
+  const Array wide = array_of(DType::f32, x.dims(), values_of(x));
+  Sample exact = result_of(described(call_of(SwigluArgs{.x = wide})));
+  const Array y = array_of(DType::bf16, {4, 100}, values_of(exact.output("y")));
+  CHECK_OK(golden_fault(described(call_of(SwigluArgs{.x = x, .single_rounding = true})), "y", y));
+  CHECK(!golden_fault(described(call_of(SwigluArgs{.x = x})), "y", y).empty());
 }
 
 TEST_CASE("swiglu: bad input") {

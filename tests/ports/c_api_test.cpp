@@ -104,6 +104,11 @@ TEST_CASE("C: optional numbers and enumerators are the C++ ones") {
       "log2_precise ");
   CHECK(named(ProductOrder{}, {LB_PRODUCT_ORDER_GPU, LB_PRODUCT_ORDER_TF32,
                                LB_PRODUCT_ORDER_PORTABLE}) == "gpu tf32 portable ");
+  CHECK(named(GateFunction{}, {LB_GATE_FUNCTION_SILU, LB_GATE_FUNCTION_SIGMOID,
+                               LB_GATE_FUNCTION_GELU, LB_GATE_FUNCTION_GELU_TANH}) ==
+        "silu sigmoid gelu gelu_tanh ");
+  CHECK(named(PadMode{}, {LB_PAD_MODE_REFLECT, LB_PAD_MODE_ZEROS, LB_PAD_MODE_REPLICATE}) ==
+        "reflect zeros replicate ");
 }
 
 TEST_CASE("C: an older struct gets the defaults of the members that it lacks") {

@@ -149,6 +149,61 @@ def mamba_shapes(batch, tokens, states, angle_heads=H):
     return [*inputs, (states, H, 3), (states, H, 6, D), (states, H, D), (states, H, 6)]
 
 
+def selective_shapes(batch, tokens):
+    values, keys = (batch, tokens, 6), (batch, tokens, D)
+    return [values, values, (6, D), keys, keys, (6,), values, (6,), (batch, 6, D)]
+
+
+def decaying(scan):
+    return lambda x, dt, A, *rest: scan(x, dt, -A.abs(), *rest)
+
+
+def mamba2(*tensors, **options):
+    options |= {"softplus": True, "log_rates": True, "dt_min": 0.3, "dt_max": 1.5}
+    return lastbit.selective_scan(
+        *tensors[:6], initial_state=tensors[6] * 1, final_state=True, **options
+    )
+
+
+def mamba2_shapes(batch, tokens, states):
+    keys = (batch, tokens, 2, D)
+    return [(batch, tokens, H, 6), (batch, tokens, H), (H,), keys, keys, (H,), (states, H, 6, D)]
+
+
+def served(scan, tensors, pool):
+    """Row 0 starts fresh in slot 2, and row 1 continues slot 0."""
+    y, state = scan(*tensors, torch.stack([0 * pool[2], pool[0]]))
+    return y, torch.stack([state[1], pool[1], state[0]])
+
+
+def serving(like):
+    return {"state_indices": indices([2, 0], like), "has_initial_state": indices([0, 1], like)}
+
+
+def fused_norm(x, weight, skip, gate):
+    options = {"groups": 2, "one_plus_weight": True, "gate_first": True}
+    return lastbit.fused_rms_norm(x, weight, 1e-3, residual=skip, gate=gate, **options)
+
+
+def fused_norm_reference(x, weight, skip, gate):
+    groups = ((x + skip) * F.silu(gate)).view(-1, 2, D // 2)
+    return F.rms_norm(groups, (D // 2,), eps=1e-3).flatten(1) * (1 + weight), x + skip
+
+
+def rope_reference(x, cos, sin):
+    rows = [[4, 0, 4], [1, 2, 3]]
+    pairs = (
+        torch.complex(x[..., 0:6:2], x[..., 1:6:2])
+        * torch.complex(cos, sin)[torch.tensor(rows), None]
+    )
+    return torch.cat([torch.view_as_real(pairs).flatten(-2), x[..., 6:]], dim=-1)
+
+
+def cached_frames_reference(x, front):
+    video = F.silu(x).reshape(2, 3, 2, 4, 5).transpose(1, 2)
+    return torch.cat([front, F.pad(video, (1, 1, 1, 1, 0, 0), mode="replicate")], dim=2)
+
+
 MAMBA_AXES = [1, 1, 1, 2, 2, 2, None, None, 1, None, 1]
 ROTARY = [(1, 3, 1, 6)] * 2
 EXAMPLES = {
@@ -177,6 +232,27 @@ EXAMPLES = {
     "swiglu_": Example(
         [(3, 2 * D)], lambda x: lastbit.swiglu_(x * 1), lambda x: F.silu(x[:, :D]) * x[:, D:]
     ),
+    "swiglu_limited": Example(
+        [(3, D)] * 2,
+        lambda a, b: lastbit.swiglu(a, b, limit=0.75, gate_function="gelu_tanh"),
+        lambda a, b: F.gelu(a.clamp(max=0.75), approximate="tanh") * b.clamp(-0.75, 0.75),
+    ),
+    "fused_rms_norm": Example([(3, D), (D,), (3, D), (3, D)], fused_norm, fused_norm_reference),
+    "fused_rms_norm_gate_last": Example(
+        [(3, D), (D,), (3, D)],
+        lambda x, w, z: lastbit.fused_rms_norm(x, w, gate=z, gate_function="sigmoid"),
+        lambda x, w, z: F.rms_norm(x, (D,), w, 1e-6) * z.sigmoid(),
+    ),
+    "rope": Example(
+        [(B, 3, H, D), (5, 3), (5, 3)],
+        lambda x, *t: lastbit.rope(x, *t, indices([[4, 0, 4], [1, 2, 3]], x), interleaved=True),
+        rope_reference,
+    ),
+    "rope_halves": Example(
+        [(B, 3, H, D), (B, 3, 6), (B, 3, 6)],
+        lambda *tensors: lastbit.rope(*tensors, full_width=True),
+        lambda x, cos, sin: references.rotate(x, cos[:, :, None], sin[:, :, None]),
+    ),
     "residual_": Example(
         [(3, D), (D,), (3, D)],
         lambda x, scale, skip: lastbit.residual_(x * 1, scale, skip),
@@ -191,6 +267,13 @@ EXAMPLES = {
     "rms_rope_": Example([(B, 3, H, 2 * D), *ROTARY], rms_rope, rms_rope_reference),
     "silu_pad_frames": Example(
         [(6, 2, 1, 4, 5)], lambda x: lastbit.silu_pad_frames(x, 2, 3, 1, 2), frames_reference
+    ),
+    "silu_pad_frames_cached": Example(
+        [(6, 2, 1, 4, 5), (2, 2, 2, 6, 7)],
+        lambda x, front: lastbit.silu_pad_frames(
+            x, 2, 3, 1, 2, front_frames=front, pad_mode="replicate"
+        ),
+        cached_frames_reference,
     ),
     "fused_gdn_gating": Example(
         [(H,), (3, H), (3, H), (H,)],
@@ -209,6 +292,13 @@ EXAMPLES = {
         ),
         lambda x, w, b, s: packed(convolve, [x, w, b], [s], [1, None, None]),
     ),
+    "causal_conv1d_served": Example(
+        [(B, 5, D), (4, D), (D,), (3, D, 3)],
+        lambda x, w, b, pool: lastbit.causal_conv1d(
+            x, w, b, initial_state=pool * 1, activation="silu", **serving(x)
+        ),
+        lambda *tensors: served(convolve, tensors[:3], tensors[3]),
+    ),
     "causal_conv1d_states": Example(
         [(B, 2, D), (B, D, 4)],
         lambda x, state: lastbit.causal_conv1d_update_states(x, 4, state),
@@ -226,6 +316,34 @@ EXAMPLES = {
     ),
     "gated_delta_rule_slots": Example(
         delta_shapes(B, 2, 3), gated(delta_slots), gated(delta_slots_reference)
+    ),
+    "kda": Example(
+        [*delta_shapes(B, T, B)[:3], (B, T, H, D), *delta_shapes(B, T, B)[4:]],
+        gated(
+            lambda *t: lastbit.gated_delta_rule(
+                *t[:5], initial_state=t[5], final_state=True, l2norm=True
+            )
+        ),
+        gated(references.gated_delta_rule),
+    ),
+    "selective_scan": Example(
+        selective_shapes(B, T),
+        decaying(
+            lambda *t: lastbit.selective_scan(
+                *t[:8], softplus=True, initial_state=t[8], final_state=True
+            )
+        ),
+        decaying(references.selective_scan),
+    ),
+    "selective_scan_packed": Example(
+        mamba2_shapes(1, T, 3),
+        lambda *tensors: mamba2(*tensors, cu_seqlens=indices(CUTS, tensors[0])),
+        lambda *t: packed(references.mamba2_scan, t[:6], t[6:], [1, 1, None, 1, 1, None]),
+    ),
+    "selective_scan_served": Example(
+        mamba2_shapes(B, 3, 3),
+        lambda *tensors: mamba2(*tensors, **serving(tensors[0])),
+        lambda *tensors: served(references.mamba2_scan, tensors[:6], tensors[6]),
     ),
     "mamba3_siso": Example(mamba_shapes(B, T, B, 1), stable(mamba), stable(references.mamba3)),
     "mamba3_siso_packed": Example(

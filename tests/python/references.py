@@ -29,10 +29,31 @@ def gated_delta_rule(q, k, v, g, beta, state):
     q, k = (x.repeat_interleave(group, dim=2) for x in (q * q.shape[-1] ** -0.5, k))
     outputs = []
     for t in range(v.shape[1]):
-        state = state * g[:, t, :, None, None].exp()
+        state = state * g[:, t].reshape(*state.shape[:2], -1, 1).exp()
         u = beta[:, t, :, None] * (v[:, t] - (state * k[:, t, :, :, None]).sum(-2))
         state = state + k[:, t, :, :, None] * u[:, :, None]
         outputs.append((state * q[:, t, :, :, None]).sum(-2))
+    return torch.stack(outputs, dim=1), state
+
+
+def selective_scan(x, dt, A, B, C, D, z, dt_bias, state):
+    """Mamba-1's shapes, with softplus."""
+    outputs = []
+    for t in range(x.shape[1]):
+        step = F.softplus(dt[:, t] + dt_bias)[..., None]
+        state = state * (step * A).exp() + step * x[:, t, :, None] * B[:, t, None]
+        outputs.append(((state * C[:, t, None]).sum(-1) + D * x[:, t]) * F.silu(z[:, t]))
+    return torch.stack(outputs, dim=1), state
+
+
+def mamba2_scan(x, dt, A_log, B, C, D, state, dt_limit=(0.3, 1.5)):
+    B, C = (keys.repeat_interleave(x.shape[2] // keys.shape[2], dim=2) for keys in (B, C))
+    outputs = []
+    for t in range(x.shape[1]):
+        step = F.softplus(dt[:, t]).clamp(*dt_limit)[..., None, None]
+        decay = (step * -A_log.exp()[:, None, None]).exp()
+        state = state * decay + step * x[:, t, :, :, None] * B[:, t, :, None]
+        outputs.append((state * C[:, t, :, None]).sum(-1) + D[:, None] * x[:, t])
     return torch.stack(outputs, dim=1), state
 
 

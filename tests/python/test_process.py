@@ -117,7 +117,7 @@ assert 0 < len(os.listdir('/proc/self/task')) - before < max({most}, min({thread
     [
         "lastbit.swiglu(x)",
         "lastbit.testing.compare(x, x)",
-        "lastbit.swiglu(tensor)",
+        "lastbit.swiglu(tensor, out=result)",
     ],
 )
 def test_the_interpreter_exits_while_a_daemon_thread_is_in_a_call(call):
@@ -127,6 +127,7 @@ x = np.ones((512, 4096), np.float32)
 if "tensor" in "{call}":
     import torch
     tensor = torch.from_numpy(x)
+    result = torch.empty(512, 2048)  # PyTorch itself aborts if it is allocating at that moment.
 class SlowExit:
     def __del__(self, sleep=time.sleep): sleep(0.3)
 def work():

@@ -56,6 +56,11 @@ FORMS = {name: (example.shapes, example.ours) for name, example in EXAMPLES.item
     "swiglu_on_value": ([ROWS] * 2, lambda g, v: lastbit.swiglu(g, v, out=v)),
     "swiglu_rn": ([ROWS], lastbit.swiglu_rn),
     "residual_on_stream": ([ROWS, (8,), ROWS], lambda b, s, r: lastbit.residual(b, s, r, out=r)),
+    "norm_on_stream": (
+        [ROWS, (8,), ROWS],
+        lambda x, w, r: lastbit.fused_rms_norm(x, w, residual=r, out=x, summed=r),
+    ),
+    "rope_in_place": ([HEADS, (3, 4), (3, 4)], lambda x, *t: lastbit.rope(x, *t, out=x)),
     "cast_rope_in_place": ([HEADS, TABLE, TABLE], lambda x, *r: lastbit.cast_rope(x, r, out=x)),
     "rms_rope_apart": (
         [HEADS, HEADS, TABLE, TABLE],
@@ -104,6 +109,12 @@ FORMS = {name: (example.shapes, example.ours) for name, example in EXAMPLES.item
     "delta_packed_pool": (
         delta_shapes(1, 5, 4),
         lambda *t: delta(*t, cu_seqlens=[0, 2, 2, 5], state_indices=[-1, 1, 3]),
+    ),
+    "mamba3_pool": (
+        mamba_shapes(2, 3, 4),
+        lambda *t: lastbit.mamba3_siso(
+            *t[:11], initial_state=t[11:], state_indices=[3, 1], pad_slot=1
+        ),
     ),
     "fla_v_first": (
         [*delta_shapes(2, 3, 2)[:5], (2, 4, 6, 8)],

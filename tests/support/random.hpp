@@ -4,6 +4,7 @@
 #include <initializer_list>
 
 #include "generator/random.hpp"
+#include "lastbit/catalog.hpp"
 #include "lastbit/math.hpp"
 #include "lastbit/tensor.hpp"
 
@@ -35,6 +36,10 @@ class Random {
   DType index_dtype() { return pick({DType::i32, DType::i64}); }
   Math math() {
     return pick({Math::automatic, Math::cuda_fast, Math::cuda_precise, Math::portable});
+  }
+  GateFunction gate_function() {
+    return static_cast<GateFunction>(
+        between(0, std::ssize(choices(OptionType::gate_function)) - 1));
   }
   /// From 1 to `most`, often at or next to a multiple of a vector's length; now and then 0.
   int64_t length(int64_t most);

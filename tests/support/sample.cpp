@@ -186,11 +186,16 @@ std::string Sample::difference(const Block& block, const std::vector<std::byte>&
 
 std::string Sample::stray_writes() const {
   std::string found;
+  const bool has_pool =
+      std::ranges::any_of(call.operation().tensors, [&](const TensorField& field) {
+        return field.name == std::string_view("state_indices") && call.tensor(field).present();
+      });
   for (const Block& block : blocks_) {
     std::vector<std::byte> expected = block.remembered;
     for (const TensorField& field : call.operation().tensors) {
       const Tensor& written = call.tensor(field);
-      if (!field.is_written() ||
+      const bool is_pool = has_pool && field.name == std::string_view("initial_state");
+      if (!(field.is_written() || is_pool) ||
           !meet(span_of(written), {block.memory->begin(), block.memory->end()})) {
         continue;
       }

@@ -25,11 +25,13 @@ enum class Fill : uint8_t {
   fraction,
 };
 
-enum class Storage : uint8_t { main, parameter, f32 };
+/// A `stream` is like `main`, unless the recipe is with "f32_stream".
+enum class Storage : uint8_t { main, parameter, f32, stream };
 
 struct InputPlan {
   const char* name;
-  /// Numbers, sizes, and products or quotients of two. `sequences` and `slots` are sizes too.
+  /// Sums of numbers, sizes, options, and products or quotients of two. `sequences` and `slots` are
+  /// sizes too.
   const char* shape;
   Fill fill;
   Storage storage = Storage::main;
@@ -59,6 +61,7 @@ struct Blueprint {
   /// Options that repeat a size. Each follows the other, whichever is given.
   std::vector<std::pair<const char*, const char*>> size_options;
   bool rounds_to_bf16;
+  bool has_draft_slots;  // Whether `num_accepted` comes with a slot for each token.
   std::vector<InputPlan> inputs;
   std::vector<OutputPlan> outputs;
   std::vector<SuiteRow> suite;

@@ -10,7 +10,7 @@ find_package(Threads REQUIRED)
 target_link_libraries(lastbit_cli PRIVATE Threads::Threads)
 target_include_directories(lastbit_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 # Its own loops pass over every input too.
-set_source_files_properties(cli/math_survey.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(cli/math_survey.cpp PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 
 if(LASTBIT_CUDA)
   add_library(lastbit_math_device OBJECT cli/math_device.cu)

@@ -1,7 +1,7 @@
 """For each operation: its tables, its routine checks and its public functions, in C++."""
 
 from .description import DTYPES, Choice, Operation, Tensor, names_in
-from .headers import members, option_types
+from .headers import option_types
 from .sizes import Size, leading_sources, sizes_of
 
 FOLDER = "core/src/generated"
@@ -114,13 +114,28 @@ def _dims(op: Operation, tensor: Tensor) -> str:
     return f"{shared}with_last_axes(model, {listed})"
 
 
+def _served(op: Operation, accepted: Tensor) -> str:
+    """Without a `most`, the drafts have slots of their own."""
+    serving = f"Serving::of(a, {_ref(op.input(op.serves))})"
+    room = f"std::optional<int64_t>({accepted.most})"
+    return f"c.serving({serving}, a.cu_seqlens, {op.inputs[0].axes[1]}, sequences, {room})"
+
+
 def _input(op: Operation, tensor: Tensor) -> list[str]:
+    if op.serves and tensor.indices in ("slots", "flags", "accepted"):
+        return [_served(op, tensor)] if tensor.indices == "accepted" else []
+    if tensor.indices == "rows":
+        shape = f"c.shape({_ref(tensor)}, {_dims(op, tensor)}, {_layout(tensor)})"
+        return [shape, f"c.rows_up_to({_ref(tensor)}, {tensor.most})"]
     if tensor.indices == "slots":
         return [f"c.slots({_ref(tensor)}, {tensor.shape}, {op.input(tensor.pool).axes[0]})"]
     if tensor.indices == "positions":
         return [f"c.not_negative({_ref(tensor)}, {tensor.shape})"]
     if tensor.dtype and op.input(tensor.dtype).shape == tensor.shape:
-        return [f"c.like({_ref(tensor)}, {_ref(op.input(tensor.dtype))})"]
+        model = _ref(op.input(tensor.dtype))
+        like = f"c.like({_ref(tensor)}, {model})"
+        wider = f"({_ref(tensor)}.dtype == DType::f32 ? c.shape({_ref(tensor)}, {model}.dims())"
+        return [f"{wider} : {like})" if tensor.may_be_f32 else like]
     given_here = [x.name for x in sizes_of(op) if x.sources[0].tensor is tensor]
     is_model = not tensor.has_any_rank or tensor in [x.tensor for x in leading_sources(op)]
     if tensor.indices == "offsets" or (is_model and set(tensor.axes) <= set(given_here)):
@@ -139,18 +154,19 @@ def _output(op: Operation, tensor: Tensor) -> str:
         dtype = f"c.describing() ? {dtype} : {_ref(tensor)}.dtype"
     state = f", &{_ref(op.input(tensor.succeeds))}" if tensor.succeeds else ""
     check = f"c.output({_ref(tensor)}, {dtype}, {_dims(op, tensor)}{state})"
-    if (slots := op.indices("slots")) and slots.pool == tensor.succeeds:
-        in_place = f"c.in_place({_ref(tensor)}, a.{slots.pool}, {_ref(slots)})"
-        return f"({_ref(slots)}.present() ? {in_place} : {check})"
-    if not tensor.described_with:
-        return check
     signs = [
         "!" * word.startswith("no ")
         + _ref(tensor if word == "itself" else op.input(word.removeprefix("no ")))
         + ".present()"
         for word in tensor.described_with
     ]
-    return f"(c.leaves_out({_ref(tensor)}, {' || '.join(signs)}) || {check})"
+    if signs:
+        check = f"(c.leaves_out({_ref(tensor)}, {' || '.join(signs)}) || {check})"
+    if tensor.succeeds not in op.pools:
+        return check
+    pool, is_alone = _ref(op.input(tensor.succeeds)), str(len(op.pools) == 1).lower()
+    in_place = f"c.in_place({_ref(tensor)}, {pool}, a.state_indices, {is_alone})"
+    return f"(a.state_indices.present() ? {in_place} : {check})"
 
 
 def _check(op: Operation) -> list[str]:
@@ -170,8 +186,9 @@ def _check(op: Operation) -> list[str]:
         lines.append(f"  int64_t {count} = 0;")
         lines += _require([f"c.sequences({_ref(offsets)}, {rows}, {count})"])
     if slots := op.indices("slots"):
-        count = f"{_ref(slots)}.present() ? a.{slots.pool}.shape[0] : {slots.shape}"
-        lines.append(f"  const int64_t {op.input(slots.pool).axes[0]} = {count};")
+        pool = op.input(slots.pool)
+        count = f"{_ref(slots)}.present() ? {_ref(pool)}.shape[0] : {slots.shape}"
+        lines.append(f"  const int64_t {pool.axes[0]} = {count};")
     ids_first = sorted(op.inputs, key=lambda tensor: tensor.indices != "ids")
     conditions = [condition for tensor in ids_first for condition in _input(op, tensor)]
     for name, axis in op.axes.items():
@@ -211,13 +228,14 @@ def _mirror(op: Operation) -> list[str]:
     struct = f"lb_{op.name}_args"
     return [f"static_assert(sizeof({struct}) == sizeof(uint64_t) + sizeof(Args));"] + [
         f"static_assert(offsetof({struct}, {name}) == sizeof(uint64_t) + offsetof(Args, {name}));"
-        for name in [*members(op), *(option.name for option in op.options)]
+        for name in op.members
     ]
 
 
 def _source(op: Operation) -> str:
     pool = []
-    if (slots := op.indices("slots")) and (successor := op.states[slots.pool]):
+    slots = op.indices("slots")
+    if slots and len(op.pools) == 1 and (successor := op.states[slots.pool]):
         roles = {"kSlots": slots.name, "kPool": slots.pool, "kSuccessor": successor}
         pool = [f"  static constexpr auto {role} = &Args::{x};" for role, x in roles.items()]
     lines = [

@@ -60,14 +60,17 @@ class Tensor:
     dtype: str = ""
     moves: list[str] = field(default_factory=list)
     member: str = ""  # In the struct of arguments.
+    added: int = 0
     # Of an input:
     values: str = ""
     storage: str = "main"
     changed: bool = False
     may_be_scalar: bool = False
     may_be_shared: bool = False
+    may_be_f32: bool = False
     indices: str = ""
     pool: str = ""
+    most: str = ""
     # Of an output:
     any_dtype: bool = False
     in_place: list[str] = field(default_factory=list)
@@ -107,6 +110,7 @@ class Option:
     count: bool = False
     automatic: str = ""
     automatic_in_f16: str = ""
+    added: int = 0
     choice: Choice | None = None
 
     def __post_init__(self) -> None:
@@ -128,6 +132,7 @@ class Operation:
     unusual: list[str] = field(default_factory=list)
     gradient: str = "formula"
     group: dict[str, Any] = field(default_factory=dict)
+    serves: str = ""
 
     @property
     def args(self) -> str:
@@ -153,6 +158,18 @@ class Operation:
         """The inputs that it may update, each with the output that replaces it, if there is one."""
         changed: dict[str, str | None] = {x.name: None for x in self.inputs if x.changed}
         return changed | {x.succeeds: x.name for x in self.outputs if x.succeeds}
+
+    @property
+    def pools(self) -> list[str]:
+        """The states that slots index."""
+        return [*self.states] if self.indices("slots") else []
+
+    @property
+    def members(self) -> dict[str, Tensor | Option]:
+        """Those of its struct, in order. A group of tensors has one of them for its value."""
+        ordered: list[Tensor | Option] = [*self.tensors, *self.options]
+        ordered.sort(key=lambda x: x.added)
+        return {x.member.partition(".")[0] if isinstance(x, Tensor) else x.name: x for x in ordered}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -183,13 +200,24 @@ def _check_names(op: Operation) -> None:
         raise ValueError("expected a trial for the self-test, got none")
 
 
+def _serving(pool: str) -> dict[str, Any]:
+    keys = read_toml(OPS / "serving.toml")
+    keys["inputs"]["state_indices"] |= {"pool": pool, "needs": [pool]}
+    keys["inputs"]["has_initial_state"]["needs"] = [pool]
+    return keys
+
+
 def _load(path: Path, paths: dict[str, Path], choices: dict[str, Choice]) -> Operation:
     keys = read_toml(path)
     lender = read_toml(paths[keys.pop("borrows")]) if "borrows" in keys else {}
 
+    serving = _serving(keys["serves"]) if "serves" in keys else {}
+
     def entries(table: str) -> dict[str, dict[str, Any]]:
-        lent = lender.get(table, {})
-        return {name: lent.get(name, {}) | own for name, own in keys.pop(table, {}).items()}
+        lent, gained = lender.get(table, {}) | serving.get(table, {}), serving.get(table, {})
+        listed = keys.pop(table, {})
+        names = [x for x in listed if x not in gained or "added" in listed[x]] + [*gained]
+        return {name: lent.get(name, {}) | listed.get(name, {}) for name in names}
 
     axes = lender.get("axes", {}) | keys.pop("axes", {})
     inputs, outputs = entries("inputs"), entries("outputs")

@@ -5,7 +5,7 @@ import textwrap
 from itertools import groupby
 
 from . import prose
-from .description import NUMBERS, Choice, Operation, Option
+from .description import NUMBERS, Choice, Operation, Option, Tensor
 
 INCLUDE = "core/include/lastbit"
 
@@ -24,11 +24,6 @@ def c_group(op: Operation) -> str:
     return "lb" + re.sub(r"[A-Z]", lambda letter: "_" + letter[0].lower(), op.group["type"])
 
 
-def members(op: Operation) -> dict[str, bool]:
-    """The struct's tensors, each with whether it is a group of them."""
-    return {x.member.partition(".")[0]: "." in x.member for x in op.tensors}
-
-
 def _cpp_option(option: Option) -> str:
     if option.choice:
         return f"{option.choice.type} {option.name} = {option.choice.type}::{option.default}"
@@ -45,15 +40,14 @@ def _cpp_operation(op: Operation) -> str:
             text += f"  Tensor {part.member.partition('.')[2]}{{}};\n"
         text += "};\n\n"
     text += f"{_comment(' '.join([op.summary, *prose.axis_rules(op)]))}struct {op.args} {{\n"
-    for name, is_group in members(op).items():
-        if is_group:
+    for name, x in op.members.items():
+        if isinstance(x, Option):
+            text += f"{_comment(prose.option_notes(op, x), '  ')}  {_cpp_option(x)};\n"
+        elif x.member != name:
             text += f"  {op.group['type']} {name}{{}};\n"
-            continue
-        tensor = next(x for x in op.tensors if x.member == name)
-        about = f"[{tensor.shape}], {prose.dtype_of(tensor)}. {prose.tensor_notes(op, tensor)}"
-        text += f"{_comment('Output: ' * tensor.is_output + about, '  ')}  Tensor {name}{{}};\n"
-    for option in op.options:
-        text += f"{_comment(prose.option_notes(op, option), '  ')}  {_cpp_option(option)};\n"
+        else:
+            about = f"[{x.shape}], {prose.dtype_of(x)}. {prose.tensor_notes(op, x)}"
+            text += f"{_comment('Output: ' * x.is_output + about, '  ')}  Tensor {name}{{}};\n"
     return f"{text}}};\nLASTBIT_DECLARE_OPERATION({op.name}, {op.args});\n"
 
 
@@ -86,6 +80,12 @@ def _cpp_list(operations: list[Operation]) -> str:
     )
 
 
+def _c_type(op: Operation, member: Tensor | Option) -> str:
+    if isinstance(member, Tensor):
+        return c_group(op) if "." in member.member else "lb_tensor"
+    return f"lb_{member.type}" if member.choice else NUMBERS[member.type][1]
+
+
 def _c_header(operations: list[Operation], choices: list[Choice]) -> str:
     text = "/* A part of lastbit.h: include that. */\n\n"
     for choice in choices:
@@ -95,10 +95,7 @@ def _c_header(operations: list[Operation], choices: list[Choice]) -> str:
         if op.group:
             parts = ", ".join(op.group["parts"])
             text += f"typedef struct {c_group(op)} {{\n  lb_tensor {parts};\n}} {c_group(op)};\n\n"
-        rows = [f"{c_group(op) if group else 'lb_tensor'} {n}" for n, group in members(op).items()]
-        rows += [
-            f"{f'lb_{x.type}' if x.choice else NUMBERS[x.type][1]} {x.name}" for x in op.options
-        ]
+        rows = [f"{_c_type(op, x)} {name}" for name, x in op.members.items()]
         body = "".join(f"  {row};\n" for row in ["uint64_t struct_size", *rows])
         text += f"typedef struct lb_{op.name}_args {{\n{body}}} lb_{op.name}_args;\n"
         text += f"LB_DECLARE_OPERATION({op.name});\n\n"

@@ -9,7 +9,6 @@ _TORCH_DTYPES = dict(zip(DTYPES, ("torch.float32", "torch.float16", "torch.bfloa
 
 
 def _description(op: Operation) -> str:
-    slots = op.indices("slots")
     members = {
         "family": op.family,
         "inputs": tuple(x.name for x in op.inputs),
@@ -18,7 +17,8 @@ def _description(op: Operation) -> str:
         "axes": {x.name: tuple(x.axes) for x in op.tensors if not x.has_any_rank},
         "indices": tuple(x.name for x in op.inputs if x.indices),
         "states": op.states,
-        "pool": slots.pool if slots else None,
+        "pools": tuple(op.pools),
+        "added": tuple(name for name, x in op.members.items() if x.added),
         "moved": {x.name: tuple(x.moves) for x in op.tensors if x.moves},
         "memory_order": {x.name: x.order for x in op.outputs if x.order},
         "length_options": {
@@ -76,8 +76,8 @@ def _shapes(op: Operation) -> str:
     for x in op.outputs:
         models = [] if x.dtype in DTYPES else [op.input(name) for name in x.dtype.split(" or ")]
         dtypes = [f"a.{model.name}.dtype" for model in models] or [_TORCH_DTYPES[x.dtype]]
-        if slots and slots.pool == x.succeeds:
-            models, dtypes = [slots, *models], [f"a.{slots.pool}.dtype", *dtypes]
+        if slots and x.succeeds in op.pools:
+            models, dtypes = [slots, *models], [f"a.{x.succeeds}.dtype", *dtypes]
         shape = ", ".join(["*leading"] * x.has_any_rank + x.axes)
         lines.append(f"    {x.name!r}: lambda: (({shape},), {_first_present(models, dtypes)}),")
     body = "".join(f"    {line}\n" for line in [*lines, "}"])

@@ -7,6 +7,9 @@ _INDICES = {
     "ids": "Each token's sequence; a negative id is padding.",
     "slots": "Each sequence's slot in `{pool}`, all distinct; a negative one is padding (y = 0).",
     "positions": "Not negative.",
+    "rows": "Each token's row of the tables.",
+    "flags": "0 starts a sequence from zeros, whatever its state holds.",
+    "accepted": "How many of the previous call's tokens stand, from 1 on.",
 }
 
 
@@ -19,16 +22,21 @@ def dtype_of(tensor: Tensor) -> str:
         return "int32 or int64"
     if tensor.any_dtype or not tensor.dtype:
         return "any float"
+    if tensor.may_be_f32:
+        return f"as `{tensor.dtype}`, or f32"
     return tensor.dtype if tensor.dtype in DTYPES else f"as {_either(tensor.dtype.split(' or '))}"
 
 
 def tensor_notes(op: Operation, tensor: Tensor) -> str:
-    slots = op.indices("slots")
+    accepted = op.indices("accepted")
+    has_drafts = tensor.indices == "slots" and accepted is not None and not accepted.most
     sentences = [
         "Optional." * tensor.optional,
         "Changed in place." * tensor.changed,
         "Without the leading axes it serves the whole batch." * tensor.may_be_shared,
         _INDICES.get(tensor.indices, "").format(pool=tensor.pool),
+        "A second axis gives each token a slot, for speculation." * has_drafts,
+        f"At most {tensor.most}." * bool(tensor.most),
         tensor.note,
         f"Needs {_either(tensor.needs, 'and')}." * bool(tensor.needs),
         f"Excludes {_either(tensor.excludes, 'and')}." * bool(tensor.excludes),
@@ -36,9 +44,10 @@ def tensor_notes(op: Operation, tensor: Tensor) -> str:
         f"May be the front part of each row of `{tensor.in_front_of}`." * bool(tensor.in_front_of),
         f"May be the input `{tensor.succeeds}`, which keeps its dtype." * bool(tensor.succeeds),
     ]
-    if slots is not None and slots.pool == tensor.succeeds:
+    if tensor.succeeds in op.pools:
+        allowed = "absent or " * (len(op.pools) == 1)
         sentences.append(
-            f"With `{slots.name}` the call works in place: it is absent or that input."
+            f"With `state_indices` the call works in place: it is {allowed}that input."
         )
     return " ".join(filter(None, sentences))
 

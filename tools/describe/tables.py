@@ -29,6 +29,8 @@ def _rows(values: list[Any]) -> Code:
 
 
 def _evaluate(expression: str, sizes: dict[str, Any]) -> int:
+    if expression in sizes:
+        return int(sizes[expression])
     arithmetic = expression.removesuffix(" or 1").replace("/", "//")
     return int(eval(arithmetic, {"__builtins__": {}}, sizes))
 
@@ -128,13 +130,15 @@ def _suite(op: Operation, rows: Keys) -> list[list[str]]:
             cases |= {value: f"{typical} special math={value}" for value in values[1:]}
         if option.name in each:
             rows |= {value: f"{each[option.name]} {option.name}={value}" for value in values}
-    return [[label, words] for label, words in (cases | rows).items()]
+    return [[label, words] for label, words in (cases | rows).items() if words]
 
 
 def _brought(op: Operation, tensor: Tensor) -> set[str]:
-    """An input, what it needs, and what those need."""
-    needed = [tensor, *map(op.input, tensor.needs)]
-    return {name for x in needed for name in (x.name, *x.needs)}
+    """An input, what it needs, what those need, and so on."""
+    names = {tensor.name}
+    while more := {need for name in names for need in op.input(name).needs} - names:
+        names |= more
+    return names
 
 
 def _blueprint(op: Operation) -> Keys:
@@ -153,6 +157,8 @@ def _blueprint(op: Operation) -> Keys:
             [x.name, shape, Code(f"Fill::{x.values}"), Code(f"Storage::{x.storage}"), condition]
         )
     extras = [words[x.name] for x in sorted(op.inputs, key=lambda x: bool(x.indices)) if x.optional]
+    extras += ["f32_stream" for x in op.inputs if x.storage == "stream"]
+    accepted = op.indices("accepted")
     written = [x for x in op.tensors if x.is_output or x.changed]
     return {
         "sizes": generate["sizes"],
@@ -160,6 +166,7 @@ def _blueprint(op: Operation) -> Keys:
         "options": generate.get("options", ""),
         "size_options": [*_size_options(op, spelled).items()],
         "rounds_to_bf16": written[0].dtype == "bf16",
+        "has_draft_slots": accepted is not None and not accepted.most,
         "inputs": _rows(inputs),
         "outputs": _rows([[x.name, _nouns(op, x), x.in_front_of] for x in written]),
         "suite": _rows(_suite(op, keys["suite"])),
@@ -178,7 +185,7 @@ def _sizes(defaults: str, given: str) -> dict[str, int]:
 
 
 def _workload(op: Operation, keys: Keys, row: Keys, given_sizes: str) -> Keys:
-    bench = keys["bench"] | {key: row[key] for key in ("options", "lane_operations") if key in row}
+    bench = keys["bench"] | row
     spelled = _spelled(op, keys["generate"])
     sizes, variant = _sizes(keys["generate"]["sizes"], given_sizes), row.get("variant", "")
     is_step = row["size"] == "decode"  # One token advances its states; more start from nothing.

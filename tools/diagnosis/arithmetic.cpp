@@ -227,6 +227,17 @@ double Arithmetic::quotient(double a, double b) {
   return flavour() == Math::cuda_fast ? apply(Function::div_full, a, b) : div(a, b);
 }
 
+double Arithmetic::softplus(double x) {
+  return x > detail::kSoftplusThreshold ? x : apply(Function::log1p_precise, exp(x));
+}
+
+double Arithmetic::activate(GateFunction function, double x) {
+  if (function == GateFunction::silu) return silu(x);
+  if (function == GateFunction::sigmoid) return sigmoid(x);
+  return apply(
+      function == GateFunction::gelu ? Function::gelu_precise : Function::gelu_tanh_precise, x);
+}
+
 double Arithmetic::pow(double base, double exponent) {
   if (is_float64_ || has(Fault::math_rounded)) return result(std::pow(base, exponent));
   return result(

@@ -75,6 +75,8 @@ class Arithmetic {
   double sigmoid(double x) { return logistic(1, x); }
   double silu(double x);
   double silu_product(double x);
+  double softplus(double x);
+  double activate(GateFunction function, double x);
   double pow(double base, double exponent);
   /// A function that has no flavours.
   double apply(Function function, double x, double divisor = 1);

@@ -1,5 +1,6 @@
 #include "diagnosis/model.hpp"
 
+#include <optional>
 #include <utility>
 
 #include "cases/compute.hpp"
@@ -27,15 +28,36 @@ Model pointwise(const Subject& subject, DType dtype, Math math, Formula formula)
 Packing::Packing(const Subject& subject, const Array& tokens)
     : offsets_(subject.find("cu_seqlens")),
       slots_(subject.find("state_indices")),
+      flags_(subject.find("has_initial_state")),
+      accepted_(subject.find("num_accepted")),
       rows_(tokens.view.shape[0]),
       tokens_(tokens.view.shape[1]) {
-  for (int64_t i = 0; slots_ != nullptr && i < slots_->size(); ++i) users_[slots_->integer(i)] = i;
+  for (const OptionField& field : subject.call.operation().options) {
+    if (std::string_view(field.name) != "pad_slot") continue;
+    pad_slot_ = subject.call.at<std::optional<int64_t>>(field.offset).value_or(-1);
+  }
+  for (int64_t index = 0; slots_ != nullptr && index < count(); ++index) {
+    const Sequence sequence = at(index);
+    const int64_t written = has_drafts() ? sequence.end - sequence.begin : 1;
+    for (int64_t i = 0; sequence.slot >= 0 && i < written; ++i) users_[slot_of(index, i)] = index;
+  }
+}
+
+int64_t Packing::slot_of(int64_t index, int64_t token) const {
+  if (slots_ == nullptr) return index;
+  const int64_t slot = slots_->integer(has_drafts() ? index * slots_->view.width() + token : index);
+  return slot == pad_slot_ ? -1 : slot;
 }
 
 Packing::Sequence Packing::at(int64_t index) const {
-  const int64_t slot = slots_ != nullptr ? slots_->integer(index) : index;
-  if (offsets_ == nullptr) return {index, index, 0, tokens_, slot};
-  return {index, 0, offsets_->integer(index), offsets_->integer(index + 1), slot};
+  const bool packed = offsets_ != nullptr;
+  return {index,
+          packed ? 0 : index,
+          packed ? offsets_->integer(index) : 0,
+          packed ? offsets_->integer(index + 1) : tokens_,
+          slot_of(index, 0),
+          flags_ != nullptr && flags_->integer(index) == 0,
+          accepted_ != nullptr ? accepted_->integer(index) : (has_drafts() ? 1 : 0)};
 }
 
 Packing::Sequence Packing::around(int64_t row, int64_t token) const {

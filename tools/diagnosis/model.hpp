@@ -59,9 +59,15 @@ class Packing {
     int64_t begin;
     int64_t end;
     int64_t slot;  // Negative for padding.
+    bool is_fresh;
+    int64_t accepted;  // 0 without speculation.
   };
 
   Packing(const Subject& subject, const Array& tokens);
+
+  /// Whether each token has a slot.
+  bool has_drafts() const { return slots_ != nullptr && slots_->view.rank == 2; }
+  int64_t slot_of(int64_t index, int64_t token) const;
 
   int64_t count() const { return offsets_ != nullptr ? offsets_->size() - 1 : rows_; }
   Sequence at(int64_t index) const;
@@ -72,6 +78,9 @@ class Packing {
  private:
   const Array* offsets_;
   const Array* slots_;
+  const Array* flags_;
+  const Array* accepted_;
+  int64_t pad_slot_ = -1;
   int64_t rows_;
   int64_t tokens_;
   std::map<int64_t, int64_t> users_;

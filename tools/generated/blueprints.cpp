@@ -6,7 +6,7 @@ namespace lastbit::cases {
 
 const std::vector<Blueprint>& blueprints() {
   static const std::vector<Blueprint> kRows = {
-  {.sizes = "R=8,D=200", .extras = "", .options = "function=silu_fast", .size_options = {}, .rounds_to_bf16 = false, .inputs = {
+  {.sizes = "R=8,D=200", .extras = "", .options = "function=silu_fast", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
     {"x", "R,D", Fill::gate, Storage::main, ""},
     {"divisor", "R,D", Fill::factor, Storage::main, "function=div_full"},
   }, .outputs = {
@@ -48,7 +48,7 @@ const std::vector<Blueprint>& blueprints() {
     {"expm1_precise", "2,515 special function=expm1_precise"},
     {"log2_precise", "2,515 special function=log2_precise"},
   }},
-  {.sizes = "R=8,D=200", .extras = "gate", .options = "", .size_options = {}, .rounds_to_bf16 = false, .inputs = {
+  {.sizes = "R=8,D=200", .extras = "gate", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
     {"x", "R,2*D", Fill::gate_and_value, Storage::main, "!gate"},
     {"gate", "R,D", Fill::gate, Storage::main, "gate"},
     {"value", "R,D", Fill::factor, Storage::main, "gate"},
@@ -68,11 +68,17 @@ const std::vector<Blueprint>& blueprints() {
     {"past_tile", "2,1025"},
     {"two_tensors", "5,200 gate"},
     {"empty", "0,16"},
+    {"limit", "5,200 limit=0.7"},
+    {"single_rounding", "5,200 single_rounding=true"},
+    {"silu", "3,130 gate_function=silu"},
+    {"sigmoid", "3,130 gate_function=sigmoid"},
+    {"gelu", "3,130 gate_function=gelu"},
+    {"gelu_tanh", "3,130 gate_function=gelu_tanh"},
   }},
-  {.sizes = "R=8,D=200", .extras = "", .options = "", .size_options = {}, .rounds_to_bf16 = false, .inputs = {
+  {.sizes = "R=8,D=200", .extras = "f32_stream", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
     {"branch", "R,D", Fill::data, Storage::main, ""},
     {"scale", "D", Fill::factor, Storage::parameter, ""},
-    {"residual", "R,D", Fill::data, Storage::main, ""},
+    {"residual", "R,D", Fill::data, Storage::stream, ""},
   }, .outputs = {
     {"y", "row,channel", ""},
   }, .suite = {
@@ -86,8 +92,9 @@ const std::vector<Blueprint>& blueprints() {
     {"past_tile", "2,1025"},
     {"f32_scale", "5,200 f32_parameters ties"},
     {"empty", "0,16"},
+    {"f32_stream", "5,200 f32_stream"},
   }},
-  {.sizes = "B=2,T=5,H=3,D=64,C=D,Bc=1", .extras = "", .options = "", .size_options = {}, .rounds_to_bf16 = true, .inputs = {
+  {.sizes = "B=2,T=5,H=3,D=64,C=D,Bc=1", .extras = "", .options = "", .size_options = {}, .rounds_to_bf16 = true, .has_draft_slots = false, .inputs = {
     {"x", "B,T,H,D", Fill::data, Storage::main, ""},
     {"cos", "Bc,T,1,C", Fill::cosine, Storage::parameter, "C"},
     {"sin", "Bc,T,1,C", Fill::sine, Storage::parameter, "C"},
@@ -106,7 +113,7 @@ const std::vector<Blueprint>& blueprints() {
     {"no_tables", "2,3,2,33,0"},
     {"empty", "2,0,2,16"},
   }},
-  {.sizes = "B=2,T=5,H=3,D=64,C=D,Hk=H,Bc=1", .extras = "", .options = "eps=1e-6", .size_options = {}, .rounds_to_bf16 = false, .inputs = {
+  {.sizes = "B=2,T=5,H=3,D=64,C=D,Hk=H,Bc=1", .extras = "", .options = "eps=1e-6", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
     {"q", "B,T,H,D", Fill::data, Storage::main, ""},
     {"k", "B,T,Hk,D", Fill::data, Storage::main, "Hk"},
     {"cos", "Bc,T,1,C", Fill::cosine, Storage::parameter, "C"},
@@ -128,8 +135,9 @@ const std::vector<Blueprint>& blueprints() {
     {"empty", "2,0,2,16"},
     {"grouped", "1,5,8,128,Hk=2 eps=1e-5"},
   }},
-  {.sizes = "B=2,F=2,C=3,H=7,W=18", .extras = "", .options = "padding=1,front=2", .size_options = {{"batch", "B"}, {"frames", "F"}}, .rounds_to_bf16 = false, .inputs = {
+  {.sizes = "B=2,F=2,C=3,H=7,W=18", .extras = "front_frames", .options = "padding=1,front=2", .size_options = {{"batch", "B"}, {"frames", "F"}}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
     {"x", "B*F,C,1,H,W", Fill::gate, Storage::main, ""},
+    {"front_frames", "B,C,front,H+2*padding,W+2*padding", Fill::data, Storage::main, "front_frames"},
   }, .outputs = {
     {"y", "batch,channel,frame,row,column", ""},
   }, .suite = {
@@ -144,8 +152,12 @@ const std::vector<Blueprint>& blueprints() {
     {"widest_padding", "1,1,2,4,5 padding=3 front=1"},
     {"past_tile", "1,2,1,3,129 padding=2"},
     {"empty", "1,0,2,3,3"},
+    {"cached", "2,2,2,4,16 front_frames"},
+    {"reflect", "1,2,2,4,16 padding=2 pad_mode=reflect"},
+    {"zeros", "1,2,2,4,16 padding=2 pad_mode=zeros"},
+    {"replicate", "1,2,2,4,16 padding=2 pad_mode=replicate"},
   }},
-  {.sizes = "R=33,H=32", .extras = "", .options = "", .size_options = {}, .rounds_to_bf16 = false, .inputs = {
+  {.sizes = "R=33,H=32", .extras = "", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
     {"a", "R,H", Fill::gate, Storage::main, ""},
     {"b", "R,H", Fill::logit, Storage::main, ""},
     {"A_log", "H", Fill::offset, Storage::parameter, ""},
@@ -166,12 +178,12 @@ const std::vector<Blueprint>& blueprints() {
     {"sharp", "9,130 beta=0.7 threshold=3"},
     {"empty", "0,16"},
   }},
-  {.sizes = "B=2,T=37,D=48,W=4,S=W", .extras = "bias,residual,initial_state,cu_seqlens,seq_idx", .options = "", .size_options = {{"state_len", "S"}}, .rounds_to_bf16 = false, .inputs = {
+  {.sizes = "B=2,T=37,D=48,W=4,S=W", .extras = "bias,residual,initial_state,cu_seqlens,seq_idx,state_indices,has_initial_state,num_accepted", .options = "", .size_options = {{"state_len", "S"}}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
     {"x", "B,T,D", Fill::data, Storage::main, ""},
     {"weight", "W,D", Fill::factor, Storage::parameter, ""},
     {"bias", "D", Fill::offset, Storage::parameter, "bias"},
     {"residual", "B,T,D", Fill::data, Storage::main, "residual"},
-    {"initial_state", "sequences,D,S", Fill::data, Storage::main, "initial_state"},
+    {"initial_state", "slots,D,S", Fill::data, Storage::main, "initial_state,state_indices,has_initial_state,num_accepted"},
   }, .outputs = {
     {"y", "batch,token,channel", ""},
     {"final_state", "state,channel,entry", ""},
@@ -196,9 +208,11 @@ const std::vector<Blueprint>& blueprints() {
     {"seq_idx", "2,45,20 seq_idx bias residual activation=silu"},
     {"bias_first", "2,33,40 order=bias_first bias initial_state activation=silu special"},
     {"bias_first_subnormal", "1,17,33 order=bias_first bias residual subnormal"},
+    {"fresh_slots", "D=33 seqlens=4+3+0+17+1 state_indices has_initial_state pad_slot=0 bias"},
+    {"drafts", "D=20,S=6 seqlens=3+2+0+1+4 num_accepted activation=silu"},
     {"empty", "2,0,8 initial_state"},
   }},
-  {.sizes = "B=2,T=37,D=48,S=4", .extras = "initial_state,cu_seqlens", .options = "", .size_options = {{"state_len", "S"}}, .rounds_to_bf16 = false, .inputs = {
+  {.sizes = "B=2,T=37,D=48,S=4", .extras = "initial_state,cu_seqlens", .options = "", .size_options = {{"state_len", "S"}}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
     {"x", "B,T,D", Fill::data, Storage::main, ""},
     {"initial_state", "sequences,D,S", Fill::data, Storage::main, "initial_state"},
   }, .outputs = {
@@ -211,7 +225,7 @@ const std::vector<Blueprint>& blueprints() {
     {"fresh", "2,2,17"},
     {"packed", "D=20,S=3 seqlens=1+0+9+3 initial_state"},
   }},
-  {.sizes = "B=4,T=1,D=200,W=4,S=W", .extras = "bias,residual,state_indices,cache_seqlens", .options = "", .size_options = {}, .rounds_to_bf16 = false, .inputs = {
+  {.sizes = "B=4,T=1,D=200,W=4,S=W", .extras = "bias,residual,state_indices,cache_seqlens", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
     {"x", "B,T,D", Fill::data, Storage::main, ""},
     {"weight", "W,D", Fill::factor, Storage::parameter, ""},
     {"bias", "D", Fill::offset, Storage::parameter, "bias"},
@@ -237,7 +251,7 @@ const std::vector<Blueprint>& blueprints() {
     {"bias_first", "2,1,130 order=bias_first bias activation=silu special"},
     {"empty", "2,0,8"},
   }},
-  {.sizes = "B=2,T=37,D=48,W=4,S=W", .extras = "bias,residual,initial_state,d_final_state,cu_seqlens,seq_idx", .options = "", .size_options = {{"state_len", "S"}}, .rounds_to_bf16 = false, .inputs = {
+  {.sizes = "B=2,T=37,D=48,W=4,S=W", .extras = "bias,residual,initial_state,d_final_state,cu_seqlens,seq_idx", .options = "", .size_options = {{"state_len", "S"}}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
     {"x", "B,T,D", Fill::data, Storage::main, ""},
     {"weight", "W,D", Fill::factor, Storage::parameter, ""},
     {"bias", "D", Fill::offset, Storage::parameter, "bias"},
@@ -275,7 +289,7 @@ const std::vector<Blueprint>& blueprints() {
     {"empty", "2,0,8 initial_state"},
     {"state_gradient", "2,1,17,4,5 initial_state d_final_state"},
   }},
-  {.sizes = "B=2,L=19,H=2,P=16,N=32,Hq=H,A=N/4", .extras = "D,Z,state,stream_state,cu_seqlens", .options = "", .size_options = {}, .rounds_to_bf16 = false, .inputs = {
+  {.sizes = "B=2,L=19,H=2,P=16,N=32,Hq=H,A=N/4", .extras = "D,Z,state,stream_state,cu_seqlens,state_indices,has_initial_state,num_accepted", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = true, .inputs = {
     {"Q", "B,L,Hq,N", Fill::data, Storage::main, ""},
     {"K", "B,L,Hq,N", Fill::key, Storage::main, ""},
     {"V", "B,L,H,P", Fill::data, Storage::main, ""},
@@ -287,11 +301,11 @@ const std::vector<Blueprint>& blueprints() {
     {"Angles", "B,L,H,A", Fill::data, Storage::f32, ""},
     {"D", "H", Fill::offset, Storage::parameter, "D"},
     {"Z", "B,L,H,P", Fill::gate, Storage::main, "Z"},
-    {"angle_state", "sequences,H,A", Fill::fraction, Storage::f32, "state,stream_state"},
-    {"ssm_state", "sequences,H,P,N", Fill::data, Storage::f32, "state,stream_state"},
-    {"k_state", "sequences,H,N", Fill::key, Storage::main, "state,stream_state"},
-    {"v_state", "sequences,H,P", Fill::data, Storage::main, "state,stream_state"},
-    {"gamma_state", "sequences,H", Fill::fraction, Storage::f32, "stream_state"},
+    {"angle_state", "slots,H,A", Fill::fraction, Storage::f32, "state,stream_state,state_indices,has_initial_state,num_accepted"},
+    {"ssm_state", "slots,H,P,N", Fill::data, Storage::f32, "state,stream_state,state_indices,has_initial_state,num_accepted"},
+    {"k_state", "slots,H,N", Fill::key, Storage::main, "state,stream_state,state_indices,has_initial_state,num_accepted"},
+    {"v_state", "slots,H,P", Fill::data, Storage::main, "state,stream_state,state_indices,has_initial_state,num_accepted"},
+    {"gamma_state", "slots,H", Fill::fraction, Storage::f32, "stream_state"},
   }, .outputs = {
     {"y", "batch,token,head,channel", ""},
     {"angle_state", "state,head,channel", ""},
@@ -315,15 +329,19 @@ const std::vector<Blueprint>& blueprints() {
     {"packed", "H=2,P=17,N=16 seqlens=1+0+33+2 D state"},
     {"packed_stream", "H=1,P=8,N=20 seqlens=0+3+17 stream_state"},
     {"tanh_wrapped", "1,40,2,8,16 angles=tanh_wrapped Z state"},
+    {"fresh_slots", "H=1,P=8,N=20 seqlens=4+3+0+17 stream_state state_indices has_initial_state pad_slot=0"},
+    {"drafts", "H=1,P=16,N=16 seqlens=3+2+0+1 stream_state num_accepted"},
+    {"four_part_drafts", "2,3,1,8,16 num_accepted"},
     {"empty", "2,0,1,4,8 state"},
   }},
-  {.sizes = "B=2,T=19,H=2,K=32,V=K,HV=H", .extras = "initial_state,cu_seqlens,state_indices", .options = "", .size_options = {}, .rounds_to_bf16 = false, .inputs = {
+  {.sizes = "B=2,T=19,H=2,K=32,V=K,HV=H", .extras = "initial_state,gk,cu_seqlens,state_indices,has_initial_state,num_accepted", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = true, .inputs = {
     {"q", "B,T,H,K", Fill::data, Storage::main, ""},
     {"k", "B,T,H,K", Fill::key, Storage::main, ""},
     {"v", "B,T,HV,V", Fill::data, Storage::main, ""},
-    {"g", "B,T,HV", Fill::log_decay, Storage::f32, ""},
+    {"g", "B,T,HV", Fill::log_decay, Storage::f32, "!gk"},
     {"beta", "B,T,HV", Fill::fraction, Storage::main, ""},
-    {"initial_state", "slots,HV,K,V", Fill::data, Storage::f32, "initial_state,state_indices"},
+    {"initial_state", "slots,HV,K,V", Fill::data, Storage::f32, "initial_state,state_indices,has_initial_state,num_accepted"},
+    {"gk", "B,T,HV,K", Fill::log_decay, Storage::f32, "gk"},
   }, .outputs = {
     {"y", "batch,token,head,channel", ""},
     {"final_state", "state,head,key channel,value channel", ""},
@@ -342,9 +360,13 @@ const std::vector<Blueprint>& blueprints() {
     {"step", "3,1,1,64,48,2 state_indices l2norm=true"},
     {"packed", "H=2,K=16,V=17 seqlens=1+0+33+2 initial_state"},
     {"packed_slots", "H=1,K=20,V=8 seqlens=4+3+0+17 state_indices"},
+    {"by_key", "2,13,2,32 gk initial_state l2norm=true"},
+    {"by_key_ragged", "1,70,1,37,19,2 gk"},
+    {"fresh_slots", "H=1,K=20,V=8 seqlens=4+3+0+17 state_indices has_initial_state pad_slot=0"},
+    {"drafts", "H=1,K=16 seqlens=3+2+0+1 num_accepted"},
     {"empty", "2,0,1,8 initial_state"},
   }},
-  {.sizes = "M=16,K=64,N=48,R=1", .extras = "bias,accumulator", .options = "", .size_options = {}, .rounds_to_bf16 = false, .inputs = {
+  {.sizes = "M=16,K=64,N=48,R=1", .extras = "bias,accumulator", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
     {"a", "R,M,K", Fill::data, Storage::main, ""},
     {"b", "R,K,N", Fill::factor, Storage::main, ""},
     {"bias", "N", Fill::offset, Storage::parameter, "bias"},
@@ -367,7 +389,7 @@ const std::vector<Blueprint>& blueprints() {
     {"tf32", "7,49,34 bias order=tf32"},
     {"portable", "7,49,34 bias order=portable"},
   }},
-  {.sizes = "R=16,D=200", .extras = "", .options = "", .size_options = {}, .rounds_to_bf16 = false, .inputs = {
+  {.sizes = "R=16,D=200", .extras = "", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
     {"x", "R,D", Fill::data, Storage::main, ""},
   }, .outputs = {
     {"y", "row", ""},
@@ -383,7 +405,7 @@ const std::vector<Blueprint>& blueprints() {
     {"mean", "5,200 mean=true"},
     {"no_terms", "3,0"},
   }},
-  {.sizes = "R=16,D=200", .extras = "", .options = "", .size_options = {}, .rounds_to_bf16 = false, .inputs = {
+  {.sizes = "R=16,D=200", .extras = "", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
     {"x", "R,D", Fill::data, Storage::main, ""},
   }, .outputs = {
     {"y", "row,channel", ""},
@@ -398,7 +420,7 @@ const std::vector<Blueprint>& blueprints() {
     {"empty", "0,16"},
     {"sequential", "35,70 sequential=true"},
   }},
-  {.sizes = "R=16,D=200", .extras = "", .options = "", .size_options = {}, .rounds_to_bf16 = false, .inputs = {
+  {.sizes = "R=16,D=200", .extras = "", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
     {"x", "R,D", Fill::logit, Storage::main, ""},
   }, .outputs = {
     {"y", "row,channel", ""},
@@ -414,7 +436,7 @@ const std::vector<Blueprint>& blueprints() {
     {"log", "5,200 log=true"},
     {"special_log", "9,33 special log=true"},
   }},
-  {.sizes = "R=16,D=200", .extras = "weight", .options = "", .size_options = {}, .rounds_to_bf16 = false, .inputs = {
+  {.sizes = "R=16,D=200", .extras = "weight", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
     {"x", "R,D", Fill::data, Storage::main, ""},
     {"weight", "D", Fill::factor, Storage::parameter, "weight"},
   }, .outputs = {
@@ -431,7 +453,7 @@ const std::vector<Blueprint>& blueprints() {
     {"plain", "3,512 eps=0.25"},
     {"f32_weight", "5,64 weight f32_parameters"},
   }},
-  {.sizes = "R=16,D=200", .extras = "weight,bias", .options = "", .size_options = {}, .rounds_to_bf16 = false, .inputs = {
+  {.sizes = "R=16,D=200", .extras = "weight,bias", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
     {"x", "R,D", Fill::data, Storage::main, ""},
     {"weight", "D", Fill::factor, Storage::parameter, "weight,bias"},
     {"bias", "D", Fill::offset, Storage::parameter, "bias"},
@@ -451,7 +473,7 @@ const std::vector<Blueprint>& blueprints() {
     {"plain", "3,512 eps=0.25"},
     {"f32_weight", "5,64 weight f32_parameters"},
   }},
-  {.sizes = "R=8,D=200", .extras = "", .options = "", .size_options = {}, .rounds_to_bf16 = false, .inputs = {
+  {.sizes = "R=8,D=200", .extras = "", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
     {"a", "R,D", Fill::data, Storage::main, ""},
     {"b", "R,D", Fill::factor, Storage::main, ""},
     {"c", "R,D", Fill::data, Storage::main, ""},
@@ -464,7 +486,7 @@ const std::vector<Blueprint>& blueprints() {
     {"ties", "4,257 ties"},
     {"empty", "0,16"},
   }},
-  {.sizes = "R=8,D=200", .extras = "", .options = "", .size_options = {}, .rounds_to_bf16 = false, .inputs = {
+  {.sizes = "R=8,D=200", .extras = "", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
     {"base", "R,D", Fill::fraction, Storage::main, ""},
     {"exponent", "R,D", Fill::data, Storage::main, ""},
   }, .outputs = {
@@ -475,6 +497,85 @@ const std::vector<Blueprint>& blueprints() {
     {"subnormal", "4,257 subnormal"},
     {"ties", "4,257 ties"},
     {"empty", "0,16"},
+  }},
+  {.sizes = "B=2,T=19,H=2,P=24,N=16,G=1,Pa=P,Na=N", .extras = "D,z,dt_bias,initial_state,cu_seqlens,state_indices,has_initial_state,num_accepted", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = true, .inputs = {
+    {"x", "B,T,H,P", Fill::data, Storage::main, ""},
+    {"dt", "B,T,H,Pa", Fill::fraction, Storage::main, ""},
+    {"A", "H,Pa,Na", Fill::log_decay, Storage::f32, ""},
+    {"B", "B,T,G,N", Fill::key, Storage::main, ""},
+    {"C", "B,T,G,N", Fill::data, Storage::main, ""},
+    {"D", "H,Pa", Fill::offset, Storage::parameter, "D"},
+    {"z", "B,T,H,P", Fill::gate, Storage::main, "z"},
+    {"dt_bias", "H,Pa", Fill::offset, Storage::parameter, "dt_bias"},
+    {"initial_state", "slots,H,P,N", Fill::data, Storage::f32, "initial_state,state_indices,has_initial_state,num_accepted"},
+  }, .outputs = {
+    {"y", "batch,token,head,channel", ""},
+    {"final_state", "state,head,value channel,key channel", ""},
+  }, .suite = {
+    {"normal", "2,13,1,40 D z dt_bias initial_state softplus=true normal"},
+    {"special", "2,13,1,40 D z dt_bias initial_state softplus=true special"},
+    {"subnormal", "2,13,1,40 D z dt_bias initial_state softplus=true subnormal"},
+    {"ties", "2,13,1,40 D z dt_bias initial_state softplus=true ties"},
+    {"cuda_fast", "2,13,1,40 D z dt_bias initial_state softplus=true special math=cuda_fast"},
+    {"cuda_precise", "2,13,1,40 D z dt_bias initial_state softplus=true special math=cuda_precise"},
+    {"portable", "2,13,1,40 D z dt_bias initial_state softplus=true special math=portable"},
+    {"plain", "1,9,1,8,4"},
+    {"mamba2", "1,7,4,16,32,2,1,1 D dt_bias initial_state softplus=true dt_min=0.5 dt_max=1"},
+    {"log_rates", "1,5,1,33 log_rates=true z f32_parameters"},
+    {"ragged", "1,7,6,19,37,2 D initial_state"},
+    {"long", "1,131,1,5"},
+    {"step", "3,1,2,32,32,1,1,1 state_indices D"},
+    {"packed", "H=2,P=17 seqlens=1+0+33+2 initial_state"},
+    {"packed_slots", "H=1,P=8 seqlens=4+3+0+17 state_indices has_initial_state pad_slot=0"},
+    {"drafts", "H=1,P=16 seqlens=3+2+0+1 num_accepted"},
+    {"empty", "2,0,1,4 initial_state"},
+  }},
+  {.sizes = "R=16,D=200", .extras = "weight,residual,gate,f32_stream", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
+    {"x", "R,D", Fill::data, Storage::main, ""},
+    {"weight", "D", Fill::factor, Storage::parameter, "weight"},
+    {"residual", "R,D", Fill::data, Storage::stream, "residual"},
+    {"gate", "R,D", Fill::gate, Storage::main, "gate"},
+  }, .outputs = {
+    {"y", "row,channel", ""},
+    {"summed", "row,channel", ""},
+  }, .suite = {
+    {"normal", "6,200 weight residual gate round_before_weight=true normal"},
+    {"special", "6,200 weight residual gate round_before_weight=true special"},
+    {"subnormal", "6,200 weight residual gate round_before_weight=true subnormal"},
+    {"ties", "6,200 weight residual gate round_before_weight=true ties"},
+    {"cuda_fast", "6,200 weight residual gate round_before_weight=true special math=cuda_fast"},
+    {"cuda_precise", "6,200 weight residual gate round_before_weight=true special math=cuda_precise"},
+    {"portable", "6,200 weight residual gate round_before_weight=true special math=portable"},
+    {"plain", "3,512 eps=0.25"},
+    {"one", "1,1"},
+    {"short", "19,50 weight"},
+    {"long", "2,1601 weight one_plus_weight=true"},
+    {"gate_first", "5,264 weight gate gate_first=true groups=2 round_before_weight=true"},
+    {"f32_stream", "5,128 weight residual f32_stream f32_parameters"},
+    {"empty", "0,16"},
+    {"silu", "4,96 weight gate groups=3 gate_function=silu"},
+    {"sigmoid", "4,96 weight gate groups=3 gate_function=sigmoid"},
+    {"gelu", "4,96 weight gate groups=3 gate_function=gelu"},
+    {"gelu_tanh", "4,96 weight gate groups=3 gate_function=gelu_tanh"},
+  }},
+  {.sizes = "B=2,T=7,H=3,D=64,F=D/2,P=T,Bc=1", .extras = "positions", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
+    {"x", "B,T,H,D", Fill::data, Storage::main, ""},
+    {"cos", "Bc,P,F", Fill::cosine, Storage::parameter, ""},
+    {"sin", "Bc,P,F", Fill::sine, Storage::parameter, ""},
+  }, .outputs = {
+    {"y", "batch,token,head,channel", ""},
+  }, .suite = {
+    {"normal", "2,5,3,64 normal"},
+    {"special", "2,5,3,64 special"},
+    {"subnormal", "2,5,3,64 subnormal"},
+    {"ties", "2,5,3,64 ties"},
+    {"partial", "1,3,2,80,12 f32_parameters"},
+    {"ragged", "1,4,1,39,19"},
+    {"positions", "2,5,2,32,P=50 positions"},
+    {"interleaved", "1,5,2,70,33 interleaved=true"},
+    {"eager", "2,3,2,64,64,Bc=2 full_width=true round_products=true"},
+    {"interleaved_full", "1,3,2,40,36 interleaved=true full_width=true"},
+    {"empty", "2,0,1,8"},
   }},
   };
   return kRows;

@@ -92,7 +92,8 @@ class Filler {
     const float values[] = {0,  least, tiny - least, tiny, 1,       17,       20, 20.125F,
                             87, 87.5F, 89,           104,  largest, infinity, NAN};
     int64_t count = fill == Fill::gate || fill == Fill::logit ? 12 : 5;
-    if (plan_.storage == Storage::main && position >= size_ - size_ / 8) count = std::ssize(values);
+    const bool is_activation = plan_.storage == Storage::main || plan_.storage == Storage::stream;
+    if (is_activation && position >= size_ - size_ / 8) count = std::ssize(values);
     const float value = values[random_.below(count)];
     return std::isnan(value) ? std::bit_cast<float>(kNan32) : sign * value;
   }
@@ -190,23 +191,26 @@ Array random_sequence_ids(int64_t rows, int64_t tokens, int64_t seed) {
   return index_array(ids, {rows, tokens});
 }
 
-Array random_slots(int64_t rows, int64_t slots, int64_t seed) {
+Array random_slots(const Dims& shape, int64_t slots, int64_t pad_slot, int64_t seed) {
   Random random(seed, "state_indices");
-  std::vector<int64_t> order(static_cast<size_t>(slots));
+  std::vector<int64_t> order(static_cast<size_t>(checked_size({slots})));
   std::iota(order.begin(), order.end(), 0);
   for (size_t i = order.size(); i > 1; --i) {
     std::swap(order[i - 1], order[static_cast<size_t>(random.below(static_cast<int64_t>(i)))]);
   }
-  order.resize(static_cast<size_t>(rows));
-  if (rows >= 3) order[1] = -1;
-  return index_array(order, {rows});
+  std::erase(order, pad_slot);
+  order.resize(static_cast<size_t>(checked_size(shape)));
+  const int64_t columns = shape.rank == 2 ? shape.values[1] : 1;
+  if (shape.values[0] >= 3) std::fill_n(order.begin() + columns, columns, pad_slot);
+  return index_array(order, shape);
 }
 
-Array random_positions(int64_t rows, int64_t seed) {
-  Random random(seed, "cache_seqlens");
-  std::vector<int64_t> positions(static_cast<size_t>(rows));
-  for (int64_t& position : positions) position = random.below(1000);
-  return index_array(positions, {rows});
+Array random_indices(const char* name, const Dims& shape, int64_t least, int64_t count,
+                     int64_t seed) {
+  Random random(seed, name);
+  std::vector<int64_t> values(static_cast<size_t>(checked_size(shape)));
+  for (int64_t& value : values) value = least + random.below(std::max<int64_t>(count, 1));
+  return index_array(values, shape);
 }
 
 }  // namespace lastbit::cases

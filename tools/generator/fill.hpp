@@ -24,8 +24,10 @@ Array offsets_of(const std::vector<int64_t>& lengths);
 std::vector<int64_t> random_lengths(int64_t tokens, int64_t seed);
 /// Runs of equal ids, and padding at the end of each row.
 Array random_sequence_ids(int64_t rows, int64_t tokens, int64_t seed);
-/// Distinct slots. From three rows on, the second is padding.
-Array random_slots(int64_t rows, int64_t slots, int64_t seed);
-Array random_positions(int64_t rows, int64_t seed);
+/// Distinct slots other than `pad_slot`. From three rows on, the second is padding.
+Array random_slots(const Dims& shape, int64_t slots, int64_t pad_slot, int64_t seed);
+/// Each is one of the `count` numbers from `least` on.
+Array random_indices(const char* name, const Dims& shape, int64_t least, int64_t count,
+                     int64_t seed);
 
 }  // namespace lastbit::cases

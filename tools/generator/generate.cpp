@@ -68,6 +68,9 @@ class Generator {
     const std::vector<std::string> known = split(blueprint_.extras, ',');
     extras_.insert(recipe_.with.begin(), recipe_.with.end());
     if (!recipe_.seqlens.empty()) extras_.insert("cu_seqlens");
+    if (extras_.contains("num_accepted") && std::ranges::count(known, "num_accepted") > 0) {
+      extras_.insert("state_indices");
+    }
     for (const std::string& extra : extras_) {
       if (std::find(known.begin(), known.end(), extra) != known.end()) continue;
       fail(recipe_.operation->name, ": --with: got ", quote(extra), ", expected ",
@@ -111,7 +114,15 @@ class Generator {
     }
     const int64_t sequences = lengths_.empty() ? sizes_.at(names_[0]) : std::ssize(lengths_);
     sizes_["sequences"] = sequences;
-    sizes_["slots"] = sequences + (extras_.contains("state_indices") ? 2 : 0);
+    sizes_["slots"] =
+        sequences * (has_drafts() ? longest() : 1) + (extras_.contains("state_indices") ? 2 : 0);
+  }
+
+  bool has_drafts() const { return blueprint_.has_draft_slots && extras_.contains("num_accepted"); }
+  /// Of the sequences, but at least 1.
+  int64_t longest() const {
+    return std::max<int64_t>(1,
+                             lengths_.empty() ? sizes_.at(names_[1]) : std::ranges::max(lengths_));
   }
 
   void fix(const std::string& name, int64_t size, std::string_view source) {
@@ -120,7 +131,12 @@ class Generator {
   }
 
   int64_t evaluate(const std::string& expression) const {
+    if (const size_t plus = expression.find('+'); plus != std::string::npos) {
+      return evaluate(expression.substr(0, plus)) + evaluate(expression.substr(plus + 1));
+    }
     const auto term = [&](const std::string& text) {
+      if (const Json* const option = result_.params.find(text))
+        return parse_size(text, option->dump());
       return sizes_.contains(text) ? sizes_.at(text) : parse_integer("size", text);
     };
     const size_t sign = expression.find_first_of("*/");
@@ -141,8 +157,9 @@ class Generator {
 
   DType dtype_of(Storage storage) const {
     if (storage == Storage::f32) return DType::f32;
-    return storage == Storage::main ? recipe_.dtype
-                                    : recipe_.parameter_dtype.value_or(recipe_.dtype);
+    if (storage == Storage::stream && extras_.contains("f32_stream")) return DType::f32;
+    return storage == Storage::parameter ? recipe_.parameter_dtype.value_or(recipe_.dtype)
+                                         : recipe_.dtype;
   }
 
   void add_indices() {
@@ -153,10 +170,19 @@ class Generator {
       inputs["seq_idx"] = random_sequence_ids(sizes_.at("B"), sizes_.at("T"), recipe_.seed);
     }
     if (extras_.contains("state_indices")) {
-      inputs["state_indices"] = random_slots(rows, sizes_.at("slots"), recipe_.seed);
+      const Json* const pad_slot = result_.params.find("pad_slot");
+      inputs["state_indices"] = random_slots(
+          has_drafts() ? Dims{rows, longest()} : Dims{rows}, sizes_.at("slots"),
+          pad_slot != nullptr ? parse_integer("pad_slot", pad_slot->dump()) : -1, recipe_.seed);
     }
-    if (extras_.contains("cache_seqlens")) {
-      inputs["cache_seqlens"] = random_positions(rows, recipe_.seed);
+    const auto draw = [&](const char* name, const Dims& shape, int64_t least, int64_t count) {
+      inputs[name] = random_indices(name, shape, least, count, recipe_.seed);
+    };
+    if (extras_.contains("cache_seqlens")) draw("cache_seqlens", {rows}, 0, 1000);
+    if (extras_.contains("has_initial_state")) draw("has_initial_state", {rows}, 0, 2);
+    if (extras_.contains("num_accepted")) draw("num_accepted", {rows}, 1, longest());
+    if (extras_.contains("positions")) {
+      draw("positions", {sizes_.at("B"), sizes_.at("T")}, 0, sizes_.at("P"));
     }
   }
 

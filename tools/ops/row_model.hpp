@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "diagnosis/model.hpp"
+#include "ops/sums/common.hpp"
 
 namespace lastbit::cases {
 
@@ -42,6 +43,25 @@ inline double sum_by_lanes(Arithmetic& a, const Numbers& terms) {
     lanes[i % lanes.size()] = a.join(lanes[i % lanes.size()], terms[i]);
   }
   return halved(lanes, [&](double lower, double upper) { return a.join(lower, upper); });
+}
+
+/// What each of the 32 lanes makes of a long row.
+inline Numbers lane_sums(Arithmetic& a, const Numbers& row, size_t group) {
+  Numbers sums(32 * group);
+  const size_t whole = row.size() - row.size() % group;
+  for (size_t i = 0; i < row.size(); ++i) {
+    double& sum = sums[i < whole ? i % sums.size() : (i - whole) * group];
+    sum = a.join(sum, row[i]);
+  }
+  Numbers lanes(32);
+  for (size_t i = 0; i < sums.size(); ++i) lanes[i / group] = a.join(lanes[i / group], sums[i]);
+  return lanes;
+}
+
+/// In the order of `row_sum`.
+inline double sum_of_row(Arithmetic& a, const Numbers& row, size_t group) {
+  const bool grouped = std::ssize(row) >= detail::sums::kLongRow && !a.has(Fault::sequential_sum);
+  return sum_by_lanes(a, grouped ? lane_sums(a, row, group) : row);
 }
 
 }  // namespace lastbit::cases

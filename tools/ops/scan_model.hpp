@@ -2,6 +2,8 @@
 
 // What the models of the scans share.
 
+#include <map>
+#include <string>
 #include <vector>
 
 #include "diagnosis/model.hpp"
@@ -27,7 +29,10 @@ struct Numbers {
   std::vector<double> values;
 };
 
-/// One head of one sequence.
+/// The states that one draft leaves to the next, by name.
+using Relay = std::map<std::string, std::vector<double>>;
+
+/// One head of one sequence, or of one of its drafts.
 struct Head {
   const Subject& subject;
   Arithmetic& a;
@@ -36,19 +41,52 @@ struct Head {
   int64_t head;
   int64_t heads;
   int64_t tokens;
+  int64_t from = sequence.slot;
+  Relay* relay = nullptr;
+  bool yields_states = true;
 
-  /// Its place in a state, and a token's in a [B, T, heads] tensor or in one of grouped heads.
-  int64_t in_state() const { return sequence.slot * heads + head; }
+  /// A token's place in a [B, T, heads] tensor, or in one of grouped heads.
   int64_t at(int64_t token) const { return (sequence.row * tokens + token) * heads + head; }
   int64_t grouped(const Array& array, int64_t token) const {
     return at(token) / (heads / array.view.shape[2]);
   }
-  const Array* incoming(const char* name) const {
-    const Array* const state = subject.find(name);
-    return state != nullptr && a.has(Fault::ignored_state) ? nullptr : state;
+  bool has_incoming(const char* name) const {
+    return subject.find(name) != nullptr && !a.has(Fault::ignored_state);
+  }
+  /// `state` starts as zeros.
+  void read(const char* name, Numbers& state) const {
+    if (relay != nullptr && relay->contains(name)) {
+      state.values = relay->at(name);
+    } else if (!sequence.is_fresh && has_incoming(name)) {
+      state.load(a, subject.find(name), from * heads + head);
+    }
+  }
+  void write(const char* name, std::string_view output, Numbers state) const {
+    if (yields_states && subject.output == output) state.yield(emit, sequence.slot * heads + head);
+    const Array* const pool = subject.find(name);
+    if (relay == nullptr || pool == nullptr) return;
+    for (double& value : state.values) value = a.round(pool->dtype(), value);
+    (*relay)[name] = state.values;
   }
   double kept(double state) const { return a.round_if(Fault::accumulate_16bit_state, state); }
 };
+
+/// Runs a sequence, or its drafts up to the one that has the slot `wanted`.
+inline void run_legs(const Packing& packing, Head head, int64_t wanted, void (*scan)(const Head&)) {
+  if (!packing.has_drafts()) return scan(head);
+  const Packing::Sequence whole = head.sequence;
+  Relay relay;
+  head.relay = &relay;
+  head.from = packing.slot_of(whole.index, whole.accepted - 1);
+  for (int64_t t = whole.begin; t < whole.end; ++t) {
+    head.sequence.begin = t;
+    head.sequence.end = t + 1;
+    head.sequence.slot = packing.slot_of(whole.index, t - whole.begin);
+    head.yields_states = head.sequence.slot == wanted;
+    scan(head);
+    if (head.yields_states) return;
+  }
+}
 
 /// A unit is a head of a sequence for y, and a head of a slot for a state. `previous` is the input
 /// that a state output continues, if there is one.
@@ -66,7 +104,7 @@ inline Model scan_model(const Subject& subject, const Array& v, Math math, const
     };
     const auto run = [=, &subject](Arithmetic& a, int64_t unit, const Emit& emit) {
       const Head head{subject, a, emit, packing.at(unit / heads), unit % heads, heads, tokens};
-      if (head.sequence.slot >= 0) return scan(head);
+      if (head.sequence.slot >= 0) return run_legs(packing, head, -1, scan);
       for (int64_t t = head.sequence.begin; t < head.sequence.end; ++t) {
         Numbers(width).yield(emit, head.at(t));
       }
@@ -77,7 +115,8 @@ inline Model scan_model(const Subject& subject, const Array& v, Math math, const
   const auto run = [=, &subject](Arithmetic& a, int64_t unit, const Emit& emit) {
     const int64_t user = packing.user_of(unit / heads);
     if (user >= 0 && (previous == nullptr || !a.has(Fault::stale_state))) {
-      return scan({subject, a, emit, packing.at(user), unit % heads, heads, tokens});
+      return run_legs(packing, {subject, a, emit, packing.at(user), unit % heads, heads, tokens},
+                      unit / heads, scan);
     }
     for (int64_t i = unit * size; i < (unit + 1) * size; ++i) emit(i, previous->value(i));
   };

@@ -9,7 +9,8 @@
 namespace lastbit {
 
 /// Depthwise causal convolution. For [B, D, T] and [D, W] layouts pass transposed views. W is at
-/// least 1. S is at least W - 1. Without `cu_seqlens`, N = B.
+/// least 1. S is at least W - 1. Without `cu_seqlens`, sequences = B. Without `state_indices`, N =
+/// sequences.
 struct CausalConv1dArgs {
   /// [B, T, D], any float.
   Tensor x{};
@@ -21,8 +22,8 @@ struct CausalConv1dArgs {
   Tensor residual{};
   /// [N, D, S], any float. Optional. The inputs before each sequence, newest last.
   Tensor initial_state{};
-  /// [N + 1], int32 or int64. Optional. Offsets from 0 to the length, which cut a batch of one into
-  /// sequences.
+  /// [sequences + 1], int32 or int64. Optional. Offsets from 0 to the length, which cut a batch of
+  /// one into sequences.
   Tensor cu_seqlens{};
   /// [B, T], int32 or int64. Optional. Each token's sequence; a negative id is padding. Excludes
   /// `cu_seqlens`.
@@ -30,6 +31,7 @@ struct CausalConv1dArgs {
   /// Output: [B, T, D], as `x`.
   Tensor y{};
   /// Output: [N, D, S], as `x`. Optional. May be the input `initial_state`, which keeps its dtype.
+  /// With `state_indices` the call works in place: it is absent or that input.
   Tensor final_state{};
   Activation activation = Activation::identity;
   Order order = Order::bias_last;
@@ -37,6 +39,17 @@ struct CausalConv1dArgs {
   Math math = Math::automatic;
   /// S. If unset it is that of the first state given, else W.
   std::optional<int64_t> state_len{};
+  /// [sequences], int32 or int64. Optional. Each sequence's slot in `initial_state`, all distinct;
+  /// a negative one is padding (y = 0). Needs `initial_state`.
+  Tensor state_indices{};
+  /// [sequences], int32 or int64. Optional. 0 starts a sequence from zeros, whatever its state
+  /// holds. Needs `initial_state`.
+  Tensor has_initial_state{};
+  /// [sequences], int32 or int64. Optional. How many of the previous call's tokens stand, from 1
+  /// on. At most S - W + 2. Needs `state_indices`. Excludes `seq_idx`.
+  Tensor num_accepted{};
+  /// A slot that marks padding, as the negative ones do.
+  std::optional<int64_t> pad_slot{};
 };
 LASTBIT_DECLARE_OPERATION(causal_conv1d, CausalConv1dArgs);
 

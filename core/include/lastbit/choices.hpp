@@ -82,6 +82,23 @@ enum class ProductOrder : uint8_t {
 };
 LASTBIT_API std::span<const char* const> names(ProductOrder);
 
+/// What a gate goes through.
+enum class GateFunction : uint8_t {
+  silu,  // In the flavour of `math`.
+  sigmoid,  // In the flavour of `math`.
+  gelu,  // `gelu_precise`.
+  gelu_tanh,  // `gelu_tanh_precise`.
+};
+LASTBIT_API std::span<const char* const> names(GateFunction);
+
+/// What surrounds a frame.
+enum class PadMode : uint8_t {
+  reflect,  // The frame mirrored about its edge, which is not repeated.
+  zeros,  // +0.
+  replicate,  // The edge, repeated.
+};
+LASTBIT_API std::span<const char* const> names(PadMode);
+
 enum class OptionType : uint8_t {
   math,
   function,
@@ -94,6 +111,8 @@ enum class OptionType : uint8_t {
   real,  // double
   optional_real,  // std::optional<double>
   product_order,
+  gate_function,
+  pad_mode,
 };
 
 }  // namespace lastbit

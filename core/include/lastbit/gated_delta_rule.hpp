@@ -8,8 +8,8 @@
 
 namespace lastbit {
 
-/// The recurrence of Gated DeltaNet, for prefill and decoding alike. H divides HV. Without
-/// `cu_seqlens`, sequences = B. Without `state_indices`, N = sequences.
+/// The recurrence of Gated DeltaNet and of Kimi's KDA, for prefill and decoding alike. H divides
+/// HV. Without `cu_seqlens`, sequences = B. Without `state_indices`, N = sequences.
 struct GatedDeltaRuleArgs {
   /// [B, T, H, K], any float.
   Tensor q{};
@@ -17,7 +17,7 @@ struct GatedDeltaRuleArgs {
   Tensor k{};
   /// [B, T, HV, V], any float.
   Tensor v{};
-  /// [B, T, HV], any float. The logarithm of the decay.
+  /// [B, T, HV], any float. Optional. The logarithm of the decay.
   Tensor g{};
   /// [B, T, HV], any float.
   Tensor beta{};
@@ -27,7 +27,8 @@ struct GatedDeltaRuleArgs {
   /// one into sequences.
   Tensor cu_seqlens{};
   /// [sequences], int32 or int64. Optional. Each sequence's slot in `initial_state`, all distinct;
-  /// a negative one is padding (y = 0). Needs `initial_state`.
+  /// a negative one is padding (y = 0). A second axis gives each token a slot, for speculation.
+  /// Needs `initial_state`.
   Tensor state_indices{};
   /// Output: [B, T, HV, V], as `v`.
   Tensor y{};
@@ -40,6 +41,16 @@ struct GatedDeltaRuleArgs {
   bool l2norm = false;
   /// `automatic` is `cuda_fast`.
   Math math = Math::automatic;
+  /// [B, T, HV, K], any float. Optional. In place of `g`: that of each key channel. Excludes `g`.
+  Tensor gk{};
+  /// [sequences], int32 or int64. Optional. 0 starts a sequence from zeros, whatever its state
+  /// holds. Needs `initial_state`.
+  Tensor has_initial_state{};
+  /// [sequences], int32 or int64. Optional. How many of the previous call's tokens stand, from 1
+  /// on. Needs `state_indices`.
+  Tensor num_accepted{};
+  /// A slot that marks padding, as the negative ones do.
+  std::optional<int64_t> pad_slot{};
 };
 LASTBIT_DECLARE_OPERATION(gated_delta_rule, GatedDeltaRuleArgs);
 

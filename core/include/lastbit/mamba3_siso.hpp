@@ -12,20 +12,20 @@ namespace lastbit {
 /// continues a sequence with the bits of one call; all zeros is then a fresh sequence. A final
 /// state may have either form, and L = 0 converts a stream state to the four-part form.
 struct Mamba3State {
-  /// [sequences, H, A], on output f32.
+  /// [S, H, A], on output f32.
   Tensor angle{};
-  /// [sequences, H, P, N], on output f32.
+  /// [S, H, P, N], on output f32.
   Tensor ssm{};
-  /// [sequences, H, N], on output as `K`.
+  /// [S, H, N], on output as `K`.
   Tensor k{};
-  /// [sequences, H, P], on output as `V`.
+  /// [S, H, P], on output as `V`.
   Tensor v{};
-  /// [sequences, H], on output f32.
+  /// [S, H], on output f32.
   Tensor gamma{};
 };
 
 /// The single-input, single-output scan of Mamba-3. Hq divides H. A is at most N / 2. Without
-/// `cu_seqlens`, sequences = B.
+/// `cu_seqlens`, sequences = B. Without `state_indices`, S = sequences.
 struct Mamba3SisoArgs {
   /// [B, L, Hq, N], any float.
   Tensor Q{};
@@ -59,6 +59,18 @@ struct Mamba3SisoArgs {
   AngleMode angles = AngleMode::raw;
   /// `automatic` is `cuda_precise`.
   Math math = Math::automatic;
+  /// [sequences], int32 or int64. Optional. Each sequence's slot in `ssm_state`, all distinct; a
+  /// negative one is padding (y = 0). A second axis gives each token a slot, for speculation. Needs
+  /// `ssm_state`.
+  Tensor state_indices{};
+  /// [sequences], int32 or int64. Optional. 0 starts a sequence from zeros, whatever its state
+  /// holds. Needs `ssm_state`.
+  Tensor has_initial_state{};
+  /// [sequences], int32 or int64. Optional. How many of the previous call's tokens stand, from 1
+  /// on. Needs `state_indices`.
+  Tensor num_accepted{};
+  /// A slot that marks padding, as the negative ones do.
+  std::optional<int64_t> pad_slot{};
 };
 LASTBIT_DECLARE_OPERATION(mamba3_siso, Mamba3SisoArgs);
 

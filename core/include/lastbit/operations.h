@@ -71,6 +71,21 @@ enum {
   LB_PRODUCT_ORDER_PORTABLE
 };
 
+typedef uint8_t lb_gate_function;
+enum {
+  LB_GATE_FUNCTION_SILU,
+  LB_GATE_FUNCTION_SIGMOID,
+  LB_GATE_FUNCTION_GELU,
+  LB_GATE_FUNCTION_GELU_TANH
+};
+
+typedef uint8_t lb_pad_mode;
+enum {
+  LB_PAD_MODE_REFLECT,
+  LB_PAD_MODE_ZEROS,
+  LB_PAD_MODE_REPLICATE
+};
+
 typedef struct lb_elementwise_args {
   uint64_t struct_size;
   lb_tensor x;
@@ -87,6 +102,9 @@ typedef struct lb_swiglu_args {
   lb_tensor value;
   lb_tensor y;
   lb_math math;
+  lb_optional_real limit;
+  lb_gate_function gate_function;
+  bool single_rounding;
 } lb_swiglu_args;
 LB_DECLARE_OPERATION(swiglu);
 
@@ -127,6 +145,8 @@ typedef struct lb_silu_pad_frames_args {
   int64_t padding;
   int64_t front;
   lb_math math;
+  lb_tensor front_frames;
+  lb_pad_mode pad_mode;
 } lb_silu_pad_frames_args;
 LB_DECLARE_OPERATION(silu_pad_frames);
 
@@ -159,6 +179,10 @@ typedef struct lb_causal_conv1d_args {
   lb_order order;
   lb_math math;
   lb_optional_int state_len;
+  lb_tensor state_indices;
+  lb_tensor has_initial_state;
+  lb_tensor num_accepted;
+  lb_optional_int pad_slot;
 } lb_causal_conv1d_args;
 LB_DECLARE_OPERATION(causal_conv1d);
 
@@ -234,6 +258,10 @@ typedef struct lb_mamba3_siso_args {
   lb_mamba3_state final_state;
   lb_angles angles;
   lb_math math;
+  lb_tensor state_indices;
+  lb_tensor has_initial_state;
+  lb_tensor num_accepted;
+  lb_optional_int pad_slot;
 } lb_mamba3_siso_args;
 LB_DECLARE_OPERATION(mamba3_siso);
 
@@ -252,6 +280,10 @@ typedef struct lb_gated_delta_rule_args {
   lb_optional_real scale;
   bool l2norm;
   lb_math math;
+  lb_tensor gk;
+  lb_tensor has_initial_state;
+  lb_tensor num_accepted;
+  lb_optional_int pad_slot;
 } lb_gated_delta_rule_args;
 LB_DECLARE_OPERATION(gated_delta_rule);
 
@@ -327,5 +359,62 @@ typedef struct lb_power_args {
   lb_tensor y;
 } lb_power_args;
 LB_DECLARE_OPERATION(power);
+
+typedef struct lb_selective_scan_args {
+  uint64_t struct_size;
+  lb_tensor x;
+  lb_tensor dt;
+  lb_tensor A;
+  lb_tensor B;
+  lb_tensor C;
+  lb_tensor D;
+  lb_tensor z;
+  lb_tensor dt_bias;
+  lb_tensor initial_state;
+  lb_tensor cu_seqlens;
+  lb_tensor y;
+  lb_tensor final_state;
+  bool softplus;
+  lb_optional_real dt_min;
+  lb_optional_real dt_max;
+  bool log_rates;
+  lb_math math;
+  lb_tensor state_indices;
+  lb_tensor has_initial_state;
+  lb_tensor num_accepted;
+  lb_optional_int pad_slot;
+} lb_selective_scan_args;
+LB_DECLARE_OPERATION(selective_scan);
+
+typedef struct lb_fused_rms_norm_args {
+  uint64_t struct_size;
+  lb_tensor x;
+  lb_tensor weight;
+  lb_tensor residual;
+  lb_tensor gate;
+  lb_tensor y;
+  lb_tensor summed;
+  double eps;
+  int64_t groups;
+  bool one_plus_weight;
+  bool round_before_weight;
+  bool gate_first;
+  lb_gate_function gate_function;
+  lb_math math;
+} lb_fused_rms_norm_args;
+LB_DECLARE_OPERATION(fused_rms_norm);
+
+typedef struct lb_rope_args {
+  uint64_t struct_size;
+  lb_tensor x;
+  lb_tensor cos;
+  lb_tensor sin;
+  lb_tensor positions;
+  lb_tensor y;
+  bool interleaved;
+  bool full_width;
+  bool round_products;
+} lb_rope_args;
+LB_DECLARE_OPERATION(rope);
 
 /* NOLINTEND(modernize-*, readability-identifier-naming) */

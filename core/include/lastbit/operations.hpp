@@ -7,6 +7,7 @@
 #include "lastbit/cast_rope.hpp"
 #include "lastbit/causal_conv1d.hpp"
 #include "lastbit/elementwise.hpp"
+#include "lastbit/fused_rms_norm.hpp"
 #include "lastbit/gated_delta_rule.hpp"
 #include "lastbit/gdn_gating.hpp"
 #include "lastbit/mamba3_siso.hpp"
@@ -14,6 +15,8 @@
 #include "lastbit/norms.hpp"
 #include "lastbit/residual.hpp"
 #include "lastbit/rms_rope.hpp"
+#include "lastbit/rope.hpp"
+#include "lastbit/selective_scan.hpp"
 #include "lastbit/silu_pad_frames.hpp"
 #include "lastbit/softmax.hpp"
 #include "lastbit/sums.hpp"
@@ -43,9 +46,12 @@ namespace lastbit {
   X(rms_norm, RmsNormArgs) \
   X(layer_norm, LayerNormArgs) \
   X(fma, FmaArgs) \
-  X(power, PowerArgs)
+  X(power, PowerArgs) \
+  X(selective_scan, SelectiveScanArgs) \
+  X(fused_rms_norm, FusedRmsNormArgs) \
+  X(rope, RopeArgs)
 
-inline constexpr size_t kMaxTensors = 23;
+inline constexpr size_t kMaxTensors = 26;
 inline constexpr size_t kLargestArgsBytes = std::max({
     sizeof(ElementwiseArgs),
     sizeof(SwigluArgs),
@@ -68,6 +74,9 @@ inline constexpr size_t kLargestArgsBytes = std::max({
     sizeof(LayerNormArgs),
     sizeof(FmaArgs),
     sizeof(PowerArgs),
+    sizeof(SelectiveScanArgs),
+    sizeof(FusedRmsNormArgs),
+    sizeof(RopeArgs),
 });
 
 }  // namespace lastbit

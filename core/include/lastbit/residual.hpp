@@ -14,9 +14,9 @@ struct ResidualArgs {
   Tensor branch{};
   /// [D], any float.
   Tensor scale{};
-  /// [..., D], as `branch`.
+  /// [..., D], as `branch`, or f32.
   Tensor residual{};
-  /// Output: [..., D], as `branch`. May be `branch` or `residual`.
+  /// Output: [..., D], as `residual`. May be `branch` or `residual`.
   Tensor y{};
 };
 LASTBIT_DECLARE_OPERATION(residual, ResidualArgs);

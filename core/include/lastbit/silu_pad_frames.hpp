@@ -8,7 +8,7 @@
 
 namespace lastbit {
 
-/// SiLU of video frames, padded by reflection, after `front` frames of zeros.
+/// SiLU of video frames, padded all round, after `front` frames of zeros or from a cache.
 struct SiluPadFramesArgs {
   /// [batch * frames, C, 1, H, W], any float.
   Tensor x{};
@@ -18,12 +18,16 @@ struct SiluPadFramesArgs {
   int64_t batch = 0;
   /// Required.
   int64_t frames = 0;
-  /// Required. 0, or below H and W.
+  /// Required. For `reflect`: 0, or below H and W.
   int64_t padding = 0;
   /// Required.
   int64_t front = 0;
   /// `automatic` is `cuda_fast`, or `cuda_precise` in f16.
   Math math = Math::automatic;
+  /// [batch, C, front, H + 2 * padding, W + 2 * padding], as `x`. Optional. Copied to the front:
+  /// the last frames of the previous chunk's `y`.
+  Tensor front_frames{};
+  PadMode pad_mode = PadMode::reflect;
 };
 LASTBIT_DECLARE_OPERATION(silu_pad_frames, SiluPadFramesArgs);
 

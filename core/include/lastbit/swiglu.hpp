@@ -21,6 +21,11 @@ struct SwigluArgs {
   Tensor y{};
   /// `automatic` is `cuda_fast`.
   Math math = Math::automatic;
+  /// Not negative. Caps the gate from above, and the value on both sides.
+  std::optional<double> limit{};
+  GateFunction gate_function = GateFunction::silu;
+  /// Leaves out the rounding before the product.
+  bool single_rounding = false;
 };
 LASTBIT_DECLARE_OPERATION(swiglu, SwigluArgs);
 

@@ -22,6 +22,10 @@ static_assert(offsetof(lb_causal_conv1d_args, activation) == sizeof(uint64_t) + 
 static_assert(offsetof(lb_causal_conv1d_args, order) == sizeof(uint64_t) + offsetof(Args, order));
 static_assert(offsetof(lb_causal_conv1d_args, math) == sizeof(uint64_t) + offsetof(Args, math));
 static_assert(offsetof(lb_causal_conv1d_args, state_len) == sizeof(uint64_t) + offsetof(Args, state_len));
+static_assert(offsetof(lb_causal_conv1d_args, state_indices) == sizeof(uint64_t) + offsetof(Args, state_indices));
+static_assert(offsetof(lb_causal_conv1d_args, has_initial_state) == sizeof(uint64_t) + offsetof(Args, has_initial_state));
+static_assert(offsetof(lb_causal_conv1d_args, num_accepted) == sizeof(uint64_t) + offsetof(Args, num_accepted));
+static_assert(offsetof(lb_causal_conv1d_args, pad_slot) == sizeof(uint64_t) + offsetof(Args, pad_slot));
 
 constexpr TensorField kTensors[] = {
     {"x", offsetof(Args, x), Role::input, Presence::required, {}},
@@ -31,6 +35,9 @@ constexpr TensorField kTensors[] = {
     {"initial_state", offsetof(Args, initial_state), Role::input, Presence::optional, {}},
     {"cu_seqlens", offsetof(Args, cu_seqlens), Role::index, Presence::optional, {}},
     {"seq_idx", offsetof(Args, seq_idx), Role::index, Presence::optional, {}},
+    {"state_indices", offsetof(Args, state_indices), Role::index, Presence::optional, {}},
+    {"has_initial_state", offsetof(Args, has_initial_state), Role::index, Presence::optional, {}},
+    {"num_accepted", offsetof(Args, num_accepted), Role::index, Presence::optional, {}},
     {"y", offsetof(Args, y), Role::output, Presence::required, {}},
     {"final_state", offsetof(Args, final_state), Role::output, Presence::optional, {"initial_state"}},
 };
@@ -39,11 +46,16 @@ constexpr OptionField kOptions[] = {
     {"order", offsetof(Args, order), OptionType::order, Presence::optional},
     {"math", offsetof(Args, math), OptionType::math, Presence::optional},
     {"state_len", offsetof(Args, state_len), OptionType::optional_integer, Presence::optional},
+    {"pad_slot", offsetof(Args, pad_slot), OptionType::optional_integer, Presence::optional},
 };
 
 // NOLINTBEGIN(readability-*): lengths have the names of their axes.
 bool check_arguments(Checker& c, const Args& a) {
   if (!c.excludes(a.seq_idx, a.cu_seqlens)) return false;
+  if (!c.needs(a.state_indices, a.initial_state)) return false;
+  if (!c.needs(a.has_initial_state, a.initial_state)) return false;
+  if (!c.excludes(a.num_accepted, a.seq_idx)) return false;
+  if (!c.needs(a.num_accepted, a.state_indices)) return false;
   if (!c.rank(a.x, 3, "[B, T, D]")) return false;
   if (!c.rank(a.weight, 2, "[W, D]")) return false;
   if (!c.rank(a.initial_state, 3, "[N, D, S]")) return false;
@@ -65,15 +77,17 @@ bool check_arguments(Checker& c, const Args& a) {
   }
   if (!(W >= 1 || c.fail("weight", "a width of at least ", 1, W))) return false;
   if (!(S >= W - 1 || c.fail(S_from, "a state length of at least ", W - 1, S))) return false;
-  int64_t N = 0;
-  if (!c.sequences(a.cu_seqlens, B, T, N)) return false;
+  int64_t sequences = 0;
+  if (!c.sequences(a.cu_seqlens, B, T, sequences)) return false;
+  const int64_t N = a.state_indices.present() ? a.initial_state.shape[0] : sequences;
   if (!c.shape(a.seq_idx, {B, T}, "[B, T]")) return false;
   if (!c.shape(a.weight, {W, D}, "[W, D]")) return false;
   if (!c.shape(a.bias, {D}, "[D]")) return false;
   if (!c.like(a.residual, a.x)) return false;
   if (!c.shape(a.initial_state, {N, D, S}, "[N, D, S]")) return false;
+  if (!c.serving(Serving::of(a, a.initial_state), a.cu_seqlens, T, sequences, std::optional<int64_t>(S - W + 2))) return false;
   if (!c.output(a.y, a.x.dtype, {B, T, D})) return false;
-  if (!(c.leaves_out(a.final_state, a.initial_state.present() || a.final_state.present() || !a.seq_idx.present()) || c.output(a.final_state, a.x.dtype, {N, D, S}, &a.initial_state))) return false;
+  if (!(a.state_indices.present() ? c.in_place(a.final_state, a.initial_state, a.state_indices, true) : (c.leaves_out(a.final_state, a.initial_state.present() || a.final_state.present() || !a.seq_idx.present()) || c.output(a.final_state, a.x.dtype, {N, D, S}, &a.initial_state)))) return false;
   return unusual::after(c, a);
 }
 // NOLINTEND(readability-*)
@@ -82,6 +96,9 @@ struct Op {
   using Args = CausalConv1dArgs;
   static constexpr Signature kSignature{"causal_conv1d", kTensors, kOptions};
   static constexpr auto kCheck = check_arguments;
+  static constexpr auto kSlots = &Args::state_indices;
+  static constexpr auto kPool = &Args::initial_state;
+  static constexpr auto kSuccessor = &Args::final_state;
 };
 
 }  // namespace

@@ -84,6 +84,25 @@ std::span<const char* const> names(ProductOrder) {
   return kNames;
 }
 
+std::span<const char* const> names(GateFunction) {
+  static constexpr const char* kNames[] = {
+      "silu",
+      "sigmoid",
+      "gelu",
+      "gelu_tanh",
+  };
+  return kNames;
+}
+
+std::span<const char* const> names(PadMode) {
+  static constexpr const char* kNames[] = {
+      "reflect",
+      "zeros",
+      "replicate",
+  };
+  return kNames;
+}
+
 std::span<const char* const> choices(OptionType type) {
   if (type == OptionType::math) return names(Math{});
   if (type == OptionType::function) return names(Function{});
@@ -91,9 +110,11 @@ std::span<const char* const> choices(OptionType type) {
   if (type == OptionType::order) return names(Order{});
   if (type == OptionType::angles) return names(AngleMode{});
   if (type == OptionType::product_order) return names(ProductOrder{});
+  if (type == OptionType::gate_function) return names(GateFunction{});
+  if (type == OptionType::pad_mode) return names(PadMode{});
   return {};
 }
 
-const uint8_t detail::kChoiceCounts[] = {4, 30, 3, 2, 2, 0, 0, 0, 0, 0, 3};
+const uint8_t detail::kChoiceCounts[] = {4, 30, 3, 2, 2, 0, 0, 0, 0, 0, 3, 4, 3};
 
 }  // namespace lastbit

@@ -39,6 +39,14 @@ constexpr Math math_of(const GatedDeltaRuleArgs& a) {
   if (a.math != Math::automatic) return a.math;
   return Math::cuda_fast;
 }
+constexpr Math math_of(const SelectiveScanArgs& a) {
+  if (a.math != Math::automatic) return a.math;
+  return Math::portable;
+}
+constexpr Math math_of(const FusedRmsNormArgs& a) {
+  if (a.math != Math::automatic) return a.math;
+  return Math::cuda_precise;
+}
 
 class Checker;
 
@@ -57,6 +65,10 @@ bool after(Checker& c, const CausalConv1dBackwardArgs& a);
 bool before(Checker& c, const GatedDeltaRuleArgs& a);
 bool before(Checker& c, const RmsNormArgs& a);
 bool before(Checker& c, const LayerNormArgs& a);
+bool before(Checker& c, const SelectiveScanArgs& a);
+bool before(Checker& c, const FusedRmsNormArgs& a);
+bool after(Checker& c, const FusedRmsNormArgs& a);
+bool after(Checker& c, const RopeArgs& a);
 
 }  // namespace unusual
 }  // namespace lastbit::detail

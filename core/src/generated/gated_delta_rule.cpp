@@ -22,16 +22,23 @@ static_assert(offsetof(lb_gated_delta_rule_args, final_state) == sizeof(uint64_t
 static_assert(offsetof(lb_gated_delta_rule_args, scale) == sizeof(uint64_t) + offsetof(Args, scale));
 static_assert(offsetof(lb_gated_delta_rule_args, l2norm) == sizeof(uint64_t) + offsetof(Args, l2norm));
 static_assert(offsetof(lb_gated_delta_rule_args, math) == sizeof(uint64_t) + offsetof(Args, math));
+static_assert(offsetof(lb_gated_delta_rule_args, gk) == sizeof(uint64_t) + offsetof(Args, gk));
+static_assert(offsetof(lb_gated_delta_rule_args, has_initial_state) == sizeof(uint64_t) + offsetof(Args, has_initial_state));
+static_assert(offsetof(lb_gated_delta_rule_args, num_accepted) == sizeof(uint64_t) + offsetof(Args, num_accepted));
+static_assert(offsetof(lb_gated_delta_rule_args, pad_slot) == sizeof(uint64_t) + offsetof(Args, pad_slot));
 
 constexpr TensorField kTensors[] = {
     {"q", offsetof(Args, q), Role::input, Presence::required, {}},
     {"k", offsetof(Args, k), Role::input, Presence::required, {}},
     {"v", offsetof(Args, v), Role::input, Presence::required, {}},
-    {"g", offsetof(Args, g), Role::input, Presence::required, {}},
+    {"g", offsetof(Args, g), Role::input, Presence::optional, {}},
     {"beta", offsetof(Args, beta), Role::input, Presence::required, {}},
     {"initial_state", offsetof(Args, initial_state), Role::input, Presence::optional, {}},
     {"cu_seqlens", offsetof(Args, cu_seqlens), Role::index, Presence::optional, {}},
     {"state_indices", offsetof(Args, state_indices), Role::index, Presence::optional, {}},
+    {"gk", offsetof(Args, gk), Role::input, Presence::optional, {}},
+    {"has_initial_state", offsetof(Args, has_initial_state), Role::index, Presence::optional, {}},
+    {"num_accepted", offsetof(Args, num_accepted), Role::index, Presence::optional, {}},
     {"y", offsetof(Args, y), Role::output, Presence::required, {}},
     {"final_state", offsetof(Args, final_state), Role::output, Presence::optional, {"initial_state"}},
 };
@@ -39,11 +46,15 @@ constexpr OptionField kOptions[] = {
     {"scale", offsetof(Args, scale), OptionType::optional_real, Presence::optional},
     {"l2norm", offsetof(Args, l2norm), OptionType::boolean, Presence::optional},
     {"math", offsetof(Args, math), OptionType::math, Presence::optional},
+    {"pad_slot", offsetof(Args, pad_slot), OptionType::optional_integer, Presence::optional},
 };
 
 // NOLINTBEGIN(readability-*): lengths have the names of their axes.
 bool check_arguments(Checker& c, const Args& a) {
   if (!c.needs(a.state_indices, a.initial_state)) return false;
+  if (!c.excludes(a.gk, a.g)) return false;
+  if (!c.needs(a.has_initial_state, a.initial_state)) return false;
+  if (!c.needs(a.num_accepted, a.state_indices)) return false;
   if (!unusual::before(c, a)) return false;
   if (!c.rank(a.q, 4, "[B, T, H, K]")) return false;
   if (!c.rank(a.v, 4, "[B, T, HV, V]")) return false;
@@ -62,10 +73,11 @@ bool check_arguments(Checker& c, const Args& a) {
   if (!c.shape(a.g, {B, T, HV}, "[B, T, HV]")) return false;
   if (!c.shape(a.beta, {B, T, HV}, "[B, T, HV]")) return false;
   if (!c.shape(a.initial_state, {N, HV, K, V}, "[N, HV, K, V]")) return false;
-  if (!c.slots(a.state_indices, sequences, N)) return false;
+  if (!c.shape(a.gk, {B, T, HV, K}, "[B, T, HV, K]")) return false;
+  if (!c.serving(Serving::of(a, a.initial_state), a.cu_seqlens, T, sequences, std::optional<int64_t>())) return false;
   if (!c.divides("q", "a number of heads", H, HV, "v")) return false;
   if (!c.output(a.y, a.v.dtype, {B, T, HV, V})) return false;
-  if (!(a.state_indices.present() ? c.in_place(a.final_state, a.initial_state, a.state_indices) : c.output(a.final_state, DType::f32, {N, HV, K, V}, &a.initial_state))) return false;
+  if (!(a.state_indices.present() ? c.in_place(a.final_state, a.initial_state, a.state_indices, true) : c.output(a.final_state, DType::f32, {N, HV, K, V}, &a.initial_state))) return false;
   return true;
 }
 // NOLINTEND(readability-*)

@@ -26,6 +26,10 @@ static_assert(offsetof(lb_mamba3_siso_args, y) == sizeof(uint64_t) + offsetof(Ar
 static_assert(offsetof(lb_mamba3_siso_args, final_state) == sizeof(uint64_t) + offsetof(Args, final_state));
 static_assert(offsetof(lb_mamba3_siso_args, angles) == sizeof(uint64_t) + offsetof(Args, angles));
 static_assert(offsetof(lb_mamba3_siso_args, math) == sizeof(uint64_t) + offsetof(Args, math));
+static_assert(offsetof(lb_mamba3_siso_args, state_indices) == sizeof(uint64_t) + offsetof(Args, state_indices));
+static_assert(offsetof(lb_mamba3_siso_args, has_initial_state) == sizeof(uint64_t) + offsetof(Args, has_initial_state));
+static_assert(offsetof(lb_mamba3_siso_args, num_accepted) == sizeof(uint64_t) + offsetof(Args, num_accepted));
+static_assert(offsetof(lb_mamba3_siso_args, pad_slot) == sizeof(uint64_t) + offsetof(Args, pad_slot));
 
 constexpr TensorField kTensors[] = {
     {"Q", offsetof(Args, Q), Role::input, Presence::required, {}},
@@ -45,6 +49,9 @@ constexpr TensorField kTensors[] = {
     {"k_state", offsetof(Args, initial_state.k), Role::input, Presence::optional, {}},
     {"v_state", offsetof(Args, initial_state.v), Role::input, Presence::optional, {}},
     {"gamma_state", offsetof(Args, initial_state.gamma), Role::input, Presence::optional, {}},
+    {"state_indices", offsetof(Args, state_indices), Role::index, Presence::optional, {}},
+    {"has_initial_state", offsetof(Args, has_initial_state), Role::index, Presence::optional, {}},
+    {"num_accepted", offsetof(Args, num_accepted), Role::index, Presence::optional, {}},
     {"y", offsetof(Args, y), Role::output, Presence::required, {}},
     {"angle_state", offsetof(Args, final_state.angle), Role::output, Presence::optional, {"angle_state"}},
     {"ssm_state", offsetof(Args, final_state.ssm), Role::output, Presence::optional, {"ssm_state"}},
@@ -55,6 +62,7 @@ constexpr TensorField kTensors[] = {
 constexpr OptionField kOptions[] = {
     {"angles", offsetof(Args, angles), OptionType::angles, Presence::optional},
     {"math", offsetof(Args, math), OptionType::math, Presence::optional},
+    {"pad_slot", offsetof(Args, pad_slot), OptionType::optional_integer, Presence::optional},
 };
 
 // NOLINTBEGIN(readability-*): lengths have the names of their axes.
@@ -66,9 +74,13 @@ bool check_arguments(Checker& c, const Args& a) {
   if (!c.needs(a.initial_state.k, a.initial_state.ssm)) return false;
   if (!c.needs(a.initial_state.v, a.initial_state.ssm)) return false;
   if (!c.needs(a.initial_state.gamma, a.initial_state.ssm)) return false;
+  if (!c.needs(a.state_indices, a.initial_state.ssm)) return false;
+  if (!c.needs(a.has_initial_state, a.initial_state.ssm)) return false;
+  if (!c.needs(a.num_accepted, a.state_indices)) return false;
   if (!c.rank(a.Q, 4, "[B, L, Hq, N]")) return false;
   if (!c.rank(a.V, 4, "[B, L, H, P]")) return false;
   if (!c.rank(a.Angles, 4, "[B, L, H, A]")) return false;
+  if (!c.rank(a.initial_state.ssm, 4, "[S, H, P, N]")) return false;
   [[maybe_unused]] const int64_t B = a.Q.shape[0];
   [[maybe_unused]] const int64_t L = a.Q.shape[1];
   [[maybe_unused]] const int64_t H = a.V.shape[2];
@@ -79,6 +91,7 @@ bool check_arguments(Checker& c, const Args& a) {
   if (!(A <= N / 2 || c.fail("Angles", "a last axis of at most N / 2 = ", N / 2, A))) return false;
   int64_t sequences = 0;
   if (!c.sequences(a.cu_seqlens, B, L, sequences)) return false;
+  const int64_t S = a.state_indices.present() ? a.initial_state.ssm.shape[0] : sequences;
   if (!c.shape(a.K, {B, L, Hq, N}, "[B, L, Hq, N]")) return false;
   if (!c.shape(a.V, {B, L, H, P}, "[B, L, H, P]")) return false;
   if (!c.shape(a.ADT, {B, H, L}, "[B, H, L]")) return false;
@@ -89,11 +102,12 @@ bool check_arguments(Checker& c, const Args& a) {
   if (!c.shape(a.Angles, {B, L, H, A}, "[B, L, H, A]")) return false;
   if (!c.shape(a.D, {H}, "[H]")) return false;
   if (!c.shape(a.Z, {B, L, H, P}, "[B, L, H, P]")) return false;
-  if (!c.shape(a.initial_state.angle, {sequences, H, A}, "[sequences, H, A]")) return false;
-  if (!c.shape(a.initial_state.ssm, {sequences, H, P, N}, "[sequences, H, P, N]")) return false;
-  if (!c.shape(a.initial_state.k, {sequences, H, N}, "[sequences, H, N]")) return false;
-  if (!c.shape(a.initial_state.v, {sequences, H, P}, "[sequences, H, P]")) return false;
-  if (!c.shape(a.initial_state.gamma, {sequences, H}, "[sequences, H]")) return false;
+  if (!c.shape(a.initial_state.angle, {S, H, A}, "[S, H, A]")) return false;
+  if (!c.shape(a.initial_state.ssm, {S, H, P, N}, "[S, H, P, N]")) return false;
+  if (!c.shape(a.initial_state.k, {S, H, N}, "[S, H, N]")) return false;
+  if (!c.shape(a.initial_state.v, {S, H, P}, "[S, H, P]")) return false;
+  if (!c.shape(a.initial_state.gamma, {S, H}, "[S, H]")) return false;
+  if (!c.serving(Serving::of(a, a.initial_state.ssm), a.cu_seqlens, L, sequences, std::optional<int64_t>())) return false;
   if (!c.divides("Q", "a number of heads", Hq, H, "V")) return false;
   if (!(c.describing() || c.needs(a.final_state.angle, a.final_state.ssm))) return false;
   if (!(c.describing() || c.needs(a.final_state.ssm, a.final_state.angle))) return false;
@@ -103,11 +117,11 @@ bool check_arguments(Checker& c, const Args& a) {
   if (!(c.describing() || c.needs(a.final_state.v, a.final_state.ssm))) return false;
   if (!(c.describing() || c.needs(a.final_state.gamma, a.final_state.ssm))) return false;
   if (!c.output(a.y, a.V.dtype, {B, L, H, P})) return false;
-  if (!c.output(a.final_state.angle, DType::f32, {sequences, H, A}, &a.initial_state.angle)) return false;
-  if (!c.output(a.final_state.ssm, DType::f32, {sequences, H, P, N}, &a.initial_state.ssm)) return false;
-  if (!c.output(a.final_state.k, a.K.dtype, {sequences, H, N}, &a.initial_state.k)) return false;
-  if (!c.output(a.final_state.v, a.V.dtype, {sequences, H, P}, &a.initial_state.v)) return false;
-  if (!(c.leaves_out(a.final_state.gamma, a.initial_state.gamma.present() || a.final_state.gamma.present()) || c.output(a.final_state.gamma, DType::f32, {sequences, H}, &a.initial_state.gamma))) return false;
+  if (!(a.state_indices.present() ? c.in_place(a.final_state.angle, a.initial_state.angle, a.state_indices, false) : c.output(a.final_state.angle, DType::f32, {S, H, A}, &a.initial_state.angle))) return false;
+  if (!(a.state_indices.present() ? c.in_place(a.final_state.ssm, a.initial_state.ssm, a.state_indices, false) : c.output(a.final_state.ssm, DType::f32, {S, H, P, N}, &a.initial_state.ssm))) return false;
+  if (!(a.state_indices.present() ? c.in_place(a.final_state.k, a.initial_state.k, a.state_indices, false) : c.output(a.final_state.k, a.K.dtype, {S, H, N}, &a.initial_state.k))) return false;
+  if (!(a.state_indices.present() ? c.in_place(a.final_state.v, a.initial_state.v, a.state_indices, false) : c.output(a.final_state.v, a.V.dtype, {S, H, P}, &a.initial_state.v))) return false;
+  if (!(a.state_indices.present() ? c.in_place(a.final_state.gamma, a.initial_state.gamma, a.state_indices, false) : (c.leaves_out(a.final_state.gamma, a.initial_state.gamma.present() || a.final_state.gamma.present()) || c.output(a.final_state.gamma, DType::f32, {S, H}, &a.initial_state.gamma)))) return false;
   return true;
 }
 // NOLINTEND(readability-*)

@@ -28,8 +28,8 @@ bool check_arguments(Checker& c, const Args& a) {
   const Tensor& model = a.branch;
   [[maybe_unused]] const int64_t D = a.branch.width();
   if (!c.shape(a.scale, {D}, "[D]")) return false;
-  if (!c.like(a.residual, a.branch)) return false;
-  if (!c.output(a.y, a.branch.dtype, with_last_axes(model, {D}))) return false;
+  if (!(a.residual.dtype == DType::f32 ? c.shape(a.residual, a.branch.dims()) : c.like(a.residual, a.branch))) return false;
+  if (!c.output(a.y, a.residual.dtype, with_last_axes(model, {D}))) return false;
   return true;
 }
 // NOLINTEND(readability-*)

@@ -16,9 +16,12 @@ static_assert(offsetof(lb_silu_pad_frames_args, frames) == sizeof(uint64_t) + of
 static_assert(offsetof(lb_silu_pad_frames_args, padding) == sizeof(uint64_t) + offsetof(Args, padding));
 static_assert(offsetof(lb_silu_pad_frames_args, front) == sizeof(uint64_t) + offsetof(Args, front));
 static_assert(offsetof(lb_silu_pad_frames_args, math) == sizeof(uint64_t) + offsetof(Args, math));
+static_assert(offsetof(lb_silu_pad_frames_args, front_frames) == sizeof(uint64_t) + offsetof(Args, front_frames));
+static_assert(offsetof(lb_silu_pad_frames_args, pad_mode) == sizeof(uint64_t) + offsetof(Args, pad_mode));
 
 constexpr TensorField kTensors[] = {
     {"x", offsetof(Args, x), Role::input, Presence::required, {}},
+    {"front_frames", offsetof(Args, front_frames), Role::input, Presence::optional, {}},
     {"y", offsetof(Args, y), Role::output, Presence::required, {}},
 };
 constexpr OptionField kOptions[] = {
@@ -27,6 +30,7 @@ constexpr OptionField kOptions[] = {
     {"padding", offsetof(Args, padding), OptionType::integer, Presence::required},
     {"front", offsetof(Args, front), OptionType::integer, Presence::required},
     {"math", offsetof(Args, math), OptionType::math, Presence::optional},
+    {"pad_mode", offsetof(Args, pad_mode), OptionType::pad_mode, Presence::optional},
 };
 
 // NOLINTBEGIN(readability-*): lengths have the names of their axes.
@@ -45,6 +49,8 @@ bool check_arguments(Checker& c, const Args& a) {
   [[maybe_unused]] const int64_t C = a.x.shape[1];
   [[maybe_unused]] const int64_t W = a.x.shape[4];
   if (!c.shape(a.x, {batch * frames, C, 1, H, W}, "[batch * frames, C, 1, H, W]")) return false;
+  if (!c.shape(a.front_frames, {batch, C, front, H + 2 * padding, W + 2 * padding}, "[batch, C, front, H + 2padding, W + 2padding]")) return false;
+  if (!c.same_dtype(a.front_frames, a.x)) return false;
   if (!c.output(a.y, a.x.dtype, {batch, C, front + frames, H + 2 * padding, W + 2 * padding})) return false;
   return true;
 }

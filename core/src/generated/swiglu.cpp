@@ -14,6 +14,9 @@ static_assert(offsetof(lb_swiglu_args, gate) == sizeof(uint64_t) + offsetof(Args
 static_assert(offsetof(lb_swiglu_args, value) == sizeof(uint64_t) + offsetof(Args, value));
 static_assert(offsetof(lb_swiglu_args, y) == sizeof(uint64_t) + offsetof(Args, y));
 static_assert(offsetof(lb_swiglu_args, math) == sizeof(uint64_t) + offsetof(Args, math));
+static_assert(offsetof(lb_swiglu_args, limit) == sizeof(uint64_t) + offsetof(Args, limit));
+static_assert(offsetof(lb_swiglu_args, gate_function) == sizeof(uint64_t) + offsetof(Args, gate_function));
+static_assert(offsetof(lb_swiglu_args, single_rounding) == sizeof(uint64_t) + offsetof(Args, single_rounding));
 
 constexpr TensorField kTensors[] = {
     {"x", offsetof(Args, x), Role::input, Presence::optional, {}},
@@ -23,6 +26,9 @@ constexpr TensorField kTensors[] = {
 };
 constexpr OptionField kOptions[] = {
     {"math", offsetof(Args, math), OptionType::math, Presence::optional},
+    {"limit", offsetof(Args, limit), OptionType::optional_real, Presence::optional},
+    {"gate_function", offsetof(Args, gate_function), OptionType::gate_function, Presence::optional},
+    {"single_rounding", offsetof(Args, single_rounding), OptionType::boolean, Presence::optional},
 };
 
 // NOLINTBEGIN(readability-*): lengths have the names of their axes.

@@ -10,73 +10,95 @@ inline constexpr TrialInput kTrial0Inputs[] = {{"x", {197}}};
 inline constexpr TrialInput kTrial1Inputs[] = {{"x", {197}}, {"divisor", {197}}};
 inline constexpr TrialOption kTrial1Options[] = {{"function", "div_full"}};
 inline constexpr TrialInput kTrial2Inputs[] = {{"x", {3, 74}}};
-inline constexpr TrialInput kTrial3Inputs[] = {{"branch", {3, 37}}, {"scale", {37}}, {"residual", {3, 37}}};
-inline constexpr TrialInput kTrial4Inputs[] = {{"x", {1, 2, 2, 41}}, {"cos", {1, 2, 1, 38}}, {"sin", {1, 2, 1, 38}}};
-inline constexpr TrialInput kTrial5Inputs[] = {{"q", {1, 2, 2, 41}}, {"k", {1, 2, 1, 41}}, {"cos", {1, 2, 1, 38}}, {"sin", {1, 2, 1, 38}}};
-inline constexpr TrialOption kTrial5Options[] = {{"eps", nullptr, 9.5367431640625e-07}};
-inline constexpr TrialInput kTrial6Inputs[] = {{"x", {2, 1, 1, 2, 19}}};
-inline constexpr TrialOption kTrial6Options[] = {{"batch", nullptr, 1}, {"frames", nullptr, 2}, {"padding", nullptr, 1}, {"front", nullptr, 1}};
-inline constexpr TrialInput kTrial7Inputs[] = {{"a", {2, 19}}, {"b", {2, 19}}, {"A_log", {19}}, {"dt_bias", {19}}};
-inline constexpr TrialOption kTrial7Options[] = {{"beta", nullptr, 0.75}};
-inline constexpr TrialInput kTrial8Inputs[] = {{"x", {1, 6, 19}}, {"weight", {4, 19}}, {"bias", {19}}, {"residual", {1, 6, 19}}, {"initial_state", {1, 19, 3}}};
-inline constexpr TrialOption kTrial8Options[] = {{"activation", "silu"}};
-inline constexpr TrialInput kTrial9Inputs[] = {{"x", {1, 9, 19}}, {"weight", {2, 19}}, {"bias", {19}}};
-inline constexpr TrialOption kTrial9Options[] = {{"order", "bias_first"}};
-inline constexpr TrialInput kTrial10Inputs[] = {{"x", {1, 2, 19}}, {"initial_state", {1, 19, 3}}};
-inline constexpr TrialInput kTrial11Inputs[] = {{"x", {2, 1, 19}}, {"weight", {4, 19}}, {"bias", {19}}, {"state", {2, 19, 3}}};
-inline constexpr TrialOption kTrial11Options[] = {{"activation", "silu"}};
-inline constexpr TrialInput kTrial12Inputs[] = {{"x", {1, 18, 19}}, {"weight", {3, 19}}, {"bias", {19}}, {"initial_state", {1, 19, 2}}, {"dy", {1, 18, 19}}};
-inline constexpr TrialInput kTrial13Inputs[] = {{"Q", {1, 3, 1, 19}}, {"K", {1, 3, 1, 19}}, {"V", {1, 3, 1, 17}}, {"ADT", {1, 1, 3}}, {"DT", {1, 1, 3}}, {"Trap", {1, 1, 3}}, {"Q_bias", {1, 19}}, {"K_bias", {1, 19}}, {"Angles", {1, 3, 1, 5}}, {"D", {1}}, {"Z", {1, 3, 1, 17}}};
-inline constexpr TrialInput kTrial14Inputs[] = {{"q", {1, 3, 1, 19}}, {"k", {1, 3, 1, 19}}, {"v", {1, 3, 1, 17}}, {"g", {1, 3, 1}}, {"beta", {1, 3, 1}}, {"initial_state", {1, 1, 19, 17}}};
-inline constexpr TrialOption kTrial14Options[] = {{"l2norm", nullptr, 1}};
-inline constexpr TrialInput kTrial15Inputs[] = {{"a", {2, 3, 37}}, {"b", {2, 37, 9}}, {"bias", {9}}};
-inline constexpr TrialInput kTrial16Inputs[] = {{"a", {1, 9, 5}}, {"b", {1, 5, 35}}, {"accumulator", {1, 9, 35}}};
-inline constexpr TrialInput kTrial17Inputs[] = {{"x", {7, 251}}};
-inline constexpr TrialInput kTrial18Inputs[] = {{"x", {31, 5}}};
-inline constexpr TrialOption kTrial18Options[] = {{"mean", nullptr, 1}};
-inline constexpr TrialInput kTrial19Inputs[] = {{"x", {3, 77}}};
-inline constexpr TrialInput kTrial20Inputs[] = {{"x", {19, 9}}};
-inline constexpr TrialOption kTrial20Options[] = {{"sequential", nullptr, 1}};
+inline constexpr TrialInput kTrial3Inputs[] = {{"x", {3, 74}}};
+inline constexpr TrialOption kTrial3Options[] = {{"single_rounding", nullptr, 1}, {"limit", nullptr, 1}};
+inline constexpr TrialInput kTrial4Inputs[] = {{"branch", {3, 37}}, {"scale", {37}}, {"residual", {3, 37}}};
+inline constexpr TrialInput kTrial5Inputs[] = {{"x", {1, 2, 2, 41}}, {"cos", {1, 2, 1, 38}}, {"sin", {1, 2, 1, 38}}};
+inline constexpr TrialInput kTrial6Inputs[] = {{"q", {1, 2, 2, 41}}, {"k", {1, 2, 1, 41}}, {"cos", {1, 2, 1, 38}}, {"sin", {1, 2, 1, 38}}};
+inline constexpr TrialOption kTrial6Options[] = {{"eps", nullptr, 9.5367431640625e-07}};
+inline constexpr TrialInput kTrial7Inputs[] = {{"x", {2, 1, 1, 2, 19}}};
+inline constexpr TrialOption kTrial7Options[] = {{"batch", nullptr, 1}, {"frames", nullptr, 2}, {"padding", nullptr, 1}, {"front", nullptr, 1}};
+inline constexpr TrialInput kTrial8Inputs[] = {{"a", {2, 19}}, {"b", {2, 19}}, {"A_log", {19}}, {"dt_bias", {19}}};
+inline constexpr TrialOption kTrial8Options[] = {{"beta", nullptr, 0.75}};
+inline constexpr TrialInput kTrial9Inputs[] = {{"x", {1, 6, 19}}, {"weight", {4, 19}}, {"bias", {19}}, {"residual", {1, 6, 19}}, {"initial_state", {1, 19, 3}}};
+inline constexpr TrialOption kTrial9Options[] = {{"activation", "silu"}};
+inline constexpr TrialInput kTrial10Inputs[] = {{"x", {1, 9, 19}}, {"weight", {2, 19}}, {"bias", {19}}};
+inline constexpr TrialOption kTrial10Options[] = {{"order", "bias_first"}};
+inline constexpr TrialInput kTrial11Inputs[] = {{"x", {1, 2, 19}}, {"initial_state", {1, 19, 3}}};
+inline constexpr TrialInput kTrial12Inputs[] = {{"x", {2, 1, 19}}, {"weight", {4, 19}}, {"bias", {19}}, {"state", {2, 19, 3}}};
+inline constexpr TrialOption kTrial12Options[] = {{"activation", "silu"}};
+inline constexpr TrialInput kTrial13Inputs[] = {{"x", {1, 18, 19}}, {"weight", {3, 19}}, {"bias", {19}}, {"initial_state", {1, 19, 2}}, {"dy", {1, 18, 19}}};
+inline constexpr TrialInput kTrial14Inputs[] = {{"Q", {1, 3, 1, 19}}, {"K", {1, 3, 1, 19}}, {"V", {1, 3, 1, 17}}, {"ADT", {1, 1, 3}}, {"DT", {1, 1, 3}}, {"Trap", {1, 1, 3}}, {"Q_bias", {1, 19}}, {"K_bias", {1, 19}}, {"Angles", {1, 3, 1, 5}}, {"D", {1}}, {"Z", {1, 3, 1, 17}}};
+inline constexpr TrialInput kTrial15Inputs[] = {{"q", {1, 3, 1, 19}}, {"k", {1, 3, 1, 19}}, {"v", {1, 3, 1, 17}}, {"g", {1, 3, 1}}, {"beta", {1, 3, 1}}, {"initial_state", {1, 1, 19, 17}}};
+inline constexpr TrialOption kTrial15Options[] = {{"l2norm", nullptr, 1}};
+inline constexpr TrialInput kTrial16Inputs[] = {{"q", {1, 3, 1, 19}}, {"k", {1, 3, 1, 19}}, {"v", {1, 3, 1, 17}}, {"beta", {1, 3, 1}}, {"initial_state", {1, 1, 19, 17}}, {"gk", {1, 3, 1, 19}}};
+inline constexpr TrialInput kTrial17Inputs[] = {{"a", {2, 3, 37}}, {"b", {2, 37, 9}}, {"bias", {9}}};
+inline constexpr TrialInput kTrial18Inputs[] = {{"a", {1, 9, 5}}, {"b", {1, 5, 35}}, {"accumulator", {1, 9, 35}}};
+inline constexpr TrialInput kTrial19Inputs[] = {{"x", {7, 251}}};
+inline constexpr TrialInput kTrial20Inputs[] = {{"x", {31, 5}}};
+inline constexpr TrialOption kTrial20Options[] = {{"mean", nullptr, 1}};
 inline constexpr TrialInput kTrial21Inputs[] = {{"x", {3, 77}}};
-inline constexpr TrialInput kTrial22Inputs[] = {{"x", {31, 5}}};
-inline constexpr TrialOption kTrial22Options[] = {{"log", nullptr, 1}};
-inline constexpr TrialInput kTrial23Inputs[] = {{"x", {3, 201}}, {"weight", {201}}};
+inline constexpr TrialInput kTrial22Inputs[] = {{"x", {19, 9}}};
+inline constexpr TrialOption kTrial22Options[] = {{"sequential", nullptr, 1}};
+inline constexpr TrialInput kTrial23Inputs[] = {{"x", {3, 77}}};
 inline constexpr TrialInput kTrial24Inputs[] = {{"x", {31, 5}}};
-inline constexpr TrialInput kTrial25Inputs[] = {{"x", {3, 201}}, {"weight", {201}}, {"bias", {201}}};
+inline constexpr TrialOption kTrial24Options[] = {{"log", nullptr, 1}};
+inline constexpr TrialInput kTrial25Inputs[] = {{"x", {3, 201}}, {"weight", {201}}};
 inline constexpr TrialInput kTrial26Inputs[] = {{"x", {31, 5}}};
-inline constexpr TrialInput kTrial27Inputs[] = {{"a", {197}}, {"b", {197}}, {"c", {197}}};
-inline constexpr TrialInput kTrial28Inputs[] = {{"base", {197}}, {"exponent", {197}}};
+inline constexpr TrialInput kTrial27Inputs[] = {{"x", {3, 201}}, {"weight", {201}}, {"bias", {201}}};
+inline constexpr TrialInput kTrial28Inputs[] = {{"x", {31, 5}}};
+inline constexpr TrialInput kTrial29Inputs[] = {{"a", {197}}, {"b", {197}}, {"c", {197}}};
+inline constexpr TrialInput kTrial30Inputs[] = {{"base", {197}}, {"exponent", {197}}};
+inline constexpr TrialInput kTrial31Inputs[] = {{"x", {1, 3, 1, 17}}, {"dt", {1, 3, 1, 17}}, {"A", {1, 17, 19}}, {"B", {1, 3, 1, 19}}, {"C", {1, 3, 1, 19}}, {"D", {1, 17}}, {"z", {1, 3, 1, 17}}, {"dt_bias", {1, 17}}, {"initial_state", {1, 1, 17, 19}}};
+inline constexpr TrialOption kTrial31Options[] = {{"softplus", nullptr, 1}, {"log_rates", nullptr, 1}};
+inline constexpr TrialInput kTrial32Inputs[] = {{"x", {1, 3, 2, 9}}, {"dt", {1, 3, 2, 1}}, {"A", {2, 1, 1}}, {"B", {1, 3, 1, 19}}, {"C", {1, 3, 1, 19}}, {"D", {2, 1}}};
+inline constexpr TrialOption kTrial32Options[] = {{"dt_min", nullptr, 0}, {"dt_max", nullptr, 1}};
+inline constexpr TrialInput kTrial33Inputs[] = {{"x", {2, 131}}, {"weight", {131}}, {"residual", {2, 131}}, {"gate", {2, 131}}};
+inline constexpr TrialOption kTrial33Options[] = {{"round_before_weight", nullptr, 1}};
+inline constexpr TrialInput kTrial34Inputs[] = {{"x", {5, 30}}, {"weight", {30}}, {"gate", {5, 30}}};
+inline constexpr TrialOption kTrial34Options[] = {{"groups", nullptr, 3}, {"one_plus_weight", nullptr, 1}, {"gate_first", nullptr, 1}};
+inline constexpr TrialInput kTrial35Inputs[] = {{"x", {1, 2, 2, 41}}, {"cos", {1, 2, 19}}, {"sin", {1, 2, 19}}};
+inline constexpr TrialInput kTrial36Inputs[] = {{"x", {1, 2, 2, 41}}, {"cos", {1, 2, 38}}, {"sin", {1, 2, 38}}};
+inline constexpr TrialOption kTrial36Options[] = {{"interleaved", nullptr, 1}, {"full_width", nullptr, 1}, {"round_products", nullptr, 1}};
 
 inline constexpr Trial kTrials[] = {
     {"elementwise", kTrial0Inputs, {}, "function", true, {0x4A5964CA, 0x4B1F3367, 0x24B19998}},
     {"elementwise", kTrial1Inputs, kTrial1Options, nullptr, true, {0x8536D4DD, 0xB9F24A8D, 0xB5708A4E}},
     {"swiglu", kTrial2Inputs, {}, "math", true, {0x8091101E, 0x665C235D, 0x15DF1001}},
-    {"residual", kTrial3Inputs, {}, nullptr, true, {0x6CE73105, 0x69079C9F, 0xE9973D6A}},
-    {"cast_rope", kTrial4Inputs, {}, nullptr, true, {0xF229855B, 0x93019634, 0xF229855B}},
-    {"rms_rope", kTrial5Inputs, kTrial5Options, nullptr, false, {0xCB09CAA4, 0x1F732118, 0xD02D9951}},
-    {"silu_pad_frames", kTrial6Inputs, kTrial6Options, "math", true, {0x32D17400, 0x386D1BBE, 0x18B43F4E}},
-    {"gdn_gating", kTrial7Inputs, kTrial7Options, "math", true, {0x4C31BCD0, 0x97A25FB2, 0x9E8A67EB}},
-    {"causal_conv1d", kTrial8Inputs, kTrial8Options, "math", false, {0xBA4261BC, 0x0232C4AA, 0x288D5A0B}},
-    {"causal_conv1d", kTrial9Inputs, kTrial9Options, "activation", true, {0xB2C00DFD, 0x0051E48D, 0x37040A93}},
-    {"causal_conv1d_states", kTrial10Inputs, {}, nullptr, true, {0xCAE65C91, 0xB09723B1, 0x333322F2}},
-    {"causal_conv1d_update", kTrial11Inputs, kTrial11Options, "math", false, {0xC0D2D9A6, 0x3C4FB0BA, 0xDEA63D74}},
-    {"causal_conv1d_backward", kTrial12Inputs, {}, "activation", false, {0x712D08A8, 0xE541AB86, 0xEBBF8C8A}},
-    {"mamba3_siso", kTrial13Inputs, {}, "angles", false, {0x24172B0F, 0x4F419F26, 0x65E6C72E}},
-    {"gated_delta_rule", kTrial14Inputs, kTrial14Options, "math", false, {0x59603F5F, 0x7DE38FBF, 0x8E6D1C8C}},
-    {"matmul", kTrial15Inputs, {}, "order", false, {0x67D1C2DD, 0x9C82DC8E, 0x2ADA4EE0}},
-    {"matmul", kTrial16Inputs, {}, "order", true, {0xD3D784E7, 0xB6DD6766, 0x187880A6}},
-    {"row_sum", kTrial17Inputs, {}, nullptr, false, {0xC3E050E8, 0x8ED384E9, 0xDA6D5613}},
-    {"row_sum", kTrial18Inputs, kTrial18Options, nullptr, true, {0xFD7F0507, 0xF7A09260, 0x8B2055F9}},
-    {"cumsum", kTrial19Inputs, {}, nullptr, false, {0x2CE2F53A, 0x8D240630, 0x49E4F83F}},
-    {"cumsum", kTrial20Inputs, kTrial20Options, nullptr, true, {0x0DE5D152, 0x2C501161, 0xF9BC33B7}},
-    {"softmax", kTrial21Inputs, {}, nullptr, false, {0x097174CA, 0x94421187, 0x8073E7CD}},
-    {"softmax", kTrial22Inputs, kTrial22Options, nullptr, true, {0x17C1DD84, 0xBE522CAF, 0x71B80856}},
-    {"rms_norm", kTrial23Inputs, {}, nullptr, false, {0xC9E29E6E, 0x1AC59E09, 0x714EC71E}},
-    {"rms_norm", kTrial24Inputs, {}, nullptr, true, {0x7F68BEE5, 0xCC8525D6, 0x698CE08A}},
-    {"layer_norm", kTrial25Inputs, {}, nullptr, false, {0xAAA46F68, 0xA734AAB2, 0x5DEEC531}},
-    {"layer_norm", kTrial26Inputs, {}, nullptr, true, {0x736089A9, 0xAD3E8D77, 0x497E1CAD}},
-    {"fma", kTrial27Inputs, {}, nullptr, true, {0xF4F23190, 0x11D20546, 0xE84583BD}},
-    {"power", kTrial28Inputs, {}, nullptr, true, {0x322AA48D, 0x018E4689, 0x4F6A9650}},
+    {"swiglu", kTrial3Inputs, kTrial3Options, "gate_function", false, {0x872B301B, 0xE03C2BE1, 0xAFA3A9DA}},
+    {"residual", kTrial4Inputs, {}, nullptr, true, {0x6CE73105, 0x69079C9F, 0xE9973D6A}},
+    {"cast_rope", kTrial5Inputs, {}, nullptr, true, {0xF229855B, 0x93019634, 0xF229855B}},
+    {"rms_rope", kTrial6Inputs, kTrial6Options, nullptr, false, {0xCB09CAA4, 0x1F732118, 0xD02D9951}},
+    {"silu_pad_frames", kTrial7Inputs, kTrial7Options, "math", true, {0x32D17400, 0x386D1BBE, 0x18B43F4E}},
+    {"gdn_gating", kTrial8Inputs, kTrial8Options, "math", true, {0x4C31BCD0, 0x97A25FB2, 0x9E8A67EB}},
+    {"causal_conv1d", kTrial9Inputs, kTrial9Options, "math", false, {0xBA4261BC, 0x0232C4AA, 0x288D5A0B}},
+    {"causal_conv1d", kTrial10Inputs, kTrial10Options, "activation", true, {0xB2C00DFD, 0x0051E48D, 0x37040A93}},
+    {"causal_conv1d_states", kTrial11Inputs, {}, nullptr, true, {0xCAE65C91, 0xB09723B1, 0x333322F2}},
+    {"causal_conv1d_update", kTrial12Inputs, kTrial12Options, "math", false, {0xC0D2D9A6, 0x3C4FB0BA, 0xDEA63D74}},
+    {"causal_conv1d_backward", kTrial13Inputs, {}, "activation", false, {0x712D08A8, 0xE541AB86, 0xEBBF8C8A}},
+    {"mamba3_siso", kTrial14Inputs, {}, "angles", false, {0x24172B0F, 0x4F419F26, 0x65E6C72E}},
+    {"gated_delta_rule", kTrial15Inputs, kTrial15Options, "math", false, {0x59603F5F, 0x7DE38FBF, 0x8E6D1C8C}},
+    {"gated_delta_rule", kTrial16Inputs, {}, nullptr, false, {0x8B13E80D, 0xBB2C80C9, 0x1F835AD6}},
+    {"matmul", kTrial17Inputs, {}, "order", false, {0x67D1C2DD, 0x9C82DC8E, 0x2ADA4EE0}},
+    {"matmul", kTrial18Inputs, {}, "order", true, {0xD3D784E7, 0xB6DD6766, 0x187880A6}},
+    {"row_sum", kTrial19Inputs, {}, nullptr, false, {0xC3E050E8, 0x8ED384E9, 0xDA6D5613}},
+    {"row_sum", kTrial20Inputs, kTrial20Options, nullptr, true, {0xFD7F0507, 0xF7A09260, 0x8B2055F9}},
+    {"cumsum", kTrial21Inputs, {}, nullptr, false, {0x2CE2F53A, 0x8D240630, 0x49E4F83F}},
+    {"cumsum", kTrial22Inputs, kTrial22Options, nullptr, true, {0x0DE5D152, 0x2C501161, 0xF9BC33B7}},
+    {"softmax", kTrial23Inputs, {}, nullptr, false, {0x097174CA, 0x94421187, 0x8073E7CD}},
+    {"softmax", kTrial24Inputs, kTrial24Options, nullptr, true, {0x17C1DD84, 0xBE522CAF, 0x71B80856}},
+    {"rms_norm", kTrial25Inputs, {}, nullptr, false, {0xC9E29E6E, 0x1AC59E09, 0x714EC71E}},
+    {"rms_norm", kTrial26Inputs, {}, nullptr, true, {0x7F68BEE5, 0xCC8525D6, 0x698CE08A}},
+    {"layer_norm", kTrial27Inputs, {}, nullptr, false, {0xAAA46F68, 0xA734AAB2, 0x5DEEC531}},
+    {"layer_norm", kTrial28Inputs, {}, nullptr, true, {0x736089A9, 0xAD3E8D77, 0x497E1CAD}},
+    {"fma", kTrial29Inputs, {}, nullptr, true, {0xF4F23190, 0x11D20546, 0xE84583BD}},
+    {"power", kTrial30Inputs, {}, nullptr, true, {0x322AA48D, 0x018E4689, 0x4F6A9650}},
+    {"selective_scan", kTrial31Inputs, kTrial31Options, "math", false, {0xDDB3F429, 0xD01D3F3D, 0xC750B6F0}},
+    {"selective_scan", kTrial32Inputs, kTrial32Options, nullptr, false, {0xCAB1EA7E, 0x6C5CE795, 0x8D620CA6}},
+    {"fused_rms_norm", kTrial33Inputs, kTrial33Options, "gate_function", false, {0x2A500E21, 0x7AF1D2D5, 0x870AE422}},
+    {"fused_rms_norm", kTrial34Inputs, kTrial34Options, nullptr, true, {0xF2091DFA, 0x6C29A7A2, 0xBBB57BD8}},
+    {"rope", kTrial35Inputs, {}, nullptr, true, {0xE850738E, 0xBEB7D81B, 0x5BA7B4F7}},
+    {"rope", kTrial36Inputs, kTrial36Options, nullptr, false, {0xD81C7CF8, 0xCCAA0AA4, 0x7A4AA6BE}},
   };
 
 }  // namespace lastbit::detail

@@ -35,6 +35,21 @@ LASTBIT_HOST_DEVICE float logistic(Math math, float numerator, float x) {
 LASTBIT_HOST_DEVICE float sigmoid(Math math, float x) { return logistic(math, 1.0F, x); }
 LASTBIT_HOST_DEVICE float silu(Math math, float x) { return logistic(math, x, x); }
 
+LASTBIT_HOST_DEVICE float softplus(Math math, float x) {
+  return x > kSoftplusThreshold ? x : log1p_precise(exp(math, x));
+}
+
+LASTBIT_HOST_DEVICE float activate(GateFunction function, Math math, float x) {
+  if (function == GateFunction::gelu) return gelu_precise(x);
+  if (function == GateFunction::gelu_tanh) return gelu_tanh_precise(x);
+  return logistic(math, function == GateFunction::silu ? x : 1.0F, x);
+}
+
+/// A NaN stays one.
+LASTBIT_HOST_DEVICE float limited(float x, float lowest, float highest) {
+  return x < lowest ? lowest : (x > highest ? highest : x);
+}
+
 LASTBIT_HOST_DEVICE float apply(Function function, float x, float divisor) {
   switch (function) {
     case Function::identity:

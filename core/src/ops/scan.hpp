@@ -1,33 +1,19 @@
 #pragma once
 
-// What the two scans share: their sequences, their grouped heads and their working state.
+// What the scans share: their sequences, their grouped heads and their working state.
 
 #include <cstdint>
 
 #include "element.hpp"
 #include "lastbit/tensor.hpp"
 #include "launch.hpp"
+#include "ops/serving.hpp"
 
 namespace lastbit::detail {
-
-/// The tokens [begin, end) of one row of the batch.
-struct Sequence {
-  int64_t batch;
-  int64_t begin;
-  int64_t end;
-
-  constexpr int64_t length() const { return end - begin; }
-  constexpr bool empty() const { return begin == end; }
-};
 
 /// Here and below, `values` is [B, T, heads, width].
 constexpr int64_t sequence_count(const Tensor& cu_seqlens, const Tensor& values) {
   return cu_seqlens.present() ? cu_seqlens.shape[0] - 1 : values.shape[0];
-}
-
-inline Sequence sequence_at(const Tensor& cu_seqlens, const Tensor& values, int64_t index) {
-  if (!cu_seqlens.present()) return {index, 0, values.shape[1]};
-  return {0, get_index(cu_seqlens, index), get_index(cu_seqlens, index + 1)};
 }
 
 /// The updates of state elements that one head of an average sequence takes, counting its loading.
@@ -35,6 +21,28 @@ constexpr int64_t head_work(const Tensor& cu_seqlens, const Tensor& values, int6
   const int64_t sequences = cu_seqlens.present() ? sequence_count(cu_seqlens, values) : 1;
   const int64_t tokens = values.shape[1] / (sequences > 0 ? sequences : 1);
   return saturating_product(tokens + 1, saturating_product(key_width + 1, values.width() + 1));
+}
+
+/// The reference's loop: scan(leg, head, scratch) for each leg of each head of each sequence. It
+/// writes the zeros of padding itself.
+template <class Scan>
+void scan_each_head(const Launch& launch, const Serving& serving, const Tensor& cu_seqlens,
+                    const Tensor& y, int64_t key_width, const Scan& scan) {
+  const int64_t heads = y.shape[2];
+  const auto one = [&](int64_t index, int64_t head, int worker) {
+    for (int64_t round = 0; round < serving.rounds(y.shape[1]); ++round) {
+      const Leg leg = serving.leg(index, sequence_at(cu_seqlens, y.shape[1], index), round);
+      if (!leg.is_padding()) scan(leg, head, launch.worker_scratch(worker));
+      for (int64_t t = leg.begin; leg.is_padding() && t < leg.end; ++t) {
+        for (int64_t j = 0; j < y.width(); ++j) put(0.0F, y, leg.batch, t, head, j);
+      }
+    }
+  };
+  for_each_range(launch, sequence_count(cu_seqlens, y) * heads,
+                 head_work(cu_seqlens, y, key_width) * kScalarCost,
+                 [&](int64_t begin, int64_t end, int worker) {
+                   for (int64_t i = begin; i < end; ++i) one(i / heads, i % heads, worker);
+                 });
 }
 
 /// Whether a final state can hold the state while the scan runs.
@@ -68,10 +76,10 @@ class WorkingState {
     }
   }
 
-  /// An absent state reads as zeros, and is not written.
+  /// An absent state, or a negative slot, reads as zeros. An absent state is not written.
   void read(const Tensor& state, int64_t slot, int64_t head) const {
     for_each([&](float& s, int64_t row, int64_t column) {
-      s = state.present() ? get(state, slot, head, row, column) : 0.0F;
+      s = state.present() && slot >= 0 ? get(state, slot, head, row, column) : 0.0F;
     });
   }
   void write(const Tensor& state, int64_t slot, int64_t head) const {

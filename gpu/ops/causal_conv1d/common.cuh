@@ -38,10 +38,11 @@ struct Fetched {
 /// A `ConvProblem` that holds its views, so that it can be a kernel's parameter.
 struct Conv {
   Tensor x, weight, bias, residual, initial_state, cu_seqlens, seq_idx, state_indices,
-      cache_seqlens, y, final_state;
+      cache_seqlens, has_initial_state, num_accepted, y, final_state;
   Activation activation;
   Order order;
   Math math;
+  int64_t pad_slot;
   int64_t sequences;
 
   explicit Conv(const ConvProblem& p)
@@ -54,11 +55,14 @@ struct Conv {
         seq_idx(p.seq_idx),
         state_indices(p.state_indices),
         cache_seqlens(p.cache_seqlens),
+        has_initial_state(p.has_initial_state),
+        num_accepted(p.num_accepted),
         y(p.y),
         final_state(p.final_state),
         activation(p.activation),
         order(p.order),
         math(p.math),
+        pad_slot(p.pad_slot),
         sequences(p.sequences()) {}
 
   constexpr int64_t tokens() const { return x.shape[1]; }
@@ -67,11 +71,17 @@ struct Conv {
   constexpr int64_t state_length() const { return initial_state.shape[2]; }
 
   LASTBIT_DEVICE ConvSequence sequence(int64_t index) const {
-    const Sequence tokens_of = bounded_sequence(cu_seqlens, tokens(), index);
-    const bool ring = cache_seqlens.present() && state_length() > 0;
-    return {tokens_of.batch, tokens_of.begin, tokens_of.end,
-            bounded_slot(state_indices, initial_state, index),
-            ring ? most(get_index(cache_seqlens, index), 0) % state_length() : 0};
+    const Serving serving{state_indices, has_initial_state, num_accepted, pad_slot,
+                          initial_state.shape[0]};
+    ConvSequence s = served(serving, index, bounded_sequence(cu_seqlens, tokens(), index), taps(),
+                            final_state.shape[2]);
+    if (cache_seqlens.present() && state_length() > 0) {
+      s.ring = most(get_index(cache_seqlens, index), 0) % state_length();
+    }
+    return s;
+  }
+  LASTBIT_DEVICE bool has_history(const ConvSequence& s) const {
+    return initial_state.present() && !s.is_fresh;
   }
 
   /// It holds the token even if the offsets are bad.
@@ -97,7 +107,7 @@ struct Conv {
     Fetched entry{{}, x.dtype};
     const int64_t age = s.begin - token;
     if (age <= 0 && token < s.end) entry.bits = fetch_one(x, offset_of(x, s.row, token, channel));
-    if (age > 0 && initial_state.present() && age < taps() && s.slot >= 0) {
+    if (age > 0 && has_history(s) && age < taps() && s.slot >= 0) {
       entry = {fetch_one(initial_state, state_offset(s, age, channel)), initial_state.dtype};
     }
     return entry;
@@ -132,20 +142,19 @@ struct Conv {
 
   /// For a trimmed sequence. Oldest first, so that a state can be shifted in place.
   LASTBIT_DEVICE void write_state(const ConvSequence& s, int64_t channel) const {
-    const int64_t length = final_state.shape[2];
+    const int64_t length = s.kept;
     const bool ring = cache_seqlens.present();
 #pragma unroll 1
     for (int64_t i = ring ? most(length - s.length(), 0) : 0; i < length; ++i) {
       const int64_t token = s.end - length + i;
       const int64_t position = ring ? (s.ring + s.length() + i) % length : i;
       const int64_t to = offset_of(final_state, s.slot, channel, position);
-      if (!ids().keeps(s, token) || (token < s.begin && !initial_state.present())) {
+      if (!ids().keeps(s, token) || (token < s.begin && !has_history(s))) {
         store(final_state, to, 0.0F);
       } else if (token >= s.begin) {
         copy_element(x, offset_of(x, s.row, token, channel), final_state, to);
       } else {
-        copy_element(initial_state, offset_of(initial_state, s.slot, channel, i + s.length()),
-                     final_state, to);
+        copy_element(initial_state, state_offset(s, s.begin - token, channel), final_state, to);
       }
     }
   }

@@ -291,6 +291,8 @@ Status run(const CausalConv1dArgs& args, const Context& context) {
   const Conv conv(problem_of(args));
   Queue queue("causal_conv1d", context);
   queue.check_offsets(conv.cu_seqlens, conv.tokens());
+  queue.check_serving(problem_of(args).serving(), conv.cu_seqlens, conv.tokens(),
+                      conv.state_length() - conv.taps() + 2);
   queue_outputs(queue, conv);
   queue_states(queue, conv);
   return queue.status();

@@ -56,8 +56,8 @@ size_t scratch(const CausalConv1dUpdateArgs& /*args*/) { return 0; }
 Status run(const CausalConv1dUpdateArgs& args, const Context& context) {
   const Conv conv(problem_of(args));
   Queue queue("causal_conv1d_update", context);
-  queue.check_slots(args.state_indices, args.state.shape[0]);
-  queue.check_not_negative(args.cache_seqlens);
+  queue.check_serving(problem_of(args).serving(), {}, conv.tokens());
+  queue.check_range(args.cache_seqlens);
   if (conv.y.size() == 0) return queue.status();
   if (conv.tokens() <= kFewTokens && conv.taps() <= kTaps) {
     queue.launch(conv_step_kernel, threads_for(conv.sequences * conv.channels(), kThreads), conv,

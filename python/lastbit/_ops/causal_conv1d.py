@@ -1,9 +1,11 @@
 """The depthwise causal convolution, with `x[B, T, D]`, `weight[W, D]` and states `[N, D, S]`."""
 
+from lastbit import _serving
 from lastbit._form import Form
 from lastbit._types import Array, Indices, Math, Order
 
 _FORWARD = Form("causal_conv1d")
+_SERVED = Form("causal_conv1d", with_added=True)
 _STATES = Form("causal_conv1d_states")
 _BACKWARD = Form("causal_conv1d_backward", options="activation order math")
 
@@ -31,6 +33,10 @@ def causal_conv1d(
     state_len: int | None = None,
     cu_seqlens: Indices | None = None,
     seq_idx: Indices | None = None,
+    state_indices: Indices | None = None,
+    has_initial_state: Indices | None = None,
+    num_accepted: Indices | None = None,
+    pad_slot: int | None = None,
     activation: str | None = None,
     order: Order | None = None,
     math: Math | None = None,
@@ -40,11 +46,13 @@ def causal_conv1d(
 
     `final_state` is True for a new one, or an array to write, which may be `initial_state`. Its
     length is `state_len`, else the initial state's, else W. `y` has the memory order of `x`.
+    With `state_indices`, the chosen slots of `initial_state` change in place, and it is returned.
     """
-    return _FORWARD.run(
-        (x, weight, bias, residual, initial_state, cu_seqlens, seq_idx),
-        (out, False if final_state is None else final_state),
-        (activation, order, math, state_len),
+    serving = (state_indices, _serving.flags(has_initial_state), num_accepted)
+    return _SERVED.run(
+        (x, weight, bias, residual, initial_state, cu_seqlens, seq_idx, *serving),
+        (out, _serving.final(final_state, initial_state, state_indices)),
+        (activation, order, math, state_len, pad_slot),
     )
 
 

@@ -1,7 +1,8 @@
+from lastbit import _serving
 from lastbit._form import Form
 from lastbit._types import Array, Indices, Math
 
-_DELTA_RULE = Form("gated_delta_rule")
+_DELTA_RULE = Form("gated_delta_rule", with_added=True)
 
 
 def gated_delta_rule(
@@ -15,6 +16,9 @@ def gated_delta_rule(
     final_state: Array | bool | None = False,
     cu_seqlens: Indices | None = None,
     state_indices: Indices | None = None,
+    has_initial_state: Indices | None = None,
+    num_accepted: Indices | None = None,
+    pad_slot: int | None = None,
     scale: float | None = None,
     l2norm: bool = False,
     math: Math | None = None,
@@ -22,15 +26,28 @@ def gated_delta_rule(
 ) -> tuple[Array, Array | None]:
     """The recurrence of Gated DeltaNet, for prefill and decoding. Returns `(y, final_state)`.
 
-    `final_state` is True for a new one, or an array to write, which may be `initial_state`. With
-    `state_indices`, the chosen slots of `initial_state` change in place, and it is returned.
+    A `g[B, T, HV, K]` gives each key channel its decay, as in KDA. `final_state` is True for a new
+    one, or an array to write, which may be `initial_state`. With `state_indices`, the chosen slots
+    of `initial_state` change in place, and it is returned.
     """
-    if state_indices is not None and (final_state is None or isinstance(final_state, bool)):
-        final_state = initial_state
+    by_head, by_key = (None, g) if getattr(g, "ndim", 0) == 4 else (g, None)
+    flags = _serving.flags(has_initial_state)
     return _DELTA_RULE.run(
-        (q, k, v, g, beta, initial_state, cu_seqlens, state_indices),
-        (out, False if final_state is None else final_state),
-        (scale, l2norm, math),
+        (
+            q,
+            k,
+            v,
+            by_head,
+            beta,
+            initial_state,
+            cu_seqlens,
+            state_indices,
+            by_key,
+            flags,
+            num_accepted,
+        ),
+        (out, _serving.final(final_state, initial_state, state_indices)),
+        (scale, l2norm, math, pad_slot),
     )
 
 
@@ -47,10 +64,13 @@ def chunk_gated_delta_rule(
     cu_seqlens: Indices | None = None,
 ) -> tuple[Array, Array | None]:
     """`gated_delta_rule` with the signature of flash-linear-attention."""
-    return _DELTA_RULE.run(
-        (q, k, v, g, beta, initial_state, cu_seqlens, None),
-        (None, bool(output_final_state)),
-        (scale, use_qk_l2norm_in_kernel, None),
+    return gated_delta_rule(
+        *(q, k, v, g, beta),
+        initial_state=initial_state,
+        final_state=bool(output_final_state),
+        cu_seqlens=cu_seqlens,
+        scale=scale,
+        l2norm=use_qk_l2norm_in_kernel,
     )
 
 

@@ -1,10 +1,11 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from lastbit import _serving
 from lastbit._form import Form, parts
 from lastbit._types import AngleMode, Array, Indices, Math
 
-_MAMBA3 = Form("mamba3_siso")
+_MAMBA3 = Form("mamba3_siso", with_added=True)
 _FOUR_PARTS = ("angle", "ssm", "k", "v")
 
 
@@ -42,6 +43,10 @@ def mamba3_siso(
     initial_state: Sequence[Array | None] | None = None,
     final_state: Sequence[Array] | Literal["stream"] | bool | None = False,
     cu_seqlens: Indices | None = None,
+    state_indices: Indices | None = None,
+    has_initial_state: Indices | None = None,
+    num_accepted: Indices | None = None,
+    pad_slot: int | None = None,
     angles: AngleMode | None = None,
     math: Math | None = None,
     out: Array | None = None,
@@ -51,9 +56,12 @@ def mamba3_siso(
     A state is `(angle, ssm, k, v)`, or a stream state `(angle, ssm, k, v, gamma)`, which continues
     a sequence with the bits of one call. `final_state` is True for a new one of four parts,
     "stream" for a new stream state, or arrays to write, which may be the initial state's.
-    `Angles` may have one head, which all heads share.
+    `Angles` may have one head, which all heads share. With `state_indices`, the chosen slots of
+    every part of `initial_state` change in place, and it is returned.
     """
     final: tuple[Any, ...]
+    if state_indices is not None and not isinstance(final_state, (tuple, list, str)):
+        final_state = _serving.final(final_state, initial_state, state_indices)
     if final_state is None or isinstance(final_state, bool):
         final = (bool(final_state),) * 4 + (False,)
     elif isinstance(final_state, str):
@@ -63,8 +71,11 @@ def mamba3_siso(
     else:
         final = tuple([False if p is None else p for p in _state_parts("final_state", final_state)])
     inputs = (Q, K, V, ADT, DT, Trap, Q_bias, K_bias, _for_every_head(Angles, V), D, Z, cu_seqlens)
+    serving = (state_indices, _serving.flags(has_initial_state), num_accepted)
     results = _MAMBA3.run(
-        inputs + _state_parts("initial_state", initial_state), (out, *final), (angles, math)
+        inputs + _state_parts("initial_state", initial_state) + serving,
+        (out, *final),
+        (angles, math, pad_slot),
     )
     if results[1] is None:
         return results[0], None

@@ -5,7 +5,7 @@ _RESIDUAL = Form("residual")
 
 
 def residual(branch: Array, scale: Array, residual: Array, *, out: Array | None = None) -> Array:
-    """`branch * scale + residual`, with `scale[D]` along the last axis."""
+    """`branch * scale + residual`, with `scale[D]` along the last axis, in `residual`'s dtype."""
     return _RESIDUAL.run((branch, scale, residual), (out,))[0]
 
 

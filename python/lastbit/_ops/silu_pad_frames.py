@@ -1,7 +1,7 @@
 from lastbit._form import Form
-from lastbit._types import Array, Math
+from lastbit._types import Array, Math, PadMode
 
-_SILU_PAD_FRAMES = Form("silu_pad_frames")
+_SILU_PAD_FRAMES = Form("silu_pad_frames", with_added=True)
 
 
 def silu_pad_frames(
@@ -11,11 +11,16 @@ def silu_pad_frames(
     padding: int,
     front: int,
     *,
+    pad_mode: PadMode | None = None,
+    front_frames: Array | None = None,
     math: Math | None = None,
     out: Array | None = None,
 ) -> Array:
-    """SiLU of `x[batch * frames, C, 1, H, W]`, padded by reflection, after `front` zero frames.
+    """SiLU of `x[batch * frames, C, 1, H, W]`, padded all round, after `front` other frames.
 
-    The result is `[batch, C, front + frames, H + 2 * padding, W + 2 * padding]`.
+    The result is `[batch, C, front + frames, H + 2 * padding, W + 2 * padding]`. The padding is a
+    reflection and the front is zeros, unless `pad_mode` and `front_frames` say otherwise.
     """
-    return _SILU_PAD_FRAMES.run((x,), (out,), (batch, frames, padding, front, math))[0]
+    return _SILU_PAD_FRAMES.run(
+        (x, front_frames), (out,), (batch, frames, padding, front, math, pad_mode)
+    )[0]

@@ -1,17 +1,26 @@
 from lastbit._form import Form
-from lastbit._types import Array, Math
+from lastbit._types import Array, GateFunction, Math
 
 _SWIGLU = Form("swiglu", "x")
-_SWIGLU_SPLIT = Form("swiglu", "gate value")
+_JOINED = Form("swiglu", "x", with_added=True)
+_SPLIT = Form("swiglu", "gate value", with_added=True)
 
 
 def swiglu(
-    x: Array, value: Array | None = None, *, math: Math | None = None, out: Array | None = None
+    x: Array,
+    value: Array | None = None,
+    *,
+    limit: float | None = None,
+    gate_function: GateFunction | None = None,
+    single_rounding: bool | None = None,
+    math: Math | None = None,
+    out: Array | None = None,
 ) -> Array:
     """`silu(gate) * value`, of `x[..., 2D] = [gate | value]`; or with `value`, `x` is the gate."""
+    options = (math, limit, gate_function, single_rounding)
     if value is None:
-        return _SWIGLU.run((x,), (out,), (math,))[0]
-    return _SWIGLU_SPLIT.run((x, value), (out,), (math,))[0]
+        return _JOINED.run((x,), (out,), options)[0]
+    return _SPLIT.run((x, value), (out,), options)[0]
 
 
 def swiglu_(x: Array, *, math: Math | None = None) -> Array:

@@ -107,7 +107,7 @@ def _run_functional(
                 values[option] = asked[output].shape[axis]
     wanted = mask_of([name in asked for name in operator.form.outputs])
     dtypes = dtype_codes([asked.get(name) for name in operator.form.outputs])
-    returned = operator.functional(*[values[name] for name in operator.parameters], wanted, dtypes)
+    returned = operator.functional(*operator.arguments(values, wanted, dtypes))
     results = dict(zip(operator.result_names(given, wanted), returned, strict=True))
     for name, sources in operator.moved.items():
         # Such a state holds inputs only, and must not keep the weights' graph from step to step.
@@ -120,15 +120,15 @@ def _requires_grad(tensor: Tensor | None) -> bool:
     return tensor is not None and tensor.requires_grad
 
 
-def _pool_of(operator: Operator, given: dict[str, Any]) -> str | None:
-    """The state that a call indexes by slots, unless there is nothing to gather or it is amiss."""
+def _pools_of(operator: Operator, given: dict[str, Any]) -> list[str]:
+    """The states that a call indexes by slots, unless there is nothing to gather or it is amiss."""
     slots = given.get("state_indices")
-    if slots is None or slots.ndim != 1 or slots.is_floating_point() or len(slots) == 0:
-        return None
-    state = operator.described.pool
-    if state is None or given[state] is None or given[state].ndim == 0 or len(given[state]) == 0:
-        return None
-    return state
+    if slots is None or slots.ndim not in (1, 2) or slots.is_floating_point() or slots.numel() == 0:
+        return []
+    pools = [name for name in operator.described.pools if given[name] is not None]
+    if any([given[name].ndim == 0 or len(given[name]) != len(given[pools[0]]) for name in pools]):
+        return []
+    return pools if pools and len(given[pools[0]]) > 0 else []
 
 
 def dispatch(
@@ -159,19 +159,21 @@ def dispatch(
 
     # torch.func.functionalize has no rule for an operator that changes its arguments.
     may_mutate = not needs_grad and not (eager and torch._C._are_functorch_transforms_active())
-    used_rows, new_rows = None, None
+    used_rows, written_rows = None, []
     if operator.in_place is not None and may_mutate and _updates_in_place(operator, given, asked):
-        y = operator.in_place(*[given[name] for name in operator.parameters])
+        y = operator.in_place(*operator.arguments(given))
         results = {} if y is None else {"y": y}
     else:
         targets = targets | changed
-        pool = _pool_of(operator, given)
-        if pool is not None:
-            used_rows = UsedRows(form.operation, given[pool], given["state_indices"], validated)
-            given[pool], given["state_indices"] = used_rows.read(), used_rows.indices
+        pools = {name: given[name] for name in _pools_of(operator, given)}
+        if pools:
+            slots, count = given["state_indices"], len([*pools.values()][0])
+            used_rows = UsedRows(form.operation, count, slots, given.get("pad_slot"), validated)
+            given.update({name: used_rows.read(pool) for name, pool in pools.items()})
+            given.update({"state_indices": used_rows.indices, "pad_slot": None})
         results = _run_functional(operator, given, asked, needs_grad and len(targets) > 0)
-        if pool is not None:
-            new_rows = results.pop(operator.states[pool] or pool)
+        for name, pool in pools.items():
+            written_rows.append((pool, results.pop(operator.states[name] or name)))
 
     for name in form.outputs:
         if name in results:
@@ -182,6 +184,7 @@ def dispatch(
     for name in copies:
         # Through a new view: an old one passes for a leaf if another copy gave its base a graph.
         targets[name][...].copy_(results[name])
-    if used_rows is not None and new_rows is not None:
-        used_rows.write(new_rows)
+    if used_rows is not None:
+        for pool, rows in written_rows:
+            used_rows.write(pool, rows)
     return tuple([targets[name] if name in targets else results.get(name) for name in form.outputs])

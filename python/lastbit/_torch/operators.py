@@ -3,7 +3,8 @@
 Each operation has an operator that changes nothing and returns a list: the outputs chosen by the
 bits of `wanted`, then new values of what the operation changes in place. `dtypes` gives outputs
 the dtype of the caller's own tensors. An operation that carries a state has a second operator, with
-a trailing underscore, that updates it in place and has no gradient.
+a trailing underscore, that updates it in place and has no gradient. Arguments that an operation
+gained after its release come last in each schema, with defaults, so that saved programs still load.
 """
 
 from collections.abc import Sequence
@@ -47,8 +48,12 @@ class Operator:
     def __init__(self, name: str) -> None:
         self.name = name
         self.described = CATALOG[name]
-        self.form = Convention(name)
-        self.parameters = self.form.inputs + self.form.options
+        self.form = Convention(name, with_added=True)
+        self.added = self.described.added
+        self.released = tuple(
+            x for x in self.form.inputs + self.form.options if x not in self.added
+        )
+        self.parameters = self.released + self.added
         self.option_kinds = self.described.options
         self.states = self.described.states
         self.moved = self.described.moved
@@ -63,8 +68,15 @@ class Operator:
         changed = [name for name in self.changed if given[name] is not None]
         return _chosen(self.form.outputs, wanted) + changed
 
-    def _named(self, values: Sequence[Any]) -> dict[str, Any]:
-        return dict(zip(self.parameters, values, strict=True))
+    def arguments(self, given: dict[str, Any], *own: Any) -> list[Any]:
+        """In the order of a schema, whose `own` arguments follow the released ones."""
+        return [*[given[x] for x in self.released], *own, *[given[x] for x in self.added]]
+
+    def _named(self, values: Sequence[Any], own: int = 0) -> tuple[dict[str, Any], list[Any]]:
+        """The reverse. PyTorch drops the last arguments while they are at their defaults."""
+        filled, count = [*values, *[None] * (own + len(self.added))], len(self.released)
+        named = zip(self.parameters, filled[:count] + filled[count + own :], strict=False)
+        return dict(named), filled[count : count + own]
 
     def _run(self, given: dict[str, Any], outputs: dict[str, Any]) -> list[Tensor]:
         results = self.form.plan.run(
@@ -76,21 +88,22 @@ class Operator:
         return [result for result in results if result is not None]
 
     def _define(
-        self, suffix: str, tail: str, kernel: Any, fake: Any, mutates: Sequence[str] = ()
+        self,
+        suffix: str,
+        own: str,
+        returns: str,
+        kernel: Any,
+        fake: Any,
+        mutates: Sequence[str] = (),
     ) -> Any:
-        declared = [
-            f"Tensor({name}!)? {name}" if name in mutates else f"Tensor? {name}"
-            for name in self.form.inputs
-        ]
-        declared += [
-            f"{'SymInt' if kind == 'int' else kind}? {name}"
-            for name, kind in self.option_kinds.items()
-        ]
+        types = {x: f"Tensor({x}!)" if x in mutates else "Tensor" for x in self.form.inputs}
+        types |= {x: "SymInt" if kind == "int" else kind for x, kind in self.option_kinds.items()}
+        declared = {x: f"{types[x]}? {x}{'=None' * (x in self.added)}" for x in self.parameters}
         definition = torch.library.custom_op(
             f"lastbit::{self.name}{suffix}",
             kernel,
             mutates_args=mutates,
-            schema=f"({', '.join(declared)}{tail}",
+            schema=f"({', '.join(filter(None, self.arguments(declared, own)))}) -> {returns}",
         )
         definition.register_fake(fake)
         if not suffix and self._gradient is not None:
@@ -114,21 +127,18 @@ class Operator:
                 outputs.append(first.new_empty(shape, dtype=dtype))
         return outputs
 
-    def _given_dtypes(self, codes: int) -> dict[str, torch.dtype]:
+    def _given_dtypes(self, given: int | None) -> dict[str, torch.dtype]:
+        codes = given or 0
         found = {name: _DTYPES[codes >> 2 * i & 3] for i, name in enumerate(self.form.outputs)}
         return {name: dtype for name, dtype in found.items() if dtype is not None}
 
     def _define_functional(self) -> Any:
-        count = len(self.parameters)
-
         def kernel(*values: Any) -> list[Tensor]:
-            given = self._named(values[:count])
-            wanted, codes = (*values[count:], 0)[:2]
+            given, (wanted, codes) = self._named(values, 2)
             outputs: dict[str, Any] = dict.fromkeys(_chosen(self.form.outputs, wanted), True)
             dtypes = self._given_dtypes(codes)
-            pool = self.described.pool
-            if pool and given["state_indices"] is not None and given[pool] is not None:
-                if successor := self.states[pool]:
+            for pool in self.described.pools if given.get("state_indices") is not None else ():
+                if given[pool] is not None and (successor := self.states[pool]):
                     dtypes[successor] = given[pool].dtype  # Slots exist only in place.
             if dtypes:
                 empty = self._empty_outputs(given, [*dtypes], dtypes)
@@ -145,20 +155,19 @@ class Operator:
             return self._run(given, outputs) + changed
 
         def fake(*values: Any) -> list[Tensor]:
-            given = self._named(values[:count])
-            wanted, codes = (*values[count:], 0)[:2]
+            given, (wanted, codes) = self._named(values, 2)
             names, dtypes = _chosen(self.form.outputs, wanted), self._given_dtypes(codes)
             changed = [given[name] for name in self.changed if given[name] is not None]
             outputs = self._empty_outputs(given, names, dtypes)
             return outputs + [tensor.new_empty(tensor.shape) for tensor in changed]
 
-        return self._define("", ", int wanted, int dtypes=0) -> Tensor[]", kernel, fake)
+        return self._define("", "int wanted, int dtypes=0", "Tensor[]", kernel, fake)
 
     def _define_in_place(self) -> Any:
         has_y = "y" in self.form.outputs
 
         def kernel(*values: Any) -> Tensor | None:
-            given = self._named(values)
+            given = self._named(values)[0]
             outputs = {
                 output: given[state]
                 for state, output in self.states.items()
@@ -168,36 +177,32 @@ class Operator:
             return results[0] if has_y else None
 
         def fake(*values: Any) -> Tensor | None:
-            return self._empty_outputs(self._named(values), ["y"], {})[0] if has_y else None
+            return self._empty_outputs(self._named(values)[0], ["y"], {})[0] if has_y else None
 
-        return self._define(
-            "_", ") -> Tensor" if has_y else ") -> ()", kernel, fake, [*self.states]
-        )
+        return self._define("_", "", "Tensor" if has_y else "()", kernel, fake, [*self.states])
 
     def _define_formula_vjp(self) -> Any:
         """An operator of its own, so that a compiler does not unroll a scan's formula."""
 
         def kernel(*values: Any) -> list[Tensor]:
-            *head, wanted, needed, grads = values
-            given = self._named(head)
+            given, (wanted, needed, grads) = self._named(values, 3)
             upstream = dict(zip(self.result_names(given, wanted), grads, strict=True))
             return gradients.by_formula(
                 self.name, given, upstream, _chosen(self.parameters, needed)
             )
 
         def fake(*values: Any) -> list[Tensor]:
-            given = self._named(values[:-3])
-            return [
-                given[n].new_empty(given[n].shape) for n in _chosen(self.parameters, values[-2])
-            ]
+            given, (_, needed, _) = self._named(values, 3)
+            return [given[n].new_empty(given[n].shape) for n in _chosen(self.parameters, needed)]
 
-        tail = ", int wanted, int needed, Tensor[] grads) -> Tensor[]"
-        return self._define("_vjp", tail, kernel, fake)
+        own = "int wanted, int needed, Tensor[] grads"
+        return self._define("_vjp", own, "Tensor[]", kernel, fake)
 
     def _save(self, ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-        tensors, count = inputs[: len(self.form.inputs)], len(self.parameters)
+        given, (ctx.wanted, _) = self._named(inputs, 2)
+        tensors = [given[name] for name in self.form.inputs]
         ctx.save_for_backward(*tensors)
-        ctx.options, ctx.wanted = inputs[len(tensors) : count], inputs[count]
+        ctx.options = {name: given[name] for name in self.form.options}
         ctx.set_materialize_grads(False)
         ctx.zero_grads = [_zeros_like(result) for result in output]
         if self.moved:
@@ -209,26 +214,25 @@ class Operator:
             ]
 
     def _backward(self, ctx: Any, grads: list[Tensor | None]) -> tuple[Tensor | None, ...]:
-        names = _chosen(self.parameters, mask_of(ctx.needs_input_grad[: len(self.form.inputs)]))
+        names = [name for name, needs in self._named(ctx.needs_input_grad, 2)[0].items() if needs]
         has_y = "y" in self.form.outputs and ctx.wanted & 1 == 1
         if self.moved and (not has_y or grads[0] is None):
             tensors = ctx.without_values
             names = [name for name in names if any(name in x for x in self.moved.values())]
         else:
             tensors = ctx.saved_tensors
-        values = [*tensors, *ctx.options]
+        given = dict(zip(self.form.inputs, tensors, strict=True)) | ctx.options
         upstream = [z if g is None else g for g, z in zip(grads, ctx.zero_grads, strict=True)]
         found = {}
         if names and self._formula_vjp is not None:
             needed = mask_of([name in names for name in self.parameters])
-            returned = self._formula_vjp(*values, ctx.wanted, needed, upstream)
+            returned = self._formula_vjp(*self.arguments(given, ctx.wanted, needed, upstream))
             found = dict(zip(names, returned, strict=True))
         elif names:
-            given = self._named(values)
             by_name = dict(zip(self.result_names(given, ctx.wanted), upstream, strict=True))
             found = self._gradient(given, by_name, names)
-        scalars = len(ctx.needs_input_grad) - len(self.parameters)
-        return (*(found.get(name) for name in self.parameters), *[None] * scalars)
+        results = self.arguments({name: found.get(name) for name in self.parameters}, None, None)
+        return tuple(results[: len(ctx.needs_input_grad)])
 
 
 OPERATORS = {name: Operator(name) for name in CATALOG}

@@ -30,7 +30,7 @@ def residual(a: Arguments) -> Outputs:
     D = a.branch.shape[-1]
     leading = a.branch.shape[:-1]
     return {
-        'y': lambda: ((*leading, D,), a.branch.dtype),
+        'y': lambda: ((*leading, D,), a.residual.dtype),
     }
 
 
@@ -78,10 +78,11 @@ def causal_conv1d(a: Arguments) -> Outputs:
     D = a.x.shape[2]
     W = a.weight.shape[0]
     S = a.initial_state.shape[2] if a.initial_state is not None else W if a.state_len is None else a.state_len
-    N = B if a.cu_seqlens is None else a.cu_seqlens.shape[0] - 1
+    sequences = B if a.cu_seqlens is None else a.cu_seqlens.shape[0] - 1
+    N = sequences if a.state_indices is None else a.initial_state.shape[0]
     return {
         'y': lambda: ((B, T, D,), a.x.dtype),
-        'final_state': lambda: ((N, D, S,), a.x.dtype),
+        'final_state': lambda: ((N, D, S,), a.initial_state.dtype if a.state_indices is not None else a.x.dtype),
     }
 
 
@@ -128,13 +129,14 @@ def mamba3_siso(a: Arguments) -> Outputs:
     P = a.V.shape[3]
     A = a.Angles.shape[3]
     sequences = B if a.cu_seqlens is None else a.cu_seqlens.shape[0] - 1
+    S = sequences if a.state_indices is None else a.ssm_state.shape[0]
     return {
         'y': lambda: ((B, L, H, P,), a.V.dtype),
-        'angle_state': lambda: ((sequences, H, A,), torch.float32),
-        'ssm_state': lambda: ((sequences, H, P, N,), torch.float32),
-        'k_state': lambda: ((sequences, H, N,), a.K.dtype),
-        'v_state': lambda: ((sequences, H, P,), a.V.dtype),
-        'gamma_state': lambda: ((sequences, H,), torch.float32),
+        'angle_state': lambda: ((S, H, A,), a.angle_state.dtype if a.state_indices is not None else torch.float32),
+        'ssm_state': lambda: ((S, H, P, N,), a.ssm_state.dtype if a.state_indices is not None else torch.float32),
+        'k_state': lambda: ((S, H, N,), a.k_state.dtype if a.state_indices is not None else a.K.dtype),
+        'v_state': lambda: ((S, H, P,), a.v_state.dtype if a.state_indices is not None else a.V.dtype),
+        'gamma_state': lambda: ((S, H,), a.gamma_state.dtype if a.state_indices is not None else torch.float32),
     }
 
 
@@ -213,4 +215,37 @@ def power(a: Arguments) -> Outputs:
     leading = a.base.shape[:]
     return {
         'y': lambda: ((*leading,), a.base.dtype),
+    }
+
+
+def selective_scan(a: Arguments) -> Outputs:
+    B = a.x.shape[0]
+    T = a.x.shape[1]
+    H = a.x.shape[2]
+    P = a.x.shape[3]
+    N = a.B.shape[3]
+    sequences = B if a.cu_seqlens is None else a.cu_seqlens.shape[0] - 1
+    S = sequences if a.state_indices is None else a.initial_state.shape[0]
+    return {
+        'y': lambda: ((B, T, H, P,), a.x.dtype),
+        'final_state': lambda: ((S, H, P, N,), a.initial_state.dtype if a.state_indices is not None else torch.float32),
+    }
+
+
+def fused_rms_norm(a: Arguments) -> Outputs:
+    D = a.x.shape[-1]
+    leading = a.x.shape[:-1]
+    return {
+        'y': lambda: ((*leading, D,), a.x.dtype),
+        'summed': lambda: ((*leading, D,), a.residual.dtype if a.residual is not None else a.x.dtype),
+    }
+
+
+def rope(a: Arguments) -> Outputs:
+    B = a.x.shape[0]
+    T = a.x.shape[1]
+    H = a.x.shape[2]
+    D = a.x.shape[3]
+    return {
+        'y': lambda: ((B, T, H, D,), a.x.dtype),
     }

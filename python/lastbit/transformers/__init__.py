@@ -1,4 +1,4 @@
-"""Runs a transformers model's convolutions and scans on lastbit's CPU kernels."""
+"""Runs a transformers model's convolutions, scans, norms, gates and RoPE on lastbit's kernels."""
 
 import importlib
 from typing import TYPE_CHECKING

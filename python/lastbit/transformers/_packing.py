@@ -12,10 +12,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lastbit._as_gpu import is_as_gpu
 from lastbit._torch.pools import require
 
 _OFFSETS = ("cu_seq_lens_q", "cu_seqlens")
-_CACHES = ("cache", "cache_params", "past_key_values")
+CACHES = ("cache", "cache_params", "past_key_values")
 
 
 @dataclasses.dataclass
@@ -33,12 +34,15 @@ class Packing:
         """A `seq_idx` in which no id returns, so that no tap reaches over a short sequence."""
         return (self.starts.cumsum(-1, dtype=torch.int32) - 1).masked_fill(self.padding, -1)
 
+    def as_one_row(self, x: Tensor) -> Tensor:
+        return x.flatten(0, 1)[None]
+
     def offsets(self) -> Tensor:
         """Into the batch laid out as one row."""
         return F.pad(self.starts.flatten().nonzero()[:, 0], (0, 1), value=self.starts.numel())
 
     def positions(self) -> Tensor:
-        tokens = torch.arange(self.starts.shape[-1])
+        tokens = torch.arange(self.starts.shape[-1], device=self.starts.device)
         return tokens - (tokens * self.starts).cummax(-1).values
 
 
@@ -59,7 +63,7 @@ def _find_packing(kwargs: dict[str, Any], inputs: Tensor) -> Packing:
     """From keywords that are `is_marked`, for `inputs[B, T, ...]`."""
     batch, tokens = inputs.shape[:2]
     found = [
-        _starts_from_offsets(name, kwargs[name], batch, tokens)
+        _starts_from_offsets(name, kwargs[name], batch, tokens).to(inputs.device)
         for name in _OFFSETS
         if kwargs.get(name) is not None
     ]
@@ -81,10 +85,10 @@ def arguments_of(
 
 
 def several_in(arguments: dict[str, Any]) -> Packing | None:
-    """The packing of a model's or a layer's call on the CPU, unless each row is one sequence."""
+    """The packing of a model's or a layer's call that lastbit runs, unless each row is one sequence."""
     for name in ("hidden_states", "inputs_embeds", "input_ids"):
         inputs = arguments.get(name)
-        if inputs is not None and inputs.is_cpu:
+        if inputs is not None and (inputs.is_cpu or is_as_gpu()):
             packing = _find_packing(arguments, inputs)
             return packing if packing.has_several() else None
     return None
@@ -96,7 +100,7 @@ def refuse_unless(packable: bool, module: nn.Module, arguments: dict[str, Any]) 
             "seq_idx or offsets: expected one sequence in each row, since a patched "
             f"{type(module).__name__} cannot keep packed ones apart, got several"
         )
-    for name in (*_CACHES, "use_cache"):
+    for name in (*CACHES, "use_cache"):
         if arguments.get(name) is not None and arguments[name] is not False:
             raise ValueError(
                 f"{name}: expected no cache with packed sequences, since one holds one sequence "

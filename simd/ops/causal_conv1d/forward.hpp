@@ -16,7 +16,7 @@ void convolve_lines(const ConvProblem& p, const Launch& launch);
 /// Decoding one token as models do it: dense tensors of one dtype, and a short state in place.
 bool suits_step(const ConvProblem& p);
 /// Writes a row's y and state for up to kStepChannels; `z` is a tile. False, with nothing written,
-/// if the order bias_first might have to flush.
+/// if the row starts fresh or the order bias_first might have to flush.
 bool try_step(const ConvProblem& p, int64_t row, int64_t first, int64_t count, float* z,
               Epilogue& epilogue);
 

@@ -43,6 +43,7 @@ class Lines {
         const int64_t lines = std::min(most_lines, tiles_.count() - done);
         for_each_segment(p_, row, 0, p_.tokens(),
                          [&](const ConvSequence& sequence, int64_t from, int64_t to) HWY_ATTR {
+                           if (sequence.slot < 0) return clear(sequence, first + done, lines);
                            for (; from < to; from += kArea) {
                              run_tile(sequence, first + done, lines, from,
                                       std::min(kArea, to - from));
@@ -55,6 +56,13 @@ class Lines {
   }
 
  private:
+  void clear(const ConvSequence& sequence, int64_t channel, int64_t lines) const {
+    for (int64_t line = channel; line < channel + lines; ++line) {
+      std::fill_n(static_cast<T*>(p_.y.data) + offset_of(p_.y, sequence.row, sequence.begin, line),
+                  sequence.length(), T{});
+    }
+  }
+
   void run_tile(const ConvSequence& sequence, int64_t channel, int64_t lines, int64_t token,
                 int64_t count) {
     const int64_t pitch = round_up(count, block());
@@ -127,8 +135,8 @@ class Lines {
     for (int64_t age = 1; age <= history_; ++age) {
       if (age <= passed) {
         u[-age] = x[-age];
-      } else if (state.present()) {
-        const int64_t position = state.width() + passed - age;
+      } else if (p_.has_history(sequence)) {
+        const int64_t position = p_.state_position(sequence, age - passed);
         u[-age] =
             static_cast<const T*>(state.data)[offset_of(state, sequence.slot, channel, position)];
       } else {
@@ -156,8 +164,7 @@ class Lines {
 bool suits_lines(const ConvProblem& p) {
   const auto dense_in_time = [](const Tensor& t) { return !t.present() || t.strides[1] == 1; };
   return p.x.rows() / p.sequences() >= kShortestLine && dense_in_time(p.x) && dense_in_time(p.y) &&
-         dense_in_time(p.residual) && !p.seq_idx.present() && !p.state_indices.present() &&
-         !p.cache_seqlens.present() &&
+         dense_in_time(p.residual) && !p.seq_idx.present() && !p.cache_seqlens.present() &&
          (!p.initial_state.present() || p.initial_state.dtype == p.x.dtype);
 }
 

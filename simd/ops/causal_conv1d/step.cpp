@@ -86,7 +86,9 @@ class Step {
       : p_(p), length_(p.final_state.width()), z_(z), epilogue_(epilogue) {}
 
   bool run(int64_t row, int64_t first, int64_t count) const {
-    const int64_t slot = p_.sequence(row).slot;
+    const ConvSequence sequence = p_.sequence(row);
+    const int64_t slot = sequence.slot;
+    if (sequence.is_fresh) return false;
     if (slot < 0) {
       std::memset(at(p_.y, row, 0, first), 0, static_cast<size_t>(count) * sizeof(T));
       return true;
@@ -193,9 +195,9 @@ bool suits_step(const ConvProblem& p) {
   return p.tokens() == 1 && (p.taps() == 3 || p.taps() == 4) && state.present() &&
          state.data == p.initial_state.data && state.width() <= p.taps() &&
          state.strides[1] == state.width() && !p.cu_seqlens.present() &&
-         !p.cache_seqlens.present() && !p.seq_idx.present() && dense(p.x) && dense(p.y) &&
-         dense(p.bias) && dense(p.residual) && dense(state) && p.weight.dtype == p.x.dtype &&
-         (p.weight.step() == 1 || has_interleaved_weights(p));
+         !p.cache_seqlens.present() && !p.seq_idx.present() && !p.num_accepted.present() &&
+         dense(p.x) && dense(p.y) && dense(p.bias) && dense(p.residual) && dense(state) &&
+         p.weight.dtype == p.x.dtype && (p.weight.step() == 1 || has_interleaved_weights(p));
 }
 
 bool try_step(const ConvProblem& p, int64_t row, int64_t first, int64_t count, float* z,

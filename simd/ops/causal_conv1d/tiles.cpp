@@ -79,7 +79,7 @@ void Tiles::clear_padding(const Tensor& tensor, const ConvSequence& sequence, in
 
 void Tiles::load_history(const ConvSequence& sequence, int64_t age, int64_t rows,
                          float* tile) const {
-  if (!p.initial_state.present()) return clear(tile, rows);
+  if (!p.has_history(sequence)) return clear(tile, rows);
   const int64_t length = p.initial_state.width();
   Grid state = state_grid(p.initial_state, sequence.slot, 0, first_);
   const bool whole = length <= kMaxInterleaved;
@@ -167,16 +167,18 @@ void Tiles::write_state(const ConvSequence& whole) const {
   if (whole.slot < 0) return;
   if (p.cache_seqlens.present()) return write_ring(whole);
   const ConvSequence sequence = p.ids().trimmed(whole);
-  const int64_t length = p.final_state.width();
-  const int64_t shift = sequence.length();
+  const int64_t length = sequence.kept;
+  const int64_t older = length - sequence.length();  // The entries that come from the old state.
+  const int64_t shift = older > 0 ? p.state_position(sequence, older) : 0;
   const int64_t piece = kTileArea / pitch_;
   // Oldest first and through a buffer, so that a state can be shifted in place.
   for (int64_t position = 0; position < length; position += piece) {
     const int64_t rows = std::min(piece, length - position);
-    const int64_t kept = std::clamp<int64_t>(length - shift - position, 0, rows);
-    const int64_t dropped = kept > 0 && length <= kMaxInterleaved ? shift : 0;  // Read too.
+    const int64_t kept = std::clamp<int64_t>(older - position, 0, rows);
+    const int64_t dropped =
+        kept > 0 && p.final_state.width() <= kMaxInterleaved ? shift : 0;  // Read too.
     const Grid entries = dense(raw, p.final_state.dtype).at(dropped);
-    if (!p.initial_state.present()) {
+    if (!p.has_history(sequence)) {
       clear_rows(entries, kept);
     } else if (kept > 0) {
       copy_grid(state_grid(p.initial_state, sequence.slot, position + shift - dropped, first_),

@@ -61,13 +61,15 @@ HWY_INLINE void dot_rows(int64_t rows, const float* factors, VF& total_a, VF& to
 }
 
 /// Here and below, u is the correction of the token that has begun.
+template <bool kByKey>
 HWY_INLINE void begin_first_token(const DeltaChunk& chunk, PanelRoute route, VF& u_a, VF& u_b) {
-  const VF decay = splat(chunk.decay[0]);
+  const VF common = splat(chunk.decay[0]);
   dot_rows(chunk.rows, chunk.k, u_a, u_b, [&](int64_t i, VF& a, VF& b) HWY_ATTR {
     for (int64_t byte = 0; byte < 4 * block(); byte += kCacheLine) {
       prefetch<Cache::second>(route.from.data, route.upcoming + i * 4 * block() + byte);
     }
     load_pair<DType::f32>(route.from.element<float>(i), a, b);
+    const VF decay = kByKey ? splat(chunk.decay[i]) : common;
     a = hn::Mul(a, decay);
     b = hn::Mul(b, decay);
     store_pair<DType::f32, true>(a, b, route.work + i * block());
@@ -75,6 +77,7 @@ HWY_INLINE void begin_first_token(const DeltaChunk& chunk, PanelRoute route, VF&
   correct(chunk, 0, u_a, u_b);
 }
 
+template <bool kByKey>
 HWY_INLINE void finish_and_begin_tokens(const DeltaChunk& chunk, float* HWY_RESTRICT work, VF& u_a,
                                         VF& u_b, Pacer& pacer) {
   const int64_t rows = chunk.rows;
@@ -84,7 +87,8 @@ HWY_INLINE void finish_and_begin_tokens(const DeltaChunk& chunk, float* HWY_REST
     const float* q = chunk.q + t * chunk.key_pitch;
     const float* k = chunk.k + t * chunk.key_pitch;
     const float* next_k = k + chunk.key_pitch;
-    const VF decay = splat(chunk.decay[t + 1]);
+    const float* decays = chunk.decay + (t + 1) * (kByKey ? chunk.key_pitch : 1);
+    const VF common = splat(*decays);
     VF y_a = hn::Zero(df);
     VF y_b = y_a;
     VF recalled_a = y_a;
@@ -102,6 +106,7 @@ HWY_INLINE void finish_and_begin_tokens(const DeltaChunk& chunk, float* HWY_REST
         VF b = hn::MulAdd(splat(k[row]), u_b, hn::Load(df, s + lanes()));
         y_run_a = hn::MulAdd(a, splat(q[row]), y_run_a);
         y_run_b = hn::MulAdd(b, splat(q[row]), y_run_b);
+        const VF decay = kByKey ? splat(decays[row]) : common;
         a = hn::Mul(a, decay);
         b = hn::Mul(b, decay);
         run_a = hn::MulAdd(a, splat(next_k[row]), run_a);
@@ -142,15 +147,21 @@ HWY_INLINE void finish_last_token(const DeltaChunk& chunk, PanelRoute route, VF 
   }
 }
 
-}  // namespace
-
-HWY_FLATTEN void scan_panel(const DeltaChunk& chunk, const PanelRoute& route, Pacer& pacer) {
+template <bool kByKey>
+HWY_NOINLINE HWY_FLATTEN void scan_tokens(const DeltaChunk& chunk, const PanelRoute& route,
+                                          Pacer& pacer) {
   for (int64_t t = 0; t < std::min(kLead, chunk.tokens); ++t) prefetch(chunk.v.at(t).data, 0);
   VF u_a;
   VF u_b;
-  begin_first_token(chunk, route, u_a, u_b);
-  finish_and_begin_tokens(chunk, route.work, u_a, u_b, pacer);
+  begin_first_token<kByKey>(chunk, route, u_a, u_b);
+  finish_and_begin_tokens<kByKey>(chunk, route.work, u_a, u_b, pacer);
   finish_last_token(chunk, route, u_a, u_b);
+}
+
+}  // namespace
+
+void scan_panel(const DeltaChunk& chunk, const PanelRoute& route, Pacer& pacer) {
+  (chunk.decays_by_key ? scan_tokens<true> : scan_tokens<false>)(chunk, route, pacer);
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

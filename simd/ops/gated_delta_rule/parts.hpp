@@ -22,7 +22,7 @@ struct DeltaSpace {
   float* q = carver.take(kChunk, key_pitch);
   float* k = carver.take(kChunk, key_pitch);
   float* values = carver.take(kChunk, value_pitch);
-  float* decay = carver.take(kChunk);
+  float* decay = carver.take(kChunk, a.gk.present() ? key_pitch : 1);
   float* beta = carver.take(kChunk);
   float* states = carver.take(heads_together, state_floats);
 };
@@ -36,6 +36,10 @@ namespace lastbit::detail::simd::LASTBIT_TARGET {
 void prepare_keys(const GatedDeltaRuleArgs& args, const DeltaSpace& space, const Grid& q,
                   const Grid& k, int64_t rows);
 
+/// Sets `decay` from rows of `g` or `gk`, whichever is given.
+void prepare_decays(const GatedDeltaRuleArgs& args, const DeltaSpace& space, const Grid& logarithms,
+                    int64_t rows);
+
 /// Prepared tokens, at least one.
 struct DeltaChunk {
   int64_t tokens;
@@ -44,6 +48,7 @@ struct DeltaChunk {
   const float* k;
   int64_t key_pitch;
   const float* decay;
+  bool decays_by_key;  // `decay` then has a row like those of k for each token.
   const float* beta;
   Grid v;  // Dense, and a whole panel wide.
   Grid y;  // Likewise, in v's dtype. It may be v.
@@ -65,8 +70,8 @@ void scan_panel(const DeltaChunk& chunk, const PanelRoute& route, Pacer& pacer);
 /// Whether `step_heads` serves these states.
 bool can_step(const GatedDeltaRuleArgs& args);
 /// Takes up to kChunk whole heads through a sequence of one token, from state to state.
-void step_heads(const GatedDeltaRuleArgs& args, const DeltaSpace& space, const Sequence& token,
-                int64_t slot, int64_t head, int64_t count);
+void step_heads(const GatedDeltaRuleArgs& args, const DeltaSpace& space, const Leg& token,
+                int64_t head, int64_t count);
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET
 HWY_AFTER_NAMESPACE();

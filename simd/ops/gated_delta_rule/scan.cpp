@@ -23,25 +23,24 @@ class ShareScan {
         space_{args, scratch},
         incoming_(args.initial_state, 2, args.k.width()),
         outgoing_(args.final_state, 2, args.k.width()),
-        slot_(args.state_indices.present() ? get_index(args.state_indices, share.index)
-                                           : share.index),
+        log_decay_(args.gk.present() ? args.gk : args.g),
         head_panels_(ceil_div(args.v.width(), block())),
         group_size_(args.v.shape[2] / args.k.shape[2]) {}
 
   void run() const {
-    const int64_t length = share_.sequence.length();
-    const bool steps = length == 1 && slot_ >= 0 && can_step(a_);
+    const int64_t length = share_.leg.length();
+    const bool steps = length == 1 && share_.leg.from >= 0 && can_step(a_);
     for (int64_t begin = share_.begin; begin < share_.end;) {
       const int64_t heads = std::min(kChunk, (share_.end - begin) / head_panels_);
       if (steps && begin % head_panels_ == 0 && heads > 0) {
-        step_heads(a_, space_, share_.sequence, slot_, begin / head_panels_, heads);
+        step_heads(a_, space_, share_.leg, begin / head_panels_, heads);
         begin += heads * head_panels_;
         continue;
       }
       const int64_t end = steps ? end_of_heads(begin, 1) : end_of_turns(begin);
       if (length > 0) {
         scan_panels(begin, end);
-      } else if (slot_ >= 0) {
+      } else {
         for (int64_t panel = begin; panel < end; ++panel) carry_over(index_of(panel));
       }
       begin = end;
@@ -50,7 +49,7 @@ class ShareScan {
 
  private:
   PanelIndex index_of(int64_t panel) const {
-    return {slot_, panel / head_panels_, panel % head_panels_ * block()};
+    return {share_.leg.to, panel / head_panels_, panel % head_panels_ * block()};
   }
 
   /// The end of `heads` heads, the first being that of the panel `begin`.
@@ -59,7 +58,7 @@ class ShareScan {
   }
   /// A single chunk keeps no state, so any number of heads can take turns on it.
   int64_t end_of_turns(int64_t begin) const {
-    const bool one_chunk = share_.sequence.length() <= kChunk;
+    const bool one_chunk = share_.leg.length() <= kChunk;
     return one_chunk ? share_.end : end_of_heads(begin, space_.heads_together);
   }
   /// The end of the panels that share their q and k with `begin`.
@@ -67,7 +66,7 @@ class ShareScan {
     return std::min(end, end_of_heads(begin, group_size_ - begin / head_panels_ % group_size_));
   }
   Sequence chunk_at(int64_t token) const {
-    return {share_.sequence.batch, token, std::min(share_.sequence.end, token + kChunk)};
+    return {share_.leg.batch, token, std::min(share_.leg.end, token + kChunk)};
   }
 
   void look_at(const Sequence& tokens, int64_t panel, Pacer& pacer) const {
@@ -75,29 +74,29 @@ class ShareScan {
     for (const Tensor* x : {&a_.q, &a_.k}) {
       pacer.add(token_rows(*x, tokens, at.head / group_size_), tokens.length(), x->width());
     }
-    for (const Tensor* x : {&a_.g, &a_.beta}) {
-      pacer.add({per_token(*x, tokens, at.head).data, x->dtype, x->strides[1]}, tokens.length(), 1);
+    for (const Tensor* x : {&log_decay_, &a_.beta}) {
+      pacer.add(per_token(*x, tokens, at.head), tokens.length(), x->rank == 4 ? x->width() : 1);
     }
   }
 
-  static Run per_token(const Tensor& x, const Sequence& tokens, int64_t head) {
-    return run_at(x, offset_of(x, tokens.batch, tokens.begin, head), x.strides[1]);
+  static Grid per_token(const Tensor& x, const Sequence& tokens, int64_t head) {
+    return grid_at(x, offset_of(x, tokens.batch, tokens.begin, head), x.strides[1], x.step());
   }
 
   void carry_over(const PanelIndex& at) const {
-    incoming_.read(at, space_.states);
+    incoming_.read(at.in(share_.leg.from), space_.states);
     outgoing_.write(space_.states, at);
   }
 
   void scan_panels(int64_t begin, int64_t end) const {
-    for (int64_t t = share_.sequence.begin; t < share_.sequence.end; t += kChunk) {
+    for (int64_t t = share_.leg.begin; t < share_.leg.end; t += kChunk) {
       const Sequence tokens = chunk_at(t);
       for (int64_t panel = begin; panel < end;) {
         const int64_t next = end_of_group(panel, end);
         Pacer pacer;
         if (next < end) {
           look_at(tokens, next, pacer);
-        } else if (tokens.end < share_.sequence.end) {
+        } else if (tokens.end < share_.leg.end) {
           look_at(chunk_at(tokens.end), begin, pacer);
         }
         pacer.spread_over((next - panel) * (tokens.end - t - 1));
@@ -111,21 +110,13 @@ class ShareScan {
   void scan_group(const Sequence& tokens, int64_t begin, int64_t end, int64_t kept,
                   Pacer& pacer) const {
     const int64_t group = begin / head_panels_ / group_size_;
-    if (slot_ >= 0) {
-      prepare_keys(a_, space_, token_rows(a_.q, tokens, group), token_rows(a_.k, tokens, group),
-                   tokens.length());
-    }
+    prepare_keys(a_, space_, token_rows(a_.q, tokens, group), token_rows(a_.k, tokens, group),
+                 tokens.length());
     for (int64_t panel = begin; panel < end;) {
       const PanelIndex at = index_of(panel);
       const int64_t count = end_of_heads(panel, 1) - panel;
       const int64_t width = std::min(count * block(), a_.v.width() - at.column);
-      if (slot_ >= 0) {
-        scan_head(tokens, at, width, kept + panel - begin, pacer);
-      } else {
-        fill_zeros(space_.values, padded(width));
-        store_rows(space_.values, 0, token_rows(a_.y, tokens, at.head, at.column), tokens.length(),
-                   width);
-      }
+      scan_head(tokens, at, width, kept + panel - begin, pacer);
       panel += count;
     }
   }
@@ -133,18 +124,17 @@ class ShareScan {
   void scan_head(const Sequence& tokens, PanelIndex at, int64_t width, int64_t kept,
                  Pacer& pacer) const {
     const int64_t count = tokens.length();
-    load_floats(per_token(a_.g, tokens, at.head), space_.decay, count);
-    load_floats(per_token(a_.beta, tokens, at.head), space_.beta, count);
-    exp(math_of(a_), space_.decay, space_.decay, round_up(count, block()));
+    prepare_decays(a_, space_, per_token(log_decay_, tokens, at.head), count);
+    load_floats(per_token(a_.beta, tokens, at.head).transposed().row(0), space_.beta, count);
 
-    const bool first = tokens.begin == share_.sequence.begin;
-    const bool last = tokens.end == share_.sequence.end;
+    const bool first = tokens.begin == share_.leg.begin;
+    const bool last = tokens.end == share_.leg.end;
     for (int64_t column = 0; column < width; column += block(), at.column += block(), ++kept) {
       const int64_t columns = std::min(block(), width - column);
       const Grid v = token_rows(a_.v, tokens, at.head, at.column);
       const Grid y = token_rows(a_.y, tokens, at.head, at.column);
-      DeltaChunk chunk = {count,        a_.k.width(), space_.q, space_.k, space_.key_pitch,
-                          space_.decay, space_.beta,  v,        y};
+      DeltaChunk chunk = {count,        a_.k.width(),    space_.q,    space_.k, space_.key_pitch,
+                          space_.decay, a_.gk.present(), space_.beta, v,        y};
       const bool staged = columns < block() || v.step != 1 || y.step != 1;
       if (staged) {
         load_rows(v, space_.values, block(), count, columns);
@@ -154,12 +144,13 @@ class ShareScan {
       float* const work = space_.states + offset;
       const Grid own = {work, DType::f32, block()};
       PanelRoute route = {own, own, work, 4 * padded(chunk.rows) * block()};
-      if (first && incoming_.has_view(at)) {
-        route.from = incoming_.view(at);
+      const PanelIndex source = at.in(share_.leg.from);
+      if (first && incoming_.has_view(source)) {
+        route.from = incoming_.view(source);
         // Each panel asks for its share of the next head, as it lies in a dense state.
         route.upcoming = 4 * (chunk.rows * a_.v.width() + at.column * (chunk.rows - 1));
       } else if (first) {
-        incoming_.read(at, work);
+        incoming_.read(source, work);
       }
       if (last && outgoing_.has_view(at)) route.to = outgoing_.view(at);
       scan_panel(chunk, route, pacer);
@@ -173,7 +164,7 @@ class ShareScan {
   DeltaSpace space_;
   StatePanels incoming_;
   StatePanels outgoing_;
-  int64_t slot_;
+  const Tensor& log_decay_;
   int64_t head_panels_;
   int64_t group_size_;
 };
@@ -217,12 +208,28 @@ void prepare_keys(const Args& args, const DeltaSpace& space, const Grid& q, cons
   prepare_rows(k, rows, args.k.width(), args.l2norm, 1.0F, space.k, space.key_pitch);
 }
 
+void prepare_decays(const Args& args, const DeltaSpace& space, const Grid& logarithms,
+                    int64_t rows) {
+  if (!args.gk.present()) {
+    load_floats(logarithms.transposed().row(0), space.decay, rows);
+    return exp(math_of(args), space.decay, space.decay, round_up(rows, block()));
+  }
+  load_rows(logarithms, space.decay, space.key_pitch, rows, args.k.width());
+  for (int64_t row = 0; row < rows; ++row) {
+    float* const decay = space.decay + row * space.key_pitch;
+    exp(math_of(args), decay, decay, round_up(args.k.width(), block()));
+  }
+}
+
 void run(const Args& args, const Launch& launch) {
   if (is_degenerate(args)) return reference::run(args, launch);
   const int64_t panels = args.v.shape[2] * ceil_div(args.v.width(), block());
-  const Schedule schedule(launch, args.cu_seqlens, args.v, panels, args.k.width() * block());
-  schedule.run([&](const Share& share, int worker)
-                   HWY_ATTR { ShareScan(args, share, launch.worker_scratch(worker)).run(); });
+  const Schedule schedule(launch, Serving::of(args, args.initial_state), args.cu_seqlens, args.v,
+                          panels, args.k.width() * block());
+  schedule.run([&](const Share& share, int worker) HWY_ATTR {
+    if (share.leg.is_padding()) return clear_share(args.y, share);
+    ShareScan(args, share, launch.worker_scratch(worker)).run();
+  });
 }
 
 Scratch scratch(const Args& args) {

@@ -25,7 +25,7 @@ struct HeadStep {
   const float* k;
   float* values;  // v, then u, then y.
   float* work;
-  float decay;
+  const float* decay;  // One, or one for each key channel.
   float beta;
 };
 
@@ -68,10 +68,12 @@ HWY_INLINE void dot_columns(const HeadStep& h, const float* factors, float* tota
   }
 }
 
+template <bool kByKey>
 HWY_FLATTEN void step_key_major(HeadStep h) {
-  const VF decay = splat(h.decay);
+  const VF common = splat(*h.decay);
   const auto decayed = [&](int64_t row, int64_t column) HWY_ATTR {
-    return hn::Mul(hn::LoadU(df, h.from + row * h.from_stride + column), decay);
+    return hn::Mul(hn::LoadU(df, h.from + row * h.from_stride + column),
+                   kByKey ? splat(h.decay[row]) : common);
   };
   float* const u = h.work;
   dot_columns(h, h.k, u, decayed);
@@ -93,12 +95,14 @@ HWY_FLATTEN void step_key_major(HeadStep h) {
 }
 
 /// The dot products use a transposed copy. Updating both is cheaper than transposing back.
+template <bool kByKey>
 HWY_FLATTEN void step_value_major(HeadStep h) {
-  const VF decay = splat(h.decay);
+  const VF common = splat(*h.decay);
   for (int64_t column = 0; column < h.value_width; column += lanes()) {
     const float* const from = h.from + column * h.from_stride;
     float* const to = h.to + column * h.to_stride;
     const VF recalled = dot_squares(h.key_width, [&](int64_t row, VF run) HWY_ATTR {
+      const VF decay = kByKey ? hn::Load(df, h.decay + row) : common;
       RowWalk reader(from + row, h.from_stride);
       transpose_square([&](int64_t i)
                            HWY_ATTR { return hn::Mul(hn::LoadU(df, reader.next(i)), decay); },
@@ -113,10 +117,12 @@ HWY_FLATTEN void step_value_major(HeadStep h) {
     hn::Store(u, df, values);
     const VF y = dot_squares(h.key_width, [&](int64_t row, VF run) HWY_ATTR {
       const VF k = hn::Load(df, h.k + row);
+      const VF decay = kByKey ? hn::Load(df, h.decay + row) : common;
       RowWalk reader(from + row, h.from_stride);
       RowWalk writer(to + row, h.to_stride);
+      const int64_t rows = lanes();
 #pragma GCC unroll 16
-      for (int64_t i = 0; i < lanes(); ++i) {
+      for (int64_t i = 0; i < rows; ++i) {
         if (i * lanes() % kLineFloats == 0)
           prefetch<Cache::second>(from, 4 * lanes() * (h.from_stride + row + i));
         const VF old = hn::Mul(hn::LoadU(df, reader.next(i)), decay);
@@ -144,8 +150,8 @@ bool can_step(const Args& args) {
          (is_inner_axis(args, 3) || (is_inner_axis(args, 2) && args.k.width() % kDotRun == 0));
 }
 
-void step_heads(const Args& args, const DeltaSpace& space, const Sequence& token, int64_t slot,
-                int64_t head, int64_t count) {
+void step_heads(const Args& args, const DeltaSpace& space, const Leg& token, int64_t head,
+                int64_t count) {
   const auto heads_of = [&](const Tensor& x, int64_t first) {
     return grid_at(x, offset_of(x, token.batch, token.begin, first), x.strides[2], x.step());
   };
@@ -153,29 +159,30 @@ void step_heads(const Args& args, const DeltaSpace& space, const Sequence& token
   const int64_t first_group = head / group_size;
   const int64_t groups = (head + count - 1) / group_size - first_group + 1;
   prepare_keys(args, space, heads_of(args.q, first_group), heads_of(args.k, first_group), groups);
-  load_floats(heads_of(args.g, head).row(0), space.decay, count);
+  const bool by_key = args.gk.present();
+  prepare_decays(args, space, heads_of(by_key ? args.gk : args.g, head), count);
   load_floats(heads_of(args.beta, head).row(0), space.beta, count);
   load_rows(heads_of(args.v, head), space.values, space.value_pitch, count, args.v.width());
-  exp(math_of(args), space.decay, space.decay, round_up(count, block()));
 
   const bool key_major = is_inner_axis(args, 3);
+  auto* step = key_major ? step_key_major<false> : step_value_major<false>;
+  if (by_key) step = key_major ? step_key_major<true> : step_value_major<true>;
   const Tensor& in = args.initial_state;
   const Tensor& out = args.final_state;
   for (int64_t i = 0; i < count; ++i) {
     const int64_t keys = ((head + i) / group_size - first_group) * space.key_pitch;
-    (key_major ? step_key_major : step_value_major)(
-        {.from = static_cast<const float*>(in.data) + offset_of(in, slot, head + i),
-         .from_stride = in.strides[key_major ? 2 : 3],
-         .to = static_cast<float*>(out.data) + offset_of(out, slot, head + i),
-         .to_stride = out.strides[key_major ? 2 : 3],
-         .key_width = args.k.width(),
-         .value_width = args.v.width(),
-         .q = space.q + keys,
-         .k = space.k + keys,
-         .values = space.values + i * space.value_pitch,
-         .work = space.states,
-         .decay = space.decay[i],
-         .beta = space.beta[i]});
+    step({.from = static_cast<const float*>(in.data) + offset_of(in, token.from, head + i),
+          .from_stride = in.strides[key_major ? 2 : 3],
+          .to = static_cast<float*>(out.data) + offset_of(out, token.to, head + i),
+          .to_stride = out.strides[key_major ? 2 : 3],
+          .key_width = args.k.width(),
+          .value_width = args.v.width(),
+          .q = space.q + keys,
+          .k = space.k + keys,
+          .values = space.values + i * space.value_pitch,
+          .work = space.states,
+          .decay = space.decay + i * (by_key ? space.key_pitch : 1),
+          .beta = space.beta[i]});
   }
   store_rows(space.values, space.value_pitch, heads_of(args.y, head), count, args.v.width());
 }

@@ -134,9 +134,9 @@ void scan_tokens(const Mamba3SisoArgs& args, const MambaSpace& space, int64_t co
 
 /// Whether `step_heads` serves these states.
 bool can_step(const Mamba3SisoArgs& args);
-/// Takes whole heads of the sequence `index` through its one token, from state to state.
+/// Takes whole heads through a leg of one token, from state to state.
 void step_heads(const Mamba3SisoArgs& args, const MambaSpace& space, const Stretch& heads,
-                int64_t index);
+                const Leg& leg);
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET
 HWY_AFTER_NAMESPACE();

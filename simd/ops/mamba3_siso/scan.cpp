@@ -31,8 +31,8 @@ Stretch chunk_at(const Sequence& sequence, int64_t token, int64_t head) {
 /// `width` columns of one head of one sequence. Between chunks the workspace is a stream state.
 class HeadScan {
  public:
-  HeadScan(const Args& args, const MambaSpace& space, const Sequence& sequence,
-           const PanelIndex& at, int64_t width)
+  HeadScan(const Args& args, const MambaSpace& space, const Leg& sequence, const PanelIndex& at,
+           int64_t width)
       : a_(args), space_(space), sequence_(sequence), at_(at), width_(width) {}
 
   void begin() const {
@@ -69,9 +69,10 @@ class HeadScan {
 
  private:
   void read_state(const Mamba3State& in) const {
+    const int64_t slot = sequence_.from;
     const auto read = [&](const Tensor& part, int64_t column, int64_t width, float* to) HWY_ATTR {
-      if (part.present() && width > 0) {
-        load_rows(part_rows(part, {at_.slot, at_.head, column}), to, 0, 1, width);
+      if (part.present() && slot >= 0 && width > 0) {
+        load_rows(part_rows(part, {slot, at_.head, column}), to, 0, 1, width);
       } else {
         fill_zeros(to, padded(width));
       }
@@ -79,10 +80,10 @@ class HeadScan {
     read(in.angle, 0, a_.Angles.width(), space_.theta);
     read(in.k, 0, space_.rows, space_.last_k);
     read(in.v, at_.column, width_, space_.last_v);
-    *space_.last_gamma = in.gamma.present() ? get(in.gamma, at_.slot, at_.head) : 0.0F;
+    *space_.last_gamma = in.gamma.present() && slot >= 0 ? get(in.gamma, slot, at_.head) : 0.0F;
     const StatePanels panels(in.ssm, 3, space_.rows);
     for (int64_t column = 0; column < width_; column += block()) {
-      panels.read({at_.slot, at_.head, at_.column + column}, own_panel(space_, column));
+      panels.read({slot, at_.head, at_.column + column}, own_panel(space_, column));
     }
   }
 
@@ -144,13 +145,13 @@ class HeadScan {
 
   const Args& a_;
   MambaSpace space_;
-  Sequence sequence_;
+  Leg sequence_;
   PanelIndex at_;
   int64_t width_;
 };
 
 /// `heads` heads from `at` on, taking turns on each chunk.
-void scan_heads(const Args& args, const MambaSpace& space, const Sequence& sequence,
+void scan_heads(const Args& args, const MambaSpace& space, const Leg& sequence,
                 const PanelIndex& at, int64_t heads, int64_t width) {
   const auto head = [&](int64_t turn) {
     return HeadScan(args, space.of_head(turn), sequence, {at.slot, at.head + turn, at.column},
@@ -173,14 +174,15 @@ void scan_heads(const Args& args, const MambaSpace& space, const Sequence& seque
 }
 
 void scan_share(const Args& args, const Share& share, const MambaSpace& space) {
-  const Sequence& sequence = share.sequence;
+  const Leg& sequence = share.leg;
+  if (sequence.is_padding()) return clear_share(args.y, share);
   const int64_t length = sequence.length();
   const int64_t head_panels = ceil_div(args.V.width(), block());
-  const bool steps = length == 1 && can_step(args);
+  const bool steps = length == 1 && sequence.from >= 0 && can_step(args);
   const int64_t most_heads = steps ? kChunk : (length > kChunk ? space.heads_together : 1);
   const bool keeps_state = args.final_state.ssm.present();
   for (int64_t panel = share.begin; panel < share.end;) {
-    const PanelIndex at = {share.index, panel / head_panels, panel % head_panels * block()};
+    const PanelIndex at = {sequence.to, panel / head_panels, panel % head_panels * block()};
     const int64_t heads = std::min(most_heads, (share.end - panel) / head_panels);
     if (at.column > 0 || heads == 0) {
       const int64_t count = std::min(share.end, (at.head + 1) * head_panels) - panel;
@@ -192,7 +194,7 @@ void scan_share(const Args& args, const Share& share, const MambaSpace& space) {
       continue;
     }
     if (steps) {
-      step_heads(args, space, {sequence.batch, sequence.begin, at.head, heads, true}, at.slot);
+      step_heads(args, space, {sequence.batch, sequence.begin, at.head, heads, true}, sequence);
     } else {
       scan_heads(args, space, sequence, at, heads, args.V.width());
       for (int64_t turn = 0; keeps_state && turn < heads; ++turn) {
@@ -208,21 +210,25 @@ void scan_share(const Args& args, const Share& share, const MambaSpace& space) {
 void run(const Args& args, const Launch& launch) {
   if (is_degenerate(args)) return reference::run(args, launch);
   const int64_t panels = args.V.shape[2] * ceil_div(args.V.width(), block());
-  const Schedule schedule(launch, args.cu_seqlens, args.V, panels, args.K.width() * block());
+  const Schedule schedule(launch, Serving::of(args, args.initial_state.ssm), args.cu_seqlens,
+                          args.V, panels, args.K.width() * block());
   const auto space_of = [&](int worker) { return MambaSpace{args, launch.worker_scratch(worker)}; };
   const int followed = schedule.workers() - 1;
-  for (int worker = 0; worker < followed; ++worker) *space_of(worker).unwritten = {0, -1};
   const bool streams = can_stream(args.y) && launch.streams(4 * args.y.size());
-  schedule.run([&](const Share& share, int worker) HWY_ATTR {
-    MambaSpace space = space_of(worker);
-    space.streams_y = streams;
-    scan_share(args, share, space);
-    if (streams) hwy::FlushStream();
-  });
-  for (int worker = 0; worker < followed; ++worker) {
-    const MambaSpace space = space_of(worker);
-    const auto [index, head] = *space.unwritten;
-    if (head >= 0) write_common_parts(args.final_state, space, index, head);
+  // A draft starts from the whole state of the one before, so the workers meet after each round.
+  for (int64_t round = 0; round < schedule.rounds(); ++round) {
+    for (int worker = 0; worker < followed; ++worker) *space_of(worker).unwritten = {0, -1};
+    schedule.run(round, round + 1, [&](const Share& share, int worker) HWY_ATTR {
+      MambaSpace space = space_of(worker);
+      space.streams_y = streams;
+      scan_share(args, share, space);
+      if (streams) hwy::FlushStream();
+    });
+    for (int worker = 0; worker < followed; ++worker) {
+      const MambaSpace space = space_of(worker);
+      const auto [index, head] = *space.unwritten;
+      if (head >= 0) write_common_parts(args.final_state, space, index, head);
+    }
   }
 }
 

@@ -76,7 +76,7 @@ bool can_step(const Args& args) {
          args.K.width() % kDotRun == 0 && args.V.width() % lanes() == 0;
 }
 
-void step_heads(const Args& args, const MambaSpace& space, const Stretch& heads, int64_t index) {
+void step_heads(const Args& args, const MambaSpace& space, const Stretch& heads, const Leg& leg) {
   const Mamba3State& in = args.initial_state;
   const Mamba3State& out = args.final_state;
   const bool stream = in.gamma.present();
@@ -84,14 +84,14 @@ void step_heads(const Args& args, const MambaSpace& space, const Stretch& heads,
   const int64_t width = args.V.width();
   const auto load_part = [&](const Tensor& part, float* to, int64_t pitch) HWY_ATTR {
     if (part.width() == 0) return;
-    load_rows(part_rows(part, {index, heads.head, 0}), to, pitch, count, part.width());
+    load_rows(part_rows(part, {leg.from, heads.head, 0}), to, pitch, count, part.width());
   };
   const auto store_part = [&](const float* from, int64_t pitch, const Tensor& part) HWY_ATTR {
     if (part.width() == 0) return;
-    store_rows(from, pitch, part_rows(part, {index, heads.head, 0}), count, part.width());
+    store_rows(from, pitch, part_rows(part, {leg.to, heads.head, 0}), count, part.width());
   };
-  const auto gammas_of = [&](const Tensor& part) {
-    return run_at(part, offset_of(part, index, heads.head), part.step());
+  const auto gammas_of = [&](const Tensor& part, int64_t slot) {
+    return run_at(part, offset_of(part, slot, heads.head), part.step());
   };
 
   load_biases(args, space, heads);
@@ -110,8 +110,8 @@ void step_heads(const Args& args, const MambaSpace& space, const Stretch& heads,
   store_part(space.k, space.key_pitch, out.k);
   store_part(space.v, space.value_pitch, out.v);
   if (stream) {
-    load_floats(gammas_of(in.gamma), space.last_gamma, count);
-    store_floats(space.gamma, gammas_of(out.gamma), count);
+    load_floats(gammas_of(in.gamma, leg.from), space.last_gamma, count);
+    store_floats(space.gamma, gammas_of(out.gamma, leg.to), count);
   }
   for (int64_t i = 0; i < count; ++i) {
     space.weight[i] =
@@ -120,15 +120,15 @@ void step_heads(const Args& args, const MambaSpace& space, const Stretch& heads,
   scale_keys(args.K.dtype, space, space.weight, count, stream ? earlier_k : space.k);
 
   for (int64_t i = 0; i < count; ++i) {
-    const auto state_of = [&](const Tensor& ssm) {
-      return static_cast<float*>(ssm.data) + offset_of(ssm, index, heads.head + i);
+    const auto state_of = [&](const Tensor& ssm, int64_t slot) {
+      return static_cast<float*>(ssm.data) + offset_of(ssm, slot, heads.head + i);
     };
     const int64_t keys = i * space.key_pitch;
     const int64_t values = i * space.value_pitch;
     fill_zeros(space.y + values + width, round_up(width, block()) - width);
-    (stream ? step_head<false> : step_head<true>)({.from = state_of(in.ssm),
+    (stream ? step_head<false> : step_head<true>)({.from = state_of(in.ssm, leg.from),
                                                    .from_stride = in.ssm.strides[2],
-                                                   .to = state_of(out.ssm),
+                                                   .to = state_of(out.ssm, leg.to),
                                                    .to_stride = out.ssm.strides[2],
                                                    .key_width = space.rows,
                                                    .value_width = width,

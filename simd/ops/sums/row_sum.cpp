@@ -1,69 +1,8 @@
-#include <algorithm>
-
-#include "ops/sums/common.hpp"
-#include "simd/row_groups.hpp"
+#include "simd/ops/sums/order.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
-
-template <DType kType>
-HWY_INLINE float short_sum(const Raw<kType>* x, int64_t width) {
-  HWY_ALIGN float totals[32];
-  for (int64_t lane = 0; lane < 32; lane += lanes()) {
-    VF sum = hn::Zero(df);
-    for (int64_t i = lane; i < width; i += 32) sum = hn::Add(sum, load_n<kType>(x + i, width - i));
-    hn::Store(sum, df, totals + lane);
-  }
-  return halve32(totals);
-}
-
-/// The accumulators of a long row, in order.
-template <DType kType>
-HWY_INLINE void accumulate(const Raw<kType>* x, int64_t width, float* sums) {
-  constexpr int64_t kGroup = sums::group_of(kType);
-  constexpr int64_t kCount = 32 * kGroup;
-  const int64_t whole = width - width % kGroup;
-  fill_zeros(sums, kCount);
-  const auto add = [&](int64_t at, VF v)
-                       HWY_ATTR { hn::Store(hn::Add(hn::Load(df, sums + at), v), df, sums + at); };
-  int64_t first = 0;
-  for (; first + kCount <= whole; first += kCount) {
-    HWY_UNROLL(8)
-    for (int64_t i = 0; i < kCount; i += block()) {
-      prefetch_block(x + first + i);
-      add(i, load<kType>(x + first + i));
-      add(i + lanes(), load<kType>(x + first + i + lanes()));
-    }
-  }
-  for (int64_t i = first; i < whole; i += lanes()) add(i - first, load_n<kType>(x + i, whole - i));
-  for (int64_t i = whole; i < width; ++i) {
-    sums[(i - whole) * kGroup] += hn::GetLane(load_n<kType>(x + i, 1));
-  }
-}
-
-template <DType kType>
-HWY_INLINE float long_sum(const Raw<kType>* x, int64_t width) {
-  constexpr int64_t kGroup = sums::group_of(kType);
-  HWY_ALIGN float sums[32 * kGroup];
-  accumulate<kType>(x, width, sums);
-  HWY_ALIGN float totals[32];
-  for (int64_t lane = 0; lane < 32; lane += lanes()) {
-    VF a0, a1, a2, a3;
-    load_quads<DType::f32>(sums + lane * kGroup, a0, a1, a2, a3);
-    VF total = hn::Add(hn::Add(hn::Add(a0, a1), a2), a3);
-    if constexpr (kGroup == 8) {
-      // A lane's first four accumulators are in the even quads, and its others in the odd ones.
-      VF b0, b1, b2, b3;
-      load_quads<DType::f32>(sums + lane * kGroup + 4 * lanes(), b0, b1, b2, b3);
-      total = hn::ConcatEven(df, hn::Add(hn::Add(hn::Add(b0, b1), b2), b3), total);
-      total = hn::Add(hn::Add(total, hn::ConcatOdd(df, b0, a0)), hn::ConcatOdd(df, b1, a1));
-      total = hn::Add(hn::Add(total, hn::ConcatOdd(df, b2, a2)), hn::ConcatOdd(df, b3, a3));
-    }
-    hn::Store(total, df, totals + lane);
-  }
-  return halve32(totals);
-}
 
 template <DType kType>
 void sum_rows(const RowSumArgs& args, const RowGroup& group) {
@@ -72,8 +11,7 @@ void sum_rows(const RowSumArgs& args, const RowGroup& group) {
   float totals[kMaxGroupRows];
   for (int64_t row = 0; row < group.rows; ++row) {
     const auto* x = group.x.element<Raw<kType>>(row);
-    totals[row] =
-        factor * (width < sums::kLongRow ? short_sum<kType>(x, width) : long_sum<kType>(x, width));
+    totals[row] = factor * sum_of_row<kType>(x, width);
   }
   store_per_row(totals, group, args.y);
 }

@@ -3,7 +3,8 @@
 #include "ops/causal_conv1d/calls.hpp"
 
 #include <algorithm>
-#include <numeric>
+
+#include "ops/scan_calls.hpp"
 
 namespace lastbit::test {
 namespace {
@@ -48,6 +49,22 @@ int64_t pack_at_random(Source& source, const ConvShape& shape, Tensor& cu_seqlen
   return sequences;
 }
 
+CausalConv1dArgs served_at_random(Source& source, CausalConv1dArgs args, int64_t sequences,
+                                  int64_t length) {
+  const Served served = random_serving(source, sequences);
+  served.give_to(args);
+  const int64_t room = args.seq_idx.present() ? 0 : random_drafts(source, args.x.shape[1]);
+  if (room > 0) {
+    std::vector<int64_t> accepted(sequences);
+    for (int64_t& count : accepted) count = source.between(1, room);
+    args.num_accepted = source.keep(indices_of(accepted, source.index_dtype()));
+    length = args.weight.shape[0] + room - 2;
+  }
+  args.final_state = args.initial_state = random_state(
+      source, parameter_dtype(source, args.x.dtype), served.slots, args.x.width(), length);
+  return args;
+}
+
 Call generate_forward(Source& source) {
   const ConvShape shape = random_conv_shape(source);
   CausalConv1dArgs args = conv_inputs(source, shape);
@@ -56,6 +73,7 @@ Call generate_forward(Source& source) {
   const int64_t sequences =
       args.seq_idx.present() ? shape.batch : pack_at_random(source, shape, args.cu_seqlens);
   const int64_t length = random_state_length(source, shape.taps);
+  if (source.chance(0.3)) return call_of(served_at_random(source, args, sequences, length));
   const auto state = [&](DType dtype) {
     return random_state(source, dtype, sequences, shape.channels, length);
   };
@@ -67,7 +85,7 @@ Call generate_forward(Source& source) {
   }
   return call_of(args);
 }
-LASTBIT_SWEEP(causal_conv1d, generate_forward, 250, 24);
+LASTBIT_SWEEP(causal_conv1d, generate_forward, 350, 30);
 
 Call generate_states(Source& source) {
   const ConvShape shape = random_conv_shape(source);
@@ -98,14 +116,8 @@ Call generate_update(Source& source) {
   CausalConv1dUpdateArgs args = update_of(conv_inputs(source, shape), state);
   args.y = output_like(args.x);
   if (indexed) {
-    std::vector<int64_t> indices(slots);
-    std::iota(indices.begin(), indices.end(), 0);
-    for (int64_t row = 0; row < shape.batch; ++row) {
-      std::swap(indices[row], indices[source.between(row, slots - 1)]);
-      if (source.chance(0.2)) indices[row] = source.between(-3, -1);
-    }
-    indices.resize(shape.batch);
-    args.state_indices = source.keep(indices_of(indices, source.index_dtype()));
+    args.state_indices =
+        source.keep(indices_of(random_slots(source, shape.batch, slots), source.index_dtype()));
   }
   if (source.chance(0.25)) {
     std::vector<int64_t> lengths(shape.batch);

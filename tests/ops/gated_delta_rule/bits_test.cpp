@@ -1,29 +1,17 @@
-// The sweep, known values and bad input. How calls combine is in gated_delta_rule_states_test.cpp.
+// The sweep, known values and bad input. How calls combine is in states_test.cpp.
 
 #include "ops/gated_delta_rule/common.hpp"
 
 #include <cmath>
-#include <numeric>
 
 #include "ops/scan_calls.hpp"
 
 namespace lastbit::test {
 namespace {
 
-std::vector<int64_t> random_slots(Random& random, int64_t sequences, int64_t slots) {
-  std::vector<int64_t> indices(slots);
-  std::iota(indices.begin(), indices.end(), 0);
-  for (int64_t i = 0; i < sequences; ++i) {
-    std::swap(indices[i], indices[random.between(i, slots - 1)]);
-    if (random.chance(0.2)) indices[i] = random.between(-3, -1);
-  }
-  indices.resize(sequences);
-  return indices;
-}
-
 Call generate(Source& source) {
   const ScanShape shape = random_scan_shape(source);
-  GatedDeltaRuleArgs args = delta_inputs(source, shape);
+  GatedDeltaRuleArgs args = delta_inputs(source, shape, source.chance(0.35));
   int64_t sequences = shape.batch;
   if (shape.batch == 1 && source.chance(0.4)) {
     sequences = source.between(1, 4);
@@ -37,11 +25,10 @@ Call generate(Source& source) {
                               : source.values(dtype, {slots, shape.heads, k, v});
   };
   const DType dtype = source.chance(0.7) ? DType::f32 : source.dtype();
-  if (source.chance(0.25)) {
-    const int64_t slots = sequences + source.between(0, 2);
-    args.state_indices =
-        source.keep(indices_of(random_slots(source, sequences, slots), source.index_dtype()));
-    args.final_state = args.initial_state = state(dtype, slots);
+  if (source.chance(0.35)) {
+    const Served served = random_serving(source, sequences, random_drafts(source, shape.tokens));
+    served.give_to(args);
+    args.final_state = args.initial_state = state(dtype, served.slots);
   } else {
     if (source.chance(0.7)) args.initial_state = state(dtype, sequences);
     if (source.chance(0.3)) {
@@ -54,7 +41,7 @@ Call generate(Source& source) {
   args.y = Tensor::contiguous(nullptr, args.v.dtype, args.v.dims());
   return call_of(args);
 }
-LASTBIT_SWEEP(gated_delta_rule, generate, 300, 40);
+LASTBIT_SWEEP(gated_delta_rule, generate, 400, 50);
 
 /// With no decay, beta = 1 and scale = 1.
 GatedDeltaRuleArgs plain_call(Source& source, const Tensor& q, const Tensor& k, const Tensor& v) {
@@ -86,6 +73,26 @@ TEST_CASE("gated_delta_rule: the L2 norm's epsilon is under the root") {
   const float expected = 0.001F / std::sqrt(0.001F * 0.001F + 1e-6F);
   CHECK(std::abs(expected - 0.70711) < 1e-5);
   check_output(args, "final_state", {expected, 0});
+}
+
+TEST_CASE("gated_delta_rule: each key channel decays at its own rate") {
+  Source source(0, false);
+  const Array q = full(DType::f32, {1, 3, 1, 2}, 1);
+  const Array k = array_of(DType::f32, {1, 3, 1, 2}, {1, 0, 0, 1, 0, 0});
+  const Array v = array_of(DType::bf16, {1, 3, 1, 1}, {8, 4, 0});
+  const Array beta = array_of(DType::f32, {1, 3, 1}, {1, 1, 0});
+  const Array gk = array_of(DType::f32, k.dims(), {0, 0, 0, 0, std::log(0.5), std::log(0.25)});
+  check_output({.q = q, .k = k, .v = v, .beta = beta, .scale = 1, .gk = gk}, "y", {8, 12, 5});
+}
+
+TEST_CASE("gated_delta_rule: the pool holds a state for each draft") {
+  Source source(0, false);
+  const Array ones = full(DType::f32, {1, 3, 1, 1}, 1);
+  const Array v = array_of(DType::f32, ones.dims(), {4, 5, 6});
+  GatedDeltaRuleArgs args = plain_call(source, ones, ones, v);
+  args.state_indices = source.keep(array_of(DType::i32, {1, 3}, {0, 1, 2}));
+  args.final_state = args.initial_state = source.keep(full(DType::f32, {3, 1, 1, 1}, 9));
+  check_output(args, "final_state", {4, 5, 6});
 }
 
 TEST_CASE("gated_delta_rule: 4 value heads read the key heads 0, 0, 1, 1") {

@@ -1,4 +1,4 @@
-// The sweep, known values and bad input. How calls combine is in mamba3_siso_states_test.cpp.
+// The sweep, known values and bad input. How calls combine is in states_test.cpp.
 
 #include "ops/mamba3_siso/common.hpp"
 
@@ -25,6 +25,13 @@ Call generate(Source& source) {
   }
   Mamba3State& in = args.initial_state;
   Mamba3State& out = args.final_state;
+  args.y = Tensor::contiguous(nullptr, args.V.dtype, args.V.dims());
+  if (source.chance(0.25)) {
+    const Served served = random_serving(source, sequences, random_drafts(source, shape.tokens));
+    served.give_to(args);
+    out = in = mamba_state(source, args, served.slots, kStateForms[source.between(1, 2)]);
+    return call_of(args);
+  }
   in = mamba_state(source, args, sequences, random_form(source));
   const bool own_dtypes = source.chance(0.3);
   for (const auto part : kStateParts) {
@@ -44,7 +51,6 @@ Call generate(Source& source) {
     (out.*part).data = nullptr;
     if (in_place && (in.*part).present() && (out.*part).present()) out.*part = in.*part;
   }
-  args.y = Tensor::contiguous(nullptr, args.V.dtype, args.V.dims());
   return call_of(args);
 }
 LASTBIT_SWEEP(mamba3_siso, generate, 300, 40);
@@ -260,9 +266,9 @@ TEST_CASE("mamba3_siso: bad input leaves y and the states untouched") {
   fresh().y = good.V;
   CHECK_REFUSED(args, {"y: expected no overlap with V"});
   fresh().initial_state = state_of(good.initial_state, 0);
-  CHECK_REFUSED(args, {"angle_state: expected shape [sequences, H, A]"});
+  CHECK_REFUSED(args, {"angle_state: expected shape [S, H, A]"});
   fresh().initial_state.ssm = zeros({2, 4, 6, 5});
-  CHECK_REFUSED(args, {"ssm_state: expected shape [sequences, H, P, N] = [2, 4, 5, 6]"});
+  CHECK_REFUSED(args, {"ssm_state: expected shape [S, H, P, N] = [2, 4, 5, 6]"});
   fresh().final_state.k = zeros({2, 4, 6});
   CHECK_REFUSED(args, {"k_state: expected dtype bf16, got f32"}, Code::invalid_dtype);
   for (const auto part : kStateParts) {

@@ -11,6 +11,9 @@
 #part "_state", offsetof(ARGS, final_state.part), OUTPUT     \
   }
 
+#define SERVING \
+  IN(state_indices), IN(has_initial_state), IN(num_accepted), MEMBER(OPTIONAL_INTEGER, pad_slot)
+
 #define OPERATION(name, ...)                                                                      \
   static void name##_init(void* args) { lb_##name##_init(args, sizeof(ARGS)); }                   \
   static lb_code name##_describe(void* args, lb_error* error) {                                   \
@@ -32,7 +35,9 @@ OPERATION(elementwise, IN(x), IN(divisor), OUT(y), MEMBER(CHOICE, function));
 #undef ARGS
 
 #define ARGS lb_swiglu_args
-OPERATION(swiglu, IN(x), IN(gate), IN(value), OUT(y), MEMBER(CHOICE, math));
+OPERATION(swiglu, IN(x), IN(gate), IN(value), OUT(y), MEMBER(CHOICE, math),
+          MEMBER(OPTIONAL_REAL, limit), MEMBER(CHOICE, gate_function),
+          MEMBER(BOOLEAN, single_rounding));
 #undef ARGS
 
 #define ARGS lb_residual_args
@@ -50,7 +55,8 @@ OPERATION(rms_rope, MEMBER(INOUT, q), MEMBER(INOUT, k), IN(cos), IN(sin),
 
 #define ARGS lb_silu_pad_frames_args
 OPERATION(silu_pad_frames, IN(x), OUT(y), MEMBER(INTEGER, batch), MEMBER(INTEGER, frames),
-          MEMBER(INTEGER, padding), MEMBER(INTEGER, front), MEMBER(CHOICE, math));
+          MEMBER(INTEGER, padding), MEMBER(INTEGER, front), MEMBER(CHOICE, math), IN(front_frames),
+          MEMBER(CHOICE, pad_mode));
 #undef ARGS
 
 #define ARGS lb_gdn_gating_args
@@ -61,7 +67,8 @@ OPERATION(gdn_gating, IN(a), IN(b), IN(A_log), IN(dt_bias), OUT(g), OUT(beta_out
 #define ARGS lb_causal_conv1d_args
 OPERATION(causal_conv1d, IN(x), IN(weight), IN(bias), IN(residual), IN(initial_state),
           IN(cu_seqlens), IN(seq_idx), OUT(y), OUT(final_state), MEMBER(CHOICE, activation),
-          MEMBER(CHOICE, order), MEMBER(CHOICE, math), MEMBER(OPTIONAL_INTEGER, state_len));
+          MEMBER(CHOICE, order), MEMBER(CHOICE, math), MEMBER(OPTIONAL_INTEGER, state_len),
+          SERVING);
 #undef ARGS
 
 #define ARGS lb_causal_conv1d_states_args
@@ -85,12 +92,12 @@ OPERATION(causal_conv1d_backward, IN(x), IN(weight), IN(bias), IN(residual), IN(
 #define ARGS lb_mamba3_siso_args
 OPERATION(mamba3_siso, IN(Q), IN(K), IN(V), IN(ADT), IN(DT), IN(Trap), IN(Q_bias), IN(K_bias),
           IN(Angles), IN(D), IN(Z), IN(cu_seqlens), OUT(y), STATE(angle), STATE(ssm), STATE(k),
-          STATE(v), STATE(gamma), MEMBER(CHOICE, angles), MEMBER(CHOICE, math));
+          STATE(v), STATE(gamma), MEMBER(CHOICE, angles), MEMBER(CHOICE, math), SERVING);
 #undef ARGS
 
 #define ARGS lb_gated_delta_rule_args
 OPERATION(gated_delta_rule, IN(q), IN(k), IN(v), IN(g), IN(beta), IN(initial_state), IN(cu_seqlens),
-          IN(state_indices), OUT(y), OUT(final_state), MEMBER(OPTIONAL_REAL, scale),
+          IN(gk), SERVING, OUT(y), OUT(final_state), MEMBER(OPTIONAL_REAL, scale),
           MEMBER(BOOLEAN, l2norm), MEMBER(CHOICE, math));
 #undef ARGS
 
@@ -126,6 +133,25 @@ OPERATION(fma, IN(a), IN(b), IN(c), OUT(y));
 OPERATION(power, IN(base), IN(exponent), OUT(y));
 #undef ARGS
 
+#define ARGS lb_selective_scan_args
+OPERATION(selective_scan, IN(x), IN(dt), IN(A), IN(B), IN(C), IN(D), IN(z), IN(dt_bias),
+          IN(initial_state), IN(cu_seqlens), OUT(y), OUT(final_state), MEMBER(BOOLEAN, softplus),
+          MEMBER(OPTIONAL_REAL, dt_min), MEMBER(OPTIONAL_REAL, dt_max), MEMBER(BOOLEAN, log_rates),
+          MEMBER(CHOICE, math), SERVING);
+#undef ARGS
+
+#define ARGS lb_fused_rms_norm_args
+OPERATION(fused_rms_norm, IN(x), IN(weight), IN(residual), IN(gate), OUT(y), OUT(summed),
+          MEMBER(REAL, eps), MEMBER(INTEGER, groups), MEMBER(BOOLEAN, one_plus_weight),
+          MEMBER(BOOLEAN, round_before_weight), MEMBER(BOOLEAN, gate_first),
+          MEMBER(CHOICE, gate_function), MEMBER(CHOICE, math));
+#undef ARGS
+
+#define ARGS lb_rope_args
+OPERATION(rope, IN(x), IN(cos), IN(sin), IN(positions), OUT(y), MEMBER(BOOLEAN, interleaved),
+          MEMBER(BOOLEAN, full_width), MEMBER(BOOLEAN, round_products));
+#undef ARGS
+
 const struct operation* find_operation(const char* name) {
   static const struct operation* const all[] = {&elementwise_operation,
                                                 &swiglu_operation,
@@ -147,7 +173,10 @@ const struct operation* find_operation(const char* name) {
                                                 &rms_norm_operation,
                                                 &layer_norm_operation,
                                                 &fma_operation,
-                                                &power_operation};
+                                                &power_operation,
+                                                &selective_scan_operation,
+                                                &fused_rms_norm_operation,
+                                                &rope_operation};
   for (size_t i = 0; i < sizeof all / sizeof *all; ++i) {
     if (strcmp(all[i]->name, name) == 0) return all[i];
   }

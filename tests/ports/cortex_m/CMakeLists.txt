@@ -1,4 +1,4 @@
-# Bare-metal images of the consumer and the C example, and of builds that the self-test must refuse.
+# Bare-metal images of the consumer and the C examples, and of builds that the self-test must refuse.
 cmake_minimum_required(VERSION 3.21)
 project(cortex-m-images LANGUAGES C CXX)
 enable_testing()
@@ -18,7 +18,7 @@ function(make_image program)
   target_link_options(${program} PRIVATE --specs=rdimon.specs
     LINKER:--wrap=main,--undefined=vectors,--section-start=.vectors=0)
 endfunction()
-foreach(program replay self_test streaming_decoder)
+foreach(program replay self_test streaming_decoder hybrid_layer)
   make_image(${program})
 endforeach()
 

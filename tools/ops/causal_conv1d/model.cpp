@@ -55,7 +55,10 @@ class Convolution {
     const Sequence sequence = trimmed(packing_.at(user));
     int64_t entry = position % entries_;
     if (rings_ != nullptr) entry = wrapped(entry - ring(sequence) - sequence.end);
-    const Place at{sequence, sequence.end - entries_ + entry, position / entries_ % channels_};
+    const int64_t length = sequence.end - sequence.begin;
+    const int64_t kept = sequence.accepted == 0 ? entries_ : (length > 0 ? length + taps_ - 2 : 0);
+    if (entry >= kept) return state_->value(position);
+    const Place at{sequence, sequence.end - kept + entry, position / entries_ % channels_};
     return is_kept(at) ? input(a, at) : 0;
   }
 
@@ -131,12 +134,13 @@ class Convolution {
     return (entry % length + length) % length;
   }
   int64_t ring(const Sequence& sequence) const {
+    if (sequence.accepted > 0) return sequence.accepted + taps_ - 2;
     return rings_ != nullptr ? wrapped(rings_->integer(sequence.index)) : 0;
   }
 
   double input(Arithmetic& a, const Place& at) const {
     if (at.token >= at.sequence.begin) return a.load(x_, position_of(at));
-    if (state_ == nullptr || a.has(Fault::ignored_state)) return 0;
+    if (state_ == nullptr || at.sequence.is_fresh || a.has(Fault::ignored_state)) return 0;
     const int64_t entry = wrapped(ring(at.sequence) + at.token - at.sequence.begin);
     return a.load(*state_,
                   (at.sequence.slot * channels_ + at.channel) * state_->view.width() + entry);

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "ops/scan_model.hpp"
@@ -21,31 +22,35 @@ void run_delta_rule(const Head& h) {
   };
   Numbers q(keys);
   Numbers k(keys);
+  Numbers decays(keys);
+  Numbers stored(keys * width);
   Numbers state(keys * width);  // Column after column.
-  const auto stored_at = [&](int64_t i) {
-    return h.in_state() * state.count + i % keys * width + i / keys;
-  };
-  const Array* const initial = h.incoming("initial_state");
-  for (int64_t i = 0; initial != nullptr && i < state.count; ++i) {
-    state[i] = a.load(*initial, stored_at(i));
-  }
+  const auto stored_at = [&](int64_t i) { return i % keys * width + i / keys; };
+  h.read("initial_state", stored);
+  for (int64_t i = 0; i < state.count; ++i) state[i] = stored[stored_at(i)];
   const bool yields_y = h.subject.output == "y";
   for (int64_t t = h.sequence.begin; t < h.sequence.end; ++t) {
     read("q", t, q);
     read("k", t, k);
     for (double& value : q.values) value = a.mul(value, scale);
-    const double decay = a.exp(a.load(h.subject.input("g"), h.at(t)));
+    decays.load(a, h.subject.find("gk"), h.at(t));
+    if (const Array* const g = h.subject.find("g")) {
+      std::ranges::fill(decays.values, a.exp(a.load(*g, h.at(t))));
+    } else {
+      for (double& decay : decays.values) decay = a.exp(decay);
+    }
     const double beta = a.load(h.subject.input("beta"), h.at(t));
     for (int64_t j = 0; j < width; ++j) {
       double* const column = state.from(j * keys);
       const int64_t position = h.at(t) * width + j;
-      for (int64_t i = 0; i < keys; ++i) column[i] = h.kept(a.mul(column[i], decay));
+      for (int64_t i = 0; i < keys; ++i) column[i] = h.kept(a.mul(column[i], decays[i]));
       const double u = a.mul(beta, a.add(a.load(v, position), -a.dot16(keys, column, k.from())));
       for (int64_t i = 0; i < keys; ++i) column[i] = h.kept(a.fma(k[i], u, column[i]));
       if (yields_y) h.emit(position, a.dot16(keys, column, q.from()));
     }
   }
-  for (int64_t i = 0; !yields_y && i < state.count; ++i) h.emit(stored_at(i), state[i]);
+  for (int64_t i = 0; i < state.count; ++i) stored[stored_at(i)] = state[i];
+  h.write("initial_state", "final_state", stored);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include <cmath>
 #include <numbers>
+#include <utility>
 
 #include "ops/mamba3_siso/common.hpp"
 #include "ops/scan_model.hpp"
@@ -20,24 +21,23 @@ class Mamba3 : private Head {
         state_(v_.count * k_.count) {}
 
   void run() {
-    theta_.load(a, incoming("angle_state"), in_state());
-    state_.load(a, incoming("ssm_state"), in_state());
-    k_.load(a, incoming("k_state"), in_state());
-    v_.load(a, incoming("v_state"), in_state());
-    const Array* const gamma = incoming("gamma_state");
-    term_waits_ = gamma != nullptr;
-    if (term_waits_) gamma_ = a.load(*gamma, in_state());
+    Numbers gamma(1);
+    const std::pair<const char*, Numbers*> parts[] = {{"angle_state", &theta_},
+                                                      {"ssm_state", &state_},
+                                                      {"k_state", &k_},
+                                                      {"v_state", &v_},
+                                                      {"gamma_state", &gamma}};
+    for (const auto& [name, part] : parts) read(name, *part);
+    term_waits_ = has_incoming("gamma_state");
+    gamma_ = gamma[0];
     for (int64_t t = sequence.begin; t < sequence.end; ++t) step(t);
 
-    const std::string_view output = subject.output;
     const bool is_stream =
         subject.find("gamma_state") != nullptr || subject.contents.outputs.contains("gamma_state");
-    if (output == "ssm_state" && term_waits_ && !is_stream) add_waiting_term(0);
-    if (output == "ssm_state") state_.yield(emit, in_state());
-    if (output == "angle_state") theta_.yield(emit, in_state());
-    if (output == "k_state") k_.yield(emit, in_state());
-    if (output == "v_state") v_.yield(emit, in_state());
-    if (output == "gamma_state") emit(in_state(), gamma_);
+    const bool needs_term = subject.output == "ssm_state" || relay != nullptr;
+    if (needs_term && term_waits_ && !is_stream) add_waiting_term(0);
+    gamma[0] = gamma_;
+    for (const auto& [name, part] : parts) write(name, name, *part);
   }
 
  private:
@@ -91,7 +91,7 @@ class Mamba3 : private Head {
     const double rest = a.add(1, -lambda);
     if (term_waits_) {
       add_waiting_term(a.mul(dt, rest));
-    } else if (incoming("ssm_state") != nullptr) {
+    } else if (has_incoming("ssm_state")) {
       for (int64_t i = 0; i < state_.count; ++i) {
         const double outer = a.mul(v_[i / k_.count], k_[i % k_.count]);
         state_[i] = kept(a.mul_add(a.mul(outer, dt), rest, state_[i]));

@@ -8,7 +8,7 @@ Model residual_model(const Subject& subject) {
   const Array& residual = subject.input("residual");
   return pointwise(subject, branch.dtype(), Math::automatic, [&](Arithmetic& a, int64_t i) {
     return a.mul_add(a.load(branch, i), a.parameter(scale, i % scale.view.width()),
-                     a.load(residual, i), branch.dtype());
+                     a.load(residual, i), residual.dtype());
   });
 }
 

@@ -2,29 +2,12 @@
 #include "ops/sums/common.hpp"
 
 namespace lastbit::cases {
-namespace {
-
-/// What each of the 32 lanes makes of a long row.
-Numbers lane_sums(Arithmetic& a, const Numbers& row, size_t group) {
-  Numbers sums(32 * group);
-  const size_t whole = row.size() - row.size() % group;
-  for (size_t i = 0; i < row.size(); ++i) {
-    double& sum = sums[i < whole ? i % sums.size() : (i - whole) * group];
-    sum = a.join(sum, row[i]);
-  }
-  Numbers lanes(32);
-  for (size_t i = 0; i < sums.size(); ++i) lanes[i / group] = a.join(lanes[i / group], sums[i]);
-  return lanes;
-}
-
-}  // namespace
 
 Model row_sum_model(const Subject& subject) {
   const bool mean = subject.call.at<RowSumArgs>().mean;
   const auto group = static_cast<size_t>(detail::sums::group_of(subject.input("x").dtype()));
   return by_row(subject, Math::automatic, [=](Arithmetic& a, const Numbers& row) {
-    const bool grouped = std::ssize(row) >= detail::sums::kLongRow && !a.has(Fault::sequential_sum);
-    const double sum = sum_by_lanes(a, grouped ? lane_sums(a, row, group) : row);
+    const double sum = sum_of_row(a, row, group);
     return Numbers{mean ? a.mul(sum, a.div(1, a.constant(static_cast<double>(row.size())))) : sum};
   });
 }

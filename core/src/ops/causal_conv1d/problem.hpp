@@ -7,6 +7,7 @@
 #include "element.hpp"
 #include "launch.hpp"
 #include "ops/causal_conv1d/common.hpp"
+#include "ops/serving.hpp"
 
 namespace lastbit::detail {
 
@@ -17,11 +18,28 @@ struct ConvSequence {
   int64_t row = 0;
   int64_t begin = 0;
   int64_t end = 0;
-  int64_t slot = 0;  // In the states; negative for padding.
-  int64_t ring = 0;  // The position after the newest entry of the state, modulo its length.
+  int64_t slot = 0;       // In the states; negative for padding.
+  int64_t ring = 0;       // The position after the newest entry of the state, modulo its length.
+  int64_t kept = 0;       // The entries that it writes to its final state, from the first on.
+  bool is_fresh = false;  // Whether its history counts as zeros.
 
   constexpr int64_t length() const { return end - begin; }
 };
+
+/// A sequence with its serving arguments. `entries` is the final state's length.
+LASTBIT_HOST_DEVICE ConvSequence served(const Serving& serving, int64_t index,
+                                        const Sequence& tokens, int64_t taps, int64_t entries) {
+  ConvSequence s{tokens.batch, tokens.begin,           tokens.end, serving.slot(index), 0,
+                 entries,      serving.is_fresh(index)};
+  if (!serving.num_accepted.present() || s.slot < 0) return s;
+  // The history ends with the last accepted token. All but its oldest entry move to the front.
+  const int64_t room = entries - taps + 2;
+  const int64_t accepted = serving.accepted(index);
+  if (accepted < 1 || accepted > room || s.length() > room) s.slot = -1;  // Only on a device.
+  s.ring = s.slot < 0 ? 0 : accepted + taps - 2;
+  s.kept = tokens.empty() ? 0 : s.length() + taps - 2;
+  return s;
+}
 
 /// What seq_idx says of a sequence's tokens, for the host and for CUDA. Negative tokens are the
 /// initial state's entries, which have the id of the row's first token.
@@ -61,24 +79,43 @@ struct ConvProblem {
   const Tensor& seq_idx = kAbsentTensor;
   const Tensor& state_indices = kAbsentTensor;
   const Tensor& cache_seqlens = kAbsentTensor;
+  const Tensor& has_initial_state = kAbsentTensor;
+  const Tensor& num_accepted = kAbsentTensor;
   const Tensor& y = kAbsentTensor;
   const Tensor& final_state = kAbsentTensor;
   Activation activation = Activation::identity;
   Order order = Order::bias_last;
   Math math = Math::cuda_fast;
+  int64_t pad_slot = -1;
 
   int64_t tokens() const { return x.shape[1]; }
   int64_t channels() const { return x.shape[2]; }
   int64_t taps() const { return weight.shape[0]; }
   int64_t sequences() const { return cu_seqlens.present() ? cu_seqlens.shape[0] - 1 : x.shape[0]; }
 
+  Serving serving() const {
+    return {state_indices, has_initial_state, num_accepted, pad_slot, initial_state.shape[0]};
+  }
+
+  /// `sequence` for the update alone, whose firmware then lacks the rest.
+  ConvSequence updated_row(int64_t index) const {
+    const int64_t entries = final_state.width();
+    const bool ring = cache_seqlens.present() && entries > 0;
+    return {index,
+            0,
+            tokens(),
+            state_indices.present() ? get_index(state_indices, index) : index,
+            ring ? get_index(cache_seqlens, index) % entries : 0,
+            entries};
+  }
+
   ConvSequence sequence(int64_t index) const {
-    if (cu_seqlens.present()) {
-      return {0, get_index(cu_seqlens, index), get_index(cu_seqlens, index + 1), index, 0};
-    }
-    const bool ring = cache_seqlens.present() && initial_state.width() > 0;
-    return {index, 0, tokens(), state_indices.present() ? get_index(state_indices, index) : index,
-            ring ? get_index(cache_seqlens, index) % initial_state.width() : 0};
+    if (cache_seqlens.present()) return updated_row(index);
+    return served(serving(), index, sequence_at(cu_seqlens, tokens(), index), taps(),
+                  final_state.width());
+  }
+  bool has_history(const ConvSequence& sequence) const {
+    return initial_state.present() && !sequence.is_fresh;
   }
 
   /// Where the initial state holds the entry `age` tokens before the sequence, from 1 to S.
@@ -97,11 +134,15 @@ inline ConvProblem problem_of(const CausalConv1dArgs& a) {
           .initial_state = a.initial_state,
           .cu_seqlens = a.cu_seqlens,
           .seq_idx = a.seq_idx,
+          .state_indices = a.state_indices,
+          .has_initial_state = a.has_initial_state,
+          .num_accepted = a.num_accepted,
           .y = a.y,
           .final_state = a.final_state,
           .activation = a.activation,
           .order = a.order,
-          .math = math_of(a)};
+          .math = math_of(a),
+          .pad_slot = a.pad_slot.value_or(-1)};
 }
 
 inline ConvProblem problem_of(const CausalConv1dStatesArgs& a) {

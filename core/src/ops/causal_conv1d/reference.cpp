@@ -21,7 +21,7 @@ float output(const ConvProblem& p, const ConvSequence& sequence, int64_t token, 
 
 void write_state(const ConvProblem& p, const ConvSequence& sequence, int64_t channel) {
   const Tensor& state = p.final_state;
-  const int64_t length = state.width();
+  const int64_t length = sequence.kept;
   const bool ring = p.cache_seqlens.present();
   const int64_t first = ring ? sequence.ring + sequence.length() : 0;
   // Oldest first, so that a state can be shifted in place.
@@ -29,13 +29,13 @@ void write_state(const ConvProblem& p, const ConvSequence& sequence, int64_t cha
     const int64_t token = sequence.end - length + i;
     const int64_t position = (first + i) % length;
     const int64_t to = offset_of(state, sequence.slot, channel, position);
-    if (!p.ids().keeps(sequence, token) || (token < sequence.begin && !p.initial_state.present())) {
+    if (!p.ids().keeps(sequence, token) || (token < sequence.begin && !p.has_history(sequence))) {
       store(state, to, 0.0F);
     } else if (token >= sequence.begin) {
       copy_element(p.x, offset_of(p.x, sequence.row, token, channel), state, to);
     } else if (!ring) {
-      const int64_t from =
-          offset_of(p.initial_state, sequence.slot, channel, i + sequence.length());
+      const int64_t from = offset_of(p.initial_state, sequence.slot, channel,
+                                     p.state_position(sequence, sequence.begin - token));
       copy_element(p.initial_state, from, state, to);
     }
   }
@@ -44,14 +44,8 @@ void write_state(const ConvProblem& p, const ConvSequence& sequence, int64_t cha
 }  // namespace
 
 void copy_element(const Tensor& from, int64_t from_offset, const Tensor& to, int64_t to_offset) {
-  if (from.dtype != to.dtype) {
-    store(to, to_offset, load(from, from_offset));
-  } else if (to.dtype == DType::f32) {
-    static_cast<float*>(to.data)[to_offset] = static_cast<const float*>(from.data)[from_offset];
-  } else {
-    static_cast<uint16_t*>(to.data)[to_offset] =
-        static_cast<const uint16_t*>(from.data)[from_offset];
-  }
+  if (from.dtype == to.dtype) return move_bits(from, from_offset, to, to_offset);
+  store(to, to_offset, load(from, from_offset));
 }
 
 float conv_input(const ConvProblem& p, const ConvSequence& sequence, int64_t token, int64_t channel,
@@ -59,7 +53,7 @@ float conv_input(const ConvProblem& p, const ConvSequence& sequence, int64_t tok
   const int64_t source = token - (p.taps() - 1) + tap;
   if (!p.ids().same_id(sequence.row, source, token)) return 0.0F;
   if (source >= sequence.begin) return get(p.x, sequence.row, source, channel);
-  if (!p.initial_state.present()) return 0.0F;
+  if (!p.has_history(sequence)) return 0.0F;
   return get(p.initial_state, sequence.slot, channel,
              p.state_position(sequence, sequence.begin - source));
 }
@@ -74,14 +68,16 @@ float conv_sum(const ConvProblem& p, const ConvSequence& sequence, int64_t token
   return conv_end(p.order, z, bias);
 }
 
+template <bool kIsUpdate = false>
 static void convolve(const ConvProblem& p, const Launch& launch) {
   const int64_t blocks = ceil_div(p.channels(), kBlockChannels);
   const int64_t mean_length =
-      p.cu_seqlens.present() ? p.tokens() / p.cu_seqlens.shape[0] : p.tokens();
+      !kIsUpdate && p.cu_seqlens.present() ? p.tokens() / p.cu_seqlens.shape[0] : p.tokens();
   const int64_t cost =
       std::min(p.channels(), kBlockChannels) * (p.y.present() ? mean_length + 1 : 1) * kScalarCost;
   for_each_index(launch, p.sequences() * blocks, cost, [&](int64_t index) {
-    const ConvSequence sequence = p.sequence(index / blocks);
+    const ConvSequence sequence =
+        kIsUpdate ? p.updated_row(index / blocks) : p.sequence(index / blocks);
     const int64_t first = index % blocks * kBlockChannels;
     const int64_t last = std::min(first + kBlockChannels, p.channels());
     for (int64_t token = sequence.begin; p.y.present() && token < sequence.end; ++token) {
@@ -90,7 +86,7 @@ static void convolve(const ConvProblem& p, const Launch& launch) {
       }
     }
     if (!p.final_state.present() || sequence.slot < 0) return;
-    const ConvSequence trimmed = p.ids().trimmed(sequence);
+    const ConvSequence trimmed = kIsUpdate ? sequence : p.ids().trimmed(sequence);
     for (int64_t channel = first; channel < last; ++channel) write_state(p, trimmed, channel);
   });
 }
@@ -104,7 +100,7 @@ void run(const CausalConv1dStatesArgs& args, const Launch& launch) {
   convolve(problem_of(args), launch);
 }
 void run(const CausalConv1dUpdateArgs& args, const Launch& launch) {
-  convolve(problem_of(args), launch);
+  convolve<true>(problem_of(args), launch);
 }
 
 }  // namespace lastbit::detail::reference

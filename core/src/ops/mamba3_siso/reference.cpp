@@ -21,24 +21,23 @@ struct Space {
   float* state = carver.take(holds_working_state(a.final_state.ssm) ? 0 : a.V.width(), a.K.width());
 };
 
-/// One head of one sequence. Between tokens its members are the stream state: the last token's
+/// One head through one leg. Between tokens its members are the stream state: the last token's
 /// v k^T term waits for the next token's `back`.
 class HeadScan {
  public:
-  HeadScan(const Args& args, int64_t index, int64_t head, const Space& space)
+  HeadScan(const Args& args, const Leg& leg, int64_t head, const Space& space)
       : a_(args),
-        sequence_(sequence_at(args.cu_seqlens, args.V, index)),
-        index_(index),
+        leg_(leg),
         head_(head),
         q_(space.q),
         k_(space.k),
         v_(space.v),
         theta_(space.theta),
-        state_(args.final_state.ssm, index, head, args.V.width(), args.K.width(), space.state) {}
+        state_(args.final_state.ssm, leg.to, head, args.V.width(), args.K.width(), space.state) {}
 
   void run() {
     read_state(a_.initial_state);
-    for (int64_t t = sequence_.begin; t < sequence_.end; ++t) step(t);
+    for (int64_t t = leg_.begin; t < leg_.end; ++t) step(t);
     if (a_.final_state.ssm.present()) write_state(a_.final_state);
   }
 
@@ -46,30 +45,30 @@ class HeadScan {
   void read_state(const Mamba3State& in) {
     const auto read = [&](const Tensor& part, float* values, int64_t count) {
       for (int64_t i = 0; i < count; ++i) {
-        values[i] = part.present() ? get(part, index_, head_, i) : 0.0F;
+        values[i] = part.present() && leg_.from >= 0 ? get(part, leg_.from, head_, i) : 0.0F;
       }
     };
     read(in.angle, theta_, a_.Angles.width());
     read(in.k, k_, a_.K.width());
     read(in.v, v_, a_.V.width());
-    state_.read(in.ssm, index_, head_);
+    state_.read(in.ssm, leg_.from, head_);
     term_waits_ = in.gamma.present();
-    if (term_waits_) gamma_ = get(in.gamma, index_, head_);
+    if (term_waits_ && leg_.from >= 0) gamma_ = get(in.gamma, leg_.from, head_);
   }
 
   void write_state(const Mamba3State& out) {
     const auto write = [&](const Tensor& part, const float* values) {
-      for (int64_t i = 0; i < part.width(); ++i) put(values[i], part, index_, head_, i);
+      for (int64_t i = 0; i < part.width(); ++i) put(values[i], part, leg_.to, head_, i);
     };
     if (out.gamma.present()) {
-      put(gamma_, out.gamma, index_, head_);
+      put(gamma_, out.gamma, leg_.to, head_);
     } else if (term_waits_) {
       add_waiting_term(0.0F);
     }
     write(out.angle, theta_);
     write(out.k, k_);
     write(out.v, v_);
-    state_.write(out.ssm, index_, head_);
+    state_.write(out.ssm, leg_.to, head_);
   }
 
   void add_waiting_term(float back) {
@@ -83,7 +82,7 @@ class HeadScan {
     const int64_t group = head_ / (a_.V.shape[2] / x.shape[2]);
     for (int64_t n = 0; n < x.width(); ++n) {
       const float rounded_bias = round_to(x.dtype, get(bias, head_, n));
-      row[n] = round_to(x.dtype, get(x, sequence_.batch, t, group, n) + rounded_bias);
+      row[n] = round_to(x.dtype, get(x, leg_.batch, t, group, n) + rounded_bias);
     }
   }
 
@@ -91,7 +90,7 @@ class HeadScan {
     const auto round_q = [&](float x) { return round_to(a_.Q.dtype, x); };
     const auto round_k = [&](float x) { return round_to(a_.K.dtype, x); };
     for (int64_t i = 0; i < a_.Angles.width(); ++i) {
-      const float turn = angle_step(a_.angles, get(a_.Angles, sequence_.batch, t, head_, i), dt);
+      const float turn = angle_step(a_.angles, get(a_.Angles, leg_.batch, t, head_, i), dt);
       theta_[i] = advance_angle(a_.angles, theta_[i], turn);
       const float cos = cos_precise(theta_[i]);
       const float sin = sin_precise(theta_[i]);
@@ -102,7 +101,7 @@ class HeadScan {
 
   void step(int64_t t) {
     const Math math = math_of(a_);
-    const int64_t b = sequence_.batch;
+    const int64_t b = leg_.batch;
     const float dt = get(a_.DT, b, head_, t);
     const float lambda = sigmoid(math, get(a_.Trap, b, head_, t));
     if (term_waits_) {
@@ -133,8 +132,7 @@ class HeadScan {
   }
 
   const Args& a_;
-  Sequence sequence_;
-  int64_t index_;
+  const Leg& leg_;
   int64_t head_;
   float* q_;
   float* k_;
@@ -150,13 +148,10 @@ class HeadScan {
 Scratch reference::scratch(const Args& args) { return {0, Space{args, nullptr}.carver.bytes()}; }
 
 void reference::run(const Args& args, const Launch& launch) {
-  const int64_t heads = args.V.shape[2];
-  const int64_t count = sequence_count(args.cu_seqlens, args.V) * heads;
-  const int64_t cost = head_work(args.cu_seqlens, args.V, args.K.width()) * kScalarCost;
-  for_each_range(launch, count, cost, [&](int64_t begin, int64_t end, int worker) {
-    const Space space{args, launch.worker_scratch(worker)};
-    for (int64_t i = begin; i < end; ++i) HeadScan(args, i / heads, i % heads, space).run();
-  });
+  scan_each_head(launch, Serving::of(args, args.initial_state.ssm), args.cu_seqlens, args.y,
+                 args.K.width(), [&](const Leg& leg, int64_t head, std::byte* scratch) {
+                   HeadScan(args, leg, head, {args, scratch}).run();
+                 });
 }
 
 }  // namespace lastbit::detail

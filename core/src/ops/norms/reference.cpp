@@ -31,14 +31,10 @@ Statistics statistics_of(const RowOf& x, int64_t width) {
   return halved(runs, kRuns);
 }
 
-bool is_eps(Checker& c, double eps) {
-  return eps >= 0 || c.fail("eps", "a number of at least 0", eps < 0 ? "a negative one" : "NaN");
-}
-
 }  // namespace
 
-bool unusual::before(Checker& c, const RmsNormArgs& a) { return is_eps(c, a.eps); }
-bool unusual::before(Checker& c, const LayerNormArgs& a) { return is_eps(c, a.eps); }
+bool unusual::before(Checker& c, const RmsNormArgs& a) { return c.at_least_zero("eps", a.eps); }
+bool unusual::before(Checker& c, const LayerNormArgs& a) { return c.at_least_zero("eps", a.eps); }
 
 Scratch reference::scratch(const RmsNormArgs& /*args*/) { return {}; }
 Scratch reference::scratch(const LayerNormArgs& /*args*/) { return {}; }

@@ -2,29 +2,10 @@
 
 #include "backends.hpp"
 #include "element.hpp"
-#include "math/dot.hpp"
 #include "ops/sums/common.hpp"
 
 namespace lastbit::detail {
 namespace {
-
-float sum_of(const RowOf& x, int64_t width, int group) {
-  float lanes[32] = {};
-  if (width < sums::kLongRow) {
-    for (int64_t i = 0; i < width; ++i) lanes[i % 32] += x(i);
-    return halve<32>(lanes);
-  }
-  const int64_t whole = width - width % group;
-  for (int lane = 0; lane < 32; ++lane) {
-    for (int member = 0; member < group; ++member) {
-      float sum = 0;
-      for (int64_t i = lane * group + member; i < whole; i += 32 * group) sum += x(i);
-      if (member == 0 && whole + lane < width) sum += x(whole + lane);
-      lanes[lane] += sum;
-    }
-  }
-  return halve<32>(lanes);
-}
 
 /// Sklansky's tree: in each round, the upper half of every run gets the lower half's last value.
 void scan_tree(DType dtype, float* values, int count) {
@@ -43,7 +24,7 @@ void reference::run(const RowSumArgs& args, const Launch& launch) {
   const int64_t width = args.x.width();
   const Tensor y = args.y.unsqueeze(-1);
   for_each_index(launch, y.rows(), width * kScalarCost, [&](int64_t row) {
-    const float sum = sum_of({args.x, row}, width, sums::group_of(args.x.dtype));
+    const float sum = sums::sum_of(RowOf(args.x, row), width, sums::group_of(args.x.dtype));
     RowOf(y, row).set(0, sum * sums::factor_of(args));
   });
 }

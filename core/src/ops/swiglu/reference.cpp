@@ -9,6 +9,7 @@ namespace lastbit::detail {
 using Args = SwigluArgs;
 
 bool unusual::before(Checker& c, const Args& a) {
+  if (!c.at_least_zero("limit", a.limit.value_or(0))) return false;
   return a.x.present() || a.gate.present() || c.fail("x", "a tensor, or gate and value", "none");
 }
 
@@ -24,14 +25,16 @@ void reference::run(const Args& args, const Launch& launch) {
   const Tensor gate = gate_of(args);
   const Tensor value = value_of(args);
   const Tensor& y = args.y;
+  const float limit = limit_of(args, y.dtype);
+  const DType middle = args.single_rounding ? DType::f32 : y.dtype;
   for_each_index(launch, y.rows(), y.width() * kScalarCost, [&](int64_t row) {
-    const int64_t gate_row = row_offset(gate, row);
-    const int64_t value_row = row_offset(value, row);
-    const int64_t y_row = row_offset(y, row);
+    const RowOf gates(gate, row);
+    const RowOf values(value, row);
+    const RowOf results(y, row);
     for (int64_t i = 0; i < y.width(); ++i) {
-      const float activated = silu(math_of(args), load(gate, gate_row + i * gate.step()));
-      store(y, y_row + i * y.step(),
-            round_to(y.dtype, activated) * load(value, value_row + i * value.step()));
+      const float activated =
+          activate(args.gate_function, math_of(args), limited(gates(i), -infinity(), limit));
+      results.set(i, round_to(middle, activated) * limited(values(i), -limit, limit));
     }
   });
 }

@@ -80,9 +80,41 @@ def read_slots(pool: Tensor, indices: Tensor | None) -> Tensor:
     return without_padding(pool[indices.clamp(min=0)], indices < 0)
 
 
-def write_slots(pool: Tensor, indices: Tensor | None, rows: Tensor) -> Tensor:
-    if indices is None:
+def write_slots(pool: Tensor | None, indices: Tensor | None, rows: Tensor) -> Tensor:
+    if pool is None or indices is None:
         return rows
     # Padding goes to a spare slot, which is then dropped.
     spare = torch.cat([pool, pool.new_zeros(1, *pool.shape[1:])])
     return spare.index_put((torch.where(indices < 0, len(pool), indices),), rows)[:-1]
+
+
+class Serving:
+    """A call's slots and flags."""
+
+    def __init__(self, a: Arguments, tokens: int) -> None:
+        slots = a.state_indices
+        if a.num_accepted is not None or (slots is not None and slots.ndim == 2):
+            raise NotImplementedError("num_accepted: speculative decoding has no gradient")
+        if slots is not None and a.pad_slot is not None:
+            slots = slots.masked_fill(slots == a.pad_slot, -1)
+        self.slots: Tensor | None = slots
+        self._fresh = None if a.has_initial_state is None else a.has_initial_state == 0
+        self._padding = None if slots is None else slots < 0  # [B], or [1, T] if packed.
+        if slots is not None and a.cu_seqlens is not None:
+            ends = torch.as_tensor(a.cu_seqlens, device=slots.device)[1:].contiguous()
+            places = torch.arange(tokens, device=slots.device)
+            self._padding = (slots < 0)[torch.searchsorted(ends, places, right=True)][None]
+
+    def live(self, x: Tensor) -> Tensor:
+        """`x[B, T, ...]` with zeros for padding."""
+        return without_padding(x, self._padding)
+
+    def resumed(self, rows: Tensor) -> Tensor:
+        """With zeros for the sequences that start fresh."""
+        return without_padding(rows, self._fresh)
+
+    def read(self, pool: Tensor | None, zeros: Tensor) -> Tensor:
+        return zeros if pool is None else self.resumed(read_slots(pool, self.slots))
+
+    def write(self, pool: Tensor | None, rows: Tensor) -> Tensor:
+        return write_slots(pool, self.slots, rows)

@@ -10,6 +10,7 @@ from lastbit._torch.formulas import (
     FUNCTIONS,
     Arguments,
     Results,
+    Serving,
     by_sequence,
     read_slots,
     without_padding,
@@ -20,8 +21,14 @@ from lastbit._torch.formulas import (
 def causal_conv1d(given: dict[str, Any], upstream: Results, needed: Sequence[str]) -> Results:
     """Not a formula: the gradients of the `needed` inputs, from the backward kernel."""
     backward = CATALOG["causal_conv1d_backward"]
-    values: dict[str, Any] = dict.fromkeys([*backward.inputs, *backward.options]) | given
-    values.update(dy=upstream["y"], d_final_state=upstream.get("final_state"))
+    values = {name: given.get(name) for name in (*backward.inputs, *backward.options)}
+    serving = Serving(Arguments(**given), given["x"].shape[1])
+    pool, d_pool = given["initial_state"], upstream.get("final_state")
+    values.update(x=serving.live(given["x"]), dy=serving.live(upstream["y"]))
+    if pool is not None:
+        values["initial_state"] = serving.read(pool, pool)
+    if d_pool is not None:
+        values["d_final_state"] = read_slots(d_pool, serving.slots)
     choice = {n: _native.canonical("causal_conv1d", n, given[n]) for n in ("order", "activation")}
     if choice == {"order": "bias_first", "activation": "silu"}:
         # The kernel rounds SiLU's argument to x's dtype, as Triton does. The package that
@@ -33,6 +40,8 @@ def causal_conv1d(given: dict[str, Any], upstream: Results, needed: Sequence[str
     mask = sum(1 << sources.index(name) for name in wanted)
     results = torch.ops.lastbit.causal_conv1d_backward(*values.values(), mask)
     found = dict(zip(wanted, results, strict=True))
+    if "initial_state" in found:
+        found["initial_state"] = serving.write(d_pool, serving.resumed(found["initial_state"]))
     return {name: found[name].to(given[name].dtype) for name in needed}
 
 

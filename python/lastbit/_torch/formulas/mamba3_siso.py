@@ -7,6 +7,7 @@ from torch import Tensor
 from lastbit._torch.formulas import (
     Arguments,
     Results,
+    Serving,
     by_sequence,
 )
 from lastbit._torch.formulas.scan import chunks, decays, heads_first
@@ -44,12 +45,16 @@ def _mamba_scan(a: Arguments, state: list[Tensor], *tensors: Tensor) -> tuple[Te
 
 
 def mamba3_siso(a: Arguments) -> Results:
-    batch, _, heads, width = a.V.shape
+    batch, tokens, heads, width = a.V.shape
+    serving = Serving(a, tokens)
+    for name in ("Q", "K", "V", "Angles", "Z"):
+        vars(a)[name] = None if vars(a)[name] is None else serving.live(vars(a)[name])
+    a.ADT, a.DT, a.Trap = (serving.live(x.mT).mT for x in (a.ADT, a.DT, a.Trap))
     names = ("angle_state", "ssm_state", "k_state", "v_state", "gamma_state")
     count = batch if a.cu_seqlens is None else len(a.cu_seqlens) - 1
     shapes = ((a.Angles.shape[-1],), (width, a.K.shape[-1]), (a.K.shape[-1],), (width,), ())
     initial = [
-        a.V.new_zeros(count, heads, *shape) if vars(a)[name] is None else vars(a)[name]
+        serving.read(vars(a)[name], a.V.new_zeros(count, heads, *shape))
         for name, shape in zip(names, shapes, strict=True)
     ]
     rates = a.Angles.tanh() * math.pi if a.angles == "tanh_wrapped" else a.Angles
@@ -64,8 +69,8 @@ def mamba3_siso(a: Arguments) -> Results:
         rates.transpose(1, 2) * a.DT[..., None],
     )
     scans = [
-        _mamba_scan(a, [*state], *tokens)
-        for tokens, state in by_sequence(a.cu_seqlens, tensors, 2, initial)
+        _mamba_scan(a, [*state], *parts)
+        for parts, state in by_sequence(a.cu_seqlens, tensors, 2, initial)
     ]
     y = torch.cat([y for y, _ in scans], dim=2).transpose(1, 2)
     if a.D is not None:
@@ -78,4 +83,4 @@ def mamba3_siso(a: Arguments) -> Results:
         final["ssm_state"] = (
             final["ssm_state"] + weighted_v[..., None] * final["k_state"][:, :, None]
         )
-    return {"y": y} | final
+    return {"y": serving.live(y)} | {n: serving.write(vars(a)[n], x) for n, x in final.items()}

@@ -12,7 +12,7 @@ _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
 _NAME = "gated_delta_rule"
-_ARGUMENTS = ("q k v g beta initial_state cu_seqlens", "y final_state", "scale l2norm")
+_ARGUMENTS = ("q k v g gk beta initial_state cu_seqlens", "y final_state", "scale l2norm")
 _K_FIRST = Form(_NAME, *_ARGUMENTS)
 _V_FIRST = Form(
     _NAME, *_ARGUMENTS, dict.fromkeys(("initial_state", "final_state"), ("NHVK", "NHKV"))
@@ -49,7 +49,7 @@ def refuse(**options: Any) -> None:
             )
 
 
-def _float32(x: Any) -> Any:
+def float32(x: Any) -> Any:
     return x.float() if hasattr(x, "float") else x.astype("float32")
 
 
@@ -71,6 +71,17 @@ def log_decay(g: Any, A_log: Any, dt_bias: Any) -> Any:
     return lastbit.gdn_gating(rows, rows, A_log, bias)[0].reshape(g.shape)
 
 
+def key_log_decay(g: Any, A_log: Any, dt_bias: Any, lower_bound: float | None) -> Any:
+    """KDA's gate in float32, for `g[..., H, K]`, `A_log[H]` and `dt_bias[H * K]`."""
+    if A_log is None:
+        raise ValueError(f"{_NAME}: A_log: expected a tensor for use_gate_in_kernel, got none")
+    shifted = float32(g) if dt_bias is None else float32(g) + dt_bias.reshape(g.shape[-2:])
+    rates = lastbit.elementwise(float32(A_log), "exp_fast").reshape(g.shape[-2], 1)
+    if lower_bound is None:
+        return -rates * lastbit.elementwise(shifted, "softplus_precise")
+    return lower_bound * lastbit.elementwise(rates * shifted, "sigmoid_fast")
+
+
 def scan(
     tensors: tuple[Any, Any, Any, Any, Any],
     *,
@@ -84,7 +95,10 @@ def scan(
     cu_seqlens: Any,
     others: dict[str, Any],
 ) -> tuple[Any, Any]:
-    """`tensors` is `(q, k, v, g, beta)`, and `others` the caller's unnamed keywords."""
+    """`tensors` is `(q, k, v, g, beta)`, and `others` the caller's unnamed keywords.
+
+    A `g` with four axes has a decay for each key channel.
+    """
     q, k, v, g, beta = tensors
     others = dict(others)
     if "transpose_state_layout" in others:
@@ -105,10 +119,11 @@ def scan(
         expected = "[B, T, HV], since lastbit has no rate for each value channel"
         raise NotImplementedError(f"{_NAME}: beta: expected {expected}, got {list(beta.shape)}")
     if beta_sigmoid:
-        beta = lastbit.elementwise(_float32(beta), "sigmoid_fast")
+        beta = lastbit.elementwise(float32(beta), "sigmoid_fast")
         beta = beta * 2 if allow_neg_eigval else beta
+    by_head, by_key = (None, g) if getattr(g, "ndim", 0) == 4 else (g, None)
     y, state = (_V_FIRST if state_v_first else _K_FIRST).run(
-        (q, k, v, g, beta, initial_state, cu_seqlens),
+        (q, k, v, by_head, by_key, beta, initial_state, cu_seqlens),
         (None, bool(output_final_state)),
         (scale, l2norm),
     )

@@ -31,11 +31,14 @@ def fused_recurrent_gated_delta_rule(
     cu_seqlens: Indices | None = None,
     **kwargs: Any,
 ) -> tuple[Array, Array | None]:
-    """Returns `(y, final_state)`. `gk`, `gv` and unknown options raise NotImplementedError."""
+    """Returns `(y, final_state)`. `gv` and unknown options raise NotImplementedError."""
     for unused in ("chunk_size", "cu_seqlens_cpu"):
         kwargs.pop(unused, None)
+    decay: Any = _scan.log_decay(g, A_log, dt_bias) if use_gate_in_kernel else g
+    if gk is not None:
+        decay = gk if decay is None else _scan.float32(decay)[..., None] + gk
     return _scan.scan(
-        (q, k, v, _scan.log_decay(g, A_log, dt_bias) if use_gate_in_kernel else g, beta),
+        (q, k, v, decay, beta),
         scale=scale,
         initial_state=initial_state,
         output_final_state=output_final_state,
@@ -44,7 +47,7 @@ def fused_recurrent_gated_delta_rule(
         allow_neg_eigval=allow_neg_eigval,
         state_v_first=state_v_first,
         cu_seqlens=cu_seqlens,
-        others=kwargs | {"gk": gk, "gv": gv},
+        others=kwargs | {"gv": gv},
     )
 
 

@@ -1,0 +1,70 @@
+"""What a kernel needs to know of the layer that calls it."""
+
+import dataclasses
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lastbit._as_gpu import is_as_gpu
+from lastbit._types import Math
+from lastbit.transformers._packing import Packing, is_marked
+
+_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+# Keywords of the packages behind the stock functions that change a result, and that no kernel here
+# honours. The stock functions get all of a model's keywords, and ignore the others.
+_UNSUPPORTED = frozenset((
+    *("initial_states", "return_final_states", "final_states_out", "cache_seqlens"),
+    *("conv_state_indices", "state_batch_indices", "return_varlen_states"),
+    *("z", "scale", "gk", "gv"),
+    *("use_gate_in_kernel", "use_beta_sigmoid_in_kernel", "allow_neg_eigval", "state_v_first"),
+    *("transpose_state_layout", "head_first", "cp_context"),
+))  # fmt: skip
+
+
+def reason_to_leave(x: Tensor) -> str:
+    """Why a call on this tensor is PyTorch's; empty if it is not."""
+    if not x.is_cpu and not (x.is_cuda and is_as_gpu()):
+        return "not on the CPU, nor on CUDA under as_gpu"
+    if x.dtype not in _DTYPES:
+        return f"in {x.dtype}"
+    # An exported program should run where lastbit is not installed. PyTorch 2.11 takes
+    # is_exporting() to be true under torch.compile too, but its flag is right.
+    flag = getattr(torch.compiler, "_is_exporting_flag", None)
+    return "being exported" if (torch.compiler.is_exporting() if flag is None else flag) else ""
+
+
+@dataclasses.dataclass
+class Setting:
+    math: Math
+    layer: Any = None
+    cache: Any = None
+    packing: Packing | None = None  # Only if a row holds several sequences.
+    knows_packing: bool = True  # False where the layer's keywords could not be seen.
+    is_step: bool = False  # Whether the scan was one token after a cached state.
+    scans: int = 0  # So far in this call of the layer.
+
+    def reason_to_leave(self, x: Tensor, kwargs: dict[str, Any]) -> str:
+        for name, value in kwargs.items():
+            if name in _UNSUPPORTED and value is not None and value is not False:
+                return f"with {name}"
+        if not self.knows_packing and is_marked(kwargs):
+            return "packed, in a layer whose keywords are not seen"
+        return reason_to_leave(x)
+
+    def _cache_layer(self) -> Any:
+        layers = getattr(self.cache, "layers", ())
+        index = getattr(self.layer, "layer_idx", len(layers))
+        return layers[index] if index < len(layers) else None
+
+    def cached_state(self) -> Tensor | None:
+        """The scan's state after the tokens before this call."""
+        return getattr(self._cache_layer(), "recurrent_states", {0: None})[0]
+
+    def may_overwrite(self, state: Tensor | None) -> bool:
+        """Whether it is the cache's own, and nothing else will want what it holds now."""
+        if state is None or torch.is_grad_enabled() or torch.compiler.is_compiling():
+            return False
+        return state is self.cached_state() and not getattr(
+            self._cache_layer(), "record_past", True
+        )
