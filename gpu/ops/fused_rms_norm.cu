@@ -134,6 +134,90 @@ __global__ void staged_kernel(LASTBIT_IN_PLACE Args a, int64_t lines, Divisor gr
   }
 }
 
+/// The common forms, with one dtype, no groups and no residual. A warp holds `kLines` rows of at
+/// most `kTurns` turns in registers, and requests them all at once.
+template <DType kType, int kTurns, int kLines, bool kHasGate>
+__global__ void held_kernel(LASTBIT_IN_PLACE Args a, int64_t rows, int width) {
+  using Values = Pack<kSumGroup>;
+  const int64_t first = Team<false>().index() * kLines;
+  const auto column = [&](int turn) { return kSumGroup * (turn * kWarp + lane_index()); };
+  const auto is_inside = [&](int line, int turn) {
+    return first + line < rows && column(turn) < width;
+  };
+  const auto offset = [&](const Tensor& t, int line, int turn) {
+    return (first + line) * t.strides[0] + column(turn);
+  };
+  Bits<kSumGroup> x[kLines][kTurns] = {};
+  Bits<kSumGroup> gates[kLines][kTurns] = {};
+#pragma unroll
+  for (int i = 0; i < kLines * kTurns; ++i) {
+    const int line = i / kTurns;
+    const int turn = i % kTurns;
+    if (!is_inside(line, turn)) continue;
+    x[line][turn] = fetch<kSumGroup>(kType, a.x.data, offset(a.x, line, turn));
+    if (kHasGate)
+      gates[line][turn] = fetch<kSumGroup>(kType, a.gate.data, offset(a.gate, line, turn));
+  }
+  float scales[kLines];
+#pragma unroll
+  for (int line = 0; line < kLines; ++line) {
+    Values totals = {};
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      const Values v = widen(kType, x[line][turn]);
+      totals = make_pack<kSumGroup>([&](int j) { return totals[j] + v[j] * v[j]; });
+    }
+    const float squares = fold_lanes(((totals[0] + totals[1]) + totals[2]) + totals[3]);
+    scales[line] = rsqrt_approx(mean_plus_eps(a, squares, width));
+  }
+  const float added = a.one_plus_weight ? 1.0F : -0.0F;
+#pragma unroll
+  for (int turn = 0; turn < kTurns; ++turn) {
+    if (column(turn) >= width) break;
+    const Values w = widen(kType, fetch<kSumGroup>(kType, a.weight.data, column(turn)));
+#pragma unroll
+    for (int line = 0; line < kLines; ++line) {
+      Values v = widen(kType, x[line][turn]);
+      v = make_pack<kSumGroup>([&](int j) { return v[j] * scales[line]; });
+      if (a.round_before_weight) v = rounded(kType, v);
+      v = make_pack<kSumGroup>([&](int j) { return v[j] * (added + w[j]); });
+      if (kHasGate) {
+        if (a.round_before_weight) v = rounded(kType, v);
+        const Values gate = silu_of(Math::cuda_precise, widen(kType, gates[line][turn]));
+        v = make_pack<kSumGroup>([&](int j) { return v[j] * gate[j]; });
+      }
+      if (is_inside(line, turn))
+        deposit(kType, a.y.data, offset(a.y, line, turn), narrow(kType, v));
+    }
+  }
+}
+
+/// Queues `held_kernel` if it serves the call, whose rows are whole packs.
+bool queue_held(Queue& queue, const Args& a) {
+  constexpr int kTurn = kSumGroup * kWarp;
+  constexpr int kHeads = 4;
+  constexpr int kMostTurns = 16;
+  const int64_t width = a.x.width();
+  const bool is_head = width == kTurn;
+  const bool has_usual_gate = is_head && gates_after(a) && a.gate.dtype == a.x.dtype &&
+                              a.gate_function == GateFunction::silu &&
+                              math_of(a) == Math::cuda_precise;
+  if (a.x.rank != 2 || a.groups != 1 || a.residual.present() || !a.weight.present() ||
+      a.weight.dtype != a.x.dtype || a.y.dtype != a.x.dtype || width < sums::kLongRow ||
+      width > kTurn * kMostTurns || (a.gate.present() && !has_usual_gate)) {
+    return false;
+  }
+  const auto kernel = with_constant(a.x.dtype, [&](auto type) {
+    if (!is_head) return held_kernel<type, kMostTurns, 1, false>;
+    return has_usual_gate ? held_kernel<type, 1, kHeads, true>
+                          : held_kernel<type, 1, kHeads, false>;
+  });
+  const int64_t warps = ceil_div(a.x.rows(), is_head ? kHeads : 1);
+  queue.launch(kernel, threads_for(warps * kWarp, kThreads), a, a.x.rows(),
+               static_cast<int>(width));
+  return true;
+}
+
 /// For any layout and width. A warp computes its line twice.
 __global__ void strided_kernel(LASTBIT_IN_PLACE Args a, int64_t lines, Divisor groups) {
   if (Team<false>().index() >= lines) return;
@@ -174,6 +258,7 @@ Status run(const Args& args, const Context& context) {
     queue.launch(strided_kernel, threads_for(lines * kWarp, kThreads), a, lines, Divisor(a.groups));
     return queue.status();
   }
+  if (queue_held(queue, a)) return queue.status();
   const bool has_block = width > kWarpWidth;
   auto kernel =
       has_block ? staged_kernel<Mixed<kSumGroup>, true> : staged_kernel<Mixed<kSumGroup>, false>;

@@ -1,14 +1,14 @@
 """Times transformers models on the CPU, with and without lastbit, and prints a Markdown table.
 
 The models have the layers of a released checkpoint, random weights, and fewer layers and a smaller
-vocabulary unless --whole is given. The two sides take turns, and the median is reported.
+vocabulary unless --whole is given. The two sides take turns, and the lower quartile of the times
+is reported.
 """
 
 import argparse
 import contextlib
 import dataclasses
 import inspect
-import statistics
 import time
 from typing import Any
 
@@ -69,6 +69,20 @@ SHAPES = {
         24,
         248320,
     ),
+    # With a dense MLP in place of its experts, and a small attention layer.
+    "Kimi Linear": Shape(
+        "kimi_linear",
+        {
+            "intermediate_size": 1024,
+            "mlp_layer_types": ["dense"] * 2,
+            "num_attention_heads": 4,
+            "num_key_value_heads": 4,
+            "pad_token_id": 0,
+        },
+        (_LINEAR, "full_attention"),
+        2,
+        163840,
+    ),
 }
 
 
@@ -82,6 +96,10 @@ def make_model(shape: Shape, dtype: torch.dtype, whole: bool) -> Any:
     return transformers.AutoModelForCausalLM.from_config(configured, dtype=dtype).eval()
 
 
+def lower_quartile(seconds: list[float]) -> float:
+    return sorted(seconds)[len(seconds) // 4]
+
+
 def generate(model: Any, tokens: torch.Tensor, prompt: int) -> tuple[float, float, torch.Tensor]:
     """The seconds of the prefill and of a decoding step, and the last logits."""
     taken = inspect.signature(model.forward).parameters
@@ -92,7 +110,7 @@ def generate(model: Any, tokens: torch.Tensor, prompt: int) -> tuple[float, floa
         start = time.perf_counter()
         logits = model(part, use_cache=True, **options).logits
         seconds.append(time.perf_counter() - start)
-    return seconds[0], statistics.median(seconds[1:]), logits.float()
+    return seconds[0], lower_quartile(seconds[1:]), logits.float()
 
 
 @torch.inference_mode()
@@ -110,7 +128,7 @@ def measure(model: Any, prompt: int, steps: int, rounds: int) -> list[str]:
     for phase, count in ((0, prompt), (1, 1)):
         # The first round warms up.
         stock, ours = (
-            count / statistics.median(float(run[phase]) for run in runs[side][1:]) for side in runs
+            count / lower_quartile([float(run[phase]) for run in runs[side][1:]]) for side in runs
         )
         cells += [f"{stock:.0f}", f"{ours:.0f}", f"{ours / stock:.2f}"]
     return cells
@@ -123,7 +141,7 @@ def main() -> None:
     parser.add_argument("--dtype", nargs="+", choices=dtypes, default=dtypes)
     parser.add_argument("--prompt", type=int, default=512, help="tokens of the prefill")
     parser.add_argument("--steps", type=int, default=16, help="tokens to decode")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--whole", action="store_true", help="every layer and the whole vocabulary")
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()

@@ -51,7 +51,8 @@ def test_one_command_verifies_times_and_writes_the_page(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     figures = Figures.load(tmp_path / "performance.json")
-    assert len({row.op for row in figures.peers.values()}) == 11
+    timed = {row.op for row in figures.peers.values()}
+    assert len(timed) == 21 and {"swiglu", "selective_scan", "rope", "softmax"} <= timed
     assert (
         "| causal_conv1d_update B32 | f32 portable |"
         in (tmp_path / "performance-rows.md").read_text()

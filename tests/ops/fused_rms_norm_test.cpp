@@ -7,6 +7,18 @@ namespace {
 
 using Args = FusedRmsNormArgs;
 
+/// The forms that models use most, which have kernels of their own on a GPU.
+Call generate_usual(Source& source, DType dtype) {
+  const int64_t width = source.chance(0.5) ? 128 : 4 * source.between(30, 520);
+  const Dims shape = {source.length(source.large ? 60 : 6), width};
+  Args args{.x = source.values(dtype, shape),
+            .weight = source.values(dtype, {width}),
+            .one_plus_weight = source.chance(0.5),
+            .round_before_weight = source.chance(0.5)};
+  if (source.chance(0.5)) args.gate = source.values(dtype, shape, source.pick({4.0F, 50.0F}));
+  return described(call_of(args));
+}
+
 Call generate(Source& source) {
   const DType dtype = source.dtype();
   const auto mostly_the_same = [&] { return source.chance(0.7) ? dtype : source.dtype(); };
@@ -15,6 +27,7 @@ Call generate(Source& source) {
   int64_t& width = shape.values[shape.rank - 1];
   if (!source.large && source.chance(0.3)) width = 64 * source.between(1, 10);
   width -= width % groups;
+  if (source.chance(0.2)) return generate_usual(source, dtype);
   Args args{.x = source.values(dtype, shape, source.pick({1.0F, 1e-3F, 300.0F})),
             .y = Tensor::contiguous(nullptr, mostly_the_same(), shape),
             .eps = source.pick({1e-5, 0.0, 0.3}),

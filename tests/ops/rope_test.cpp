@@ -9,9 +9,10 @@ namespace {
 Call generate(Source& source) {
   const int64_t batch = source.length(3);
   const int64_t tokens = source.length(source.large ? 70 : 5);
-  const int64_t width = source.large ? source.pick({64, 128, 192, 256, 81}) : source.length(140);
-  RopeArgs args{.x = source.values(source.dtype(),
-                                   {batch, tokens, source.length(source.large ? 24 : 3), width}),
+  const int64_t width =
+      source.large || source.chance(0.3) ? source.pick({16, 64, 128, 192, 81}) : source.length(140);
+  const int64_t heads = source.length(source.large ? 6 : 2) * source.pick({1, 4});
+  RopeArgs args{.x = source.values(source.dtype(), {batch, tokens, heads, width}),
                 .interleaved = source.chance(0.5),
                 .full_width = source.chance(0.5),
                 .round_products = source.chance(0.5)};

@@ -18,6 +18,9 @@ SIZES = {
     "linear_value_head_dim": 8, "linear_num_heads": 2, "linear_head_dim": 16,
     "state_size": 8, "ssm_state_size": 8, "mamba_d_state": 8, "n_groups": 2,
     "mamba_n_heads": 4, "mamba_num_heads": 4, "mamba_d_head": 16, "mamba_head_dim": 16,
+    "hc_lowrank": 8, "indexer_n_heads": 2, "indexer_kv_heads": 1, "indexer_head_dim": 16,
+    "index_topk": 128,
+    "indexer_budget": 128, "indexer_compress_ratio": 4, "index_head_dim": 16, "index_n_heads": 2,
     "chunk_size": 16, "mamba_chunk_size": 16,
 }  # fmt: skip
 HYBRID = {"layer_types": ["linear_attention", "full_attention"]}
@@ -37,7 +40,7 @@ MAMBA_2 = {
 }
 DELTA_RULE = {
     "bailing_hybrid": HYBRID,
-    "glm5_next_text": HYBRID,
+    "glm5_next": HYBRID | {"qk_rope_head_dim": 0, "q_lora_rank": 8},
     "kimi_linear": HYBRID | {"mlp_layer_types": ["dense"] * 2},
     "lara_mini": HYBRID,
     "olmo_hybrid": HYBRID,
@@ -48,15 +51,35 @@ DELTA_RULE = {
     "qwen4_exp_text": HYBRID,
     "qwen4_moe_text": HYBRID,
 }
-SCANNING = MAMBA_1 | MAMBA_2 | DELTA_RULE
+SCANNING = {
+    family: options
+    for family, options in (MAMBA_1 | MAMBA_2 | DELTA_RULE).items()
+    if family in transformers.CONFIG_MAPPING  # Older releases have fewer.
+}
 FAMILIES = SCANNING | {"lfm2": {"layer_types": ["conv", "full_attention"]}, "llama": {}}
 
 
-def make_model(family):
+def small_options(family):
     taken = inspect.signature(transformers.CONFIG_MAPPING[family]).parameters
-    options = {name: size for name, size in SIZES.items() if name in taken} | FAMILIES[family]
-    config = transformers.AutoConfig.for_model(family, **options)
-    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    return {name: size for name, size in SIZES.items() if name in taken}
+
+
+def untrained(family):
+    if family != "glm5_next":
+        config = transformers.AutoConfig.for_model(
+            family, **small_options(family) | FAMILIES[family]
+        )
+        return transformers.AutoModelForCausalLM.from_config(config)
+    # It generates only together with its vision model.
+    text = small_options("glm5_next_text") | FAMILIES[family]
+    vision = {"depth": 1, "hidden_size": 16, "num_heads": 2, "out_hidden_size": 32}
+    vision |= {"intermediate_size": 16, "projection_intermediate_size": 16}
+    config = transformers.AutoConfig.for_model(family, text_config=text, vision_config=vision)
+    return transformers.AutoModelForImageTextToText.from_config(config)
+
+
+def make_model(family):
+    model = untrained(family).eval()
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             # Biases start at zero and decays at almost forgetting, which would hide faults.
@@ -71,11 +94,34 @@ def logits_by_call(model, tokens, lengths):
     taken = inspect.signature(model.forward).parameters
     name = next(name for name in ("cache", "cache_params", "past_key_values") if name in taken)
     cache = transformers.DynamicCache(config=model.config)
-    for part in tokens.split(lengths, dim=1):
+    positions = torch.arange(tokens.shape[1], device=tokens.device)[None].split(lengths, dim=1)
+    for part, position_ids in zip(tokens.split(lengths, dim=1), positions, strict=True):
+        # Bamba alone counts from 0 in each call.
+        options = {"position_ids": position_ids} if model.config.model_type == "bamba" else {}
         with torch.no_grad():
-            yield model(part, use_cache=True, **{name: cache}).logits
+            yield model(part, use_cache=True, **{name: cache}, **options).logits
 
 
 def assert_close(actual, expected, tolerance=2e-5):
     assert actual.dtype == expected.dtype
     assert (actual - expected).abs().max() <= tolerance * expected.abs().max()
+
+
+MARKS = {
+    "ids": {"return_seq_idx": True},
+    "offsets": {"return_flash_attn_kwargs": True},
+    "both": {"return_seq_idx": True, "return_flash_attn_kwargs": True},
+    "ids_without_positions": {"return_seq_idx": True, "return_position_ids": False},
+}
+
+
+def packed_batch(marks, lengths=(5, 1, 4)):
+    sequences = [torch.randint(1, 64, (length,)) for length in lengths]
+    collator = transformers.DataCollatorWithFlattening(**MARKS[marks])
+    batch = collator([{"input_ids": tokens.tolist()} for tokens in sequences])
+    del batch["labels"]
+    return sequences, batch
+
+
+def logits_alone(model, sequences):
+    return torch.cat([model(tokens[None], use_cache=False).logits for tokens in sequences], dim=1)

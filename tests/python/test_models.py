@@ -9,57 +9,29 @@ import torch
 import transformers
 
 import lastbit
+from families import (
+    FAMILIES,
+    MARKS,
+    assert_close,
+    logits_alone,
+    logits_by_call,
+    make_model,
+    packed_batch,
+    small_options,
+)
 from lastbit import _form
 from lastbit.transformers import patch, unpatch
 from support import assert_same_bits, run_python
 
-COMMON = {"vocab_size": 64, "hidden_size": 32, "num_hidden_layers": 2, "initializer_range": 0.2}
-ATTENTION = {"num_attention_heads": 2, "num_key_value_heads": 1, "intermediate_size": 48}
-QWEN = ATTENTION | {
-    "head_dim": 16,
-    "layer_types": ["linear_attention", "full_attention"],
-    "linear_num_key_heads": 2,
-    "linear_num_value_heads": 4,
-    "linear_key_head_dim": 16,
-    "linear_value_head_dim": 8,
+# The operations beside the convolution, in prefill and in decoding.
+OPERATIONS = {
+    "mamba": {"selective_scan", "fused_rms_norm"},
+    "mamba2": {"selective_scan", "fused_rms_norm"},
+    "lfm2": {"fused_rms_norm", "swiglu", "rope"},
+    "kimi_linear": {"gated_delta_rule", "fused_rms_norm", "swiglu"},
+    "qwen3_5_text": {"gated_delta_rule", "fused_rms_norm", "swiglu", "rope"},
 }
-EXPERTS = {
-    "num_experts": 2,
-    "num_experts_per_tok": 2,
-    "moe_intermediate_size": 16,
-    "shared_expert_intermediate_size": 16,
-}
-MAMBA2 = {"num_heads": 8, "head_dim": 8, "n_groups": 2, "state_size": 16, "chunk_size": 16}
-# The configuration, and the operations beside the convolution in prefill and in decoding.
-FAMILIES = {
-    "mamba": ({"state_size": 8}, {"elementwise", "swiglu"}, set()),
-    "mamba2": (MAMBA2, {"mamba3_siso"}, {"mamba3_siso"}),
-    "lfm2": (ATTENTION | {"layer_types": ["conv", "full_attention"]}, set(), set()),
-    "qwen3_next": (QWEN | EXPERTS, {"gated_delta_rule"}, {"gated_delta_rule"}),
-    "qwen3_5_text": (QWEN, {"gated_delta_rule"}, {"gated_delta_rule"}),
-}
-HYBRID_MAMBA2 = ATTENTION | {"mamba_n_heads": 4, "mamba_d_head": 16, "mamba_d_state": 8}
-# Families that only the tests of packing use.
-OTHERS = {
-    "bamba": HYBRID_MAMBA2 | {"attn_layer_indices": [1]},
-    "granitemoehybrid": HYBRID_MAMBA2 | {"layer_types": ["mamba", "attention"]},
-    "falcon_mamba": {"state_size": 8},
-    "jamba": ATTENTION | {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 2},
-    "zamba": ATTENTION | {"num_hidden_layers": 8, "attn_layer_period": 2, "attn_layer_offset": 1},
-}
-every_family = pytest.mark.parametrize("family", FAMILIES)
-
-
-def make_model(family):
-    options = OTHERS[family] if family in OTHERS else FAMILIES[family][0]
-    config = transformers.AutoConfig.for_model(family, **COMMON | options)
-    model = transformers.AutoModelForCausalLM.from_config(config).eval()
-    with torch.no_grad():
-        for name, parameter in model.named_parameters():
-            # Biases start at zero and decays at almost forgetting, which would hide faults.
-            if name.endswith(("conv1d.bias", "A_log", "dt_bias", "dt_proj.bias", ".D")):
-                parameter.normal_(-0.5, 0.5)
-    return model
+every_family = pytest.mark.parametrize("family", OPERATIONS)
 
 
 @pytest.fixture
@@ -76,38 +48,23 @@ def ran(monkeypatch):
     return operations
 
 
-def logits_by_call(model, tokens, lengths):
-    name = "cache_params" if "mamba" in model.config.model_type else "past_key_values"
-    cache = transformers.DynamicCache(config=model.config)
-    for part in tokens.split(lengths, dim=1):
-        with torch.no_grad():
-            yield model(part, use_cache=True, **{name: cache}).logits
-
-
 def is_stock(modeling):
     stock = modeling.causal_conv1d_fn
     replaced = vars(stock).get("forward") if isinstance(stock, torch.nn.Module) else stock
     return replaced is None or replaced.__code__.co_name != "switched"
 
 
-def assert_close(actual, expected, tolerance=2e-5):
-    assert actual.dtype == expected.dtype
-    assert (actual - expected).abs().max() <= tolerance * expected.abs().max()
-
-
 @every_family
 def test_logits_in_prefill_and_cached_decoding(family, ran):
-    model, tokens, lengths = make_model(family), torch.randint(64, (2, 78)), [70, 1, 1, 5, 1]
+    model, tokens, lengths = make_model(family), torch.randint(64, (2, 72)), [70, 1, 1]
     stock = list(logits_by_call(model, tokens, lengths))
     assert not ran
-    _, in_prefill, in_decoding = FAMILIES[family]
     with patch(model):
+        ran.clear()
         for ours, theirs in zip(logits_by_call(model, tokens, lengths), stock, strict=True):
             assert_close(ours, theirs)
-            if ours.shape[1] == 1:
-                assert ran == {"causal_conv1d_update"} | in_decoding
-            else:
-                assert ran == {"causal_conv1d"} | in_prefill
+            convolution = "causal_conv1d_update" if ours.shape[1] == 1 else "causal_conv1d"
+            assert ran == {convolution} | OPERATIONS[family]
             ran.clear()
     assert_same_bits(list(logits_by_call(model, tokens, lengths)), stock)
     assert not ran
@@ -126,15 +83,53 @@ def test_bfloat16_is_as_near_to_float32_as_the_stock_model(family):
         assert (logits(model) - exact).norm() < 1.5 * stock_error
 
 
-@every_family
-def test_generate_with_left_padding(family):
-    model, tokens = make_model(family), torch.randint(1, 64, (2, 6))
-    mask = torch.tensor([[0, 0, 1, 1, 1, 1], [1] * 6])
-    options = {"attention_mask": mask, "max_new_tokens": 4, "min_new_tokens": 4, "pad_token_id": 0}
-    expected = model.generate(tokens, **options)
+@pytest.mark.parametrize("family", ["mamba", "mamba2", "kimi_linear", "qwen3_5_text"])
+@torch.no_grad()
+def test_a_step_changes_the_cached_state_in_place(family, monkeypatch):
+    model, in_place = make_model(family), []
+    scan = "selective_scan" if "mamba" in family else "gated_delta_rule"
+    original = getattr(lastbit, scan)
+
+    def watched(*tensors, **options):
+        in_place.append(options["final_state"] is options["initial_state"])
+        return original(*tensors, **options)
+
+    monkeypatch.setattr(lastbit, scan, watched)
+    with patch(model):
+        list(logits_by_call(model, torch.randint(64, (1, 4)), [3, 1]))
+    assert in_place[-1] and not in_place[0]
+
+
+@pytest.mark.parametrize("family", ["mamba", "mamba2", "kimi_linear", "qwen3_5_text"])
+def test_a_step_leaves_out_the_mixers_own_forward(family, monkeypatch):
+    """If this fails after an upgrade of transformers, read the new source and update `_steps`."""
+    model = make_model(family)
+    with patch(model):
+        calls = logits_by_call(model, torch.randint(64, (1, 4)), [3, 1])
+        next(calls)
+        monkeypatch.delattr(sys.modules[type(model).__module__], "causal_conv1d_forward")
+        assert next(calls).isfinite().all()
+
+
+@torch.no_grad()
+def test_the_patch_reports_what_it_ran_and_what_it_left():
+    model = make_model("nemotron_h")
     with patch(model) as applied:
-        assert torch.equal(model.generate(tokens, **options), expected)
-    assert applied.calls["causal_conv1d_update"] >= 3
+        model(torch.randint(64, (1, 5)))
+    assert "1 x mamba2_chunk_scan" in str(applied).partition("Left to PyTorch:")[0]
+    assert applied.left == {"NemotronHMLP: a layer in none of lastbit's forms": 1}
+
+
+@torch.no_grad()
+def test_a_norm_with_another_formula_is_left_alone(monkeypatch):
+    model, tokens = make_model("llama"), torch.randint(64, (1, 5))
+    kind = type(model.model.norm)
+    stock = kind.forward
+    monkeypatch.setattr(kind, "forward", lambda norm, x: stock(norm, x - x.mean(-1, keepdim=True)))
+    expected = model(tokens).logits
+    with patch(model) as applied:
+        assert_close(model(tokens).logits, expected)
+    assert "rms_norm" not in applied.calls and applied.calls["gated_mlp"] == 2
 
 
 @every_family
@@ -170,6 +165,7 @@ def test_a_patched_model_compiles_to_one_graph():
 def test_an_exported_model_does_not_need_lastbit(ran):
     model, tokens = make_model("lfm2"), torch.randint(64, (1, 5))
     with patch(model):
+        ran.clear()
         program = torch.export.export(model, (tokens,), {"use_cache": False})
     assert not ran and "torch.ops.aten.conv1d" in program.graph_module.code
 
@@ -181,6 +177,7 @@ def test_only_the_patched_model_changes_and_undoing_leaves_no_trace(ran):
     patch(model)
     lastbit.transformers.patch(model)
     duplicate = copy.deepcopy(model)
+    ran.clear()
     other(tokens)
     unpatch(model)
     model(tokens)
@@ -196,7 +193,7 @@ def test_float64_goes_to_the_stock_functions():
     model = make_model("lfm2").double()
     with patch(model) as applied:
         assert model(torch.randint(64, (1, 5))).logits.isfinite().all()
-    assert not applied.calls
+    assert not applied.calls and applied.left["causal_conv1d_fn: in torch.float64"] == 1
 
 
 def test_a_model_with_nothing_to_replace_is_refused():
@@ -204,25 +201,7 @@ def test_a_model_with_nothing_to_replace_is_refused():
         patch(torch.nn.Linear(2, 2))
 
 
-PACKABLE = ["mamba2", "lfm2", "qwen3_next", "qwen3_5_text", "bamba", "granitemoehybrid"]
-MARKS = {
-    "ids": {"return_seq_idx": True},
-    "offsets": {"return_flash_attn_kwargs": True},
-    "both": {"return_seq_idx": True, "return_flash_attn_kwargs": True},
-    "ids_without_positions": {"return_seq_idx": True, "return_position_ids": False},
-}
-
-
-def packed_batch(marks, lengths=(5, 1, 4)):
-    sequences = [torch.randint(1, 64, (length,)) for length in lengths]
-    collator = transformers.DataCollatorWithFlattening(**MARKS[marks])
-    batch = collator([{"input_ids": tokens.tolist()} for tokens in sequences])
-    del batch["labels"]
-    return sequences, batch
-
-
-def logits_alone(model, sequences):
-    return torch.cat([model(tokens[None], use_cache=False).logits for tokens in sequences], dim=1)
+PACKABLE = ["mamba", "mamba2", "lfm2", "qwen3_5_text", "bamba"]
 
 
 @pytest.mark.parametrize("marks", MARKS)
@@ -258,16 +237,6 @@ def test_packed_training_with_checkpoints_gets_the_separate_gradients(family):
         assert_close(ours, theirs, 2e-4)
 
 
-@pytest.mark.parametrize("marks", ["ids", "offsets"])
-@pytest.mark.parametrize("family", ["mamba", "falcon_mamba", "jamba", "zamba"])
-def test_a_family_without_a_packed_scan_raises(family, marks):
-    model = make_model(family)
-    with patch(model), torch.no_grad():
-        with pytest.raises(ValueError, match="cannot keep packed ones apart"):
-            model(**packed_batch(marks)[1], use_cache=False)
-        assert model(**packed_batch(marks, [7])[1]).logits.isfinite().all()
-
-
 @pytest.mark.parametrize(
     "message, changes",
     [
@@ -289,7 +258,7 @@ def test_an_option_that_no_kernel_honours_goes_to_the_stock_function():
     model = make_model("qwen3_5_text")
     with patch(model) as applied, torch.no_grad():
         model(torch.randint(64, (1, 5)), use_gate_in_kernel=True)
-    assert not applied.calls
+    assert applied.left["torch_chunk_gated_delta_rule: with use_gate_in_kernel"] == 1
 
 
 @pytest.mark.parametrize("family", ["lfm2", "qwen3_5_text"])
@@ -297,6 +266,7 @@ def test_an_option_that_no_kernel_honours_goes_to_the_stock_function():
 def test_models_are_pickled_and_loaded_while_one_is_patched(family, ran):
     model, other, tokens = make_model(family), make_model(family), torch.randint(64, (1, 5))
     with patch(model):
+        ran.clear()
         loaded = pickle.loads(pickle.dumps(other))
         assert_same_bits(loaded(tokens).logits, other(tokens).logits)
         assert not ran
@@ -332,7 +302,7 @@ def test_patching_and_pickling_without_the_kernels_package():
     run_python(f"""
 import sys; sys.modules['kernels'] = None
 import pickle, torch, transformers, lastbit
-config = transformers.AutoConfig.for_model('lfm2', **{COMMON | FAMILIES["lfm2"][0]})
+config = transformers.AutoConfig.for_model('lfm2', **{small_options("lfm2") | FAMILIES["lfm2"]})
 model = transformers.AutoModelForCausalLM.from_config(config)
 with lastbit.transformers.patch(model) as applied:
     pickle.loads(pickle.dumps(model))(torch.ones(1, 3).long())

@@ -107,7 +107,7 @@ def test_positional_calls_in_flas_order():
 
 
 @both_forms
-@pytest.mark.parametrize("option", ["gk", "gv", "cp_context", "head_first", "lower_bound"])
+@pytest.mark.parametrize("option", ["gv", "cp_context", "head_first", "lower_bound"])
 def test_an_option_that_cannot_be_honoured_raises(scan, option):
     q, k, v, g, beta, _ = delta_inputs()
     with pytest.raises(NotImplementedError, match=option):

@@ -204,7 +204,11 @@ def _workload(op: Operation, keys: Keys, row: Keys, given_sizes: str) -> Keys:
         words = ([] if x.is_output else given.get(x.name, "normal").split()) + ["transposed"] * (
             x.name in transposed
         )
-        spec: Keys = {"name": x.name, "axes": "".join(letters.get(a, "_") for a in axes)}
+        # A length such as `P or 1` is cut with its axis, unless it is 1.
+        whole = {short: long.removesuffix(" or 1") for long, short in spelled.items()}
+        named = [whole[a] if a in whole and _evaluate(a, sizes) > 1 else a for a in axes]
+        cut = (letters.get(a, letters.get(name, "_")) for a, name in zip(axes, named, strict=True))
+        spec: Keys = {"name": x.name, "axes": "".join(cut)}
         spec |= {"is_output": x.is_output, "transposed": "transposed" in words}
         if not x.is_output:
             kind, *numbers = [word for word in words if word not in ("f32", "transposed")]

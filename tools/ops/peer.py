@@ -6,7 +6,7 @@ lastbit works in place, and is free to choose its output's layout.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
@@ -41,3 +41,5 @@ class Peer:
     arguments: Callable[[Tensors], dict[str, Any]] = dict
     ggml: Callable[[Tensors], Ggml] = lambda tensors: Ggml([*tensors.values()])
     ggml_dtypes: Sequence[str] = ()
+    #: For the benchmark's variants that compute something else.
+    variants: dict[str, "Peer"] = field(default_factory=dict)

@@ -50,11 +50,12 @@ def _bound(function: Function, tensors: dict[str, Tensor], wrap: bool = False) -
     return partial(ready, *(tensors[name] for name in names))
 
 
-def _peer_of(op: str) -> Peer | None:
-    name = f"tools.ops.{CATALOG[op].family}.peers"
+def _peer_of(row: Row) -> Peer | None:
+    name = f"tools.ops.{CATALOG[row.op].family}.peers"
     if importlib.util.find_spec(name) is None:
         return None
-    return getattr(importlib.import_module(name), op.upper(), None)
+    peer = getattr(importlib.import_module(name), row.op.upper(), None)
+    return peer and peer.variants.get(row.variant, peer)
 
 
 def _torch_calls(
@@ -206,7 +207,7 @@ def compare(names: list[str], settings: Settings) -> Iterator[PeerRow]:
         torch_state.page_in_heap()
     for _, group in groupby(rows, lambda entry: replace(entry[1], math="")):
         indices, flavours = zip(*group, strict=True)
-        if (peer := _peer_of(flavours[0].op)) is None:
+        if (peer := _peer_of(flavours[0])) is None:
             continue
         with torch.inference_mode(), lastbit.using(target=settings.target):
             match = Match(indices[0], list(flavours), peer, settings)

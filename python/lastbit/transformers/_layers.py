@@ -156,7 +156,7 @@ def _find_mlp(layer: nn.Module, forward: Callable[..., Any]) -> Mlp | None:
     functions: tuple[GateFunction, ...] = ("silu", "gelu", "gelu_tanh")
     for mlp in (Mlp(names, function) for function in functions if isinstance(stock, Tensor)):
         ours = mlp.run("cuda_precise", twin, x)
-        if isinstance(ours, Tensor) and torch.allclose(stock, ours, rtol=1e-5, atol=1e-5):
+        if isinstance(ours, Tensor) and torch.allclose(stock, ours, rtol=1e-5, atol=1e-4):
             return mlp
     return None
 

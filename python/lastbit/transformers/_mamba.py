@@ -14,7 +14,7 @@ Tokens = Sequence[Any]
 """`x`, `dt`, `B`, `C` and `z`, which may be None. Each begins with the axes [B, T]."""
 
 
-def _limits(dt_limit: Sequence[float] | None) -> dict[str, Any]:
+def step_limits(dt_limit: Sequence[float] | None) -> dict[str, Any]:
     if dt_limit is None:
         return {}
     return {"dt_min": dt_limit[0], "dt_max": None if dt_limit[1] == math.inf else dt_limit[1]}
@@ -95,7 +95,7 @@ def mamba2_scan_forward(
     keys = (*shape[:2], module.n_groups, module.ssm_state_size)
     x = hidden_states.view(*shape[:2], module.num_heads, module.head_dim)
     tokens = (x, dt, B.view(keys), C.view(keys), None)
-    limits = _limits(module.time_step_limit)
+    limits = step_limits(module.time_step_limit)
     return _scan_with_cache(setting, module, cache, tokens, dt_bias=module.dt_bias, **limits).view(
         shape
     )
@@ -148,7 +148,7 @@ def mamba2_chunk_scan(
 ) -> Tensor | tuple[Tensor, Tensor] | str:
     if reason := setting.reason_to_leave(hidden_states, kwargs):
         return reason
-    options = {"A": A, "D": D, "dt_bias": dt_bias, "softplus": dt_softplus} | _limits(dt_limit)
+    options = {"A": A, "D": D, "dt_bias": dt_bias, "softplus": dt_softplus} | step_limits(dt_limit)
     tokens = (hidden_states, dt, B, C, None)
     y, state = _scan(setting, tokens, initial_states, bool(return_final_states), **options)
     return (y, state) if return_final_states else y
@@ -171,7 +171,10 @@ def selective_state_update(
     """Of either Mamba. The layer's limits on the step apply here as they do in its prefill."""
     if reason := setting.reason_to_leave(hidden_states, kwargs):
         return reason
+    # Mamba-2's prefill rounds before its gate, and a step has the same bits.
+    outer_gate, z = (z, None) if hidden_states.ndim == 3 else (None, z)
     tokens = [None if t is None else t[:, None] for t in (hidden_states, dt, B, C, z)]
     options = {"A": A, "D": D, "dt_bias": dt_bias, "softplus": dt_softplus}
-    options |= _limits(getattr(setting.layer, "time_step_limit", None))
-    return _scan(setting, tokens, state, state, **options)[0][:, 0]
+    options |= step_limits(getattr(setting.layer, "time_step_limit", None))
+    y = _scan(setting, tokens, state, state, **options)[0][:, 0]
+    return y if outer_gate is None else y * torch.nn.functional.silu(outer_gate)

@@ -123,6 +123,18 @@ def with_separating_mask(layer: nn.Module, arguments: dict[str, Any], packing: P
     return same.tril() if mask is None and implementation == "sdpa" else mask
 
 
+def refuse_if_keys_are_chosen(layer: Any, mask: Any, packing: Packing) -> None:
+    """Sparse attention pools keys by their place in the row, so what it drops depends on the packing."""
+    budget = getattr(layer.config, "indexer_budget", None) or getattr(layer.config, "index_topk", 0)
+    refuse_unless(isinstance(mask, Tensor) and mask.ndim == 4, layer, {})
+    # A sequence that begins within a pool takes more of the budget than its length.
+    require(
+        (packing.positions() < budget // 2).all(),
+        f"seq_idx or offsets: expected packed sequences of at most {budget // 2} tokens, since "
+        f"{type(layer).__name__} is sparse, got a longer one",
+    )
+
+
 def isolate_attention(
     model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:

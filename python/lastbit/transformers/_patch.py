@@ -22,6 +22,7 @@ from lastbit._types import Math
 from lastbit.transformers import _layers, _packing, _switches
 from lastbit.transformers._kernels import KERNELS, takes_packed
 from lastbit.transformers._setting import Setting
+from lastbit.transformers._steps import find_step
 from lastbit.transformers._switches import MARK, ROPE, Owner, running
 
 
@@ -101,6 +102,8 @@ class Patch:
 
     def _add_layer(self, layer: nn.Module, modules: set[ModuleType]) -> None:
         self._use({*modules})
+        if "forward" in vars(type(layer)) and find_step(_switches.stock_forward(type(layer))):
+            self._use({type(layer)})
         self._hooks.append(layer.register_forward_pre_hook(self._enter_layer, with_kwargs=True))
         self._hooks.append(layer.register_forward_hook(self._leave_layer, always_call=True))
 
@@ -112,6 +115,8 @@ class Patch:
                 _packing.refuse_unless(self._packable, model, arguments)
 
     def _enter_backbone(self, model: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
+        if running.packing is not None and not _packing.is_marked(kwargs):
+            kwargs = kwargs | {"seq_idx": running.packing.ids()}  # Mamba's head drops the marks.
         self._enter_model(model, args, kwargs)
         return (
             _packing.isolate_attention(model, args, kwargs) if _packing.is_marked(kwargs) else None
@@ -125,6 +130,8 @@ class Patch:
         if packing is None or "attention_mask" not in arguments:
             return None
         mask = _packing.with_separating_mask(layer, arguments, packing)
+        if getattr(layer, "indexer", None) is not None:
+            _packing.refuse_if_keys_are_chosen(layer, mask, packing)
         return (), arguments | {"attention_mask": mask}
 
     def _leave_model(self, model: nn.Module, args: Any, output: Any) -> None:

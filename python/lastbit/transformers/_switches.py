@@ -18,6 +18,7 @@ from lastbit.transformers._kernels import COUNTED_AS, DECLINED, KERNELS
 from lastbit.transformers._layers import rope_kernel
 from lastbit.transformers._packing import Packing
 from lastbit.transformers._setting import Setting
+from lastbit.transformers._steps import Step, find_step
 
 Owner = ModuleType | type
 Function = Callable[..., Any]
@@ -92,7 +93,7 @@ def _function_switch(name: str, kernel: Function, stock: Function) -> Function:
         result = kernel(setting, *args, **kwargs)
         if result is DECLINED:
             return None
-        _count(patch, name if isinstance(result, str) else counted_as[setting.is_step], result)
+        _count(patch, name if isinstance(result, str) else counted_as[int(setting.is_step)], result)
         return stock(*args, **kwargs) if isinstance(result, str) else result
 
     return functools.update_wrapper(switched, stock, updated=())
@@ -114,14 +115,31 @@ def _forward_switch(stock: Function) -> Function:
     return functools.update_wrapper(switched, stock, updated=())
 
 
+def _step_switch(stock: Function, step: Step) -> Function:
+    def switched(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        setting = running.setting
+        if setting is None or setting.layer is not self or torch.compiler.is_compiling():
+            return stock(self, *args, **kwargs)
+        calls, result = running.patch.calls, step.run(setting, *args, **kwargs)
+        if result is None:
+            return stock(self, *args, **kwargs)
+        calls["causal_conv1d_update"] += 1
+        calls[step.scan] += 1
+        return result
+
+    return functools.update_wrapper(switched, stock, updated=())
+
+
 def acquire(owner: Owner) -> None:
     with _lock:
         _users[owner] += 1
         if _users[owner] > 1:
             return
         if isinstance(owner, type):
-            _originals[owner] = {"forward": vars(owner)["forward"]}
-            setattr(owner, "forward", _forward_switch(vars(owner)["forward"]))  # noqa: B010
+            stock = vars(owner)["forward"]
+            _originals[owner], step = {"forward": stock}, find_step(stock)
+            switch = _forward_switch(stock) if step is None else _step_switch(stock, step)
+            setattr(owner, "forward", switch)  # noqa: B010
             return
         kernels = _replaceable(owner)
         _originals[owner] = {name: getattr(owner, name) for name in kernels}

@@ -1,3 +1,5 @@
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -23,10 +25,26 @@ def delta_chunk(*sequence: Tensor, state: Tensor) -> tuple[Tensor, ...]:
     return y.mul_(q.shape[-1] ** -0.5).transpose(0, 1).to(sequence[2].dtype), state
 
 
+def kda_chunk(*sequence: Tensor, state: Tensor) -> tuple[Tensor, ...]:
+    """The decays go into the keys, which holds while a chunk's total stays within float32."""
+    q, k, v, log_decay, beta = (by_head(x) for x in sequence)
+    from_start = log_decay.cumsum(1).exp_()
+    q, k, beta = _unit(q, len(v)).mul_(from_start), _unit(k, len(v)), beta[..., None]
+    reads, writes = k * from_start, k / from_start
+    error = torch.baddbmm(v, reads, state, alpha=-1).mul_(beta)
+    coupling = (reads @ writes.mT).mul_(beta)
+    u = torch.linalg.solve_triangular(coupling, error, upper=False, unitriangular=True)
+    y = (q @ state).baddbmm_((q @ writes.mT).tril_(), u)
+    state = torch.baddbmm(state, writes.mT, u).mul_(from_start[:, -1, :, None])
+    return y.mul_(q.shape[-1] ** -0.5).transpose(0, 1).to(sequence[2].dtype), state
+
+
 def delta_prefill(step: Step, **t: Tensor) -> tuple[Tensor, ...]:
     state = torch.zeros(t["v"].shape[2], t["k"].shape[-1], t["v"].shape[-1])
     pieces = []
-    sequence = (t[name].split(CHUNK, 1) for name in ("q", "k", "v", "g", "beta"))
+    sequence = (
+        t[name].split(CHUNK, 1) for name in ("q", "k", "v", "gk" if "gk" in t else "g", "beta")
+    )
     for chunk in zip(*sequence, strict=True):
         y, state = step(*chunk, state=state)
         pieces.append(y)
@@ -36,7 +54,7 @@ def delta_prefill(step: Step, **t: Tensor) -> tuple[Tensor, ...]:
 def delta_token(**t: Tensor) -> tuple[Tensor, ...]:
     state, v = t["initial_state"][0], t["v"][0, 0]
     q, k = (_unit(t[name][0, 0].float(), len(v)) for name in "qk")
-    state.mul_(t["g"].exp().view(-1, 1, 1))
+    state.mul_(t["gk" if "gk" in t else "g"].exp().view(len(v), -1, 1))
     u = (v - times(state.mT, k)).mul_(t["beta"].view(-1, 1))
     state.addcmul_(k[:, :, None], u[:, None])
     y = times(state.mT, q).mul_(q.shape[-1] ** -0.5)
@@ -59,10 +77,16 @@ def _for_ggml(t: Tensors) -> Ggml:
     return Ggml([t["q"], t["k"], *by_value_head, state], results)
 
 
+def _arguments(t: Tensors) -> dict[str, Any]:
+    named = {name.replace("gk", "g"): x for name, x in t.items()}
+    return dict(named, l2norm=True, final_state=t.get("initial_state", True))
+
+
 GATED_DELTA_RULE = Peer(
     [delta_token],
     prefill=(delta_prefill, delta_chunk),
-    arguments=lambda t: dict(t, l2norm=True, final_state=t.get("initial_state", True)),
+    arguments=_arguments,
     ggml=_for_ggml,
     ggml_dtypes=("f32",),
+    variants={"KDA": Peer([delta_token], prefill=(delta_prefill, kda_chunk), arguments=_arguments)},
 )

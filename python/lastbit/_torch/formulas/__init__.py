@@ -92,13 +92,16 @@ class Serving:
     """A call's slots and flags."""
 
     def __init__(self, a: Arguments, tokens: int) -> None:
-        slots = a.state_indices
-        if a.num_accepted is not None or (slots is not None and slots.ndim == 2):
+        given = vars(a).get  # A caller without a pool may leave them out.
+        slots = given("state_indices")
+        if given("num_accepted") is not None or (slots is not None and slots.ndim == 2):
             raise NotImplementedError("num_accepted: speculative decoding has no gradient")
         if slots is not None and a.pad_slot is not None:
             slots = slots.masked_fill(slots == a.pad_slot, -1)
         self.slots: Tensor | None = slots
-        self._fresh = None if a.has_initial_state is None else a.has_initial_state == 0
+        self._fresh = (
+            None if given("has_initial_state") is None else given("has_initial_state") == 0
+        )
         self._padding = None if slots is None else slots < 0  # [B], or [1, T] if packed.
         if slots is not None and a.cu_seqlens is not None:
             ends = torch.as_tensor(a.cu_seqlens, device=slots.device)[1:].contiguous()

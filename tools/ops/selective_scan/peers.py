@@ -1,0 +1,65 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..peer import Peer, Tensors
+from ..scan_peers import CHUNK, Step, by_head, decays, times
+
+
+def _finish(y: Tensor, x: Tensor, t: Tensors) -> Tensor:
+    y = y.addcmul_(x, t["D"])
+    return (y.mul_(functional.silu(t["z"][0])) if "z" in t else y).to(x.dtype)[None]
+
+
+def _advance(state: Tensor, x: Tensor, step: Tensor, A: Tensor, B: Tensor, C: Tensor) -> Tensor:
+    """One token with one group of keys. The state changes in place."""
+    state.mul_((step[..., None] * A).exp_()).addcmul_((step * x)[..., None], B.float())
+    return times(state, C.float().expand(len(state), -1))
+
+
+def token(**t: Tensor) -> tuple[Tensor, ...]:
+    x, step = t["x"][0], functional.softplus(t["dt"][0, 0] + t["dt_bias"])
+    y = _advance(t["initial_state"][0], x[0], step, t["A"], t["B"][0, 0], t["C"][0, 0])
+    return _finish(y[None], x, t), t["initial_state"]
+
+
+def token_by_token(advance: Step, **t: Tensor) -> tuple[Tensor, ...]:
+    """A decay for each entry of the state leaves no product of matrices to use."""
+    x, steps = t["x"][0], functional.softplus(t["dt"][0] + t["dt_bias"])
+    state = torch.zeros(*x.shape[1:], t["B"].shape[-1])
+    tokens = zip(x, steps, t["B"][0], t["C"][0], strict=True)
+    y = torch.stack([advance(state, value, step, t["A"], B, C) for value, step, B, C in tokens])
+    return _finish(y, x, t), state[None]
+
+
+def chunk(*sequence: Tensor, A: Tensor, state: Tensor) -> tuple[Tensor, ...]:
+    x, step, B, C = (by_head(part) for part in sequence)
+    from_start, between, to_end = decays((step * A).squeeze(-1))
+    x = x * step
+    y = (C @ state.mT).mul_(from_start).baddbmm_((C @ B.mT) * between, x)
+    state = (state * from_start[:, -1:]).add_((x * to_end).mT @ B)
+    return y.transpose(0, 1), state
+
+
+def chunk_by_chunk(advance: Step, **t: Tensor) -> tuple[Tensor, ...]:
+    sequence = (t["x"], functional.softplus(t["dt"] + t["dt_bias"]), t["B"], t["C"])
+    state = torch.zeros(*t["x"].shape[2:], t["B"].shape[-1])
+    pieces = []
+    for parts in zip(*(part.split(CHUNK, 1) for part in sequence), strict=True):
+        y, state = advance(*parts, A=t["A"], state=state)
+        pieces.append(y)
+    return _finish(torch.cat(pieces), t["x"][0], t), state[None]
+
+
+def _arguments(t: Tensors) -> dict[str, Any]:
+    return dict(t, softplus=True, final_state=t.get("initial_state", True))
+
+
+SELECTIVE_SCAN = Peer(
+    [token],
+    prefill=(token_by_token, _advance),
+    arguments=_arguments,
+    variants={"Mamba-2": Peer([token], prefill=(chunk_by_chunk, chunk), arguments=_arguments)},
+)
