@@ -2,7 +2,7 @@
 
 The models have the layers of a released checkpoint, random weights, and fewer layers and a smaller
 vocabulary unless --whole is given. The two sides take turns, and the lower quartile of the times
-is reported.
+is reported. The ceiling is the ratio if only the stock model's `F.linear` and attention took time.
 """
 
 import argparse
@@ -10,9 +10,12 @@ import contextlib
 import dataclasses
 import inspect
 import time
+from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import torch
+import torch.nn.functional as F
 import transformers
 
 import lastbit
@@ -27,6 +30,7 @@ class Shape:
     vocabulary: int
 
 
+PRODUCTS = ("linear", "scaled_dot_product_attention")
 _DELTA_RULE = {
     "head_dim": 256,
     "num_key_value_heads": 2,
@@ -100,37 +104,60 @@ def lower_quartile(seconds: list[float]) -> float:
     return sorted(seconds)[len(seconds) // 4]
 
 
-def generate(model: Any, tokens: torch.Tensor, prompt: int) -> tuple[float, float, torch.Tensor]:
-    """The seconds of the prefill and of a decoding step, and the last logits."""
+@dataclasses.dataclass
+class Stopwatch:
+    seconds: float = 0
+
+    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            start = time.perf_counter()
+            result = function(*args, **kwargs)
+            self.seconds += time.perf_counter() - start
+            return result
+
+        return timed
+
+
+@dataclasses.dataclass
+class Run:
+    logits: torch.Tensor
+    # For the prefill and then for each step: all its seconds, and those in products.
+    seconds: list[tuple[float, float]]
+
+
+def generate(model: Any, tokens: torch.Tensor, prompt: int) -> Run:
     taken = inspect.signature(model.forward).parameters
     name = next(name for name in ("cache", "cache_params", "past_key_values") if name in taken)
     options = {name: transformers.DynamicCache(config=model.config), "logits_to_keep": 1}
     seconds = []
     for part in (tokens[:, :prompt], *tokens[:, prompt:].split(1, dim=1)):
-        start = time.perf_counter()
-        logits = model(part, use_cache=True, **options).logits
-        seconds.append(time.perf_counter() - start)
-    return seconds[0], lower_quartile(seconds[1:]), logits.float()
+        whole, products = Stopwatch(), Stopwatch()
+        timed: dict[str, Any] = {x: products.around(getattr(F, x)) for x in PRODUCTS}
+        with mock.patch.multiple(F, **timed):
+            logits = whole.around(model)(part, use_cache=True, **options).logits
+        seconds.append((whole.seconds, products.seconds))
+    return Run(logits.float(), seconds)
 
 
 @torch.inference_mode()
 def measure(model: Any, prompt: int, steps: int, rounds: int) -> list[str]:
     tokens = torch.randint(1024, (1, prompt + steps))
-    runs: dict[bool, list[tuple[float, float, torch.Tensor]]] = {False: [], True: []}
+    runs: dict[bool, list[Run]] = {False: [], True: []}
     for patched in (False, True) * (rounds + 1):
         with lastbit.transformers.patch(model) if patched else contextlib.nullcontext():
             runs[patched].append(generate(model, tokens, prompt))
-    expected, logits = runs[False][0][2], runs[True][0][2]
+    expected, logits = runs[False][0].logits, runs[True][0].logits
     error = float((logits - expected).norm() / expected.norm())
     if not error < (1e-4 if model.dtype == torch.float32 else 0.1):
         raise SystemExit(f"the logits differ from the stock model's by {error:.2g}")
     cells = []
-    for phase, count in ((0, prompt), (1, 1)):
+    for calls, count in ((slice(1), prompt), (slice(1, None), 1)):
         # The first round warms up.
-        stock, ours = (
-            count / lower_quartile([float(run[phase]) for run in runs[side][1:]]) for side in runs
+        stock, ours, ceiling = (
+            count / lower_quartile([x[part] for run in runs[side][1:] for x in run.seconds[calls]])
+            for side, part in ((False, 0), (True, 0), (False, 1))
         )
-        cells += [f"{stock:.0f}", f"{ours:.0f}", f"{ours / stock:.2f}"]
+        cells += [f"{stock:.0f}", f"{ours:.0f}", f"{ours / stock:.2f}", f"{ceiling / stock:.1f}"]
     return cells
 
 
@@ -147,8 +174,9 @@ def main() -> None:
     transformers.logging.set_verbosity_error()
     torch.manual_seed(0)
     print(f"Tokens a second on {torch.get_num_threads()} threads, with PyTorch {torch.__version__}")
-    print("\n| Model | Layers | Type | Prefill | patched | ratio | Decoding | patched | ratio |")
-    print("|---|--:|---|--:|--:|--:|--:|--:|--:|")
+    print("\n| Layers as in | Layers | Type |", end="")
+    print(*(f" {phase} | patched | ratio | ceiling |" for phase in ("Prefill", "Decoding")), sep="")
+    print("|---|--:|---|" + "--:|" * 8)
     for name in options.model:
         for dtype in options.dtype:
             model = make_model(SHAPES[name], getattr(torch, dtype), options.whole)

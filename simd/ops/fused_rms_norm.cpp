@@ -110,16 +110,17 @@ class Lines {
     store_rows(values_, plan_.pitch, plan_.lines_of(a_.summed, first_), count_, plan_.width);
   }
 
-  /// The next lines of an input, and their place in bytes for each element of this pass.
+  /// The next lines of an input, in bytes.
   struct Upcoming {
     uintptr_t first = 0;
-    uintptr_t element = 0;
+    uintptr_t line = 0;
+    uintptr_t element = 0;  // 0 if there is nothing to fetch.
   };
-  Upcoming upcoming(const Tensor& t, int64_t line) const {
-    if (!t.present() || t.step() != 1) return {reinterpret_cast<uintptr_t>(values_), 0};
+  Upcoming upcoming(const Tensor& t) const {
+    if (!t.present() || t.step() != 1) return {};
     const Grid grid = plan_.lines_of(t, first_);
-    return {reinterpret_cast<uintptr_t>(grid.data) +
-                grid.row_step_bytes() * static_cast<uintptr_t>(count_ + line),
+    const uintptr_t line = grid.row_step_bytes();
+    return {reinterpret_cast<uintptr_t>(grid.data) + line * static_cast<uintptr_t>(count_), line,
             static_cast<uintptr_t>(size_of(t.dtype))};
   }
 
@@ -131,13 +132,15 @@ class Lines {
     const bool rounds_after = rounds_after_weight(a_) && (gates || y.dtype != kType);
     const int64_t pitch = plan_.pitch;
     stream = stream && direct && is_aligned(y);
+    const Upcoming inputs[] = {upcoming(a_.x), upcoming(a_.residual), upcoming(a_.gate)};
+    // Lines that are groups never reach into the next row.
+    const int64_t weight_pitch = a_.groups > 1 ? pitch : 0;
+    weights += first_ % a_.groups * pitch;
     for (int64_t line = 0; line < count_; ++line) {
       float* const values = values_ + line * pitch;
       const float* const gate = others_ + line * pitch;
-      const float* const weight = weights + (first_ + line) % a_.groups * pitch;
+      const float* const weight = weights + line * weight_pitch;
       auto* const to = direct ? y.element<Raw<kType>>(line) : nullptr;
-      const Upcoming inputs[] = {upcoming(a_.x, line), upcoming(a_.residual, line),
-                                 upcoming(a_.gate, line)};
       const VF scale = splat(scales[line]);
       const auto result = [&](int64_t i) HWY_ATTR {
         VF v = hn::Mul(hn::Load(df, values + i), scale);
@@ -148,7 +151,9 @@ class Lines {
       };
       for (int64_t i = 0; i < pitch; i += block()) {
         for (const Upcoming& next : inputs) {
-          const uintptr_t at = next.first + next.element * static_cast<uintptr_t>(i);
+          if (next.element == 0) continue;
+          const uintptr_t at = next.first + next.line * static_cast<uintptr_t>(line) +
+                               next.element * static_cast<uintptr_t>(i);
           prefetch<Cache::second>(at);
           if (4 * block() > kCacheLine && next.element == 4)
             prefetch<Cache::second>(at + kCacheLine);

@@ -107,7 +107,7 @@ __global__ void __launch_bounds__(kThreads, 5)
                                                 : inputs[i + (j - kHistory) * kLanes];
     };
     uint32_t hidden = s.slot < 0 ? ~0U : 0;
-    if (conv.seq_idx.present()) hidden = hidden_taps(conv, s.row, token);
+    if (conv.seq_idx.present()) hidden |= hidden_taps(conv, s.row, token);
     const auto is_hidden = [&](int i, int j) {
       return (hidden >> (i / kLanes * kTaps + j) & 1) != 0;
     };
