@@ -6,6 +6,7 @@ The sides take turns, and the median is reported. Run it as `python -m python.be
 import argparse
 import contextlib
 import statistics
+from typing import Any
 
 import torch
 import transformers
@@ -27,7 +28,7 @@ def main() -> None:
         transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=dtype)
         for dtype in (torch.bfloat16, torch.float32)
     )
-    sides = {
+    sides: dict[str, tuple[Any, Any]] = {
         "bf16 under `as_gpu`": (narrow, lastbit.as_gpu),
         "Stock bf16": (narrow, contextlib.nullcontext),
         "Stock float32": (wide, contextlib.nullcontext),
@@ -38,7 +39,8 @@ def main() -> None:
     for _ in range(options.rounds + 1):
         for name, (model, mode) in sides.items():
             with mode():
-                seconds[name].append(generate(model, tokens, options.prompt)[:2])
+                prefill, *steps = (x[0] for x in generate(model, tokens, options.prompt).seconds)
+            seconds[name].append((prefill, statistics.median(steps)))
     print(f"Tokens a second on {torch.get_num_threads()} threads, with PyTorch {torch.__version__}")
     print("\n| | Prefill | Decoding |\n|---|--:|--:|")
     for name, rounds in seconds.items():

@@ -8,9 +8,10 @@ class Convention:
     """A way to call an operation: an order of its arguments, and of their axes.
 
     `inputs`, `outputs` and `options` are names separated by spaces; the default is all, in the
-    catalog's order, but the added ones only `with_added`. `axes` gives the caller's axes of a tensor, such as "BDT"; an axis that only
-    the caller or only the library has is of length 1. The extension rearranges strides itself,
-    because making one transposed tensor costs as much as the rest of a call.
+    catalog's order, but the added ones only `with_added`. `axes` gives the caller's axes of a
+    tensor, such as "BDT"; an axis that only the caller or only the library has is of length 1. The
+    extension rearranges strides itself, because making one transposed tensor costs as much as the
+    rest of a call.
     """
 
     def __init__(

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 import torch
-import transformers
 
 import lastbit
 from families import (

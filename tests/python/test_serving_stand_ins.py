@@ -10,10 +10,13 @@ from examples import delta_shapes, mamba2_shapes, selective_shapes
 from lastbit.compat import vllm
 from lastbit.compat.fla.ops import gated_delta_rule as fla
 from lastbit.compat.fla.ops import kda
-from lastbit.compat.mamba_ssm.ops.selective_scan_interface import selective_scan_fn
-from lastbit.compat.mamba_ssm.ops.triton.layernorm_gated import rmsnorm_fn
+from lastbit.compat.mamba_ssm.ops.selective_scan_interface import mamba_inner_fn, selective_scan_fn
+from lastbit.compat.mamba_ssm.ops.triton.layernorm_gated import RMSNorm, rmsnorm_fn
 from lastbit.compat.mamba_ssm.ops.triton.selective_state_update import selective_state_update
-from lastbit.compat.mamba_ssm.ops.triton.ssd_combined import mamba_chunk_scan_combined
+from lastbit.compat.mamba_ssm.ops.triton.ssd_combined import (
+    mamba_chunk_scan_combined,
+    mamba_split_conv1d_scan_combined,
+)
 from support import assert_same_bits
 
 DIGITS = torch.tensor([[1000.0, 100, 10, 1]])
@@ -34,7 +37,9 @@ def assert_near(actual, expected):
 def test_vllms_prefill_into_a_pool_whose_slot_0_is_padding():
     pool = torch.tensor([[7.0, 7, 7], [9, 9, 9], [1, 2, 3]])[:, None]
     x, flags = torch.tensor([[4.0, 5, 6, 8]]), torch.tensor([True, False, True])
-    y = vllm.causal_conv1d_fn(x, DIGITS, None, pool, ints(0, 1, 3, 4), ints(2, 1, 0), flags, None)
+    y = vllm.causal_conv1d_fn(
+        x, DIGITS, None, pool, ints(0, 1, 3, 4), ints(2, 1, 0, 0), flags, None
+    )
     assert y.tolist() == [[1234, 5, 56, 0]]
     assert pool[:, 0].tolist() == [[7, 7, 7], [0, 5, 6], [2, 3, 4]]
 
@@ -123,10 +128,37 @@ def test_mamba_2s_scan_of_packed_sequences():
     assert_same_bits(last, each[1:])
 
 
+def test_mamba_1s_whole_mixer():
+    xz, taps, to_low, to_dt, out, A, D, bias = draw(
+        [(2, 12, 5), (6, 1, 4), (10, 6), (6, 2), (3, 6), (6, 4), (6,), (6,)]
+    )
+    x = references.convolve(xz[:, :6], taps[:, 0], activation="silu")[0].mT
+    low, B, C = (x @ to_low.T).split([2, 4, 4], dim=-1)
+    y, _ = references.selective_scan(x, low @ to_dt.T, -A.abs(), B, C, D, xz[:, 6:].mT, bias, 0)
+    actual = mamba_inner_fn(xz, taps, None, to_low, to_dt, out, None, -A.abs(), None, None, D, bias)
+    assert_near(actual, y @ out.T)
+
+
+def test_mamba_2s_whole_mixer():
+    projected, taps, bias, A_log, D, weight = draw([(2, 5, 42), (20, 4), (2,), (2,), (2,), (12,)])
+    gate, value, z, mixed, dt = projected.split([4, 4, 12, 20, 2], dim=-1)
+    x, B, C = references.convolve(mixed.mT, taps, activation="silu")[0].mT.split([12, 4, 4], dim=-1)
+    y, _ = references.mamba2_scan(
+        x.view(2, 5, 2, 6), dt + bias, A_log, B[:, :, None], C[:, :, None], D, 0
+    )
+    y = F.rms_norm(y.flatten(2), (12,), weight, 1e-6) * F.silu(z)
+    options = {"dt_limit": (0.3, 1.5), "rmsnorm_weight": weight, "headdim": 6}
+    actual = mamba_split_conv1d_scan_combined(
+        projected, taps, None, bias, -A_log.exp(), D, 64, **options
+    )
+    assert_near(actual, torch.cat([F.silu(gate) * value, y], dim=-1))
+
+
 def test_mamba_2s_gated_norm():
     x, z, weight = draw([(3, 8), (3, 8), (8,)])
     expected = F.rms_norm((x * F.silu(z)).view(3, 2, 4), (4,), eps=1e-6).flatten(1) * weight
     assert_near(rmsnorm_fn(x, weight, None, z, group_size=4, norm_before_gate=False), expected)
+    assert_near(RMSNorm(8, 1e-6, 4, False)(x, z) * weight, expected)
     with pytest.raises(NotImplementedError, match="bias: expected None"):
         rmsnorm_fn(x, weight, weight)
 

@@ -1,6 +1,7 @@
 """Where each axis gets its length. The C++ checks and Python's traced shapes follow one plan."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from .description import Operation, Tensor, names_in
 
@@ -33,7 +34,7 @@ def sizes_of(op: Operation) -> list[Size]:
     taken += op.input(slots.pool).axes[:1] if slots else []
     sizes = []
     for name, axis in op.axes.items():
-        found = []
+        found: list[Any] = []
         for tensor in op.tensors:
             # A wanted output may choose a length that an option could, but only for a state.
             if tensor.indices or tensor.is_output and not (tensor.succeeds and axis.option):

@@ -188,7 +188,7 @@ def _products(draw: Draw) -> Calls:
 
 
 def _orderings(draw: Draw) -> Calls:
-    calls = {}
+    calls: Calls = {}
     for name, x in (
         ("distinct", integers("p", 1 << 16, 9, 200).argsort(stable=True).to(draw("x", 1).dtype)),
         ("ties", draw("x", 9, 200).round()),

@@ -15,7 +15,7 @@ def require(condition: Tensor, message: str) -> None:
 
 
 class UsedRows:
-    """`read` and `indices` stand for a pool of `count` states and its slots in a call, and `write` ends it.
+    """`read` and `indices` stand for a pool of `count` states and its slots, until `write`.
 
     Padding rows keep their place, so that no shape depends on the slots' values.
     """

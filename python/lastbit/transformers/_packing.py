@@ -85,7 +85,7 @@ def arguments_of(
 
 
 def several_in(arguments: dict[str, Any]) -> Packing | None:
-    """The packing of a model's or a layer's call that lastbit runs, unless each row is one sequence."""
+    """The packing of a call that lastbit runs, unless each row is one sequence."""
     for name in ("hidden_states", "inputs_embeds", "input_ids"):
         inputs = arguments.get(name)
         if inputs is not None and (inputs.is_cpu or is_as_gpu()):
@@ -124,7 +124,7 @@ def with_separating_mask(layer: nn.Module, arguments: dict[str, Any], packing: P
 
 
 def refuse_if_keys_are_chosen(layer: Any, mask: Any, packing: Packing) -> None:
-    """Sparse attention pools keys by their place in the row, so what it drops depends on the packing."""
+    """Sparse attention pools keys by their place in the row, so packing changes what it drops."""
     budget = getattr(layer.config, "indexer_budget", None) or getattr(layer.config, "index_topk", 0)
     refuse_unless(isinstance(mask, Tensor) and mask.ndim == 4, layer, {})
     # A sequence that begins within a pool takes more of the budget than its length.

@@ -220,8 +220,8 @@ def patch(model: nn.Module, *, math: Math = "portable") -> Patch:
     ]
     if not layers and not rotating and not any(map(_layers.is_candidate, model.modules())):
         raise ValueError(
-            "model: expected transformers' layers with a causal convolution, an RMSNorm, a gated MLP "
-            f"or RoPE, got a {type(model).__name__} without any"
+            "model: expected transformers' layers with a causal convolution, an RMSNorm, a gated "
+            f"MLP or RoPE, got a {type(model).__name__} without any"
         )
     unpatch(model)
     applied._add_norms_and_mlps(model)

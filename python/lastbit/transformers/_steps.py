@@ -115,7 +115,7 @@ class Step:
         state = cache.get_recurrent_state(layer.layer_idx)
         if not setting.may_overwrite(state) or setting.reason_to_leave(hidden_states, kwargs):
             return None
-        # Under as_gpu a step must have a prefill's bits. Offloaded weights come in the stock forward.
+        # Under as_gpu a step must have a prefill's bits. A hook loads offloaded weights.
         if is_as_gpu() or hasattr(layer.conv1d, "_hf_hook") or layer.activation != "silu":
             return None
         conv_state = cache.get_conv_state(layer.layer_idx)

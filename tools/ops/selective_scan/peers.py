@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..peer import Peer, Tensors
+from ..peer import Function, Peer, Tensors
 from ..scan_peers import CHUNK, Step, by_head, decays, times
 
 
@@ -25,7 +25,7 @@ def token(**t: Tensor) -> tuple[Tensor, ...]:
     return _finish(y[None], x, t), t["initial_state"]
 
 
-def token_by_token(advance: Step, **t: Tensor) -> tuple[Tensor, ...]:
+def token_by_token(advance: Function, **t: Tensor) -> tuple[Tensor, ...]:
     """A decay for each entry of the state leaves no product of matrices to use."""
     x, steps = t["x"][0], functional.softplus(t["dt"][0] + t["dt_bias"])
     state = torch.zeros(*x.shape[1:], t["B"].shape[-1])

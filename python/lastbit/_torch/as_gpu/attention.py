@@ -31,8 +31,8 @@ def _check(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> No
         if got != expected:
             raise RuntimeError(f"{label}: {name}: expected {expected} {what}, got {got}")
     if mask is not None and mask.dtype not in (torch.bool, torch.float32, query.dtype):
-        expected = f"expected dtype bool, float32 or {query.dtype}"
-        raise RuntimeError(f"{label}: attn_mask: {expected}, got {mask.dtype}")
+        dtypes = f"bool, float32 or {query.dtype}"
+        raise RuntimeError(f"{label}: attn_mask: expected dtype {dtypes}, got {mask.dtype}")
 
 
 def _grouped(query: Tensor, key: Tensor, value: Tensor) -> tuple[int, Tensor, Tensor]:

@@ -164,7 +164,7 @@ class _WithStockGradient(torch.autograd.Function):
 def _with_stock_gradient(
     result: Tensor, func: Callable[..., Tensor], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Tensor:
-    given = {**dict(enumerate(args)), **kwargs}
+    given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
     places = [place for place, value in given.items() if isinstance(value, Tensor)]
     others = {place: None if place in places else value for place, value in given.items()}
 

@@ -87,7 +87,7 @@ def _extreme(reduce: Any, negative: bool) -> Replacement:
         if not (y == 0).any():
             return y
         zeros = [
-            ((x == 0) & (x.signbit() == sign)).amax(dim, keepdim)
+            ((x == 0) & (x.signbit() == sign)).amax([*dim], keepdim)
             for sign in (negative, not negative)
         ]
         if ((y == 0) & zeros[0] & zeros[1]).any():

@@ -17,9 +17,9 @@ from lastbit._torch.as_gpu.table import Note, Unknown, replaces
 def _is_aligned(x: Tensor) -> bool:
     """Whether cuBLAS can move it in 16 bytes. If not, it takes the kernels of older cards."""
     if x.is_contiguous():
-        return (x.shape[-1] | x.storage_offset()) % 8 == 0
+        return (x.shape[-1] | int(x.storage_offset())) % 8 == 0
     steps = [step for step, length in zip(x.stride(), x.shape, strict=True) if length > 1]
-    return all(n % 8 == 0 or n == 1 for n in steps) and x.storage_offset() % 8 == 0
+    return all(n % 8 == 0 or n == 1 for n in steps) and int(x.storage_offset()) % 8 == 0
 
 
 def _note_product(note: Note, a: Tensor, b: Tensor, rows: int, is_batch: bool = False) -> None:
@@ -167,7 +167,7 @@ def _depthwise(note: Note, windows: Tensor, weight: Tensor, bias: Tensor | None)
     starts_at_bias = bias is not None and dtype != torch.float16
     sums: Any = bias.view(channels) if bias is not None and starts_at_bias else 0.0
     for tap in itertools.product(*map(range, kernel)):
-        index = (..., *tap)
+        index: Any = (..., *tap)
         sums = fma(torch.float32, windows[index], weight[index].reshape(channels), sums)
     y = sums.to(dtype).contiguous()
     return y if bias is None or starts_at_bias else y + bias.view(channels)

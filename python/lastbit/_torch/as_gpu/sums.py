@@ -92,7 +92,8 @@ def total(
     note: Note, x: Tensor, dim: Axes = None, keepdim: bool = False, dtype: Any = None
 ) -> Tensor | None:
     if is_integral(dtype or x.dtype):
-        return None if is_integral(x.dtype) else truncated(x, dtype).sum(dim, keepdim, dtype=dtype)
+        axes = None if dim is None else [*dim]
+        return None if is_integral(x.dtype) else truncated(x, dtype).sum(axes, keepdim, dtype=dtype)
     return _reduce(note, x, dim, keepdim, dtype or x.dtype, mean=False)
 
 

@@ -99,9 +99,8 @@ class Serving:
         if slots is not None and a.pad_slot is not None:
             slots = slots.masked_fill(slots == a.pad_slot, -1)
         self.slots: Tensor | None = slots
-        self._fresh = (
-            None if given("has_initial_state") is None else given("has_initial_state") == 0
-        )
+        flags: Tensor | None = given("has_initial_state")
+        self._fresh = None if flags is None else flags == 0
         self._padding = None if slots is None else slots < 0  # [B], or [1, T] if packed.
         if slots is not None and a.cu_seqlens is not None:
             ends = torch.as_tensor(a.cu_seqlens, device=slots.device)[1:].contiguous()

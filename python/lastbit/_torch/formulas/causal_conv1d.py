@@ -21,7 +21,9 @@ from lastbit._torch.formulas import (
 def causal_conv1d(given: dict[str, Any], upstream: Results, needed: Sequence[str]) -> Results:
     """Not a formula: the gradients of the `needed` inputs, from the backward kernel."""
     backward = CATALOG["causal_conv1d_backward"]
-    values = {name: given.get(name) for name in (*backward.inputs, *backward.options)}
+    values: dict[str, Any] = {
+        name: given.get(name) for name in (*backward.inputs, *backward.options)
+    }
     serving = Serving(Arguments(**given), given["x"].shape[1])
     pool, d_pool = given["initial_state"], upstream.get("final_state")
     values.update(x=serving.live(given["x"]), dy=serving.live(upstream["y"]))

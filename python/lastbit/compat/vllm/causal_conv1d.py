@@ -24,9 +24,14 @@ def _convolve(
             f"causal_conv1d: weight and state: expected [D, W] and [slots, D, S], got {got}"
         )
     offsets = options["cu_seqlens"]
+    count = len(x) if offsets is None else len(offsets) - 1
     if slots is None:
-        count = len(x) if offsets is None else len(offsets) - 1
         slots, options["pad_slot"] = torch.arange(count, device=x.device), None
+    # A server's buffers may be longer than the batch.
+    slots = slots[:count]
+    for name in ("has_initial_state", "num_accepted"):
+        if options.get(name) is not None:
+            options[name] = options[name][:count]
     if options.get("num_accepted") is None:
         pool = pool[..., : weight.shape[1] - 1]
     # A batch that is padded for a CUDA graph has tokens after its last sequence.

@@ -56,7 +56,7 @@ def fused_recurrent_gated_delta_rule(
     num_accepted_tokens: Tensor | None = None,
     use_qk_l2norm_in_kernel: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """Decoding. Returns `(y, initial_state)`, or without `inplace_final_state` each token's state."""
+    """Decoding. Returns `y` and the pool, or without `inplace_final_state` each token's state."""
     if initial_state is None or initial_state.ndim != 4:
         got = None if initial_state is None else [*initial_state.shape]
         raise ValueError(f"gated_delta_rule: initial_state: expected [slots, HV, V, K], got {got}")

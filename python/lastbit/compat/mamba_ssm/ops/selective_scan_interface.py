@@ -1,7 +1,10 @@
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import lastbit
 from lastbit._types import Array
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 def _by_token(name: str, x: Any) -> Any:
@@ -47,3 +50,50 @@ def selective_scan_fn(
     )
     y = y.reshape(batch, length, channels).swapaxes(1, 2)
     return y if state is None else (y, state.reshape(batch, channels, A.shape[-1]))
+
+
+def mamba_inner_fn(
+    xz: "Tensor",
+    conv1d_weight: "Tensor",
+    conv1d_bias: "Tensor | None",
+    x_proj_weight: "Tensor",
+    delta_proj_weight: "Tensor",
+    out_proj_weight: "Tensor",
+    out_proj_bias: "Tensor | None",
+    A: "Tensor",
+    B: None = None,
+    C: None = None,
+    D: "Tensor | None" = None,
+    delta_bias: "Tensor | None" = None,
+    B_proj_bias: "Tensor | None" = None,
+    C_proj_bias: "Tensor | None" = None,
+    delta_softplus: bool = True,
+    checkpoint_lvl: int = 1,
+    b_rms_weight: "Tensor | None" = None,
+    c_rms_weight: "Tensor | None" = None,
+    dt_rms_weight: "Tensor | None" = None,
+    b_c_dt_rms_eps: float = 1e-6,
+) -> "Tensor":
+    """A Mamba-1 mixer after its first projection, from `xz[B, 2D, L]` to `[B, L, model]`."""
+    from torch.nn.functional import linear
+
+    from lastbit.compat.causal_conv1d import causal_conv1d_fn
+
+    if B is not None or C is not None:
+        raise NotImplementedError("mamba_inner_fn: B and C: expected None, got a constant one")
+
+    def finished(t: "Tensor", bias: "Tensor | None", weight: "Tensor | None") -> "Tensor":
+        t = t if bias is None else t + bias.to(t.dtype)
+        return t if weight is None else lastbit.fused_rms_norm(t, weight, b_c_dt_rms_eps)
+
+    x, z = xz.chunk(2, dim=1)
+    x = causal_conv1d_fn(x, conv1d_weight[:, 0], conv1d_bias, activation="silu").mT
+    sizes = [delta_proj_weight.shape[1], A.shape[1], A.shape[1]]
+    low_rank, writes, reads = linear(x, x_proj_weight).split(sizes, dim=-1)
+    y, _ = lastbit.selective_scan(
+        *(x, finished(linear(low_rank, delta_proj_weight), None, dt_rms_weight), A),
+        *(finished(writes, B_proj_bias, b_rms_weight), finished(reads, C_proj_bias, c_rms_weight)),
+        *(D, z.mT, delta_bias),
+        softplus=delta_softplus,
+    )
+    return linear(y, out_proj_weight, out_proj_bias)

@@ -25,3 +25,12 @@ def rmsnorm_fn(
     return lastbit.fused_rms_norm(
         x, weight, eps, gate=z, groups=groups, gate_first=not norm_before_gate, math="cuda_fast"
     )
+
+
+def __getattr__(name: str) -> object:
+    # On first use, since the stand-in also serves NumPy's users.
+    if name != "RMSNorm":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from lastbit.compat._gated_norm import RMSNorm
+
+    return RMSNorm

@@ -2,6 +2,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import lastbit
+from lastbit.compat.mamba_ssm.ops.triton.layernorm_gated import rmsnorm_fn
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -49,11 +50,12 @@ def mamba_chunk_scan_combined(
     """
     if return_varlen_states and cu_seqlens is None:
         raise ValueError(
-            "mamba_chunk_scan_combined: cu_seqlens: expected offsets for return_varlen_states, got None"
+            "mamba_chunk_scan_combined: cu_seqlens: expected offsets for "
+            "return_varlen_states, got None"
         )
     options: dict[str, Any] = {"A": A, "D": D, "dt_bias": dt_bias, "softplus": dt_softplus}
     options |= {"dt_min": dt_limit[0], "dt_max": dt_limit[1]}
-    tokens = {"x": x, "dt": dt, "B": B, "C": C} | ({} if z is None else {"z": z})
+    tokens: dict[str, Any] = {"x": x, "dt": dt, "B": B, "C": C} | ({} if z is None else {"z": z})
     if (seq_idx is None and not return_varlen_states) or 0 in x.shape[:2]:
         y, state = lastbit.selective_scan(
             **tokens | options, initial_state=initial_states, final_state=True
@@ -76,3 +78,54 @@ def mamba_chunk_scan_combined(
             each = state[ids[0, (cu_seqlens[1:] - 1).clamp(min=0)]]
     results = [y, *[last] * bool(return_final_states), *[each] * bool(return_varlen_states)]
     return tuple(results) if len(results) > 1 else y
+
+
+def mamba_split_conv1d_scan_combined(
+    zxbcdt: "Tensor",
+    conv1d_weight: "Tensor",
+    conv1d_bias: "Tensor | None",
+    dt_bias: "Tensor",
+    A: "Tensor",
+    D: "Tensor",
+    chunk_size: int,
+    initial_states: "Tensor | None" = None,
+    seq_idx: "Tensor | None" = None,
+    dt_limit: tuple[float, float] = (0.0, math.inf),
+    return_final_states: bool = False,
+    activation: str | None = "silu",
+    rmsnorm_weight: "Tensor | None" = None,
+    rmsnorm_eps: float = 1e-6,
+    outproj_weight: "Tensor | None" = None,
+    outproj_bias: "Tensor | None" = None,
+    headdim: int | None = None,
+    ngroups: int = 1,
+    norm_before_gate: bool = True,
+) -> Any:
+    """A Mamba-2 mixer after its first projection. Channels in front of `z` are a gated MLP's."""
+    import torch
+
+    from lastbit.compat.causal_conv1d import causal_conv1d_fn
+
+    head_width = D.shape[1] if D.ndim == 2 else headdim
+    if head_width is None:
+        raise ValueError("mamba_split_conv1d_scan_combined: headdim: expected a number, got None")
+    width, channels = len(D) * head_width, len(conv1d_weight)
+    sizes = [zxbcdt.shape[-1] - width - channels - len(D), width, channels, len(D)]
+    mlp, z, mixed, dt = zxbcdt.split(sizes, dim=-1)
+    mixed = causal_conv1d_fn(
+        mixed.mT, conv1d_weight, conv1d_bias, seq_idx, activation=activation
+    ).mT
+    x = mixed[..., :width].unflatten(-1, (-1, head_width))
+    B, C = mixed[..., width:].unflatten(-1, (2, ngroups, -1)).unbind(2)
+    y, state = mamba_chunk_scan_combined(
+        *(x, dt, A, B, C, chunk_size, D, z.reshape(x.shape) if rmsnorm_weight is None else None),
+        *(dt_bias, initial_states, seq_idx, None, True, dt_limit, True),
+    )
+    y = y.flatten(2)
+    if rmsnorm_weight is not None:
+        y = rmsnorm_fn(y, rmsnorm_weight, None, z, rmsnorm_eps, width // ngroups, norm_before_gate)
+    if sizes[0] > 0:
+        y = torch.cat([lastbit.swiglu(mlp, single_rounding=True), y], dim=-1)
+    if outproj_weight is not None:
+        y = torch.nn.functional.linear(y, outproj_weight, outproj_bias)
+    return (y, state) if return_final_states else y
