@@ -56,15 +56,19 @@ LASTBIT_DEVICE Pack<N> silu_of(Math math, const Pack<N>& x) {
   return make_pack<N>([&](int i) { return silu(Math::cuda_fast, x[i]); });
 }
 
-static __device__ __noinline__ float gelu_of(GateFunction function, float x) {
-  return function == GateFunction::gelu ? gelu_precise(x) : gelu_tanh_precise(x);
+/// Out of line for its size, but a whole pack at a time, so that its elements overlap.
+template <int N>
+__device__ __noinline__ Pack<N> gelu_of(GateFunction function, Pack<N> x) {
+  if (function == GateFunction::gelu)
+    return make_pack<N>([&](int i) { return gelu_precise(x[i]); });
+  return make_pack<N>([&](int i) { return gelu_tanh_precise(x[i]); });
 }
 
 template <int N>
 LASTBIT_DEVICE Pack<N> activated(GateFunction function, Math math, const Pack<N>& x) {
   if (function == GateFunction::silu) return silu_of(math, x);
   if (function == GateFunction::sigmoid) return sigmoid_of(math, x);
-  return make_pack<N>([&](int i) { return gelu_of(function, x[i]); });
+  return gelu_of(function, x);
 }
 
 }  // namespace lastbit::detail::gpu
