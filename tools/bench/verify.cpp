@@ -36,6 +36,11 @@ void expect(const Call& part, Arena& arena, std::vector<Expectation>& expectatio
       next += size;
     });
     reference.tensor(field) = expected;
+    // The reference works in place too, since only then may a state keep a dtype of its own.
+    for (const char* name : field.in_place_of) {
+      Tensor* const input = name != nullptr ? reference.input(name) : nullptr;
+      if (input != nullptr && input->data == actual.data) *input = expected;
+    }
     expectations.push_back({field.name, actual, expected});
   }
   require(reference.run({.backend = Backend::scalar}));
