@@ -6,6 +6,7 @@
 #include "cases/compute.hpp"
 #include "cases/text.hpp"
 #include "generator/fill.hpp"
+#include "generator/lengths.hpp"
 #include "lastbit/names.hpp"
 
 namespace lastbit::cases {
@@ -131,19 +132,11 @@ class Generator {
   }
 
   int64_t evaluate(const std::string& expression) const {
-    if (const size_t plus = expression.find('+'); plus != std::string::npos) {
-      return evaluate(expression.substr(0, plus)) + evaluate(expression.substr(plus + 1));
-    }
-    const auto term = [&](const std::string& text) {
+    return evaluate_length(expression, [&](const std::string& text) {
       if (const Json* const option = result_.params.find(text))
         return parse_size(text, option->dump());
       return sizes_.contains(text) ? sizes_.at(text) : parse_integer("size", text);
-    };
-    const size_t sign = expression.find_first_of("*/");
-    const int64_t left = term(expression.substr(0, sign));
-    if (sign == std::string::npos) return left;
-    const int64_t right = term(expression.substr(sign + 1));
-    return expression[sign] == '*' ? left * right : left / right;
+    });
   }
 
   bool holds(const std::string& condition) const {
