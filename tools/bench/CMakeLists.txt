@@ -16,8 +16,8 @@ if(NOT TARGET benchmark::benchmark)
 endif()
 
 add_library(lastbit-bench-parts STATIC
-  limits.cpp measure.cpp memory.cpp problem.cpp result.cpp timer.cpp values.cpp verify.cpp workloads.cpp
-  ../generated/workloads.cpp)
+  awkward.cpp limits.cpp measure.cpp memory.cpp problem.cpp result.cpp timer.cpp values.cpp verify.cpp workloads.cpp
+  ../generated/awkward.cpp ../generated/workloads.cpp)
 target_include_directories(lastbit-bench-parts PUBLIC . ..)
 target_include_directories(lastbit-bench-parts SYSTEM PRIVATE ${LASTBIT_JSON_DIR})
 target_link_libraries(lastbit-bench-parts PUBLIC lastbit::lastbit PRIVATE benchmark::benchmark)
@@ -31,7 +31,8 @@ endif()
 # The limits are the same in every build type, and their multiply-adds are fused.
 set_source_files_properties(limits.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
 # Nothing here is timed, and their headers are slow to optimise.
-set_source_files_properties(options.cpp result.cpp ../generated/workloads.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(options.cpp result.cpp ../generated/awkward.cpp ../generated/workloads.cpp
+  PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(lastbit-bench main.cpp options.cpp)
 target_include_directories(lastbit-bench SYSTEM PRIVATE ${LASTBIT_CLI11_DIR})

@@ -10,12 +10,31 @@
 namespace lastbit::bench {
 namespace {
 
-void measure_all(std::vector<Row> rows, const Options& options,
-                 const std::function<Result(const Row&)>& measure_row) {
+std::vector<Row> selected(std::vector<Row> rows, const Options& options) {
   std::erase_if(rows, [&](const Row& row) { return !options.selects(row); });
+  return rows;
+}
+
+std::vector<Draw> selected_draws(const Options& options) {
+  std::vector<DType> dtypes;
+  for (const std::string& name : options.dtypes)
+    require(parse("--dtype", name, dtypes.emplace_back()));
+  std::vector<Draw> draws;
+  for (const AwkwardKind& kind : awkward_kinds()) {
+    if (!options.matches(kind.common)) continue;
+    for (int index = 0; index < options.draws; ++index) {
+      draws.push_back(draw(kind, options.seed, index, dtypes));
+    }
+  }
+  return draws;
+}
+
+template <class RowOrDraw, class Measure>
+void measure_all(const std::vector<RowOrDraw>& rows, const Options& options,
+                 const Measure& measure_row) {
   if (rows.empty()) throw std::runtime_error("no row matches the selection; --list names them all");
   Report report(options.json, options.targets);
-  for (const Row& row : rows) {
+  for (const RowOrDraw& row : rows) {
     const std::string name = describe(row, options.context).name();
     try {
       if (options.list) {
@@ -44,12 +63,17 @@ int run(int argc, char** argv) {
   require_available("--target", options.context.target);
 #ifdef LASTBIT_BENCH_WITH_CUDA
   if (options.context.backend == Backend::cuda) {
-    measure_all(device_rows(), options, device_bench(options));
+    measure_all(selected(device_rows(), options), options, device_bench(options));
     return 0;
   }
 #endif
   Arena arena;
-  measure_all(all_rows(), options, [&](const Row& row) { return measure(row, options, arena); });
+  const auto on_cpu = [&](const auto& row) { return measure(row, options, arena); };
+  if (options.awkward) {
+    measure_all(selected_draws(options), options, on_cpu);
+  } else {
+    measure_all(selected(all_rows(), options), options, on_cpu);
+  }
   return 0;
 }
 

@@ -175,4 +175,26 @@ Result measure(const Row& row, const Options& options, Arena& arena) {
   return result;
 }
 
+Result describe(const Draw& draw, const Context& context) {
+  Result result = describe(default_row(draw.awkward.workload, draw.dtype), context);
+  result.drawn = draw.awkward.text;
+  result.elements = draw.awkward.elements;
+  result.friendly = {draw.friendly.text, draw.friendly.elements};
+  return result;
+}
+
+Result measure(const Draw& draw, const Options& options, Arena& arena) {
+  Result result = describe(draw, options.context);
+  const Problem awkward = build(default_row(draw.awkward.workload, draw.dtype), arena);
+  const Problem friendly = build_beside(default_row(draw.friendly.workload, draw.dtype), arena);
+  result.bytes = awkward.bytes_moved();
+  result.verified_values = verify(awkward, options.context, arena);
+  const auto seconds = time_row({contender_for(awkward, awkward.call(), options.context),
+                                 contender_for(friendly, friendly.call(), options.context)},
+                                false, options.seconds);
+  result.seconds = seconds.front();
+  result.friendly.seconds = seconds.back();
+  return result;
+}
+
 }  // namespace lastbit::bench

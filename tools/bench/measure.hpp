@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "awkward.hpp"
 #include "options.hpp"
 #include "result.hpp"
 #include "timer.hpp"
@@ -21,6 +22,10 @@ std::vector<double> time_row(const std::vector<Contender>& contenders, bool larg
 /// Builds and verifies a row, then times it in turns with its limit and whatever else its targets
 /// compare it with.
 Result measure(const Row& row, const Options& options, Arena& arena);
+
+Result describe(const Draw& draw, const Context& context);
+/// Builds and verifies the awkward call, then times it in turns with the friendly one.
+Result measure(const Draw& draw, const Options& options, Arena& arena);
 
 /// The rows of `--backend cuda`, and what measures one. Only a build with CUDA has them.
 std::vector<Row> device_rows();

@@ -18,11 +18,14 @@ CLI::Validator one_of(std::span<const char* const> names) {
 
 }  // namespace
 
+bool Options::matches(const Workload& workload) const {
+  return workload.op.find(filter) != std::string_view::npos && (op.empty() || op == workload.op) &&
+         allows(variants, workload.variant);
+}
+
 bool Options::selects(const Row& row) const {
   const Workload& workload = *row.workload;
-  return workload.op.find(filter) != std::string_view::npos && (op.empty() || op == workload.op) &&
-         allows(variants, workload.variant) &&
-         allows(sizes, kSizeNames[static_cast<size_t>(workload.size)]) &&
+  return matches(workload) && allows(sizes, kSizeNames[static_cast<size_t>(workload.size)]) &&
          allows(dtypes, name_of(row.dtype)) && (!row.math || allows(maths, name_of(*row.math))) &&
          (!quick || (workload.quick && row.dtype == DType::bf16)) &&
          (scaling || !variants.empty() || !workload.is_tenfold());
@@ -59,6 +62,18 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
           ->capture_default_str();
   app.add_flag("!--no-scaling", options.scaling,
                "Do not also time one thread, nor ten times the length");
+  auto* awkward = app.add_flag("--awkward", options.awkward,
+                               "Instead, time awkward shapes, layouts and values against friendly "
+                               "calls, by default on one thread");
+  awkward->excludes("--size", "--math", "--quick", "--targets");
+  app.add_option("--seed", options.seed, "Of the awkward calls")
+      ->check(CLI::Range(int64_t{0}, int64_t{UINT32_MAX}))
+      ->needs(awkward)
+      ->capture_default_str();
+  app.add_option("--draws", options.draws, "How many awkward calls of each kind")
+      ->check(CLI::Range(1, 1000))
+      ->needs(awkward)
+      ->capture_default_str();
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -66,6 +81,13 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
   }
   require(parse("--backend", backend, options.context.backend));
   require(parse("--target", target, options.context.target));
+  if (options.awkward) {
+    if (options.context.backend == Backend::cuda) {
+      throw std::runtime_error("--awkward: expected a backend on the CPU, got cuda");
+    }
+    if (options.context.threads == 0) options.context.threads = 1;
+    if (time->count() == 0) options.seconds = 0.25;
+  }
   if (options.quick) {
     options.scaling = false;
     if (time->count() == 0) options.seconds = 0.2;

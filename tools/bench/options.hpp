@@ -19,6 +19,10 @@ struct Options {
   double seconds = 0.5;
   Context context;
 
+  bool awkward = false;
+  int64_t seed = 0;
+  int draws = 2;  // Of each awkward kind.
+
   std::string filter;
   std::string op;
   /// An empty list selects everything.
@@ -27,6 +31,8 @@ struct Options {
   std::vector<std::string> dtypes;
   std::vector<std::string> maths;
 
+  /// By its operation and variant alone.
+  bool matches(const Workload& workload) const;
   bool selects(const Row& row) const;
 };
 

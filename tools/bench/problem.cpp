@@ -7,8 +7,12 @@
 
 namespace lastbit::bench {
 
-Problem::Problem(const Operation& operation, DType dtype, Arena& arena)
-    : call_(operation), dtype_(dtype), arena_(&arena), axes_(operation.tensors.size()) {}
+Problem::Problem(const Operation& operation, DType dtype, Arena& arena, int64_t seed)
+    : call_(operation),
+      dtype_(dtype),
+      arena_(&arena),
+      seed_(seed),
+      axes_(operation.tensors.size()) {}
 
 Tensor Problem::random(const Dims& shape, const Values& values, DType dtype) {
   const Tensor tensor = arena_->allocate(dtype, shape);
@@ -32,14 +36,12 @@ void Problem::input(std::string_view name, std::string_view axes, const Tensor& 
   bind(call_.input(name), name, axes, view);
 }
 
-void Problem::output(std::string_view name, std::string_view axes, bool transposed) {
+void Problem::output(std::string_view name, std::string_view axes, const Layout& layout) {
   Call described = call_;
   require(described.describe_outputs());
   Tensor view;
   if (const Tensor* wanted = described.output(name); wanted != nullptr && wanted->present()) {
-    const Tensor stored = transposed ? wanted->transpose(-2, -1) : *wanted;
-    view = arena_->allocate(stored.dtype, stored.dims());
-    if (transposed) view = view.transpose(-2, -1);
+    view = layout.view_of(arena_->allocate(wanted->dtype, layout.array_shape(wanted->dims())));
   }
   bind(call_.output(name), name, axes, view);
 }

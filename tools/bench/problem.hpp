@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lastbit/catalog.hpp"
+#include "layout.hpp"
 #include "memory.hpp"
 #include "values.hpp"
 
@@ -25,7 +26,7 @@ struct Cut {
 /// that generic code can cut a small problem out of a large one.
 class Problem {
  public:
-  Problem(const Operation& operation, DType dtype, Arena& arena);
+  Problem(const Operation& operation, DType dtype, Arena& arena, int64_t seed = 0);
 
   /// The dtype of the activations.
   DType dtype() const { return dtype_; }
@@ -38,9 +39,8 @@ class Problem {
     return random(shape, values, dtype_);
   }
   void input(std::string_view name, std::string_view axes, const Tensor& view);
-  /// Allocates an output, once inputs and options are set; `transposed` swaps its last two axes in
-  /// memory.
-  void output(std::string_view name, std::string_view axes, bool transposed = false);
+  /// Allocates an output, once inputs and options are set.
+  void output(std::string_view name, std::string_view axes, const Layout& layout = {});
   /// Makes an input the output `successor` too.
   void replace(std::string_view input, std::string_view successor, std::string_view axes) {
     bind(call_.output(successor), successor, axes, *call_.input(input));
@@ -63,7 +63,7 @@ class Problem {
   Call call_;
   DType dtype_;
   Arena* arena_;
-  int64_t seed_ = 0;
+  int64_t seed_;
   std::vector<std::string_view> axes_;                   // For each of the operation's tensors.
   std::vector<std::pair<Tensor, Tensor>> saved_states_;  // The state, and its first contents.
 };

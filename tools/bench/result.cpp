@@ -1,5 +1,6 @@
 #include "result.hpp"
 
+#include <algorithm>
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
@@ -17,20 +18,29 @@ Json to_json(const Result& result) {
                       {"holds", check.holds()}});
   }
   const auto& limit = result.limit_seconds;
-  return {{"op", result.op},
-          {"variant", result.variant},
-          {"dtype", result.dtype},
-          {"math", result.math.empty() ? Json() : Json(result.math)},
-          {"size", result.size},
-          {"backend", result.backend},
-          {"target", result.target},
-          {"threads", result.threads},
-          {"seconds", result.seconds},
-          {"fraction_of_limit", limit ? Json(*limit / result.seconds) : Json()},
-          {"limit_seconds", limit ? Json(*limit) : Json()},
-          {"bytes", result.bytes},
-          {"verified_values", result.verified_values},
-          {"checks", checks}};
+  Json json = {{"op", result.op},
+               {"variant", result.variant},
+               {"dtype", result.dtype},
+               {"math", result.math.empty() ? Json() : Json(result.math)},
+               {"size", result.size},
+               {"backend", result.backend},
+               {"target", result.target},
+               {"threads", result.threads},
+               {"seconds", result.seconds},
+               {"fraction_of_limit", limit ? Json(*limit / result.seconds) : Json()},
+               {"limit_seconds", limit ? Json(*limit) : Json()},
+               {"bytes", result.bytes},
+               {"verified_values", result.verified_values},
+               {"checks", checks}};
+  if (result.is_awkward()) {
+    json["drawn"] = result.drawn;
+    json["elements"] = result.elements;
+    json["friendly"] = {{"drawn", result.friendly.drawn},
+                        {"elements", result.friendly.elements},
+                        {"seconds", result.friendly.seconds}};
+    json["ratio"] = result.ratio();
+  }
+  return json;
 }
 
 void print_header(const Result& first) {
@@ -38,20 +48,37 @@ void print_header(const Result& first) {
               first.target.c_str());
   if (first.threads > 0) std::printf(", %d thread%s", first.threads, first.threads > 1 ? "s" : "");
   std::printf(". Each row's bits are checked against the scalar reference.\n\n");
+  if (first.is_awkward()) {
+    std::printf("%-22s %-28s %-5s %10s %7s  %s\n", "operation", "kind", "dtype", "time", "ratio",
+                "drawn");
+    return;
+  }
   std::printf("%-32s %-6s %-5s %-12s %10s %7s %8s\n", "operation", "size", "dtype", "math", "time",
               "GB/s", "of limit");
 }
 
+void print_time(double seconds) {
+  if (seconds < 1e-6) {
+    std::printf("%7.0f ns", seconds * 1e9);
+  } else if (seconds < 1e-3) {
+    std::printf("%7.2f us", seconds * 1e6);
+  } else {
+    std::printf("%7.2f ms", seconds * 1e3);
+  }
+}
+
+void print_awkward_row(const Result& result) {
+  std::printf("%-22s %-28s %-5s ", result.op.c_str(), result.variant.c_str(), result.dtype.c_str());
+  print_time(result.seconds);
+  std::printf(" %7.2f  %s\n", result.ratio(), result.drawn.c_str());
+  std::fflush(stdout);
+}
+
 void print_row(const Result& result, bool with_targets) {
+  if (result.is_awkward()) return print_awkward_row(result);
   std::printf("%-32s %-6s %-5s %-12s ", (result.op + " " + result.variant).c_str(),
               result.size.c_str(), result.dtype.c_str(), result.math.c_str());
-  if (result.seconds < 1e-6) {
-    std::printf("%7.0f ns", result.seconds * 1e9);
-  } else if (result.seconds < 1e-3) {
-    std::printf("%7.2f us", result.seconds * 1e6);
-  } else {
-    std::printf("%7.2f ms", result.seconds * 1e3);
-  }
+  print_time(result.seconds);
   std::printf(" %7.1f ", static_cast<double>(result.bytes) / result.seconds / 1e9);
   if (result.limit_seconds) {
     std::printf("%8.2f", *result.limit_seconds / result.seconds);
@@ -71,6 +98,7 @@ void print_row(const Result& result, bool with_targets) {
 }  // namespace
 
 std::string Result::name() const {
+  if (is_awkward()) return op + " " + variant + " " + dtype + ": " + drawn;
   std::string text = op;
   for (const std::string& word : {variant, size, dtype, math}) {
     if (!word.empty()) text += " " + word;
@@ -90,6 +118,11 @@ void Report::finish() const {
     for (const Result& result : results_) list.push_back(to_json(result));
     std::puts(list.dump(1).c_str());
     return;
+  }
+  if (!results_.empty() && results_.front().is_awkward()) {
+    const Result& worst = *std::ranges::max_element(results_, {}, &Result::ratio);
+    std::printf("\nThe worst ratio is %.2f:\n", worst.ratio());
+    print_awkward_row(worst);
   }
   int targets = 0;
   int held = 0;

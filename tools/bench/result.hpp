@@ -33,6 +33,21 @@ struct Result {
   int64_t verified_values = 0;
   std::vector<Check> checks;
 
+  // Of an awkward call:
+  std::string drawn;
+  int64_t elements = 0;
+  struct Friendly {
+    std::string drawn;
+    int64_t elements = 0;
+    double seconds = 0;
+  } friendly;
+
+  bool is_awkward() const { return !drawn.empty(); }
+  /// Its time for each element, over the friendly call's.
+  double ratio() const {
+    return seconds / static_cast<double>(elements) * static_cast<double>(friendly.elements) /
+           friendly.seconds;
+  }
   /// Such as "causal_conv1d BTD large bf16 cuda_fast".
   std::string name() const;
 };

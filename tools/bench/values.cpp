@@ -24,6 +24,7 @@ float rotary_angle(int64_t index, int64_t width) {
 float draw(const Values& values, cases::Random& random, int64_t index, int64_t width) {
   if (values.kind == Values::Kind::cosine) return std::cos(rotary_angle(index, width));
   if (values.kind == Values::Kind::sine) return std::sin(rotary_angle(index, width));
+  if (values.has_spikes && random.below(100) == 0) return 80 * (1 + random.uniform());
   constexpr float kBellDeviation = 2 * std::numbers::inv_sqrt3_v<float>;
   const bool flat = values.kind == Values::Kind::uniform;
   return values.offset + values.scale * (flat ? random.uniform() : random.bell() / kBellDeviation);
@@ -38,6 +39,8 @@ void fill(const Tensor& tensor, const Values& values, int64_t seed) {
     const float value = draw(values, random, index, tensor.width());
     if (tensor.dtype == DType::f32) {
       static_cast<float*>(tensor.data)[index] = value;
+    } else if (tensor.dtype == DType::i32) {
+      static_cast<int32_t*>(tensor.data)[index] = static_cast<int32_t>(value);
     } else {
       static_cast<uint16_t*>(tensor.data)[index] =
           tensor.dtype == DType::f16 ? float_to_f16(value) : float_to_bf16(value);

@@ -7,16 +7,12 @@ namespace {
 
 /// `whole` is the memory of the input before, which holds this one too unless that is a first part.
 void add_input(Problem& problem, const WorkloadTensor& input, Tensor& whole) {
-  Dims stored = input.shape;
-  int64_t& width = stored.values[stored.rank - 1];
-  if (input.transposed) std::swap(stored.values[stored.rank - 2], width);
-  const int64_t own_width = std::exchange(width, width * input.parts);
-  if (input.part == 0) {
-    whole = problem.random(stored, input.values, input.is_f32 ? DType::f32 : problem.dtype());
+  if (input.layout.part == 0) {
+    whole = problem.random(input.layout.array_shape(input.shape), input.values,
+                           input.dtype.value_or(problem.dtype()));
     if (input.restored) problem.save(whole);
   }
-  const Tensor part = whole.slice(-1, input.part * own_width, (input.part + 1) * own_width);
-  problem.input(input.name, input.axes, input.transposed ? part.transpose(-2, -1) : part);
+  problem.input(input.name, input.axes, input.layout.view_of(whole));
 }
 
 }  // namespace
@@ -41,9 +37,13 @@ std::vector<Row> all_rows() {
 }
 
 Problem build(const Row& row, Arena& arena) {
-  const Workload& workload = *row.workload;
   arena.clear();
-  Problem problem(*find_operation(workload.op), row.dtype, arena);
+  return build_beside(row, arena);
+}
+
+Problem build_beside(const Row& row, Arena& arena) {
+  const Workload& workload = *row.workload;
+  Problem problem(*find_operation(workload.op), row.dtype, arena, workload.seed);
   Call& call = problem.call();
   if (row.math) require(call.set_choice("math", name_of(*row.math)));
   for (const auto& [name, choice, number] : workload.options) {
@@ -52,7 +52,7 @@ Problem build(const Row& row, Arena& arena) {
   Tensor whole;
   for (const WorkloadTensor& tensor : workload.tensors) {
     if (tensor.is_output) {
-      problem.output(tensor.name, tensor.axes, tensor.transposed);
+      problem.output(tensor.name, tensor.axes, tensor.layout);
     } else {
       add_input(problem, tensor, whole);
       if (!tensor.successor.empty()) problem.replace(tensor.name, tensor.successor, tensor.axes);

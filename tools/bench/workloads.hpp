@@ -22,15 +22,13 @@ struct WorkloadTensor {
   std::string_view name;
   std::string_view axes;  // As `Problem` takes them.
   bool is_output;
-  bool transposed;  // Whether its last two axes are swapped in memory.
+  Layout layout{};
   // Of an input:
-  Dims shape{};
   Values values{};
-  bool is_f32 = false;           // Whatever the row's dtype.
+  std::optional<DType> dtype{};  // If it is not the row's.
   bool restored = false;         // Whether it is reset between calls, lest it drift.
   std::string_view successor{};  // The output that replaces it.
-  int part = 0;                  // It is one of `parts` that lie side by side in each row.
-  int parts = 1;
+  Dims shape{};
 };
 
 struct WorkloadOption {
@@ -44,19 +42,20 @@ struct Workload {
   std::string_view op;
   std::string_view variant;
   Size size;
-  std::vector<WorkloadTensor> tensors;
+  std::vector<WorkloadTensor> tensors{};
   std::vector<WorkloadOption> options;
   std::vector<Math> default_math;  // For each float DType; empty if there are no flavours.
-  std::vector<Cut> cuts;
+  std::vector<Cut> cuts{};
   /// For a scan, the least lane operations that its formula needs, and the share that multiply.
-  double lane_operations;
-  double multiplying_share;
-  bool scratch_grows;  // Whether it may, with the length.
-  bool quick;
+  double lane_operations = 0;
+  double multiplying_share = 0;
+  bool scratch_grows = false;  // Whether it may, with the length.
+  bool quick = false;
   /// For each float DType, the least share of the limit that a large row should reach; for a scan
   /// on a GPU, the most milliseconds.
   std::array<double, 3> targets{};
   double precise_target = 0;  // If not 0, a GPU also runs bf16 in cuda_precise.
+  int64_t seed = 0;           // Of its values.
 
   /// Whether it is there to be compared with its own first tenth.
   bool is_tenfold() const { return variant.ends_with(kTenfold); }
@@ -85,5 +84,7 @@ Row default_row(const Workload& workload, DType dtype);
 std::vector<Row> all_rows();
 /// Clears the arena and builds the row's tensors in it.
 Problem build(const Row& row, Arena& arena);
+/// Keeps what the arena holds.
+Problem build_beside(const Row& row, Arena& arena);
 
 }  // namespace lastbit::bench

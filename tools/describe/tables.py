@@ -7,25 +7,25 @@ from typing import Any
 from .description import DTYPES, ROOT, Operation, Tensor, names_in, read_toml
 
 Keys = dict[str, Any]
-_KEYS = """generate sizes options spelled when suite bench inputs outputs states transposed
+_KEYS = """generate sizes options spelled when suite awkward bench inputs outputs states transposed
 side_by_side verified lane_operations multiplying_share scratch_grows rows"""
 
 
 class Code(str):
-    """C++ that `_cpp` leaves as it is."""
+    """C++ that `cpp` leaves as it is."""
 
 
-def _cpp(value: Any) -> str:
+def cpp(value: Any) -> str:
     """An initialiser. A dict gives designated members, which the compiler checks by name."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f".{key} = {_cpp(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f".{key} = {cpp(item)}" for key, item in value.items()) + "}"
     if isinstance(value, (list, tuple)):
-        return "{" + ", ".join(map(_cpp, value)) + "}"
+        return "{" + ", ".join(map(cpp, value)) + "}"
     return value if isinstance(value, Code) else json.dumps(value)
 
 
 def _rows(values: list[Any]) -> Code:
-    return Code("{\n" + "".join(f"    {_cpp(value)},\n" for value in values) + "  }")
+    return Code("{\n" + "".join(f"    {cpp(value)},\n" for value in values) + "  }")
 
 
 def _evaluate(expression: str, sizes: dict[str, Any]) -> int:
@@ -35,7 +35,7 @@ def _evaluate(expression: str, sizes: dict[str, Any]) -> int:
     return int(eval(arithmetic, {"__builtins__": {}}, sizes))
 
 
-def _options(options: Keys) -> list[Any]:
+def option_rows(options: Keys) -> list[Any]:
     return [[n, v] if isinstance(v, str) else [n, Code("nullptr"), v] for n, v in options.items()]
 
 
@@ -50,11 +50,10 @@ def _trials(operations: list[Operation]) -> str:
                 for x in op.inputs
                 if not x.optional or x.name in trial.get("with", ())
             ]
-            text += f"inline constexpr TrialInput k{name}Inputs[] = {_cpp(inputs)};\n"
+            text += f"inline constexpr TrialInput k{name}Inputs[] = {cpp(inputs)};\n"
             if options:
-                text += (
-                    f"inline constexpr TrialOption k{name}Options[] = {_cpp(_options(options))};\n"
-                )
+                listed = cpp(option_rows(options))
+                text += f"inline constexpr TrialOption k{name}Options[] = {listed};\n"
             rows.append([
                 op.name,
                 Code(f"k{name}Inputs"),
@@ -64,10 +63,12 @@ def _trials(operations: list[Operation]) -> str:
                 [Code(f"0x{digest:08X}") for digest in trial["digests"]],
             ])  # fmt: skip
     text += f"\ninline constexpr Trial kTrials[] = {_rows(rows)};\n"
-    return f'#pragma once\n\n#include "self_test/trial.hpp"\n\n{_in("lastbit::detail", text)}'
+    return (
+        f'#pragma once\n\n#include "self_test/trial.hpp"\n\n{in_namespace("lastbit::detail", text)}'
+    )
 
 
-def _in(namespace: str, body: str) -> str:
+def in_namespace(namespace: str, body: str) -> str:
     return f"namespace {namespace} {{\n\n{body}\n}}  // namespace {namespace}\n"
 
 
@@ -76,7 +77,7 @@ def _axes(tensor: Tensor, lone: list[str]) -> list[str]:
     return (["R"] if tensor.axes else lone) * tensor.has_any_rank + tensor.axes
 
 
-def _knowledge(op: Operation) -> Keys:
+def knowledge(op: Operation) -> Keys:
     """tools/ops/FAMILY/NAME.toml, over what it borrows."""
     own = read_toml(ROOT / f"tools/ops/{op.family}/{op.name}.toml")
     lender = own.pop("borrows", None)
@@ -86,7 +87,7 @@ def _knowledge(op: Operation) -> Keys:
     return {table: lent.get(table, {}) | own.get(table, {}) for table in lent | own}
 
 
-def _spelled(op: Operation, generate: Keys) -> dict[str, str]:
+def spelling(op: Operation, generate: Keys) -> dict[str, str]:
     """The generator's names for what shapes call otherwise."""
     spelled = {}
     if offsets := op.indices("offsets"):
@@ -96,7 +97,7 @@ def _spelled(op: Operation, generate: Keys) -> dict[str, str]:
     return spelled | generate.get("spelled", {})
 
 
-def _generated_axes(op: Operation, tensor: Tensor, spelled: dict[str, str]) -> list[str]:
+def generated_axes(op: Operation, tensor: Tensor, spelled: dict[str, str]) -> list[str]:
     def renamed(axis: str) -> str:
         return re.sub(r"\w+", lambda name: spelled.get(name[0], name[0]), axis).replace(" ", "")
 
@@ -104,7 +105,7 @@ def _generated_axes(op: Operation, tensor: Tensor, spelled: dict[str, str]) -> l
     return [spelled.get(axis) or renamed(axis) for axis in _axes(tensor, lone)]
 
 
-def _size_options(op: Operation, spelled: dict[str, str]) -> dict[str, str]:
+def size_options(op: Operation, spelled: dict[str, str]) -> dict[str, str]:
     """The options that repeat a size."""
     repeated = {axis.option: name for name, axis in op.axes.items() if axis.option} | spelled
     return {x.name: repeated[x.name] for x in op.options if x.name in repeated}
@@ -142,15 +143,15 @@ def _brought(op: Operation, tensor: Tensor) -> set[str]:
 
 
 def _blueprint(op: Operation) -> Keys:
-    keys = _knowledge(op)
-    generate, spelled = keys["generate"], _spelled(op, keys["generate"])
+    keys = knowledge(op)
+    generate, spelled = keys["generate"], spelling(op, keys["generate"])
     words = {x.name: generate.get("when", {}).get(x.name, x.name) for x in op.inputs if x.optional}
     sizes = [size.partition("=")[0] for size in generate["sizes"].split(",")]
     inputs = []
     for x in (x for x in op.inputs if not x.indices):
         wanted_by = [words[y.name] for y in op.inputs if y.optional and x.name in _brought(op, y)]
         shape, condition = (
-            ",".join(_generated_axes(op, x, spelled)),
+            ",".join(generated_axes(op, x, spelled)),
             ",".join(dict.fromkeys(wanted_by)),
         )
         inputs.append(
@@ -164,7 +165,7 @@ def _blueprint(op: Operation) -> Keys:
         "sizes": generate["sizes"],
         "extras": ",".join(dict.fromkeys(x for x in extras if x.isidentifier() and x not in sizes)),
         "options": generate.get("options", ""),
-        "size_options": [*_size_options(op, spelled).items()],
+        "size_options": [*size_options(op, spelled).items()],
         "rounds_to_bf16": written[0].dtype == "bf16",
         "has_draft_slots": accepted is not None and not accepted.most,
         "inputs": _rows(inputs),
@@ -173,20 +174,65 @@ def _blueprint(op: Operation) -> Keys:
     }
 
 
-def _sizes(defaults: str, given: str) -> dict[str, int]:
+def size_expressions(defaults: str, given: str) -> dict[str, str]:
     """As `lastbit gen --shape` reads them."""
     expressions = dict(size.split("=") for size in defaults.split(","))
     for name, size in zip([*expressions], given.split(","), strict=False):
         expressions[size.partition("=")[0] if "=" in size else name] = size.rpartition("=")[2]
+    return expressions
+
+
+def _sizes(defaults: str, given: str) -> dict[str, int]:
     sizes: dict[str, int] = {}
-    for name, expression in expressions.items():
+    for name, expression in size_expressions(defaults, given).items():
         sizes[name] = _evaluate(expression, sizes)
     return sizes | dict.fromkeys(("sequences", "slots"), [*sizes.values()][0])
 
 
+def _layout(rank: int, words: list[str], name: str, fused: list[str]) -> Keys:
+    layout: Keys = {}
+    axes = "".join(map(str, range(rank)))
+    for word in words:
+        order = axes[:-2] + axes[:-3:-1] if word == "transposed" else word.removeprefix("order=")
+        if sorted(order) != [*axes]:
+            raise ValueError(f"{name}: expected an order of the axes {axes}, got {order}")
+        layout["order"] = order
+    return layout | ({"part": fused.index(name), "parts": len(fused)} if name in fused else {})
+
+
+def workload_tensor(
+    op: Operation, x: Tensor, axes: str, words: list[str], fused: list[str]
+) -> Keys:
+    """All but its shape. Of two layouts or dtypes among `words`, the later counts."""
+    spec: Keys = {"name": x.name, "axes": axes, "is_output": x.is_output}
+    orders = [word for word in words if word == "transposed" or word.startswith("order=")]
+    if layout := _layout(len(axes), orders, x.name, fused):
+        spec["layout"] = layout
+    if x.is_output:
+        return spec
+    dtypes = [word for word in words if word in (*DTYPES, "i32")]
+    kind, *numbers = [w for w in words if w not in (*orders, *dtypes, "spiked")] or ["normal"]
+    values = f"{kind}({', '.join(f'{float(n)}F' for n in numbers)})"
+    spec["values"] = Code(f"spiked({values})" if "spiked" in words else values)
+    if dtypes:
+        spec["dtype"] = Code(f"DType::{dtypes[-1]}")
+    if x.name in op.states:
+        spec |= {"restored": True, "successor": op.states[x.name] or ""}
+    return spec
+
+
+def default_math(op: Operation) -> list[Code]:
+    """For each float dtype."""
+    math = next((option for option in op.options if option.automatic), None)
+    names = (
+        [math.automatic, math.automatic_in_f16 or math.automatic, math.automatic] if math else []
+    )
+    return [Code(f"Math::{name}") for name in names]
+
+
 def _workload(op: Operation, keys: Keys, row: Keys, given_sizes: str) -> Keys:
     bench = keys["bench"] | row
-    spelled = _spelled(op, keys["generate"])
+    spelled = spelling(op, keys["generate"])
     sizes, variant = _sizes(keys["generate"]["sizes"], given_sizes), row.get("variant", "")
     is_step = row["size"] == "decode"  # One token advances its states; more start from nothing.
     given = bench.get("inputs", {}) | (bench.get("states", {}) if is_step else {})
@@ -200,7 +246,7 @@ def _workload(op: Operation, keys: Keys, row: Keys, given_sizes: str) -> Keys:
         wanted = x.name in bench.get("outputs", ()) if x.is_output else x.name in given
         if (x.optional and not wanted) or x.succeeds in given:
             continue
-        axes = _generated_axes(op, x, spelled)
+        axes = generated_axes(op, x, spelled)
         words = ([] if x.is_output else given.get(x.name, "normal").split()) + ["transposed"] * (
             x.name in transposed
         )
@@ -208,31 +254,20 @@ def _workload(op: Operation, keys: Keys, row: Keys, given_sizes: str) -> Keys:
         whole = {short: long.removesuffix(" or 1") for long, short in spelled.items()}
         named = [whole[a] if a in whole and _evaluate(a, sizes) > 1 else a for a in axes]
         cut = (letters.get(a, letters.get(name, "_")) for a, name in zip(axes, named, strict=True))
-        spec: Keys = {"name": x.name, "axes": "".join(cut)}
-        spec |= {"is_output": x.is_output, "transposed": "transposed" in words}
+        spec = workload_tensor(op, x, "".join(cut), words, fused)
+        if "restored" in spec:
+            spec["restored"] = row.get("restored", True)
         if not x.is_output:
-            kind, *numbers = [word for word in words if word not in ("f32", "transposed")]
             spec["shape"] = [_evaluate(axis, sizes) for axis in axes]
-            spec["values"] = Code(f"{kind}({', '.join(f'{float(n)}F' for n in numbers)})")
-            spec["is_f32"] = "f32" in words
-            spec["restored"] = x.name in op.states and row.get("restored", True)
-            spec["successor"] = op.states.get(x.name) or ""
-            spec["part"], spec["parts"] = (
-                (fused.index(x.name), len(fused)) if x.name in fused else (0, 1)
-            )
         tensors.append(spec)
-    repeated = {n: sizes[size] for n, size in _size_options(op, spelled).items() if n in spelled}
-    math = next((option for option in op.options if option.automatic), None)
-    maths = (
-        [math.automatic, math.automatic_in_f16 or math.automatic, math.automatic] if math else []
-    )
+    repeated = {n: sizes[size] for n, size in size_options(op, spelled).items() if n in spelled}
     return {
         "op": op.name,
         "variant": variant,
         "size": Code(f"Size::{row['size']}"),
         "tensors": _rows(tensors),
-        "options": _options(repeated | bench.get("options", {})),
-        "default_math": [Code(f"Math::{name}") for name in maths],
+        "options": option_rows(repeated | bench.get("options", {})),
+        "default_math": default_math(op),
         "cuts": [[Code(f"'{n}'"), _evaluate(str(parts), sizes)] for n, (_, parts) in cuts.items()],
         "lane_operations": float(_evaluate(bench.get("lane_operations", "0"), sizes)),
         "multiplying_share": bench.get("multiplying_share", 0),
@@ -244,7 +279,7 @@ def _workload(op: Operation, keys: Keys, row: Keys, given_sizes: str) -> Keys:
 def _workloads(operations: list[Operation]) -> str:
     on_cpu, on_gpu = [], []
     for op in operations:
-        keys = _knowledge(op)
+        keys = knowledge(op)
         for row in keys.get("bench", {}).get("rows", ()):
             in_f32, in_16_bits = row.get("targets", (0, 0))
             targets = {"targets": [in_f32, *[in_16_bits] * (len(DTYPES) - 1)]}
@@ -256,24 +291,24 @@ def _workloads(operations: list[Operation]) -> str:
             elif row["size"] == "decode" and row.get("variant") != "fixed cost":
                 on_gpu.append(on_cpu[-1])
     text = (
-        _table("Workload", "cpu_workloads", on_cpu)
+        table_function("Workload", "cpu_workloads", on_cpu)
         + "\n"
-        + _table("Workload", "gpu_workloads", on_gpu)
+        + table_function("Workload", "gpu_workloads", on_gpu)
     )
-    return f'#include "bench/workloads.hpp"\n\n{_in("lastbit::bench", text)}'
+    return f'#include "bench/workloads.hpp"\n\n{in_namespace("lastbit::bench", text)}'
 
 
-def _table(element: str, function: str, rows: list[Keys]) -> str:
-    listed = "".join(f"  {_cpp(row)},\n" for row in rows)
+def table_function(element: str, function: str, rows: list[Keys]) -> str:
+    listed = "".join(f"  {cpp(row)},\n" for row in rows)
     table = f"  static const std::vector<{element}> kRows = {{\n{listed}  }};\n  return kRows;"
     return f"const std::vector<{element}>& {function}() {{\n{table}\n}}\n"
 
 
 def files(operations: list[Operation]) -> dict[str, str]:
-    blueprints = _table("Blueprint", "blueprints", [_blueprint(op) for op in operations])
+    blueprints = table_function("Blueprint", "blueprints", [_blueprint(op) for op in operations])
     return {
         "core/src/generated/trials.hpp": _trials(operations),
         "tools/generated/blueprints.cpp": '#include "cases/blueprint.hpp"\n\n'
-        + _in("lastbit::cases", blueprints),
+        + in_namespace("lastbit::cases", blueprints),
         "tools/generated/workloads.cpp": _workloads(operations),
     }
