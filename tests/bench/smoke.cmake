@@ -1,20 +1,6 @@
 # Runs BENCH as scripts do, and checks what they rely on. It asserts nothing about speed.
 cmake_minimum_required(VERSION 3.21)
-
-function(bench expected_status)
-  execute_process(COMMAND ${BENCH} ${ARGN} RESULT_VARIABLE status OUTPUT_VARIABLE out ERROR_VARIABLE err)
-  if(NOT status STREQUAL expected_status)
-    message(FATAL_ERROR "${ARGN}: expected status ${expected_status}, got ${status}: ${err}")
-  endif()
-  set(out "${out}" PARENT_SCOPE)
-  set(err "${err}" PARENT_SCOPE)
-endfunction()
-
-function(expect what text pattern)
-  if(NOT text MATCHES "${pattern}")
-    message(FATAL_ERROR "${what}: expected ${pattern}, got '${text}'")
-  endif()
-endfunction()
+include(${CMAKE_CURRENT_LIST_DIR}/expect.cmake)
 
 set(positive "^[0-9.]*[1-9][0-9.]*(e-[0-9]+)?$")
 set(fields op dtype math size backend threads seconds verified_values)
