@@ -16,11 +16,19 @@ void move_strided(const Run& from, const Run& to, int64_t count) {
   const int64_t source_step = from.step * int64_t{sizeof(T)};
   const int64_t target_step = to.step * int64_t{sizeof(T)};
   if (from.step == 0 && to.step == 1) {
+    const hn::Repartition<T, DF> d;
+    const auto size = static_cast<int64_t>(hn::Lanes(d));
     T value;
     std::memcpy(&value, source, sizeof(T));
-    for (int64_t i = 0; i < count; ++i) std::memcpy(target + i * sizeof(T), &value, sizeof(T));
+    if (count >= size) {
+      return cover(count, size, [&](int64_t i) HWY_ATTR {
+        hn::StoreU(hn::Set(d, value), d, static_cast<T*>(to.data) + i);
+      });
+    }
+    hn::StoreN(hn::Set(d, value), d, static_cast<T*>(to.data), static_cast<size_t>(count));
     return;
   }
+  HWY_UNROLL(4)
   for (int64_t i = 0; i < count; ++i)
     std::memcpy(target + i * target_step, source + i * source_step, sizeof(T));
 }
@@ -86,6 +94,17 @@ void load_floats(const Run& from, float* to, int64_t count) {
     for (int64_t i = 0; i < kMaxBlock; i += lanes()) hn::StoreU(hn::Zero(df), df, last + i);
   }
   copy(from, {to, DType::f32}, count);
+}
+
+void repeat(const Run& run, int64_t period, int64_t count) {
+  for (; period < count; period *= 2) copy(run, run + period, std::min(period, count - period));
+}
+
+void spread_each(const float* values, int64_t count, int64_t width, float* to) {
+  for (int64_t k = 0; k < count; ++k, to += width) {
+    const VF value = splat(values[k]);
+    for (int64_t i = 0; i < width; i += lanes()) hn::StoreU(value, df, to + i);
+  }
 }
 
 void stream_bytes(const void* from, void* to, int64_t bytes) {

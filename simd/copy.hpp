@@ -32,12 +32,18 @@ inline Run run_at(const Tensor& tensor, int64_t offset, int64_t step) {
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 
-/// Copies exactly `count` elements: their bits if the dtypes agree, otherwise converted.
+/// Copies exactly `count` elements: their bits if the dtypes agree, otherwise converted. Dense runs
+/// of one dtype may overlap.
 void copy(const Run& from, const Run& to, int64_t count);
 /// As `copy`, but NaNs become canonical in any case: for computed values.
 void store_floats(const float* from, const Run& to, int64_t count);
 /// As `copy`, and then +0 up to the next multiple of kMaxBlock.
 void load_floats(const Run& from, float* to, int64_t count);
+
+/// Repeats the first `period` elements of a dense run until it has `count`.
+void repeat(const Run& run, int64_t period, int64_t count);
+/// Writes each of `count` values `width` times, and may write a vector beyond them.
+void spread_each(const float* values, int64_t count, int64_t width, float* to);
 
 /// Copies an even number of bytes, writing the whole cache lines among them past the caches.
 void stream_bytes(const void* from, void* to, int64_t bytes);

@@ -1,153 +1,113 @@
 #include "simd/grid.hpp"
 
 #include <algorithm>
+#include <utility>
 
-#include "simd/blocks.hpp"
+#include "simd/transpose.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
-/// Calls body(first) for pieces of `size` that cover `count`; the last may overlap its neighbour.
-template <class Body>
-HWY_INLINE void cover(int64_t count, int64_t size, const Body& body) {
-  for (int64_t first = 0; first < count; first += size) body(std::min(first, count - size));
-}
-
-/// The side on which a transposition moves whole vectors. It should be the tensor's: its lines may
-/// all fall in one cache set, so each is best visited once.
-enum class Whole : uint8_t { loads, stores };
-
-/// Transposes `kSquares` neighbouring squares whose rows have 128 bits.
-template <int kSquares, Whole kWhole, class T>
-HWY_INLINE void transpose_squares(const T* from, int64_t from_pitch, T* to, int64_t to_pitch,
-                                  bool stream) {
-  constexpr int64_t kSide = 16 / sizeof(T);
-  const hn::CappedTag<T, kSquares * kSide> d;
-  const auto get = [&](int64_t line) HWY_ATTR {
-    const T* source = from + line * from_pitch;
-    return kWhole == Whole::loads ? hn::LoadU(d, source)
-                                  : load_blocks(d, source, kSide * from_pitch);
-  };
-  const auto put = [&](auto v, int64_t line) HWY_ATTR {
-    if constexpr (kWhole == Whole::stores) {
-      write(v, d, to + line * to_pitch, stream);
-    } else {
-      store_blocks(v, d, to + line * to_pitch, kSide * to_pitch);
+/// Dense rows of at least a vector of `kBytes`, in moves that may overlap.
+template <size_t kBytes>
+HWY_NOINLINE void move_rows(const Grid from, const Grid to, int64_t rows, int64_t bytes) {
+  const hn::CappedTag<uint8_t, kBytes> d;
+  const auto size = static_cast<int64_t>(hn::Lanes(d));
+  const auto from_step = static_cast<int64_t>(from.row_step_bytes());
+  const auto to_step = static_cast<int64_t>(to.row_step_bytes());
+  const auto each_row = [&](const auto& pieces) HWY_ATTR {
+    for (int64_t row = 0; row < rows; ++row) {
+      const uint8_t* source = static_cast<const uint8_t*>(from.data) + row * from_step;
+      uint8_t* target = static_cast<uint8_t*>(to.data) + row * to_step;
+      pieces([&](int64_t i) HWY_ATTR { hn::StoreU(hn::LoadU(d, source + i), d, target + i); });
     }
   };
-  const auto finish = [&](auto a, auto b, auto c, auto e, int64_t line) HWY_ATTR {
-    transpose_words(d, a, b, c, e);
-    put(a, line);
-    put(b, line + 1);
-    put(c, line + 2);
-    put(e, line + 3);
-  };
-  if constexpr (sizeof(T) == 4) {
-    finish(get(0), get(1), get(2), get(3), 0);
-  } else {
-    auto v0 = get(0), v1 = get(1), v2 = get(2), v3 = get(3);
-    auto v4 = get(4), v5 = get(5), v6 = get(6), v7 = get(7);
-    zip<T>(d, v0, v1);
-    zip<T>(d, v2, v3);
-    zip<T>(d, v4, v5);
-    zip<T>(d, v6, v7);
-    finish(v0, v2, v4, v6, 0);
-    finish(v1, v3, v5, v7, 4);
+  if (bytes == size) return each_row([](const auto& move) HWY_ATTR { move(0); });
+  if (bytes <= 2 * size) {
+    return each_row([&](const auto& move) HWY_ATTR { move(0), move(bytes - size); });
   }
+  each_row([&](const auto& move) HWY_ATTR { cover(bytes, size, move); });
 }
 
-template <class T>
-void deinterleave(const T* from, int64_t lines, int64_t length, T* to, int64_t pitch) {
-  const hn::Repartition<T, DF> d;
-  cover(lines, static_cast<int64_t>(hn::Lanes(d)), [&](int64_t i) HWY_ATTR {
-    auto a = hn::Zero(d), b = a, c = a, e = a;
-    if (length == 2) hn::LoadInterleaved2(d, from + 2 * i, a, b);
-    if (length == 3) hn::LoadInterleaved3(d, from + 3 * i, a, b, c);
-    if (length == 4) hn::LoadInterleaved4(d, from + 4 * i, a, b, c, e);
-    hn::StoreU(a, d, to + i);
-    hn::StoreU(b, d, to + pitch + i);
-    if (length > 2) hn::StoreU(c, d, to + 2 * pitch + i);
-    if (length > 3) hn::StoreU(e, d, to + 3 * pitch + i);
-  });
-}
-
-template <class T>
-void interleave(const T* from, int64_t pitch, int64_t lines, int64_t length, T* to) {
-  const hn::Repartition<T, DF> d;
-  cover(length, static_cast<int64_t>(hn::Lanes(d)), [&](int64_t i) HWY_ATTR {
-    const auto get = [&](int64_t line) HWY_ATTR { return hn::LoadU(d, from + line * pitch + i); };
-    if (lines == 2) hn::StoreInterleaved2(get(0), get(1), d, to + 2 * i);
-    if (lines == 3) hn::StoreInterleaved3(get(0), get(1), get(2), d, to + 3 * i);
-    if (lines == 4) hn::StoreInterleaved4(get(0), get(1), get(2), get(3), d, to + 4 * i);
-  });
-}
-
-/// `kTilePitch` is the pitch of the side that is not whole, or 0 if that is not a constant.
-template <int kSquares, Whole kWhole, int64_t kTilePitch, class T>
-HWY_NOINLINE void transpose_part(const T* from, int64_t from_pitch, int64_t lines, int64_t length,
-                                 T* to, int64_t to_pitch, bool stream) {
-  constexpr int64_t kSide = 16 / sizeof(T);
-  constexpr bool kLoads = kWhole == Whole::loads;
-  if (kTilePitch != 0) (kLoads ? to_pitch : from_pitch) = kTilePitch;
-  cover(kLoads ? lines : length, kSide, [&](int64_t outer) HWY_ATTR {
-    cover(kLoads ? length : lines, kSquares * kSide, [&](int64_t inner) HWY_ATTR {
-      const int64_t i = kLoads ? outer : inner;
-      const int64_t j = kLoads ? inner : outer;
-      transpose_squares<kSquares, kWhole>(from + i * from_pitch + j, from_pitch,
-                                          to + j * to_pitch + i, to_pitch, stream);
-    });
-  });
-}
-
-/// to[j * to_pitch + i] = from[i * from_pitch + j]. False if the shape is too small for vectors.
-template <class T>
-bool transpose(const T* from, int64_t from_pitch, int64_t lines, int64_t length, T* to,
-               int64_t to_pitch, bool stream) {
-  constexpr int64_t kSide = 16 / sizeof(T);
-  constexpr int kSquares = HWY_HAVE_SCALABLE ? 1 : HWY_MAX_BYTES / 16;
-  constexpr int64_t kWide = kSquares * kSide;
-  const int64_t vector = lanes() * 4 / int64_t{sizeof(T)};
-  if (lines < 2 || length < 2) return false;
-  if (length <= kMaxInterleaved && from_pitch == length && lines >= vector) {
-    deinterleave(from, lines, length, to, to_pitch);
-  } else if (lines <= kMaxInterleaved && to_pitch == lines && length >= vector) {
-    interleave(from, from_pitch, lines, length, to);
-  } else if (lines < kSide || length < kSide) {
-    return false;
-  } else if (to_pitch == kMaxBlock && length >= kWide) {
-    transpose_part<kSquares, Whole::loads, kMaxBlock>(from, from_pitch, lines, length, to, to_pitch,
-                                                      false);
-  } else if (from_pitch == kMaxBlock && lines >= kWide) {
-    stream = stream && lines * int64_t{sizeof(T)} % kCacheLine == 0;
-    transpose_part<kSquares, Whole::stores, kMaxBlock>(from, from_pitch, lines, length, to,
-                                                       to_pitch, stream);
-  } else {
-    transpose_part<1, Whole::loads, 0>(from, from_pitch, lines, length, to, to_pitch, false);
-  }
-  return true;
-}
-
-/// The rows of `from` and the columns of `to` are dense.
-bool transpose(const Grid& from, const Grid& to, int64_t rows, int64_t columns, bool stream) {
-  if (from.dtype != to.dtype || from.step != 1 || to.row_step != 1) return false;
-  stream = stream && is_aligned(to.transposed());
-  if (from.dtype == DType::f32) {
-    return transpose(static_cast<const float*>(from.data), from.row_step, rows, columns,
-                     static_cast<float*>(to.data), to.step, stream);
-  }
-  return transpose(static_cast<const uint16_t*>(from.data), from.row_step, rows, columns,
-                   static_cast<uint16_t*>(to.data), to.step, stream);
-}
-
-void copy_rows(const Grid& from, const Grid& to, int64_t rows, int64_t columns, bool stream) {
+template <DType kFrom, DType kTo>
+void convert_rows(const Grid from, const Grid to, int64_t rows, int64_t columns) {
   for (int64_t row = 0; row < rows; ++row) {
-    if (stream && from.dtype == to.dtype && from.step == 1 && to.step == 1) {
-      stream_bytes(from.at(row).data, to.at(row).data, columns * size_of(to.dtype));
+    const auto* source = from.element<Raw<kFrom>>(row);
+    auto* target = to.element<Raw<kTo>>(row);
+    if (columns < lanes()) {
+      store_n<kTo>(load_n<kFrom>(source, columns), target, columns);
+    } else if (kTo == DType::f32 || columns < block()) {
+      cover(columns, lanes(),
+            [&](int64_t i) HWY_ATTR { store<kTo>(load<kFrom>(source + i), target + i); });
     } else {
-      copy(from.row(row), to.row(row), columns);
+      cover(columns, block(), [&](int64_t i) HWY_ATTR {
+        VF a, b;
+        pair_of<kTo>(load<kFrom>(source + i), load<kFrom>(source + i + lanes()), a, b);
+        store_pair<kTo>(a, b, target + i);
+      });
     }
   }
+}
+
+void copy_dense_rows(const Grid& from, const Grid& to, int64_t rows, int64_t columns, bool stream) {
+  if (from.row_step == columns && to.row_step == columns) columns *= std::exchange(rows, 1);
+  const int64_t bytes = columns * size_of(to.dtype);
+  if (from.dtype != to.dtype) {
+    with_dtype(from.dtype, [&](auto source) HWY_ATTR {
+      with_dtype(to.dtype, [&](auto target) HWY_ATTR {
+        if constexpr (source() != target())
+          convert_rows<source(), target()>(from, to, rows, columns);
+      });
+    });
+  } else if (stream && (bytes >= 4 * kCacheLine || (bytes % kCacheLine == 0 && is_aligned(to)))) {
+    for (int64_t row = 0; row < rows; ++row)
+      stream_bytes(from.at(row).data, to.at(row).data, bytes);
+  } else if (bytes >= 16) {
+    (bytes >= 64 ? move_rows<64> : (bytes >= 32 ? move_rows<32> : move_rows<16>))(from, to, rows,
+                                                                                  bytes);
+  } else {
+    (bytes >= 8 ? move_rows<8> : (bytes >= 4 ? move_rows<4> : move_rows<2>))(from, to, rows, bytes);
+  }
+}
+
+/// Calls body(buffer, row, column, rows, columns) for each part of a rectangle, with a buffer of
+/// dense rows for it.
+template <class Body>
+HWY_NOINLINE void for_each_part(DType dtype, int64_t rows, int64_t columns, const Body& body) {
+  constexpr int64_t kArea = 2 * kMaxBlock * kMaxBlock;
+  HWY_ALIGN float buffer[kArea];
+  const int64_t width = std::min(columns, kArea / std::min(rows, kMaxBlock));
+  const int64_t height = kArea / width;
+  for (int64_t row = 0; row < rows; row += height) {
+    for (int64_t column = 0; column < columns; column += width) {
+      const int64_t size = std::min(width, columns - column);
+      body(Grid{buffer, dtype, size}, row, column, std::min(height, rows - row), size);
+    }
+  }
+}
+
+/// From dense rows to dense columns, where no transposition does it at once: with a conversion, or
+/// with a few elements from or to each of many lines. Those lines pass through a buffer.
+bool transpose_in_two_steps(const Grid& from, const Grid& to, int64_t rows, int64_t columns) {
+  if (from.step != 1 || to.row_step != 1 || std::min(rows, columns) < 2) return false;
+  const bool few_rows = rows < columns;
+  const bool lines_abut = few_rows ? to.step == rows : from.row_step == columns;
+  if (std::max(rows, columns) <= kMaxBlock / 2 || (from.dtype == to.dtype && lines_abut))
+    return false;
+  const auto by_rows = [&](const Grid& buffer, int64_t row, int64_t column, int64_t height,
+                           int64_t width) HWY_ATTR {
+    copy_grid(from.at(row, column), buffer, height, width);
+    copy_grid(buffer, to.at(row, column), height, width);
+  };
+  const auto by_columns = [&](const Grid& buffer, int64_t column, int64_t row, int64_t width,
+                              int64_t height) HWY_ATTR {
+    copy_grid(from.at(row, column), buffer.transposed(), height, width);
+    copy_grid(buffer.transposed(), to.at(row, column), height, width);
+  };
+  few_rows ? for_each_part(from.dtype, columns, rows, by_columns)
+           : for_each_part(to.dtype, rows, columns, by_rows);
+  return true;
 }
 
 template <DType kType, bool kEvenOdd>
@@ -225,14 +185,47 @@ void store_dense_rows(const float* from, int64_t pitch, Grid to, int64_t rows, i
 }  // namespace
 
 void copy_grid(const Grid& from, const Grid& to, int64_t rows, int64_t columns, bool stream) {
-  if (rows <= 0 || transpose(from, to, rows, columns, stream) ||
-      transpose(from.transposed(), to.transposed(), columns, rows, stream)) {
+  if (rows <= 0 || columns <= 0) return;
+  if (from.step == 1 && to.step == 1 && (columns > 1 || rows == 1)) {
+    return copy_dense_rows(from, to, rows, columns, stream);
+  }
+  const Grid turned_from = from.transposed();
+  const Grid turned_to = to.transposed();
+  if (from.row_step == 1 && to.row_step == 1 && rows > 1) {
+    return copy_dense_rows(turned_from, turned_to, columns, rows, stream);
+  }
+  if (transpose(from, to, rows, columns, stream) ||
+      transpose(turned_from, turned_to, columns, rows, stream) ||
+      transpose_in_two_steps(from, to, rows, columns) ||
+      transpose_in_two_steps(turned_from, turned_to, columns, rows)) {
     return;
   }
-  if (columns >= rows || (from.step == 1 && to.step == 1)) {
-    copy_rows(from, to, rows, columns, stream);
+  if (columns >= rows || (from.step == 0 && to.step == 1 && columns > 1)) {
+    for (int64_t row = 0; row < rows; ++row) copy(from.row(row), to.row(row), columns);
   } else {
-    copy_rows(from.transposed(), to.transposed(), columns, rows, stream);
+    for (int64_t i = 0; i < columns; ++i) copy(turned_from.row(i), turned_to.row(i), rows);
+  }
+}
+
+void copy_box(Box from, Box to, int64_t planes, int64_t rows, int64_t columns, bool stream) {
+  const auto both = [&](const auto& holds) { return holds(from) && holds(to); };
+  if (planes == 1 ||
+      both([&](const Box& box) { return box.plane_step == rows * box.grid.row_step; })) {
+    return copy_grid(from.grid, to.grid, planes * rows, columns, stream);
+  }
+  if (rows == 1 ||
+      both([&](const Box& box) { return box.grid.row_step == columns * box.grid.step; })) {
+    return copy_grid(from.swapped().grid, to.swapped().grid, planes, rows * columns, stream);
+  }
+  // Each grid must have both sides' dense axes, and otherwise be as large as it can.
+  const bool needs_planes = from.plane_step == 1 || to.plane_step == 1;
+  const bool needs_rows = from.grid.row_step == 1 || to.grid.row_step == 1;
+  if (!needs_rows && (needs_planes || planes > rows)) {
+    from = from.swapped(), to = to.swapped();
+    std::swap(planes, rows);
+  }
+  for (int64_t plane = 0; plane < planes; ++plane) {
+    copy_grid(from.plane(plane), to.plane(plane), rows, columns, stream);
   }
 }
 
@@ -270,6 +263,14 @@ void store_rows(const float* from, int64_t pitch, const Grid& to, int64_t rows, 
     return with_dtype(to.dtype, [&](auto type) HWY_ATTR {
       store_dense_rows<decltype(type)::value>(from, pitch, to, rows, columns);
     });
+  }
+  if (to.row_step == 1 && std::min(rows, columns) > 1) {
+    return for_each_part(to.dtype, rows, columns,
+                         [&](const Grid& buffer, int64_t row, int64_t column, int64_t height,
+                             int64_t width) HWY_ATTR {
+                           store_rows(from + row * pitch + column, pitch, buffer, height, width);
+                           copy_grid(buffer, to.at(row, column), height, width);
+                         });
   }
   for (int64_t row = 0; row < rows; ++row) store_floats(from + row * pitch, to.row(row), columns);
 }

@@ -46,6 +46,22 @@ inline Grid rows_at(const Tensor& t, int64_t first) {
   return grid_at(t, row_offset(t, first), t.strides[t.rank - 2], t.step());
 }
 
+/// Grids that lie evenly spaced.
+struct Box {
+  Grid grid;
+  int64_t plane_step;
+
+  Grid plane(int64_t index) const {
+    return {grid.address(index * plane_step), grid.dtype, grid.row_step, grid.step};
+  }
+  /// With planes for rows, and rows for planes.
+  Box swapped() const { return {{grid.data, grid.dtype, plane_step, grid.step}, grid.row_step}; }
+};
+
+inline Box dense_box(void* data, DType dtype, int64_t rows, int64_t columns) {
+  return {{data, dtype, columns}, rows * columns};
+}
+
 /// Whether every row of a grid whose step is 1 begins a cache line, as streaming stores want.
 inline bool is_aligned(const Grid& grid) {
   return (reinterpret_cast<uintptr_t>(grid.data) | grid.row_step_bytes()) % kCacheLine == 0;
@@ -63,6 +79,9 @@ namespace lastbit::detail::simd::LASTBIT_TARGET {
 /// allows it to write past the caches.
 void copy_grid(const Grid& from, const Grid& to, int64_t rows, int64_t columns,
                bool stream = false);
+
+/// The same for three axes, in as few grids as their steps allow.
+void copy_box(Box from, Box to, int64_t planes, int64_t rows, int64_t columns, bool stream = false);
 
 /// Widens whole blocks of a grid whose step is 1 into a dense tile. Each block is left in the lane
 /// order of the pairs of dtype `order`.

@@ -1,13 +1,14 @@
 #pragma once
 
-// The loop around every elementwise kernel: it merges axes, shares the elements among threads, and
-// hands the kernel dense runs of whole blocks, through buffers where the tensors are not like that.
+// The loop around every elementwise kernel: it orders and merges axes, shares the elements among
+// threads, and hands the kernel dense runs of whole blocks, through buffers where the tensors are
+// not like that.
 
 #include <cstdint>
 #include <initializer_list>
 
 #include "launch.hpp"
-#include "simd/vectors.hpp"
+#include "simd/copy.hpp"
 
 namespace lastbit::detail::simd {
 
@@ -16,8 +17,7 @@ inline constexpr int kMaxInputs = 3;
 struct Span {
   const void* inputs[kMaxInputs];
   void* output;   // May be an input.
-  int64_t count;  // A multiple of the block. Elements added to fill one are zero, and are dropped.
-  int64_t first;  // The first element's index in the tensor, in row-major order.
+  int64_t count;  // A multiple of the block. Elements added to fill one are dropped.
   bool stream;    // The output is aligned, and is to be written past the caches.
   int64_t gaps[kMaxInputs] = {};  // The bytes from each input's end to its next run.
 
@@ -39,6 +39,16 @@ struct Operand {
   const Tensor& tensor;
   DType dtype = tensor.dtype;
 };
+
+/// A row that stands for every row of `model`.
+inline Tensor repeated_row(const Run& row, const Tensor& model) {
+  Tensor repeated = model;
+  repeated.data = row.data;
+  repeated.dtype = row.dtype;
+  for (int axis = 0; axis < model.rank; ++axis)
+    repeated.strides[axis] = axis + 1 < model.rank ? 0 : row.step;
+  return repeated;
+}
 
 struct Kernel {
   void (*run)(const Span& span, const void* state);

@@ -22,6 +22,10 @@ inline int64_t least_prefetched_bytes() { return second_level_bytes() / 2; }
 inline constexpr int64_t kMathPiece = 128;
 /// The elements that an elementwise kernel gets at once from a strided tensor.
 inline constexpr int64_t kStagedElements = 512;
+/// Short rows are joined into runs of this many elements. A row counts as short below
+/// `kShortRow`, or up to a run if it ends in a part block.
+inline constexpr int64_t kJoinedElements = 1024;
+inline constexpr int64_t kShortRow = 256;
 
 /// The most elements in a tile of a convolution, its history and look-ahead aside.
 inline constexpr int64_t kTileArea = 4096;

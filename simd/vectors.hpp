@@ -5,6 +5,7 @@
 // A *pair* is two float vectors that hold one block of consecutive elements. For bf16 they are the
 // even and the odd elements, which costs no shuffle; for the other dtypes the two halves.
 
+#include <algorithm>
 #include <cstdint>
 #include <type_traits>
 
@@ -54,6 +55,12 @@ HWY_INLINE decltype(auto) with_dtype(DType dtype, const Body& body) {
   return body(std::integral_constant<DType, DType::bf16>());
 }
 
+/// Calls body(first) for pieces of `size` that cover `count`; the last may overlap its neighbour.
+template <class Body>
+HWY_INLINE void cover(int64_t count, int64_t size, const Body& body) {
+  for (int64_t first = 0; first < count; first += size) body(std::min(first, count - size));
+}
+
 HWY_INLINE VF splat(float value) { return hn::Set(df, value); }
 HWY_INLINE VF splat_bits(uint32_t bits) { return hn::BitCast(df, hn::Set(du, bits)); }
 HWY_INLINE VI bits_of(VF v) { return hn::BitCast(di, v); }
@@ -74,6 +81,15 @@ HWY_INLINE VI truncated(VF v) {
 
 /// Gives every NaN the bits that the GPU stores.
 HWY_INLINE VF canonical(VF v) { return hn::IfThenElse(hn::IsNaN(v), splat_bits(kNan32), v); }
+
+/// The same for a block of 16-bit values.
+template <DType kType>
+HWY_INLINE VU16 canonical(VU16 values) {
+  const VU16 nan = hn::Set(du16, 0x7FFF);
+  const auto size = hn::BitCast(di16, hn::And(values, nan));
+  const auto beyond = hn::Gt(size, hn::Set(di16, kType == DType::f16 ? 0x7C00 : 0x7F80));
+  return hn::IfThenElse(hn::RebindMask(du16, beyond), nan, values);
+}
 
 HWY_INLINE VU plus_half_bf16(VF v) { return hn::Add(hn::BitCast(du, v), hn::Set(du, 0x8000)); }
 /// After `plus_half_bf16` a low half of zero marks a tie; its mask clears the result's last bit.

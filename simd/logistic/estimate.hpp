@@ -48,13 +48,20 @@ HWY_INLINE VF estimate_denominator(VF x) {
   return hn::MulAdd(p, as_float(hn::ShiftLeft<23>(bits_of(shifted))), splat(1.0F));
 }
 
-/// The lanes where either input is too large for the estimate, or NaN, as all ones.
-HWY_INLINE VU16 beyond_limit(const Tolerance& tolerance, VF a, VF b) {
-  const VI largest = hn::Max(bits_of(hn::Abs(a)), bits_of(hn::Abs(b)));
-  return hn::BitCast(du16, hn::VecFromMask(di, hn::Gt(largest, bits_of(splat(tolerance.limit)))));
+/// Below this every flavour's sigmoid is +0. Above the limit it is 1.
+inline constexpr float kSigmoidVanishes = -89.0F;
+
+/// The lanes where either input is neither within the estimate's range nor saturated, as all ones.
+HWY_INLINE VU16 unsaturated_beyond(const Tolerance& tolerance, VF a, VF b) {
+  const auto is_beyond = [&](VF x) HWY_ATTR {
+    const auto in_gap =
+        hn::And(hn::Lt(x, splat(-tolerance.limit)), hn::Ge(x, splat(kSigmoidVanishes)));
+    return hn::Or(in_gap, hn::Not(hn::IsFinite(x)));
+  };
+  return hn::BitCast(du16, hn::VecFromMask(df, hn::Or(is_beyond(a), is_beyond(b))));
 }
 
-/// The same for a block of 16-bit inputs.
+/// The lanes of a block of 16-bit inputs that are too large for the estimate, or NaN, as all ones.
 template <DType kType>
 HWY_INLINE VU16 beyond_limit(const Tolerance& tolerance, VU16 packed) {
   // The limits are normal and exact in both formats.
@@ -91,15 +98,21 @@ HWY_INLINE VU16 round_estimates(const Tolerance& tolerance, VF a, VF b, VU16& do
 
 /// As round_estimates, for estimates that a residual is added to first. Sums and roundings never
 /// fall as their operand rises, so it is enough that both ends of the estimate's interval agree.
+/// `x_a` and `x_b` are the estimates' numerators.
 template <DType kType>
-HWY_INLINE VU16 round_sums(const Tolerance& tolerance, VF a, VF b, const uint16_t* residual,
-                           VU16& doubts) {
+HWY_INLINE VU16 round_sums(const Tolerance& tolerance, VF a, VF b, VF x_a, VF x_b,
+                           const uint16_t* residual, VU16& doubts) {
   VF residual_a, residual_b;
   load_pair<kType>(residual, residual_a, residual_b);
   const VF spread = splat(0x1p-23F * static_cast<float>(tolerance.margin));
-  // The second term covers subnormal estimates, which the first leaves where they are.
-  const VF reach_a = hn::MulAdd(hn::Abs(a), spread, splat(kSmallestNormal));
-  const VF reach_b = hn::MulAdd(hn::Abs(b), spread, splat(kSmallestNormal));
+  // The second term covers subnormal estimates, which the first leaves where they are. That of a
+  // zero is exact.
+  const auto reach = [&](VF estimate, VF x) HWY_ATTR {
+    return hn::MulAdd(hn::Abs(estimate), spread,
+                      hn::IfThenZeroElse(hn::Eq(x, hn::Zero(df)), splat(kSmallestNormal)));
+  };
+  const VF reach_a = reach(a, x_a);
+  const VF reach_b = reach(b, x_b);
   const VU16 high = pack<kType>(hn::Add(hn::Add(a, reach_a), residual_a),
                                 hn::Add(hn::Add(b, reach_b), residual_b));
   doubts = hn::Xor(high, pack<kType>(hn::Add(hn::Sub(a, reach_a), residual_a),

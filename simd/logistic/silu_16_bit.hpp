@@ -19,12 +19,21 @@ class Silu16 {
 
   /// Calls use(i, silu) for the blocks at each `i` from `begin` to `end`.
   template <class Use>
-  HWY_INLINE void for_each_block(const uint16_t* x, int64_t begin, int64_t end,
-                                 const Use& use) const {
-    for (int64_t i = begin; i < end; i += block()) {
-      // A loop with a call in it would build its constants anew for every block.
-      for (; i < end && in_range(hn::LoadU(du16, x + i)); i += block()) use(i, by_formula(x + i));
-      if (HWY_LIKELY(i == end)) return;
+  HWY_INLINE void for_each_block(const uint16_t* x, int64_t begin, int64_t end, const Use& use) {
+    const auto at = [&](int64_t i) HWY_ATTR { return hn::LoadU(du16, x + i); };
+    int64_t i = begin;
+    // A loop with a call in it would build its constants anew for every block.
+    for (; i < end && within<kLimit>(at(i)); i += block()) use(i, by_formula(at(i)));
+    if (HWY_LIKELY(i == end)) return;
+    // Where one value is large more will be, too many to branch on.
+    if (!has_tail_) find_tail();
+    for (; i < end; i += block()) {
+      for (; i < end && within<kLargestFinite>(at(i)); i += block()) {
+        // Large inputs become zeros, lest they overflow into slow subnormals.
+        const auto large = hn::RebindMask(du16, hn::Gt(size_of_each(at(i)), hn::Set(di16, kLimit)));
+        use(i, saturated(at(i), by_formula(hn::IfThenZeroElse(large, at(i)))));
+      }
+      if (i == end) return;
       HWY_ALIGN uint16_t exact[kMaxBlock];
       exact_logistic<kType, true>(math_, x + i, exact);
       use(i, hn::Load(du16, exact));
@@ -32,10 +41,44 @@ class Silu16 {
   }
 
  private:
-  HWY_INLINE VU16 by_formula(const uint16_t* x) const {
+  static constexpr int16_t kLimit = kType == DType::f16 ? 0x5500 : 0x42A0;  // 80.
+  static constexpr int16_t kLargestFinite = kType == DType::f16 ? 0x7BFF : 0x7F7F;
+  /// The values below -80 that have results of their own. All further ones share the last's, -0.
+  static constexpr int16_t kTail = 24;
+
+  HWY_NOINLINE void find_tail() {
+    for (int i = 0; i < kMaxBlock; ++i) tail_[i] = static_cast<uint16_t>(0x8000 + kLimit + 1 + i);
+    for (int64_t i = 0; i < kTail; i += block())
+      exact_logistic<kType, true>(math_, tail_ + i, tail_ + i);
+    has_tail_ = true;
+  }
+
+  static HWY_INLINE auto size_of_each(VU16 packed) {
+    return hn::BitCast(di16, hn::And(packed, hn::Set(du16, 0x7FFF)));
+  }
+
+  /// `usual` within the formula's range, x itself above it, and the tail below.
+  HWY_INLINE VU16 saturated(VU16 x, VU16 usual) const {
+    const auto beyond =
+        hn::Min(hn::Sub(size_of_each(x), hn::Set(di16, kLimit + 1)), hn::Set(di16, kTail - 1));
+    const auto below = [&](int16_t bound) HWY_ATTR {
+      return hn::RebindMask(du16, hn::Lt(beyond, hn::Set(di16, bound)));
+    };
+    const VU16 bytes = hn::MulAdd(hn::And(hn::BitCast(du16, beyond), hn::Set(du16, 7)),
+                                  hn::Set(du16, 0x0202), hn::Set(du16, 0x0100));
+    const auto entry = [&](int first) HWY_ATTR {
+      return hn::TableLookupBytes(hn::LoadDup128(du16, tail_ + first), bytes);
+    };
+    const VU16 tail =
+        hn::IfThenElse(below(8), entry(0), hn::IfThenElse(below(16), entry(8), entry(16)));
+    const auto negative = hn::RebindMask(du16, hn::Lt(hn::BitCast(di16, x), hn::Zero(di16)));
+    return hn::IfThenElse(below(0), usual, hn::IfThenElse(negative, tail, x));
+  }
+
+  HWY_INLINE VU16 by_formula(VU16 x) const {
     VF a;
     VF b;
-    load_pair<kType>(x, a, b);
+    unpack<kType>(x, a, b);
     if constexpr (kType == DType::f16) return pack<kType, true>(estimate(a), estimate(b));
     const VU under_half = hn::Set(du, 0x7FFF);  // The few ties all round towards zero.
     return top_halves(hn::Add(hn::BitCast(du, estimate(a)), under_half),
@@ -51,10 +94,11 @@ class Silu16 {
   static constexpr Coefficients kOthers{0x1.62E43p-1F, 0x1.EBFE02p-3F, 0x1.C681DCp-5F,
                                         0x1.3B5DF4p-7F, 0x1.85D48p-10F};
 
-  /// Up to 80 in size and, in bf16, zero or at least 2^-125.
-  static HWY_INLINE bool in_range(VU16 packed) {
-    const auto size = hn::BitCast(di16, hn::And(packed, hn::Set(du16, 0x7FFF)));
-    const auto large = hn::Gt(size, hn::Set(di16, kType == DType::f16 ? 0x5500 : 0x42A0));
+  /// Up to `kLargest` in size and, in bf16, zero or at least 2^-125.
+  template <int16_t kLargest>
+  static HWY_INLINE bool within(VU16 packed) {
+    const auto size = size_of_each(packed);
+    const auto large = hn::Gt(size, hn::Set(di16, kLargest));
     if constexpr (kType == DType::f16) return hn::AllFalse(di16, large);
     const auto zero_last = hn::Add(size, hn::Set(di16, 0x7FFF));
     return hn::AllFalse(di16, hn::Or(large, hn::Lt(zero_last, hn::Set(di16, -0x8000 + 0xFF))));
@@ -82,6 +126,8 @@ class Silu16 {
 
   Math math_;
   Coefficients c_;
+  bool has_tail_ = false;
+  HWY_ALIGN uint16_t tail_[kMaxBlock];
 };
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

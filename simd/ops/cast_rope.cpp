@@ -90,12 +90,7 @@ template <bool kAnyValue, int64_t kWidth>
 HWY_INLINE void rotate_head(const CastRotation& rotation, const uint16_t* x, uint16_t* y,
                             bool stream) {
   const auto finish = [&](int64_t c, VU16 values) HWY_ATTR {
-    if constexpr (kAnyValue) {
-      const auto size = hn::BitCast(di16, hn::And(values, hn::Set(du16, 0x7FFF)));
-      values = hn::IfThenElse(hn::RebindMask(du16, hn::Gt(size, hn::Set(di16, 0x7F80))),
-                              hn::Set(du16, 0x7FFF), values);
-    }
-    write(values, du16, y + c, stream);
+    write(kAnyValue ? canonical<DType::bf16>(values) : values, du16, y + c, stream);
   };
 #pragma GCC unroll 2
   for (int64_t c = 0; c < rotation.width; c += block()) {
@@ -270,6 +265,8 @@ class Caster {
 
 void run(const CastRopeArgs& args, const Launch& launch) {
   const Tensor& x = args.x;
+  if (suits_tiles(x, args.y))
+    return rotate_in_tiles(problem_of(RotaryFormula::cast, x, args.y, args.cos, args.sin), launch);
   const bool stream = launch.streams(args.y.size() * 2) && args.y.data != x.data;
   for_each_range(launch, x.shape[0] * x.shape[1], 3 * x.shape[2] * x.shape[3],
                  [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
@@ -282,6 +279,7 @@ void run(const CastRopeArgs& args, const Launch& launch) {
 }
 
 Scratch scratch(const CastRopeArgs& args) {
+  if (suits_tiles(args.x, args.y)) return scratch_of_tiles();
   return {.per_worker = CastRotation(args.x, args.cos, nullptr).carver.bytes()};
 }
 

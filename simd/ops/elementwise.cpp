@@ -25,9 +25,27 @@ void apply_span(const Span& span, const void* state) {
   }
 }
 
+/// `identity` within a 16-bit dtype changes nothing but the NaNs.
+template <DType kType>
+void keep_span(const Span& span, const void* /*state*/) {
+  const uint16_t* x = span.input<kType>(0);
+  auto* y = static_cast<uint16_t*>(span.output);
+  const int64_t count = span.count;
+  const bool stream = span.stream;
+  for (int64_t i = 0; i < count; i += block()) {
+    prefetch(x + i);
+    write(canonical<kType>(hn::LoadU(du16, x + i)), du16, y + i, stream);
+  }
+}
+
 }  // namespace
 
 void run(const ElementwiseArgs& args, const Launch& launch) {
+  if (args.function == Function::identity && args.x.dtype == args.y.dtype &&
+      args.y.dtype != DType::f32) {
+    const auto keep = args.y.dtype == DType::f16 ? keep_span<DType::f16> : keep_span<DType::bf16>;
+    return map_elements(launch, {{args.x}}, {args.y}, {keep, nullptr, 1});
+  }
   const Kernel kernel{apply_span, &args.function, 8};
   const Operand x{args.x, DType::f32};
   const Operand y{args.y, DType::f32};

@@ -51,10 +51,7 @@ void stream_span(const Span& span, const void* /*state*/) {
 }  // namespace
 
 void run(const ResidualArgs& args, const Launch& launch) {
-  Dims strides = args.y.dims();
-  for (int64_t& stride : strides.values) stride = 0;
-  strides.values[strides.rank - 1] = args.scale.step();
-  const Tensor scale = Tensor::strided(args.scale.data, args.scale.dtype, args.y.dims(), strides);
+  const Tensor scale = repeated_row(run_at(args.scale, 0, args.scale.step()), args.y);
   const DType scale_type = scale.dtype == args.branch.dtype ? scale.dtype : DType::f32;
   const auto span = with_dtype(args.branch.dtype, [&](auto type) HWY_ATTR {
     constexpr DType kType = decltype(type)::value;

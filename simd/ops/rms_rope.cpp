@@ -211,10 +211,25 @@ void normalise_tokens(const RmsRopeArgs& args, std::span<const Tensor* const> te
 
 void run(const RmsRopeArgs& args, const Launch& launch) {
   const Tensor& q = args.q;
-  const Tensor* const tensors[] = {&q, &args.k};
-  const size_t count = args.k.present() ? 2 : 1;
+  // Few heads of k are no burden beside many of q.
+  const bool q_in_tiles = suits_tiles(q, q);
+  const Tensor* tensors[2];
+  size_t count = 0;
+  int64_t cost = 0;
+  for (const Tensor* heads : {&q, &args.k}) {
+    if (!heads->present()) continue;
+    if (suits_tiles(*heads, *heads) && (q_in_tiles || heads->step() != 1)) {
+      RotaryProblem problem =
+          problem_of(RotaryFormula::normalised, *heads, *heads, args.cos, args.sin);
+      problem.eps = static_cast<float>(args.eps.value_or(0));
+      rotate_in_tiles(problem, launch);
+    } else {
+      tensors[count++] = heads;
+      cost += 4 * heads->shape[2] * q.width();
+    }
+  }
+  if (count == 0) return;
   const size_t together = args.k.dtype == q.dtype ? count : 1;
-  const int64_t cost = 4 * (q.shape[2] + (count == 2 ? args.k.shape[2] : 0)) * q.width();
   for_each_range(launch, q.shape[0] * q.shape[1], cost,
                  [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
                    for (size_t i = 0; i < count; i += together) {
@@ -225,7 +240,10 @@ void run(const RmsRopeArgs& args, const Launch& launch) {
 }
 
 Scratch scratch(const RmsRopeArgs& args) {
-  return {.per_worker = Rotation<DType::f32>(args.q, args.cos, nullptr).carver.bytes()};
+  const uint64_t bytes = Rotation<DType::f32>(args.q, args.cos, nullptr).carver.bytes();
+  const bool tiles =
+      suits_tiles(args.q, args.q) || (args.k.present() && suits_tiles(args.k, args.k));
+  return {.per_worker = std::max(bytes, tiles ? scratch_of_tiles().per_worker : 0)};
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

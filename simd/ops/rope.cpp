@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "carver.hpp"
+#include "simd/ops/rotary_tiles.hpp"
 #include "simd/row_writer.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -127,9 +128,19 @@ void rotate_heads(const Space& space, int64_t begin, int64_t end, bool stream) {
 
 }  // namespace
 
-Scratch scratch(const Args& args) { return {.per_worker = Space{args, nullptr}.carver.bytes()}; }
+Scratch scratch(const Args& args) {
+  if (suits_tiles(args.x, args.y)) return scratch_of_tiles();
+  return {.per_worker = Space{args, nullptr}.carver.bytes()};
+}
 
 void run(const Args& args, const Launch& launch) {
+  if (suits_tiles(args.x, args.y)) {
+    const auto formula =
+        args.round_products ? RotaryFormula::rounded_products : RotaryFormula::plain;
+    return rotate_in_tiles({formula, args.x, args.y, args.cos, args.sin, rotary::pairs_of(args),
+                            args.positions, args.interleaved},
+                           launch);
+  }
   const bool stream =
       args.y.data != args.x.data && launch.streams(args.y.size() * size_of(args.y.dtype));
   const auto rotate = with_dtype(

@@ -14,6 +14,7 @@
 #include "carver.hpp"
 #include "ops/rotary.hpp"
 #include "simd/copy.hpp"
+#include "simd/ops/rotary_tiles.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -90,6 +91,13 @@ struct Rotation {
     return hn::FirstN(d, static_cast<size_t>(std::clamp<int64_t>(count, 0, kMaxBlock)));
   }
 };
+
+/// For tables of the shape [B or 1, T, 1, C].
+inline RotaryProblem problem_of(RotaryFormula formula, const Tensor& x, const Tensor& y,
+                                const Tensor& cos, const Tensor& sin) {
+  if (!cos.present()) return {formula, x, y, {}, {}, 0};
+  return {formula, x, y, cos.select(2, 0), sin.select(2, 0), rotary_half(cos)};
+}
 
 /// The bytes from a head to the one that is needed `heads` later, or else a token later.
 inline int64_t prefetch_distance(const Tensor& x, int64_t heads) {

@@ -1,3 +1,6 @@
+// Wide, dense rows go straight from x to y. All others go through tiles of several rows and
+// channels, which are activated as one run.
+
 #include "ops/silu_pad_frames/common.hpp"
 
 #include <algorithm>
@@ -5,6 +8,7 @@
 
 #include "carver.hpp"
 #include "element.hpp"
+#include "simd/grid.hpp"
 #include "simd/logistic/runs.hpp"
 #include "simd/row_writer.hpp"
 
@@ -12,79 +16,11 @@ HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
-/// Rows that are short or strided are activated together, up to this many elements.
-constexpr int64_t kBatch = 1024;
+using Args = SiluPadFramesArgs;
 
-struct Space {
-  const SiluPadFramesArgs& a;
-  Carver<> carver;
-  std::byte* batch = carver.take<std::byte>(round_up(std::max(kBatch, a.x.width()), kMaxBlock),
-                                            size_of(a.x.dtype));
-  std::byte* row = carver.take<std::byte>(row_buffer_bytes(a.y.width() * size_of(a.y.dtype)));
-};
-
-/// SiLU of the rows of one plane of x.
-template <class T>
-class PlaneReader {
- public:
-  PlaneReader(const SiluPadFramesArgs& args, std::byte* scratch)
-      : silu_(silu_run(args.x.dtype)),
-        math_(math_of(args)),
-        width_(args.x.width()),
-        height_(args.x.shape[3]),
-        stride_(args.x.strides[3]),
-        direct_(args.x.step() == 1 && width_ >= 4 * kMaxBlock),
-        batch_(reinterpret_cast<T*>(scratch)) {}
-
-  void open(const Run& plane) {
-    plane_ = plane;
-    first_ = end_ = 0;
-  }
-
-  HWY_INLINE void activate(int64_t row, T* to) {
-    if (direct_) {
-      const T* x = static_cast<const T*>(plane_.data) + row * stride_;
-      const int64_t last = width_ - block();
-      silu_(math_, x, to, width_ & -block(), false);
-      if (width_ % block() != 0) silu_(math_, x + last, to + last, block(), false);
-      return;
-    }
-    if (row < first_ || row >= end_) activate_batch(row);
-    std::memcpy(to, batch_ + (row - first_) * width_, static_cast<size_t>(width_) * sizeof(T));
-  }
-
- private:
-  /// A batch starts at `row` when walking forwards, and ends there when mirroring.
-  void activate_batch(int64_t row) {
-    const int64_t rows = std::max<int64_t>(1, kBatch / width_);
-    first_ = row == end_ && row > 0 ? row : std::max<int64_t>(0, row - rows + 1);
-    end_ = std::min(height_, first_ + rows);
-    const int64_t count = (end_ - first_) * width_;
-    const int64_t padded = round_up(count, block());
-    T* source = static_cast<T*>(plane_.data) + first_ * stride_;
-    const bool joined = plane_.step == 1 && stride_ == width_;
-    if (!joined || padded != count) {
-      std::memset(batch_ + padded - block(), 0, static_cast<size_t>(block()) * sizeof(T));
-      for (int64_t i = 0; i < (joined ? 1 : end_ - first_); ++i) {
-        copy({source + i * stride_, plane_.dtype, plane_.step}, {batch_ + i * width_, plane_.dtype},
-             joined ? count : width_);
-      }
-      source = batch_;
-    }
-    silu_(math_, source, batch_, padded, false);
-  }
-
-  LogisticRun silu_;
-  Math math_;
-  int64_t width_;
-  int64_t height_;
-  int64_t stride_;
-  bool direct_;
-  T* batch_;  // Holds the rows [first_, end_).
-  Run plane_{nullptr, DType::f32};
-  int64_t first_ = 0;
-  int64_t end_ = 0;
-};
+bool has_wide_rows(const Args& args) {
+  return args.x.step() == 1 && args.y.step() == 1 && args.x.width() >= 4 * kMaxBlock;
+}
 
 template <class T>
 HWY_INLINE void pad_row(PadMode mode, T* inside, int64_t width, int64_t padding) {
@@ -97,23 +33,21 @@ HWY_INLINE void pad_row(PadMode mode, T* inside, int64_t width, int64_t padding)
 
 /// Rows [begin, end) of y, counted over all its axes but the last.
 template <class T>
-void fill_rows(const SiluPadFramesArgs& args, int64_t begin, int64_t end, std::byte* scratch,
-               bool stream) {
+void fill_rows(const Args& args, int64_t begin, int64_t end, std::byte* scratch, bool stream) {
   const Tensor& x = args.x;
   const Tensor y = args.y;
   const int64_t padding = args.padding;
   const int64_t height = y.shape[3];
   const int64_t width = x.width();
-  const Space space{args, scratch};
-  PlaneReader<T> reader(args, space.batch);
-  RowWriter writer(space.row, stream);
+  const LogisticRun silu = silu_run(x.dtype);
+  const Math math = math_of(args);
+  RowWriter writer(scratch, stream);
   for (int64_t plane = begin / height; plane * height < end; ++plane) {
     const int64_t frame = plane % y.shape[2] - args.front;
     const int64_t channel = plane / y.shape[2] % y.shape[1];
     const int64_t b = plane / y.shape[2] / y.shape[1];
     T* rows = static_cast<T*>(y.data) + offset_of(y, b, channel, frame + args.front);
-    if (frame >= 0)
-      reader.open(run_at(x, offset_of(x, b * args.frames + frame, channel), x.step()));
+    const int64_t inputs = frame < 0 ? 0 : offset_of(x, b * args.frames + frame, channel);
     const int64_t last = std::min(height, end - plane * height);
     for (int64_t row = std::max<int64_t>(0, begin - plane * height); row < last; ++row) {
       auto* target =
@@ -122,10 +56,13 @@ void fill_rows(const SiluPadFramesArgs& args, int64_t begin, int64_t end, std::b
       if (const Tensor& cached = args.front_frames; frame < 0 && cached.present()) {
         copy(run_at(cached, offset_of(cached, b, channel, frame + args.front, row), cached.step()),
              {target, y.dtype}, y.shape[4]);
-      } else if (frame < 0 || source < 0 || width == 0) {
+      } else if (frame < 0 || source < 0) {
         std::memset(target, 0, static_cast<size_t>(y.shape[4]) * sizeof(T));
       } else {
-        reader.activate(source, target + padding);
+        const T* from = static_cast<const T*>(x.data) + inputs + source * x.strides[3];
+        const int64_t tail = width - block();
+        silu(math, from, target + padding, width & -block(), false);
+        if (width % block() != 0) silu(math, from + tail, target + padding + tail, block(), false);
         pad_row(args.pad_mode, target + padding, width, padding);
       }
       writer.end_row(y.shape[4]);
@@ -134,19 +71,158 @@ void fill_rows(const SiluPadFramesArgs& args, int64_t begin, int64_t end, std::b
   writer.finish();
 }
 
+/// Some rows of some channels of one frame of y.
+struct Tile {
+  int64_t batch;
+  int64_t frame;
+  int64_t channel;
+  int64_t channels;
+  int64_t row;
+  int64_t rows;
+
+  /// In y, or in the frames that stand in front.
+  Box in(const Tensor& t) const {
+    return {grid_at(t, offset_of(t, batch, channel, frame, row), t.strides[3], t.strides[4]),
+            t.strides[1]};
+  }
+};
+
+struct Tiling {
+  int64_t channels;  // The most in a tile.
+  int64_t rows;
+  int64_t groups;  // Of channels.
+  int64_t bands;   // Of rows.
+
+  explicit Tiling(const Args& args) {
+    const Tensor& y = args.y;
+    const int64_t width = std::max<int64_t>(y.width(), 1);
+    const auto within = [](int64_t count, int64_t most) {
+      return std::max<int64_t>(std::min(count, most), 1);
+    };
+    // Where channels lie side by side, a tile takes whole cache lines of them.
+    const bool channels_last = args.x.strides[1] == 1 || y.strides[1] == 1;
+    const int64_t least =
+        channels_last ? within(4 * kTileArea / width, std::min(kMaxBlock, y.shape[1])) : 1;
+    rows = within(kTileArea / width / least, y.shape[3]);
+    channels = within(kTileArea / width / rows / least, ceil_div(y.shape[1], least)) * least;
+    groups = ceil_div(y.shape[1], channels);
+    bands = ceil_div(y.shape[3], rows);
+  }
+
+  Tile tile(const Tensor& y, int64_t index) const {
+    const int64_t channel = index % groups * channels;
+    const int64_t row = index / groups % bands * rows;
+    const int64_t frame = index / groups / bands;
+    return {frame / y.shape[2],
+            frame % y.shape[2],
+            channel,
+            std::min(channels, y.shape[1] - channel),
+            row,
+            std::min(rows, y.shape[3] - row)};
+  }
+};
+
+/// Rows are moved in whole vectors, which may reach beyond the last.
+struct TileSpace {
+  const Tensor& y;
+  const Tiling& tiling;
+  Carver<> carver;
+  int64_t area = saturating_product(tiling.channels * tiling.rows, y.width()) + 2 * kMaxBlock;
+  std::byte* activated = carver.take<std::byte>(area, size_of(y.dtype));
+  std::byte* padded = carver.take<std::byte>(area, size_of(y.dtype));
+};
+
+/// SiLU of `rows` rows of x from `first` on, in each of the tile's channels.
+template <class T>
+void activate_rows(const Args& args, const Tile& tile, int64_t first, int64_t rows, T* to) {
+  const Tensor& x = args.x;
+  const int64_t frame = tile.batch * args.frames + tile.frame - args.front;
+  const Box from{grid_at(x, offset_of(x, frame, tile.channel, 0, first), x.strides[3], x.step()),
+                 x.strides[1]};
+  const int64_t count = tile.channels * rows * x.width();
+  const bool is_run = count % block() == 0 && x.step() == 1 && x.strides[3] == x.width() &&
+                      (tile.channels == 1 || x.strides[1] == rows * x.width());
+  if (!is_run) {
+    std::fill_n(to + (count & -block()), block(), T{});
+    copy_box(from, dense_box(to, x.dtype, rows, x.width()), tile.channels, rows, x.width());
+  }
+  silu_run(x.dtype)(math_of(args), is_run ? from.grid.data : to, to, round_up(count, block()),
+                    false);
+}
+
+template <class T>
+void pad_tile(const Args& args, const Tile& tile, T* activated, T* to) {
+  const hn::Repartition<T, DF> d;
+  const PadMode mode = args.pad_mode;
+  const int64_t padding = args.padding;
+  const int64_t height = args.x.shape[3];
+  const int64_t width = args.x.width();
+  const int64_t begin = tile.row - padding;
+  const int64_t end = begin + tile.rows;
+  int64_t first = height;
+  int64_t last = -1;
+  for (int64_t row = begin; row < end; ++row) {
+    const int64_t source = source_of(mode, row, height);
+    if (source >= 0) first = std::min(first, source), last = std::max(last, source);
+  }
+  const int64_t rows = std::max<int64_t>(last + 1 - first, 0);
+  if (rows > 0) activate_rows(args, tile, first, rows, activated);
+  for (int64_t channel = 0; channel < tile.channels; ++channel, activated += rows * width) {
+    for (int64_t row = begin; row < end; ++row, to += width + 2 * padding) {
+      const int64_t source = source_of(mode, row, height);
+      for (int64_t i = 0; i < width; i += static_cast<int64_t>(hn::Lanes(d))) {
+        const auto v =
+            source < 0 ? hn::Zero(d) : hn::LoadU(d, activated + (source - first) * width + i);
+        hn::StoreU(v, d, to + padding + i);
+      }
+      pad_row(mode, to + padding, width, padding);
+    }
+  }
+}
+
+template <class T>
+void fill_tiles(const Args& args, int64_t begin, int64_t end, std::byte* scratch, bool stream) {
+  const Tensor& y = args.y;
+  const Tiling tiling(args);
+  const TileSpace space{y, tiling, scratch};
+  T* const padded = reinterpret_cast<T*>(space.padded);
+  for (int64_t index = begin; index < end; ++index) {
+    const Tile tile = tiling.tile(y, index);
+    Box from = dense_box(padded, y.dtype, tile.rows, y.width());
+    if (tile.frame < args.front && args.front_frames.present()) {
+      from = tile.in(args.front_frames);
+    } else if (tile.frame < args.front || args.x.size() == 0) {
+      std::fill_n(padded, tile.channels * from.plane_step, T{});
+    } else {
+      pad_tile(args, tile, reinterpret_cast<T*>(space.activated), padded);
+    }
+    copy_box(from, tile.in(y), tile.channels, tile.rows, y.width(), stream);
+  }
+  if (stream) hwy::FlushStream();
+}
+
 }  // namespace
 
-void run(const SiluPadFramesArgs& args, const Launch& launch) {
+void run(const Args& args, const Launch& launch) {
   const Tensor& y = args.y;
   const bool stream = launch.streams(y.size() * size_of(y.dtype));
-  const auto fill = y.dtype == DType::f32 ? fill_rows<float> : fill_rows<uint16_t>;
-  for_each_range(launch, y.rows(), y.width() * logistic_cost(y.dtype, math_of(args)),
+  auto* fill = y.dtype == DType::f32 ? fill_rows<float> : fill_rows<uint16_t>;
+  int64_t tasks = y.rows();
+  if (!has_wide_rows(args)) {
+    const Tiling tiling(args);
+    fill = y.dtype == DType::f32 ? fill_tiles<float> : fill_tiles<uint16_t>;
+    tasks = y.shape[0] * y.shape[2] * tiling.bands * tiling.groups;
+  }
+  for_each_range(launch, tasks, y.size() / tasks * logistic_cost(y.dtype, math_of(args)),
                  [&](int64_t begin, int64_t end, int worker)
                      HWY_ATTR { fill(args, begin, end, launch.worker_scratch(worker), stream); });
 }
 
-Scratch scratch(const SiluPadFramesArgs& args) {
-  return {.per_worker = Space{args, nullptr}.carver.bytes()};
+Scratch scratch(const Args& args) {
+  const Tensor& y = args.y;
+  if (!has_wide_rows(args))
+    return {.per_worker = TileSpace{y, Tiling(args), nullptr}.carver.bytes()};
+  return {.per_worker = static_cast<uint64_t>(row_buffer_bytes(y.width() * size_of(y.dtype)))};
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

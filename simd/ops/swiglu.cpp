@@ -14,7 +14,7 @@ namespace {
 template <DType kType>
 void swiglu_16_bits(const Span& span, const void* state) {
   constexpr int64_t kTile = 512;
-  const Silu16<kType> silu(*static_cast<const Math*>(state));
+  Silu16<kType> silu(*static_cast<const Math*>(state));
   auto* y = static_cast<uint16_t*>(span.output);
   const int64_t count = span.count;
   const bool stream = span.stream;

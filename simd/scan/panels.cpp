@@ -1,40 +1,97 @@
 #include "simd/scan/panels.hpp"
 
 #include <algorithm>
+#include <type_traits>
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
-/// NaNs become canonical.
-HWY_NOINLINE void copy_transposed(const float* from, int64_t from_stride, float* to,
-                                  int64_t to_stride) {
-  transpose_square([&](int64_t i) HWY_ATTR { return hn::LoadU(df, from + i * from_stride); },
-                   [&](int64_t j, VF v)
-                       HWY_ATTR { hn::StoreU(canonical(v), df, to + j * to_stride); });
-}
-
-/// A square of a transposed panel as it lies in memory: its rows are the panel's columns.
-struct Square {
+/// A transposed panel as it lies in memory: a line for each of its columns.
+struct Lines {
   Grid grid;
-  int64_t rows;
-  int64_t columns;
-
-  bool is_whole_f32() const {
-    return grid.dtype == DType::f32 && rows == lanes() && columns == lanes();
-  }
+  int64_t count;
+  int64_t length;
 };
 
-/// Calls body(square, offset in the buffer).
+/// Calls body(line, first, is_whole) for the corner of each square, `width` elements wide.
 template <class Body>
-void for_each_square(const Grid& panel, int64_t rows, int64_t columns, const Body& body) {
-  for (int64_t column = 0; column < columns; column += lanes()) {
-    for (int64_t row = 0; row < rows; row += lanes()) {
-      body(Square{panel.at(row, column).transposed(), std::min(lanes(), columns - column),
-                  std::min(lanes(), rows - row)},
-           row * block() + column);
+HWY_INLINE void for_each_square(const Lines& lines, int64_t width, const Body& body) {
+  for (int64_t line = 0; line < lines.count; line += lanes()) {
+    for (int64_t first = 0; first < lines.length; first += width) {
+      line + lanes() <= lines.count&& first + width <= lines.length
+          ? body(line, first, std::true_type())
+          : body(line, first, std::false_type());
     }
   }
+}
+
+/// A square has a vector of each line. In bf16 that is a block, whose lanes each hold two rows.
+template <DType kType>
+HWY_INLINE int64_t square_width() {
+  return kType == DType::bf16 ? block() : lanes();
+}
+
+template <DType kType>
+HWY_FLATTEN void read_lines(const Lines lines, float* buffer) {
+  const int64_t stride = lines.grid.row_step;
+  for_each_square(
+      lines, square_width<kType>(), [&](int64_t line, int64_t first, auto is_whole) HWY_ATTR {
+        RowWalk reader(lines.grid.element<Raw<kType>>(line, first), stride);
+        const int64_t count = std::min(square_width<kType>(), lines.length - first);
+        float* const to = buffer + first * block() + line;
+        transpose_square(
+            [&](int64_t i) HWY_ATTR {
+              if (!is_whole && line + i >= lines.count) return hn::Zero(df);
+              const Raw<kType>* from = reader.next(i);
+              prefetch<Cache::second>(from, block() * stride * size_of(kType));  // The next panel.
+              if constexpr (kType == DType::bf16) {
+                return hn::BitCast(df, is_whole
+                                           ? hn::LoadU(du16, from)
+                                           : hn::LoadN(du16, from, static_cast<size_t>(count)));
+              } else {
+                return is_whole ? load<kType>(from) : load_n<kType>(from, count);
+              }
+            },
+            [&](int64_t j, VF v) HWY_ATTR {
+              if constexpr (kType == DType::bf16) {
+                VF odd;
+                unpack<kType>(hn::BitCast(du16, v), v, odd);
+                j *= 2;
+                hn::Store(odd, df, to + (j + 1) * block());
+              }
+              hn::Store(v, df, to + j * block());
+            });
+      });
+}
+
+template <DType kType>
+HWY_FLATTEN void write_lines(const float* buffer, const Lines lines) {
+  for_each_square(
+      lines, square_width<kType>(), [&](int64_t line, int64_t first, auto is_whole) HWY_ATTR {
+        RowWalk writer(lines.grid.element<Raw<kType>>(line, first), lines.grid.row_step);
+        const int64_t count = std::min(square_width<kType>(), lines.length - first);
+        const auto row = [&](int64_t j) HWY_ATTR {
+          return is_whole || j < count ? hn::Load(df, buffer + (first + j) * block() + line)
+                                       : hn::Zero(df);
+        };
+        transpose_square(
+            [&](int64_t j) HWY_ATTR {
+              return kType == DType::bf16
+                         ? hn::BitCast(df, pack<DType::bf16>(row(2 * j), row(2 * j + 1)))
+                         : row(j);
+            },
+            [&](int64_t i, VF v) HWY_ATTR {
+              if (!is_whole && line + i >= lines.count) return;
+              Raw<kType>* const to = writer.next(i);
+              if constexpr (kType == DType::bf16) {
+                is_whole ? hn::StoreU(hn::BitCast(du16, v), du16, to)
+                         : hn::StoreN(hn::BitCast(du16, v), du16, to, static_cast<size_t>(count));
+              } else {
+                is_whole ? store<kType>(v, to) : store_n<kType>(v, to, count);
+              }
+            });
+      });
 }
 
 }  // namespace
@@ -64,34 +121,17 @@ void StatePanels::read(const PanelIndex& at, float* buffer) const {
   if (is_fresh || at.column + block() > columns_) fill_zeros(buffer, rows_ * block());
   if (is_fresh) return;
   if (!transposed_) return load_rows(view(at), buffer, block(), rows_, columns_at(at));
-  for_each_square(view(at), rows_, columns_at(at),
-                  [&](const Square& square, int64_t offset) HWY_ATTR {
-                    if (square.is_whole_f32()) {
-                      copy_transposed(square.grid.element<float>(0), square.grid.row_step,
-                                      buffer + offset, block());
-                      return;
-                    }
-                    HWY_ALIGN float widened[kMaxLanes * kMaxBlock];
-                    load_rows(square.grid, widened, block(), square.rows, square.columns);
-                    fill_zeros(widened + square.rows * block(), (lanes() - square.rows) * block());
-                    copy_transposed(widened, block(), buffer + offset, block());
-                  });
+  with_dtype(state_.dtype, [&](auto type) HWY_ATTR {
+    read_lines<decltype(type)::value>({view(at).transposed(), columns_at(at), rows_}, buffer);
+  });
 }
 
 void StatePanels::write(const float* buffer, const PanelIndex& at) const {
   if (!state_.present()) return;
   if (!transposed_) return store_rows(buffer, block(), view(at), rows_, columns_at(at));
-  for_each_square(view(at), rows_, columns_at(at),
-                  [&](const Square& square, int64_t offset) HWY_ATTR {
-                    if (square.is_whole_f32()) {
-                      copy_transposed(buffer + offset, block(), square.grid.element<float>(0),
-                                      square.grid.row_step);
-                      return;
-                    }
-                    HWY_ALIGN float turned[kMaxLanes * kMaxLanes];
-                    copy_transposed(buffer + offset, block(), turned, lanes());
-                    store_rows(turned, lanes(), square.grid, square.rows, square.columns);
-                  });
+  with_dtype(state_.dtype, [&](auto type) HWY_ATTR {
+    write_lines<decltype(type)::value>(buffer, {view(at).transposed(), columns_at(at), rows_});
+  });
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

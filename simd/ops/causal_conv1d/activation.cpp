@@ -62,8 +62,8 @@ void Epilogue::correct_doubts() {
 }
 
 void Epilogue::add_doubt(const Outputs& outputs, int64_t i) {
-  const int64_t row = i / outputs.columns;
-  const int64_t column = i % outputs.columns;
+  const int64_t row = static_cast<uint32_t>(i) / static_cast<uint32_t>(outputs.columns);
+  const int64_t column = i - row * outputs.columns;
   const bool even_odd = p_.x.dtype == DType::bf16;
   const float* z = outputs.z + (even_odd ? i - i % block() / 2 : i);
   z_[doubts_] = z[0];
@@ -76,8 +76,8 @@ void Epilogue::add_doubt(const Outputs& outputs, int64_t i) {
   if (doubts_ == kMathPiece) correct_doubts();
 }
 
-template <DType kType, bool kResidual>
-HWY_NOINLINE void Epilogue::write_estimates(const Outputs& given, Lookahead& lookahead) {
+template <DType kType, bool kResidual, bool kSaturates>
+HWY_NOINLINE bool Epilogue::try_estimates(const Outputs& given, Lookahead& lookahead) {
   const Outputs o = given;  // It stays in registers, since its address is not taken.
   const Tolerance tolerance(p_.math);
   HWY_ALIGN float denominators[kRing];
@@ -89,32 +89,46 @@ HWY_NOINLINE void Epilogue::write_estimates(const Outputs& given, Lookahead& loo
         VF a, b;
         load_pair<DType::f32>(o.z + i, a, b);
         largest = hn::Max(largest, hn::Max(bits_of(hn::Abs(a)), bits_of(hn::Abs(b))));
+        if constexpr (kSaturates) a = clamp(a, -80.0F, 80.0F), b = clamp(b, -80.0F, 80.0F);
         store_pair<DType::f32, true>(estimate_denominator(a), estimate_denominator(b),
                                      denominators + in_ring(i));
       },
       [&](int64_t i, int64_t row, int64_t column) HWY_ATTR {
         const float* below = denominators + in_ring(i);
-        const VF a = hn::Div(hn::LoadU(df, o.z + i), hn::Load(df, below));
-        const VF b = hn::Div(hn::LoadU(df, o.z + i + lanes()), hn::Load(df, below + lanes()));
+        const auto numerator = [&](int64_t at) HWY_ATTR {
+          const VF z = hn::LoadU(df, o.z + at);
+          return kSaturates ? hn::IfThenElse(hn::Lt(z, splat(kSigmoidVanishes)), splat(-0.0F), z)
+                            : z;
+        };
+        const VF z_a = numerator(i);
+        const VF z_b = numerator(i + lanes());
+        const VF a = hn::Div(z_a, hn::Load(df, below));
+        const VF b = hn::Div(z_b, hn::Load(df, below + lanes()));
         VU16 doubts;
         const VU16 y = kResidual
-                           ? round_sums<kType>(tolerance, a, b,
+                           ? round_sums<kType>(tolerance, a, b, z_a, z_b,
                                                o.residual.element<Raw<kType>>(row, column), doubts)
                            : round_estimates<kType>(tolerance, a, b, doubts);
         LASTBIT_TARGET::write(y, du16, o.y.element<Raw<kType>>(row, column), o.stream);
+        if constexpr (kSaturates) {
+          VF even, odd;
+          load_pair<DType::f32, kType == DType::bf16 ? DType::f32 : DType::bf16>(o.z + i, even,
+                                                                                 odd);
+          doubts = hn::Or(doubts, unsaturated_beyond(tolerance, even, odd));
+        }
         certainties.set(i, doubts);
       });
-  const int64_t count = o.rows * o.columns;
-  const bool within = hn::AllFalse(di, hn::Gt(largest, bits_of(splat(tolerance.limit))));
-  const auto add = [&](int64_t i) HWY_ATTR { add_doubt(given, i); };
-  certainties.for_each_doubt(count, add);
-  if (HWY_LIKELY(within)) return;
-  for (int64_t i = 0; i < count; i += block()) {
-    VF even, odd;
-    load_pair<DType::f32, kType == DType::bf16 ? DType::f32 : DType::bf16>(o.z + i, even, odd);
-    certainties.set(i, beyond_limit(tolerance, even, odd));
+  saturates_ = !hn::AllFalse(di, hn::Gt(largest, bits_of(splat(tolerance.limit))));
+  if (saturates_ && !kSaturates) return false;
+  certainties.for_each_doubt(o.rows * o.columns, [&](int64_t i) HWY_ATTR { add_doubt(given, i); });
+  return true;
+}
+
+template <DType kType, bool kResidual>
+void Epilogue::write_estimates(const Outputs& outputs, Lookahead& lookahead) {
+  if (saturates_ || !try_estimates<kType, kResidual, false>(outputs, lookahead)) {
+    try_estimates<kType, kResidual, true>(outputs, lookahead);
   }
-  certainties.for_each_doubt(count, add);
 }
 
 template <DType kType>

@@ -40,12 +40,16 @@ class Epilogue {
   template <DType kType>
   void write_as(const Outputs& outputs, Lookahead& lookahead);
   template <DType kType, bool kResidual>
-  void write_estimates(const Outputs& given, Lookahead& lookahead);
+  void write_estimates(const Outputs& outputs, Lookahead& lookahead);
+  /// False if it met a sum beyond the estimate's range that it was not prepared for.
+  template <DType kType, bool kResidual, bool kSaturates>
+  bool try_estimates(const Outputs& given, Lookahead& lookahead);
   /// The tile's elements i and i + 1.
   void add_doubt(const Outputs& outputs, int64_t i);
   void correct_doubts();
 
   const ConvProblem& p_;
+  bool saturates_ = false;  // Whether the last tile had such a sum.
   int64_t doubts_ = 0;
   float z_[kMathPiece];
   uint16_t residuals_[kMathPiece];

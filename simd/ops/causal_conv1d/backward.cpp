@@ -105,8 +105,11 @@ class Backward {
                 select(block);
                 tiles_.use_filter(filter_);
               }
-              run_tile(sequence, token, stop, token > from,
-                       sums + (chunk * plan_.blocks + first_block_ + block) * plan_.block_sums);
+              float* const own =
+                  sums + (chunk * plan_.blocks + first_block_ + block) * plan_.block_sums;
+              if (token == from) held_ = Held::nothing;
+              if (token > from && try_inner_tile(sequence, token, stop, own)) continue;
+              run_tile(sequence, token, stop, token > from, own);
             }
           }
         });
@@ -154,7 +157,7 @@ class Backward {
     const int64_t ready = continues ? std::min(begin + history_, sequence.end) : begin;
     const int64_t reached = std::min(end + history_, sequence.end);
     float* u = tiles_.u;
-    const int64_t missing = continues && blocks_ == 1 ? ready : begin - history_;
+    const int64_t missing = held_ == Held::widened ? ready : begin - history_;
     tiles_.load_inputs(sequence, missing, reached, u + (missing - begin + history_) * pitch);
     if (continues) std::memcpy(space_.g, kept_g_, history_bytes);
     if (ready < reached) {
@@ -165,7 +168,56 @@ class Backward {
     write_input_gradients(sequence, begin, end);
     add_parameter_terms(sequence, begin, end, sums);
     std::memcpy(kept_g_, space_.g + (end - begin) * pitch, history_bytes);
+    held_ = blocks_ == 1 ? Held::widened : Held::nothing;
     if (blocks_ == 1) std::memmove(u, u + (end - begin) * pitch, 2 * history_bytes);
+  }
+
+  bool is_inner(const ConvSequence& sequence, int64_t begin, int64_t end) const {
+    const int64_t margin =
+        std::max(history_, a_.d_final_state.present() ? a_.d_final_state.width() : 0);
+    return p_.activation == Activation::silu && (table_ != nullptr || p_.x.dtype == DType::f32) &&
+           tiles_.filter.is_short() && !tiles_.tiny_filter && (begin | end) % kConvRunTokens == 0 &&
+           begin - history_ >= sequence.begin && end + margin <= sequence.end &&
+           tiles_.is_unmasked(sequence, begin - history_, end + margin);
+  }
+
+  /// The inputs that an inner tile reaches, with a step of 1.
+  Grid inner_inputs(const ConvSequence& sequence, int64_t begin, int64_t rows) {
+    const Grid x = tiles_.tokens(p_.x, sequence, begin - history_);
+    const int64_t ready = held_ == Held::raw ? 2 * history_ : 0;
+    held_ = Held::nothing;
+    if (tiles_.is_direct(x)) return x;
+    const Grid copied = tiles_.dense(tiles_.u, x.dtype);
+    if (ready == 0 && tiles_.count() < tiles_.pitch())
+      tiles_.clear(tiles_.u, plan_.rows + 2 * history_);
+    copy_grid(x.at(ready), copied.at(ready), rows + 2 * history_ - ready, tiles_.count());
+    return copied;
+  }
+
+  /// `run_tile` for one that continues another, where `differentiate_run` serves.
+  bool try_inner_tile(const ConvSequence& sequence, int64_t begin, int64_t end, float* chunk) {
+    if (!is_inner(sequence, begin, end)) return false;
+    const int64_t rows = end - begin;
+    const Grid x = inner_inputs(sequence, begin, rows);
+    if (p_.order == Order::bias_first && has_tiny(x, rows + 2 * history_, tiles_.pitch()))
+      return false;
+    const Grid dy = tiles_.fetch(tiles_.tokens(a_.dy, sequence, begin + history_), rows);
+    const Grid dx = tiles_.tokens(a_.dx, sequence, begin);
+    const Grid to = tiles_.is_direct(dx) && !stream_ ? dx : tiles_.dense(tiles_.staged, dx.dtype);
+    for (int64_t row = 0; row < rows; row += kConvRunTokens) {
+      const RunSums sums{run_, chunk, tiles_.pitch(),
+                         true, true,  (begin + row) % kConvChunkTokens == 0};
+      differentiate_run(p_, tiles_.filter, table_,
+                        {x.at(row), dy.at(row), to.at(row), kept_g_, sums}, tiles_.lookahead,
+                        next_dy_);
+    }
+    if (to.data != dx.data) tiles_.put(to, dx, rows, stream_);
+    write_residual_gradients(sequence, begin, end);
+    if (blocks_ == 1 && x.data == tiles_.u) {
+      copy(x.row(rows), x.row(0), 2 * history_ * tiles_.pitch());
+      held_ = Held::raw;
+    }
+    return true;
   }
 
   /// g for the tokens [begin, end), from inputs that begin with their history.
@@ -215,6 +267,10 @@ class Backward {
   void write_input_gradients(const ConvSequence& sequence, int64_t begin, int64_t end) {
     sum_gradients(sequence, begin, end);
     tiles_.store(tiles_.z, tiles_.tokens(a_.dx, sequence, begin), end - begin, stream_);
+    write_residual_gradients(sequence, begin, end);
+  }
+
+  void write_residual_gradients(const ConvSequence& sequence, int64_t begin, int64_t end) const {
     if (!a_.d_residual.present()) return;
     copy_grid(tiles_.tokens(a_.dy, sequence, begin), tiles_.tokens(a_.d_residual, sequence, begin),
               end - begin, tiles_.count());
@@ -273,6 +329,9 @@ class Backward {
   float* run_ = nullptr;
   float* kept_g_ = nullptr;
 
+  /// In what form the tile u begins with the inputs that the next tile shares with the last.
+  enum class Held : uint8_t { nothing, widened, raw };
+  Held held_ = Held::nothing;
   ConvSequence trimmed_{.slot = -1};  // Of the sequence in hand: finding its end takes a search.
   Lookahead next_dy_;
 };

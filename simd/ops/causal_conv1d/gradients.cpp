@@ -10,11 +10,6 @@ HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
-HWY_INLINE VF silu_gradient(VF z, VF s, VF dy) {
-  const VF one = splat(1.0F);
-  return hn::Mul(hn::Mul(dy, s), hn::MulAdd(z, hn::Sub(one, s), one));
-}
-
 template <DType kType>
 void differentiate_as(const ConvProblem& p, const uint32_t* table, float* z, const Grid& dy,
                       float* g, int64_t rows, int64_t columns, Lookahead& lookahead) {
@@ -90,20 +85,6 @@ void differentiate_as(const ConvProblem& p, const uint32_t* table, float* z, con
         a = silu_gradient(hn::LoadU(df, z + i), held(i), a);
         b = silu_gradient(hn::LoadU(df, z + i + lanes()), held(i + lanes()), b);
       });
-}
-
-HWY_INLINE VF open_sum(const RunSums& sums, int64_t tap, int64_t i) {
-  return sums.opens ? hn::Zero(df) : hn::LoadU(df, sums.run + tap * sums.pitch + i);
-}
-
-HWY_INLINE void close_sum(const RunSums& sums, int64_t tap, int64_t i, VF sum) {
-  const int64_t at = tap * sums.pitch + i;
-  if (sums.closes) {
-    const VF earlier = sums.opens_chunk ? hn::Zero(df) : hn::LoadU(df, sums.chunk + at);
-    hn::StoreU(hn::Add(earlier, sum), df, sums.chunk + at);
-  } else {
-    hn::StoreU(sum, df, sums.run + at);
-  }
 }
 
 /// Each sum is a chain, so a pair's worth of them run side by side.

@@ -6,6 +6,9 @@ HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
+/// So many entries of each channel are transposed in one go, which makes fewer no cheaper.
+constexpr int64_t kSquareSide = 8;
+
 void clear_rows(const Grid& dense, int64_t rows) {
   if (rows > 0)
     std::memset(dense.data, 0, static_cast<size_t>(rows * dense.row_step * size_of(dense.dtype)));
@@ -81,16 +84,23 @@ void Tiles::load_history(const ConvSequence& sequence, int64_t age, int64_t rows
                          float* tile) const {
   if (!p.has_history(sequence)) return clear(tile, rows);
   const int64_t length = p.initial_state.width();
-  Grid state = state_grid(p.initial_state, sequence.slot, 0, first_);
-  const bool whole = length <= kMaxInterleaved;
-  if (whole) state = fetch(state, length);
-  const auto widen = [&](const Grid& from, int64_t count, float* to) HWY_ATTR {
-    widen_grid(whole ? from : fetch(from, count), p.x.dtype, to, count, pitch_);
-  };
+  const Grid state = state_grid(p.initial_state, sequence.slot, 0, first_);
   const int64_t oldest = p.state_position(sequence, age);
   const int64_t before_wrap = std::min(rows, length - oldest);
-  widen(state.at(oldest), before_wrap, tile);
-  if (before_wrap < rows) widen(state, rows - before_wrap, tile + before_wrap * pitch_);
+  const auto widen = [&](const Grid& from, int64_t count, float* to)
+                         HWY_ATTR { widen_grid(from, p.x.dtype, to, count, pitch_); };
+  if (length <= kSquareSide) {
+    const Grid whole = fetch(state, length);
+    widen(whole.at(oldest), before_wrap, tile);
+    return widen(whole, rows - before_wrap, tile + before_wrap * pitch_);
+  }
+  const auto load_entries = [&](int64_t position, int64_t count, float* to) HWY_ATTR {
+    const int64_t fetched = std::max(count, kSquareSide);
+    const int64_t start = std::min(position, length - fetched);
+    widen(fetch(state.at(start), fetched).at(position - start), count, to);
+  };
+  load_entries(oldest, before_wrap, tile);
+  if (before_wrap < rows) load_entries(0, rows - before_wrap, tile + before_wrap * pitch_);
 }
 
 void Tiles::load_inputs(const ConvSequence& sequence, int64_t begin, int64_t end,
@@ -163,9 +173,26 @@ void Tiles::write_ring(const ConvSequence& sequence) const {
   }
 }
 
+bool Tiles::try_shift(const ConvSequence& sequence) const {
+  const Tensor& state = p.final_state;
+  const int64_t length = state.width();
+  const int64_t added = sequence.length();
+  if (length <= kMaxInterleaved || added >= length || state.data != p.initial_state.data ||
+      state.step() != 1 || state.strides[1] != length || !p.has_history(sequence) ||
+      p.seq_idx.present() || p.num_accepted.present()) {
+    return false;
+  }
+  // What moves into a channel's last entries from the next channel is then overwritten.
+  const Grid entries = state_grid(state, sequence.slot, 0, first_);
+  copy({entries.at(added).data, state.dtype}, {entries.data, state.dtype}, count_ * length - added);
+  copy_grid(tokens(p.x, sequence, sequence.begin), entries.at(length - added), added, count_);
+  return true;
+}
+
 void Tiles::write_state(const ConvSequence& whole) const {
   if (whole.slot < 0) return;
   if (p.cache_seqlens.present()) return write_ring(whole);
+  if (try_shift(whole)) return;
   const ConvSequence sequence = p.ids().trimmed(whole);
   const int64_t length = sequence.kept;
   const int64_t older = length - sequence.length();  // The entries that come from the old state.

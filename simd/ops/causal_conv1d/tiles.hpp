@@ -120,6 +120,8 @@ class Tiles : public TileSpace {
  private:
   void load_history(const ConvSequence& sequence, int64_t age, int64_t rows, float* tile) const;
   void write_ring(const ConvSequence& sequence) const;
+  /// Advances a long, dense state where it lies. False for any other.
+  bool try_shift(const ConvSequence& sequence) const;
 
   int64_t first_ = 0;
   int64_t count_ = 0;

@@ -1,0 +1,210 @@
+// The loops of `map_elements` whose runs span several rows.
+
+#include <algorithm>
+#include <cstring>
+
+#include "simd/map_plan.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lastbit::detail::simd::LASTBIT_TARGET {
+namespace {
+
+constexpr int64_t kBufferFloats = 2 * kJoinedElements;
+
+/// Gives the elements that fill a run's last block a value that is quick to compute with.
+void clear_last_block(float* buffer, DType dtype, int64_t count) {
+  if (count % block() == 0) return;
+  std::memset((Run{buffer, dtype} + (count & -block())).data, 0,
+              static_cast<size_t>(block() * size_of(dtype)));
+}
+
+class ShortRows {
+ public:
+  ShortRows(const MapPlan& plan, const Kernel& kernel, int64_t begin, int64_t end)
+      : plan_(plan), kernel_(kernel), width_(plan.shape[0]), cursor_(plan, begin) {
+    for (int i = 0; i < plan.operands; ++i) {
+      kinds_[i] = kind_of(i);
+      any_scattered_ = any_scattered_ || kinds_[i] == Kind::scattered;
+      if (kinds_[i] != Kind::repeated) continue;
+      // So often that a run can start anywhere in the row.
+      copy(plan.grid(i, 0).row(0), buffer(i), width_);
+      repeat(buffer(i), width_, round_up(std::min(end - begin, kJoinedElements), block()) + width_);
+    }
+  }
+
+  void run(int64_t position, int64_t end) {
+    while (position < end) {
+      int64_t count = std::min(kJoinedElements, end - position);
+      if (count > block()) count &= -block();
+      run_tile(position, count);
+      position += count;
+    }
+    if (plan_.stream) hwy::FlushStream();
+  }
+
+ private:
+  enum class Kind : uint8_t {
+    flat,      // Its rows abut.
+    repeated,  // It is one row.
+    scattered
+  };
+
+  Kind kind_of(int i) const {
+    bool flat = plan_.dense[i];
+    bool repeated = true;
+    for (int axis = 1; axis < plan_.rank; ++axis) {
+      flat = flat && plan_.strides[axis][i] == plan_.strides[axis - 1][i] * plan_.shape[axis - 1];
+      repeated = repeated && plan_.strides[axis][i] == 0;
+    }
+    return flat ? Kind::flat : (repeated ? Kind::repeated : Kind::scattered);
+  }
+
+  Run buffer(int i) { return {buffers_[i], plan_.wanted[i]}; }
+
+  /// Calls body(an operand's grid, its buffer's, rows, columns) for the rectangles that make up
+  /// the next `count` elements of the scattered operands in [first, end).
+  template <class Body>
+  HWY_INLINE void for_each_rectangle(MapCursor& at, int64_t count, int first, int end,
+                                     const Body& body) {
+    for (int64_t done = 0; done < count;) {
+      const int64_t columns = std::min(width_ - at.index[0], count - done);
+      const int64_t rows =
+          columns < width_ ? 1 : std::min((count - done) / width_, plan_.shape[1] - at.index[1]);
+      for (int i = first; i < end; ++i) {
+        if (kinds_[i] != Kind::scattered) continue;
+        body(plan_.grid(i, at.offsets[i]), Grid{(buffer(i) + done).data, plan_.wanted[i], columns},
+             rows, columns);
+      }
+      columns < width_ ? at.advance(columns) : at.advance(rows, 1);
+      done += rows * columns;
+    }
+  }
+
+  void run_tile(int64_t position, int64_t count) {
+    const bool whole = count % block() == 0;
+    const auto flat = [&](int i) { return run_at(*plan_.tensors[i], position, 1); };
+    Span span{{},
+              kinds_[0] == Kind::flat && whole ? flat(0).data : buffers_[0],
+              round_up(count, block()),
+              false};
+    span.stream = plan_.stream && span.output != buffers_[0] &&
+                  reinterpret_cast<uintptr_t>(span.output) % kCacheLine == 0;
+    for (int i = 1; i < plan_.operands; ++i) {
+      const void*& input = span.inputs[i - 1];
+      if (kinds_[i] == Kind::repeated) {
+        input = (buffer(i) + position % width_).data;
+      } else if (kinds_[i] == Kind::flat && whole) {
+        input = flat(i).data;
+      } else {
+        input = buffers_[i];
+        clear_last_block(buffers_[i], plan_.wanted[i], count);
+        if (kinds_[i] == Kind::flat) copy(flat(i), buffer(i), count);
+      }
+    }
+    MapCursor start = cursor_;
+    if (any_scattered_) {
+      for_each_rectangle(cursor_, count, 1, plan_.operands,
+                         [](const Grid& own, const Grid& staged, int64_t rows, int64_t columns)
+                             HWY_ATTR { copy_grid(own, staged, rows, columns); });
+    }
+    kernel_.run(span, kernel_.state);
+    if (kinds_[0] == Kind::scattered) {
+      for_each_rectangle(start, count, 0, 1,
+                         [](const Grid& own, const Grid& staged, int64_t rows, int64_t columns)
+                             HWY_ATTR { copy_grid(staged, own, rows, columns); });
+    } else if (!whole) {
+      copy(buffer(0), flat(0), count);
+    }
+  }
+
+  const MapPlan& plan_;
+  const Kernel& kernel_;
+  const int64_t width_;
+  MapCursor cursor_;  // Kept only if an operand is scattered.
+  Kind kinds_[kMaxOperands] = {};
+  bool any_scattered_ = false;
+  alignas(kCacheLine) float buffers_[kMaxOperands][kBufferFloats];
+};
+
+/// Rectangles that take whole cache lines along both axes.
+struct Tiling {
+  int64_t columns;
+  int64_t rows;
+  int64_t across;
+  int64_t down;
+
+  explicit Tiling(const MapPlan& plan) {
+    const bool wide = std::count(plan.wanted, plan.wanted + plan.operands, DType::f32) > 0;
+    const int64_t area = (wide ? 1 : 2) * kBufferFloats;
+    columns = std::min(plan.shape[0], area / std::min(plan.shape[1], kMaxBlock) & -kMaxBlock);
+    rows = std::min(plan.shape[1],
+                    std::max(area / columns & -kMaxBlock, std::min(area / columns, kMaxBlock)));
+    across = ceil_div(plan.shape[0], columns);
+    down = ceil_div(plan.shape[1], rows);
+  }
+};
+
+HWY_INLINE void prefetch_tile(const Grid& grid, int64_t rows, int64_t columns) {
+  const bool turned = grid.row_step == 1;
+  const Grid lines = turned ? grid.transposed() : grid;
+  if (lines.step != 1 || lines.row_step == 0) return;
+  const int64_t bytes = (turned ? rows : columns) * size_of(grid.dtype);
+  auto line = reinterpret_cast<uintptr_t>(grid.data);
+  for (int64_t left = turned ? columns : rows; left > 0; --left, line += lines.row_step_bytes()) {
+    for (int64_t i = 0; i < bytes; i += kCacheLine)
+      prefetch<Cache::second>(line + static_cast<uintptr_t>(i));
+  }
+}
+
+void map_tiles(const MapPlan& plan, const Tiling& tiling, const Kernel& kernel, int64_t begin,
+               int64_t end) {
+  alignas(kCacheLine) float buffers[kMaxOperands][kBufferFloats];
+  const void* held[kMaxOperands] = {};  // Where each buffer's contents come from.
+  int64_t held_rows = 0;
+  int64_t held_columns = 0;
+  const bool prefetches =
+      plan.tensors[0]->size() * size_of(plan.wanted[0]) >= least_prefetched_bytes();
+  for (int64_t tile = begin; tile < end; ++tile) {
+    const int64_t column = tile % tiling.across * tiling.columns;
+    const int64_t row = tile / tiling.across % tiling.down * tiling.rows;
+    const MapCursor plane(plan, tile / tiling.across / tiling.down * plan.shape[0] * plan.shape[1]);
+    const int64_t columns = std::min(tiling.columns, plan.shape[0] - column);
+    const int64_t rows = std::min(tiling.rows, plan.shape[1] - row);
+    const auto own = [&](int i) { return plan.grid(i, plane.offsets[i]).at(row, column); };
+    const auto staged = [&](int i) { return Grid{buffers[i], plan.wanted[i], columns}; };
+    const int64_t next_columns =
+        prefetches ? std::min(columns, plan.shape[0] - column - columns) : 0;
+    Span span{{}, buffers[0], round_up(rows * columns, block()), false};
+    for (int i = 1; i < plan.operands; ++i) {
+      span.inputs[i - 1] = buffers[i];
+      if (own(i).data == held[i] && rows == held_rows && columns == held_columns) continue;
+      held[i] = own(i).data;
+      clear_last_block(buffers[i], plan.wanted[i], rows * columns);
+      copy_grid(own(i), staged(i), rows, columns);
+      if (next_columns > 0) prefetch_tile(own(i).at(0, columns), rows, next_columns);
+    }
+    held_rows = rows, held_columns = columns;
+    kernel.run(span, kernel.state);
+    copy_grid(staged(0), own(0), rows, columns, plan.stream);
+    if (next_columns > 0 && !plan.stream) prefetch_tile(own(0).at(0, columns), rows, next_columns);
+  }
+  if (plan.stream) hwy::FlushStream();
+}
+
+}  // namespace
+
+void map_short_rows(const MapPlan& plan, const Kernel& kernel, int64_t begin, int64_t end) {
+  ShortRows(plan, kernel, begin, end).run(begin, end);
+}
+
+void map_crossed(const Launch& launch, const MapPlan& plan, const Kernel& kernel) {
+  const Tiling tiling(plan);
+  const int64_t planes = plan.tensors[0]->size() / plan.shape[0] / plan.shape[1];
+  for_each_range(launch, planes * tiling.down * tiling.across,
+                 tiling.rows * tiling.columns * (kernel.cost + 2),
+                 [&](int64_t begin, int64_t end, int /*worker*/)
+                     HWY_ATTR { map_tiles(plan, tiling, kernel, begin, end); });
+}
+
+}  // namespace lastbit::detail::simd::LASTBIT_TARGET
+HWY_AFTER_NAMESPACE();
