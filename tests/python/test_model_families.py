@@ -93,6 +93,13 @@ def test_sparse_attention_refuses_long_packed_sequences(family):
         model(**packed_batch("both", (3, 65))[1])
 
 
+@pytest.mark.parametrize("family", ["qwen4_text", "glm5_next"])
+def test_sparse_attention_refuses_several_packed_rows(family):
+    model, ids = make_model(family), torch.tensor([[0, 0, 1, 1], [0, 1, 1, 1]])
+    with patch(model), pytest.raises(ValueError, match="expected one sequence in each row"):
+        model(ids + 1, seq_idx=ids)
+
+
 @pytest.mark.parametrize("family", DENSE)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
 @torch.no_grad()

@@ -63,7 +63,8 @@ def test_logits_in_prefill_and_cached_decoding(family, ran):
         for ours, theirs in zip(logits_by_call(model, tokens, lengths), stock, strict=True):
             assert_close(ours, theirs)
             convolution = "causal_conv1d_update" if ours.shape[1] == 1 else "causal_conv1d"
-            assert ran == {convolution} | OPERATIONS[family]
+            gating = {"gdn_gating"} if family == "qwen3_5_text" and ours.shape[1] == 1 else set()
+            assert ran == {convolution} | OPERATIONS[family] | gating
             ran.clear()
     assert_same_bits(list(logits_by_call(model, tokens, lengths)), stock)
     assert not ran

@@ -126,7 +126,9 @@ def with_separating_mask(layer: nn.Module, arguments: dict[str, Any], packing: P
 def refuse_if_keys_are_chosen(layer: Any, mask: Any, packing: Packing) -> None:
     """Sparse attention pools keys by their place in the row, so packing changes what it drops."""
     budget = getattr(layer.config, "indexer_budget", None) or getattr(layer.config, "index_topk", 0)
-    refuse_unless(isinstance(mask, Tensor) and mask.ndim == 4, layer, {})
+    # transformers makes a mask of one axis from the offsets. It serves a batch of one row.
+    axes = mask.ndim if isinstance(mask, Tensor) else 0
+    refuse_unless(axes == 4 or (axes == 1 and len(packing.starts) == 1), layer, {})
     # A sequence that begins within a pool takes more of the budget than its length.
     require(
         (packing.positions() < budget // 2).all(),
