@@ -71,6 +71,28 @@ void copy_dense_rows(const Grid& from, const Grid& to, int64_t rows, int64_t col
   }
 }
 
+/// Each row is one element of `from`, repeated.
+void fill_rows(const Grid& from, const Grid& to, int64_t rows, int64_t columns) {
+  with_dtype(to.dtype, [&](auto type) HWY_ATTR {
+    using T = Raw<decltype(type)::value>;
+    const hn::Repartition<T, DF> d;
+    const auto size = static_cast<int64_t>(hn::Lanes(d));
+    T values[kMaxBlock];
+    for (int64_t first = 0; first < rows; first += kMaxBlock) {
+      const int64_t count = std::min(kMaxBlock, rows - first);
+      copy(from.at(first).transposed().row(0), {values, to.dtype}, count);
+      for (int64_t row = 0; row < count; ++row) {
+        const auto value = hn::Set(d, values[row]);
+        T* const target = to.element<T>(first + row);
+        columns < size
+            ? hn::StoreN(value, d, target, static_cast<size_t>(columns))
+            : cover(
+                  columns, size, [&](int64_t i) HWY_ATTR { hn::StoreU(value, d, target + i); });
+      }
+    }
+  });
+}
+
 /// Calls body(buffer, row, column, rows, columns) for each part of a rectangle, with a buffer of
 /// dense rows for it.
 template <class Body>
@@ -194,13 +216,16 @@ void copy_grid(const Grid& from, const Grid& to, int64_t rows, int64_t columns, 
   if (from.row_step == 1 && to.row_step == 1 && rows > 1) {
     return copy_dense_rows(turned_from, turned_to, columns, rows, stream);
   }
+  if (from.step == 0 && to.step == 1 && columns > 1) return fill_rows(from, to, rows, columns);
+  if (from.row_step == 0 && to.row_step == 1 && rows > 1)
+    return fill_rows(turned_from, turned_to, columns, rows);
   if (transpose(from, to, rows, columns, stream) ||
       transpose(turned_from, turned_to, columns, rows, stream) ||
       transpose_in_two_steps(from, to, rows, columns) ||
       transpose_in_two_steps(turned_from, turned_to, columns, rows)) {
     return;
   }
-  if (columns >= rows || (from.step == 0 && to.step == 1 && columns > 1)) {
+  if (columns >= rows) {
     for (int64_t row = 0; row < rows; ++row) copy(from.row(row), to.row(row), columns);
   } else {
     for (int64_t i = 0; i < columns; ++i) copy(turned_from.row(i), turned_to.row(i), rows);

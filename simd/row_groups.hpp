@@ -2,17 +2,18 @@
 
 // The loop around a kernel that reduces rows. It shares the rows among threads, and hands them over
 // a few at a time, dense and padded: in the tensors if they are like that, and else in buffers.
+// Short and transposed rows come as across.hpp has them.
 
 #include <algorithm>
 #include <cstring>
 
 #include "carver.hpp"
 #include "merge_rows.hpp"
-#include "simd/grid.hpp"
+#include "simd/across.hpp"
 
 namespace lastbit::detail::simd {
 
-inline constexpr int64_t kMaxGroupRows = 32;
+inline constexpr int64_t kMaxGroupRows = kAcross;
 
 struct RowGroup {
   Grid x;  // Zeros follow each row, up to a multiple of the padding.
@@ -30,8 +31,8 @@ namespace lastbit::detail::simd::LASTBIT_TARGET {
 
 class RowGroups {
  public:
-  /// `y` has the shape of `x`, or is absent.
-  RowGroups(const Tensor& x, const Tensor& y, int64_t padding)
+  /// `y` has the shape of `x`, or is absent. Rows count as short below `long_row`.
+  RowGroups(const Tensor& x, const Tensor& y, int64_t padding, int64_t long_row)
       : x_(x.rank == 1 ? x.unsqueeze(0) : x),
         y_(!y.present() ? x_ : (y.rank == 1 ? y.unsqueeze(0) : y)),
         writes_(y.present()),
@@ -40,7 +41,11 @@ class RowGroups {
     if (width_ > 0) merge_rows({&x_, &y_});
     const int64_t area = x_.step() == 1 && y_.step() == 1 ? kRowGroupArea : kTransposedRowGroupArea;
     rows_ = std::clamp<int64_t>(area / (width_ + 1), 1, std::min(kMaxGroupRows, x_.rows()));
+    across_ = suits_across(x_, width_, long_row);
+    if (across_) rows_ = kAcross, padded_ = width_;
   }
+
+  bool across() const { return across_; }
 
   /// The most in a group.
   int64_t rows() const { return rows_; }
@@ -54,24 +59,24 @@ class RowGroups {
   void for_each(const Launch& launch, int64_t cost, const Body& body) const {
     const bool stream = writes_ && !is_staged(y_) && x_.data != y_.data &&
                         launch.streams(y_.size() * size_of(y_.dtype));
-    for_each_range(
-        launch, x_.rows(), cost * (width_ + 1),
-        [&](int64_t first, int64_t end, int worker) HWY_ATTR {
-          std::byte* const memory = launch.worker_scratch(worker);
-          const Buffers buffers{*this, memory};
-          if (padded_ != width_) std::memset(buffers.x, 0, static_cast<size_t>(buffer_bytes(x_)));
-          const int64_t neighbours = x_.shape[x_.rank - 2];
-          for (int64_t rows = 0; first < end; first += rows) {
-            rows = std::min({rows_, end - first, neighbours - first % neighbours});
-            const Grid x = is_staged(x_) ? Grid{buffers.x, x_.dtype, padded_} : rows_at(x_, first);
-            const Grid y = is_staged(y_) ? Grid{buffers.y, y_.dtype, padded_} : rows_at(y_, first);
-            if (is_staged(x_)) copy_grid(rows_at(x_, first), x, rows, width_);
-            body(RowGroup{x, y, first, rows, stream && is_aligned(y),
-                          memory + buffers.carver.bytes()});
-            if (writes_ && is_staged(y_)) copy_grid(y, rows_at(y_, first), rows, width_);
-          }
-          if (stream) hwy::FlushStream();
-        });
+    for_each_range(launch, x_.rows(), cost * (width_ + 1),
+                   [&](int64_t first, int64_t end, int worker) HWY_ATTR {
+                     std::byte* const memory = launch.worker_scratch(worker);
+                     const Buffers buffers{*this, memory};
+                     if (padded_ != width_ || across_)
+                       std::memset(buffers.x, 0, static_cast<size_t>(buffer_bytes(x_)));
+                     const int64_t neighbours = x_.shape[x_.rank - 2];
+                     for (int64_t rows = 0; first < end; first += rows) {
+                       rows = std::min({rows_, end - first, neighbours - first % neighbours});
+                       const Grid x = is_staged(x_) ? staged(buffers.x, x_) : rows_at(x_, first);
+                       const Grid y = is_staged(y_) ? staged(buffers.y, y_) : rows_at(y_, first);
+                       if (is_staged(x_)) copy_grid(rows_at(x_, first), x, rows, width_);
+                       body(RowGroup{x, y, first, rows, stream && is_aligned(y),
+                                     memory + buffers.carver.bytes()});
+                       if (writes_ && is_staged(y_)) copy_grid(y, rows_at(y_, first), rows, width_);
+                     }
+                     if (stream) hwy::FlushStream();
+                   });
   }
 
  private:
@@ -82,7 +87,10 @@ class RowGroups {
     std::byte* y = carver.take<std::byte>(groups.writes_ ? groups.buffer_bytes(groups.y_) : 0);
   };
 
-  bool is_staged(const Tensor& t) const { return padded_ != width_ || t.step() != 1; }
+  bool is_staged(const Tensor& t) const { return across_ || padded_ != width_ || t.step() != 1; }
+  Grid staged(std::byte* buffer, const Tensor& t) const {
+    return across_ ? across_grid(buffer, t.dtype) : Grid{buffer, t.dtype, padded_};
+  }
   int64_t buffer_bytes(const Tensor& t) const {
     return is_staged(t) ? saturating_product(rows_ * size_of(t.dtype), padded_) : 0;
   }
@@ -93,6 +101,7 @@ class RowGroups {
   int64_t width_;
   int64_t padded_;
   int64_t rows_;
+  bool across_;
 };
 
 /// Stores one value for each row of a group, in a tensor that lacks the rows' axis.

@@ -169,17 +169,23 @@ class Certainties {
   uint8_t bytes_[kTileArea / 8 + 2 * sizeof(uint64_t)];
 };
 
-/// silu or sigmoid of a block of 16-bit values, by the definition.
+/// silu or sigmoid of up to kMathTile 16-bit values, by the definition.
 template <DType kType, bool kSilu>
-HWY_NOINLINE void exact_logistic(Math math, const uint16_t* x, uint16_t* y) {
-  HWY_ALIGN float values[kMaxBlock];
+HWY_NOINLINE void exact_logistic(Math math, const uint16_t* x, uint16_t* y,
+                                 int64_t count = block()) {
+  HWY_ALIGN float values[kMathTile];
   VF a;
   VF b;
-  load_pair<kType>(x, a, b);
-  store_pair<DType::f32, true>(a, b, values);
-  (kSilu ? silu : sigmoid)(math, values, values, block());
-  load_pair<DType::f32>(values, a, b);
-  store_pair<kType>(a, b, y);
+  HWY_ASSUME(count > 0);
+  for (int64_t i = 0; i < count; i += block()) {
+    load_pair<kType>(x + i, a, b);
+    store_pair<DType::f32, true>(a, b, values + i);
+  }
+  (kSilu ? silu : sigmoid)(math, values, values, count);
+  for (int64_t i = 0; i < count; i += block()) {
+    load_pair<DType::f32>(values + i, a, b);
+    store_pair<kType>(a, b, y + i);
+  }
 }
 
 /// sigmoid of a block of 16-bit values, rounded to their dtype, unless the estimate is in doubt.

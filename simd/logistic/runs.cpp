@@ -19,12 +19,17 @@ void run_16_bits(Math math, const void* input, void* output, int64_t count, bool
     Silu16<kType>(math).for_each_block(x, 0, count, use);
   } else {
     const Tolerance tolerance(math);
-    for (int64_t i = 0; i < count; i += block()) {
+    for (int64_t i = 0; i < count;) {
       VU16 result;
       for (; i < count && try_sigmoid<kType>(tolerance, x + i, result); i += block())
         use(i, result);
       if (HWY_LIKELY(i == count)) return;
-      exact_logistic<kType, false>(math, x + i, static_cast<uint16_t*>(output) + i);
+      // A doubt comes alone, but a large value seldom does.
+      const bool large = !hn::AllTrue(
+          du16, hn::Eq(beyond_limit<kType>(tolerance, hn::LoadU(du16, x + i)), hn::Zero(du16)));
+      const int64_t size = large ? std::min(kMathTile, count - i) : block();
+      exact_logistic<kType, false>(math, x + i, static_cast<uint16_t*>(output) + i, size);
+      i += size;
     }
   }
 }

@@ -48,8 +48,7 @@ class Silu16 {
 
   HWY_NOINLINE void find_tail() {
     for (int i = 0; i < kMaxBlock; ++i) tail_[i] = static_cast<uint16_t>(0x8000 + kLimit + 1 + i);
-    for (int64_t i = 0; i < kTail; i += block())
-      exact_logistic<kType, true>(math_, tail_ + i, tail_ + i);
+    exact_logistic<kType, true>(math_, tail_, tail_, kMaxBlock);
     has_tail_ = true;
   }
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "element.hpp"
+#include "simd/grid.hpp"
 #include "simd/ops/rotary.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -226,9 +227,9 @@ class Caster {
   bool cast_group(const Place& place, bool ordinary, Step step) {
     const Tensor& y = args_.y;
     const int64_t count = count_at(place);
-    for (int64_t head = 0; !ordinary && head < count; ++head) {
-      copy(head_of(args_.x, place, head), {stage_ + head * rotation_.width, DType::bf16},
-           y.width());
+    if (!ordinary && (!dense_ || kType != DType::bf16)) {
+      const Grid x{head_of(args_.x, place).data, kType, args_.x.strides[2], args_.x.step()};
+      copy_grid(x, {stage_, DType::bf16, rotation_.width}, count, y.width());
     }
     void* const to = head_of(y, place).data;
     const bool whole = y.step() == 1 && y.width() == rotation_.width;

@@ -1,5 +1,6 @@
 // A *line* is what one norm spans: a row, or one of its groups. A few lines at a time are widened
-// into a buffer, and each step of the formula is a pass over that.
+// into a buffer, and each step of the formula is a pass over that. Lines that suit across.hpp lie
+// transposed there, and are then counted group by group.
 
 #include "ops/fused_rms_norm/common.hpp"
 
@@ -20,6 +21,7 @@ struct Plan {
   int64_t pitch;
   int64_t neighbours;  // The lines that lie evenly spaced.
   int64_t lines;       // The most at a time.
+  bool across;
 
   explicit Plan(const Args& args)
       : a(args), width(group_width(args)), pitch(round_up(width, block())) {
@@ -29,9 +31,14 @@ struct Plan {
     merge_rows({&a.x, &a.residual, &a.gate, &a.y, &a.summed});
     neighbours = a.groups > 1 ? a.groups : a.x.shape[a.x.rank - 2];
     lines = std::clamp<int64_t>(kRowGroupArea / pitch, 1, std::min(kMaxGroupRows, neighbours));
+    across = suits_across(a.x, width, sums::kLongRow);
+    if (across) neighbours = a.x.shape[a.x.rank - 2], lines = kAcross;
   }
 
+  int64_t group_of(int64_t line) const { return across ? line / a.x.rows() : line % a.groups; }
+
   Grid lines_of(const Tensor& t, int64_t first) const {
+    if (across) return rows_at(t, first % a.x.rows()).at(0, group_of(first) * width);
     if (a.groups == 1) return rows_at(t, first);
     return grid_at(t, row_offset(t, first / a.groups) + first % a.groups * width * t.step(),
                    width * t.step(), t.step());
@@ -73,9 +80,10 @@ class Lines {
     if (a_.residual.present()) add_residual();
     if (a_.gate.present()) {
       load(a_.gate, others_);
-      activate(a_.gate_function, math_of(a_), others_, others_, count_ * plan_.pitch);
+      activate(a_.gate_function, math_of(a_), others_, others_, size());
     }
     if (gates_before(a_)) combine([](VF value, VF gate) HWY_ATTR { return hn::Mul(value, gate); });
+    if (plan_.across) return finish_across(weights + plan_.group_of(first_) * plan_.pitch);
     HWY_ALIGN float scales[kMaxGroupRows] = {};
     for (int64_t line = 0; line < count_; ++line) {
       const float squares = sum_of_row<DType::f32, true>(values_ + line * plan_.pitch, plan_.width);
@@ -86,15 +94,26 @@ class Lines {
   }
 
  private:
+  int64_t size() const { return plan_.across ? plan_.width * kAcross : count_ * plan_.pitch; }
+
   void load(const Tensor& t, float* to) const {
-    load_rows(plan_.lines_of(t, first_), to, plan_.pitch, count_, plan_.width);
+    const Grid lines = plan_.lines_of(t, first_);
+    if (!plan_.across) return load_rows(lines, to, plan_.pitch, count_, plan_.width);
+    if (count_ < kAcross) fill_zeros(to, size());
+    copy_grid(lines, across_grid(to, DType::f32), count_, plan_.width);
+  }
+
+  void store_values(const Tensor& t) const {
+    const Grid lines = plan_.lines_of(t, first_);
+    plan_.across ? store_rows(values_, kAcross, lines.transposed(), plan_.width, count_)
+                 : store_rows(values_, plan_.pitch, lines, count_, plan_.width);
   }
 
   template <class Function>
   HWY_INLINE void combine(const Function& function) const {
     float* const values = values_;
     const float* const others = others_;
-    for_each_vector(count_ * plan_.pitch, [&](int64_t i) HWY_ATTR {
+    for_each_vector(size(), [&](int64_t i) HWY_ATTR {
       hn::Store(function(hn::Load(df, values + i), hn::Load(df, others + i)), df, values + i);
     });
   }
@@ -106,8 +125,49 @@ class Lines {
     } else {
       combine([](VF x, VF r) HWY_ATTR { return hn::Add(x, r); });
     }
-    if (!a_.summed.present()) return;
-    store_rows(values_, plan_.pitch, plan_.lines_of(a_.summed, first_), count_, plan_.width);
+    if (a_.summed.present()) store_values(a_.summed);
+  }
+
+  /// The steps from a value to its output.
+  struct Ending {
+    bool rounds_before;
+    bool gates;
+    bool rounds_after;
+
+    explicit Ending(const Args& a)
+        : rounds_before(a.round_before_weight),
+          gates(gates_after(a)),
+          rounds_after(rounds_after_weight(a) && (gates || a.y.dtype != kType)) {}
+
+    HWY_INLINE VF operator()(const float* value, VF scale, VF weight, const float* gate) const {
+      VF v = hn::Mul(hn::Load(df, value), scale);
+      if (rounds_before) v = round_to<kType>(v);
+      v = hn::Mul(v, weight);
+      if (rounds_after) v = round_to<kType>(v);
+      return gates ? hn::Mul(v, hn::Load(df, gate)) : v;
+    }
+  };
+
+  void finish_across(const float* weights) const {
+    const int64_t width = plan_.width;
+    HWY_ALIGN float scales[kAcross];
+    for (int64_t line = 0; line < kAcross; line += block()) {
+      VF a, b;
+      sum_across<DType::f32, true>(values_ + line, width, a, b);
+      store_pair<DType::f32, true>(a, b, scales + line);
+    }
+    for (float& scale : scales) scale = mean_plus_eps(a_, scale, width);
+    apply(Function::rsqrt_approx, scales, scales, kAcross);
+    const Ending ending(a_);
+    float* const values = values_;
+    const float* const gate = others_;
+    for (int64_t line = 0; line < kAcross; line += lanes()) {
+      const VF scale = hn::Load(df, scales + line);
+      for (int64_t c = 0, i = line; c < width; ++c, i += kAcross) {
+        hn::Store(ending(values + i, scale, splat(weights[c]), gate + i), df, values + i);
+      }
+    }
+    store_values(a_.y);
   }
 
   /// The next lines of an input, in bytes.
@@ -127,15 +187,13 @@ class Lines {
   void finish(const float* scales, const float* weights, bool stream) const {
     const Grid y = plan_.lines_of(a_.y, first_);
     const bool direct = y.dtype == kType && y.step == 1 && plan_.pitch == plan_.width;
-    const bool rounds_before = a_.round_before_weight;
-    const bool gates = gates_after(a_);
-    const bool rounds_after = rounds_after_weight(a_) && (gates || y.dtype != kType);
+    const Ending ending(a_);
     const int64_t pitch = plan_.pitch;
     stream = stream && direct && is_aligned(y);
     const Upcoming inputs[] = {upcoming(a_.x), upcoming(a_.residual), upcoming(a_.gate)};
     // Lines that are groups never reach into the next row.
     const int64_t weight_pitch = a_.groups > 1 ? pitch : 0;
-    weights += first_ % a_.groups * pitch;
+    weights += plan_.group_of(first_) * pitch;
     for (int64_t line = 0; line < count_; ++line) {
       float* const values = values_ + line * pitch;
       const float* const gate = others_ + line * pitch;
@@ -143,11 +201,7 @@ class Lines {
       auto* const to = direct ? y.element<Raw<kType>>(line) : nullptr;
       const VF scale = splat(scales[line]);
       const auto result = [&](int64_t i) HWY_ATTR {
-        VF v = hn::Mul(hn::Load(df, values + i), scale);
-        if (rounds_before) v = round_to<kType>(v);
-        v = hn::Mul(v, hn::Load(df, weight + i));
-        if (rounds_after) v = round_to<kType>(v);
-        return gates ? hn::Mul(v, hn::Load(df, gate + i)) : v;
+        return ending(values + i, scale, hn::Load(df, weight + i), gate + i);
       };
       for (int64_t i = 0; i < pitch; i += block()) {
         for (const Upcoming& next : inputs) {
@@ -165,7 +219,7 @@ class Lines {
                : store_pair<DType::f32, true>(a, b, values + i);
       }
     }
-    if (!direct) store_rows(values_, pitch, y, count_, plan_.width);
+    if (!direct) store_values(a_.y);
   }
 
   const Plan& plan_;

@@ -1,6 +1,7 @@
 #include "ops/rope/common.hpp"
 
 #include <algorithm>
+#include <type_traits>
 
 #include "carver.hpp"
 #include "simd/ops/rotary_tiles.hpp"
@@ -12,12 +13,12 @@ namespace {
 
 using Args = RopeArgs;
 
-/// One token's tables, with an entry for each channel that turns. A pair's first sine is negated.
+/// One token's tables in float32, with an entry for each channel that turns.
 struct Space {
   const Args& a;
   Carver<> carver;
   int64_t pairs = rotary::pairs_of(a);
-  int64_t padded = round_up(pairs, kMaxBlock);  // Where the second half begins, if there is one.
+  int64_t padded = round_up(pairs, kMaxBlock);
   float* cos = carver.take(2, padded);
   float* sin = carver.take(2, padded);
   float* given = carver.take(padded);
@@ -25,31 +26,34 @@ struct Space {
   std::byte* y = carver.take<std::byte>(row_buffer_bytes(a.y.width() * size_of(a.y.dtype)));
 };
 
-/// `sign` is 0, or the sign bit to flip in each pair's first entry.
-void spread(const Space& space, const Tensor& table, int64_t offset, uint32_t sign, float* to) {
-  const Run row = run_at(table, offset, table.step());
-  const VF flip = splat_bits(sign);
-  if (!space.a.interleaved) {
-    float* const second = to + space.padded;
-    load_floats(row + (space.a.full_width ? space.pairs : 0), second, space.pairs);
-    if (space.a.full_width) load_floats(row, to, space.pairs);
-    const float* const first = space.a.full_width ? to : second;
-    for (int64_t i = 0; i < space.pairs; i += lanes()) {
-      hn::Store(hn::Xor(hn::Load(df, first + i), flip), df, to + i);
-    }
-  } else if (space.a.full_width) {
-    load_floats(row, to, 2 * space.pairs);
-    for (int64_t i = 0; i < 2 * space.pairs; i += lanes()) {
-      hn::Store(hn::Xor(hn::Load(df, to + i), hn::OddEven(hn::Zero(df), flip)), df, to + i);
-    }
-  } else {
-    load_floats(row, space.given, space.pairs);
-    for (int64_t i = 0; i < space.pairs; i += lanes()) {
-      const VF entries = hn::Load(df, space.given + i);
-      hn::StoreInterleaved2(hn::Xor(entries, flip), entries, df, to + 2 * i);
-    }
-  }
+bool reads_tables_in_place(const Args& a) {
+  return a.cos.dtype == DType::f32 && a.cos.step() == 1 && a.sin.step() == 1 &&
+         (a.full_width || !a.interleaved);
 }
+
+/// A row of a table as `rotate_head` reads it: where it lies, or else in `buffer`.
+const float* entries_of(const Space& space, const Tensor& table, int64_t offset, float* buffer) {
+  const Run row = run_at(table, offset, table.step());
+  if (reads_tables_in_place(space.a)) return static_cast<const float*>(row.data);
+  const bool doubles = space.a.interleaved && !space.a.full_width;
+  load_floats(row, doubles ? space.given : buffer, table.width());
+  for (int64_t i = 0; doubles && i < space.pairs; i += lanes()) {
+    const VF entries = hn::Load(df, space.given + i);
+    hn::StoreInterleaved2(entries, entries, df, buffer + 2 * i);
+  }
+  return buffer;
+}
+
+/// Wide heads need no tiles, even if few, where their tables need no preparing.
+bool takes_tiles(const Args& a) {
+  const bool is_plain = a.x.step() == 1 && a.y.step() == 1 && a.x.width() >= 2 * kMaxBlock &&
+                        (a.x.shape[2] >= 4 || reads_tables_in_place(a));
+  return !is_plain && suits_tiles(a.x, a.y);
+}
+
+/// The dtype behind a pointer to a head or to a table.
+template <DType kType, class Pointer>
+constexpr DType kTypeOf = std::is_same_v<Pointer, const float*> ? DType::f32 : kType;
 
 /// Calls body(i, get, put) for each vector of `count` elements. Those two move only what is left.
 template <DType kType, class Body>
@@ -57,38 +61,39 @@ HWY_INLINE void for_each_part(int64_t count, const Body& body) {
   int64_t i = 0;
   for (; i + lanes() <= count; i += lanes()) {
     body(
-        i, [](const Raw<kType>* from) HWY_ATTR { return load<kType>(from); },
+        i, [](const auto* from) HWY_ATTR { return load<kTypeOf<kType, decltype(from)>>(from); },
         [](VF v, Raw<kType>* to) HWY_ATTR { store<kType>(v, to); });
   }
   if (const int64_t left = count - i; left > 0) {
     body(
-        i, [&](const Raw<kType>* from) HWY_ATTR { return load_n<kType>(from, left); },
+        i,
+        [&](const auto* from)
+            HWY_ATTR { return load_n<kTypeOf<kType, decltype(from)>>(from, left); },
         [&](VF v, Raw<kType>* to) HWY_ATTR { store_n<kType>(v, to, left); });
   }
 }
 
 /// Products are rounded to `kProduct`.
 template <DType kType, DType kProduct>
-HWY_FLATTEN void rotate_head(const Space& space, const Raw<kType>* x, Raw<kType>* y) {
+HWY_FLATTEN void rotate_head(const Space& space, const float* cos, const float* sin,
+                             const Raw<kType>* x, Raw<kType>* y) {
   const int64_t pairs = space.pairs;
-  const int64_t second = space.padded;
-  const float* const cos = space.cos;
-  const float* const sin = space.sin;
-  const auto turned = [&](VF own, VF partner, int64_t entry) HWY_ATTR {
-    return hn::Add(round_to<kProduct>(hn::Mul(own, hn::Load(df, cos + entry))),
-                   round_to<kProduct>(hn::Mul(partner, hn::Load(df, sin + entry))));
-  };
+  const int64_t second = space.a.full_width ? pairs : 0;
+  const auto times = [](VF value, VF entry)
+                         HWY_ATTR { return round_to<kProduct>(hn::Mul(value, entry)); };
   if (space.a.interleaved) {
+    const VF flip = hn::OddEven(hn::Zero(df), splat_bits(kSignBit));
     for_each_part<kType>(2 * pairs, [&](int64_t i, auto get, auto put) HWY_ATTR {
       const VF v = get(x + i);
-      put(turned(v, hn::Reverse2(df, v), i), y + i);
+      put(hn::Add(times(v, get(cos + i)), times(hn::Xor(hn::Reverse2(df, v), flip), get(sin + i))),
+          y + i);
     });
   } else {
     for_each_part<kType>(pairs, [&](int64_t i, auto get, auto put) HWY_ATTR {
       const VF u = get(x + i);
       const VF v = get(x + pairs + i);
-      put(turned(u, v, i), y + i);
-      put(turned(v, u, second + i), y + pairs + i);
+      put(hn::Sub(times(u, get(cos + i)), times(v, get(sin + i))), y + i);
+      put(hn::Add(times(v, get(cos + second + i)), times(u, get(sin + second + i))), y + pairs + i);
     });
   }
   for_each_part<kType>(space.a.x.width() - 2 * pairs, [&](int64_t i, auto get, auto put) HWY_ATTR {
@@ -104,13 +109,17 @@ void rotate_heads(const Space& space, int64_t begin, int64_t end, bool stream) {
   const int64_t width = a.x.width();
   const auto rotate = a.round_products ? rotate_head<kType, kType> : rotate_head<kType, DType::f32>;
   RowWriter writer(space.y, stream);
-  for (int64_t place = begin / heads; place * heads < end; ++place) {
-    const int64_t batch = place / a.x.shape[1];
-    const int64_t token = place % a.x.shape[1];
-    if (space.pairs > 0) {
-      spread(space, a.cos, rotary::table_offset(a, a.cos, batch, token), 0, space.cos);
-      spread(space, a.sin, rotary::table_offset(a, a.sin, batch, token), kSignBit, space.sin);
-    }
+  int64_t batch = begin / heads / a.x.shape[1];
+  int64_t token = begin / heads % a.x.shape[1];
+  for (int64_t place = begin / heads; place * heads < end; ++place, ++token) {
+    if (token == a.x.shape[1]) token = 0, ++batch;
+    const auto entries = [&](const Tensor& table, float* buffer) HWY_ATTR {
+      return space.pairs == 0
+                 ? buffer
+                 : entries_of(space, table, rotary::table_offset(a, table, batch, token), buffer);
+    };
+    const float* const cos = entries(a.cos, space.cos);
+    const float* const sin = entries(a.sin, space.sin);
     const int64_t last = std::min(heads, end - place * heads);
     for (int64_t head = std::max<int64_t>(0, begin - place * heads); head < last; ++head) {
       Run x = run_at(a.x, offset_of(a.x, batch, token, head), a.x.step());
@@ -119,7 +128,7 @@ void rotate_heads(const Space& space, int64_t begin, int64_t end, bool stream) {
       }
       if (x.step != 1) copy(x, {space.x, kType}, width), x.data = space.x;
       void* const y = writer.begin_row(run_at(a.y, offset_of(a.y, batch, token, head), a.y.step()));
-      rotate(space, static_cast<const Raw<kType>*>(x.data), static_cast<Raw<kType>*>(y));
+      rotate(space, cos, sin, static_cast<const Raw<kType>*>(x.data), static_cast<Raw<kType>*>(y));
       writer.end_row(width);
     }
   }
@@ -129,12 +138,12 @@ void rotate_heads(const Space& space, int64_t begin, int64_t end, bool stream) {
 }  // namespace
 
 Scratch scratch(const Args& args) {
-  if (suits_tiles(args.x, args.y)) return scratch_of_tiles();
+  if (takes_tiles(args)) return scratch_of_tiles();
   return {.per_worker = Space{args, nullptr}.carver.bytes()};
 }
 
 void run(const Args& args, const Launch& launch) {
-  if (suits_tiles(args.x, args.y)) {
+  if (takes_tiles(args)) {
     const auto formula =
         args.round_products ? RotaryFormula::rounded_products : RotaryFormula::plain;
     return rotate_in_tiles({formula, args.x, args.y, args.cos, args.sin, rotary::pairs_of(args),

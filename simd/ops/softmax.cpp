@@ -2,7 +2,7 @@
 
 #include "simd/lookahead.hpp"
 #include "simd/math.hpp"
-#include "simd/row_groups.hpp"
+#include "simd/ops/sums/order.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -93,17 +93,54 @@ void softmax_rows(const RowGroup& group, int64_t width, const Buffers& buffers) 
   store_rows(buffers.shifted, pitch, group.y, group.rows, width);
 }
 
+/// For rows that come transposed.
+void softmax_across(const RowGroup& group, int64_t width, const Buffers& buffers) {
+  float* const shifted = buffers.shifted;
+  const int64_t count = width * kAcross;
+  const auto map_rows = [&](int64_t row, const auto& function) HWY_ATTR {
+    for (float* at = shifted + row; at < shifted + count; at += kAcross) {
+      store_pair<DType::f32, true>(function(hn::Load(df, at), 0),
+                                   function(hn::Load(df, at + lanes()), 1), at);
+    }
+  };
+  copy({group.x.data, group.x.dtype}, {shifted, DType::f32}, count);
+  for (int64_t row = 0; row < kAcross; row += block()) {
+    VF a = splat(-infinity());
+    VF b = a;
+    for (int64_t i = row; i < count; i += kAcross) {
+      a = hn::Max(a, hn::Load(df, shifted + i));
+      b = hn::Max(b, hn::Load(df, shifted + i + lanes()));
+    }
+    map_rows(row, [&](VF v, int side) HWY_ATTR { return hn::Sub(v, side == 0 ? a : b); });
+  }
+  exp(Math::cuda_precise, shifted, buffers.exponentials, count);
+  for (int64_t row = 0; row < kAcross; row += block()) {
+    VF a, b;
+    sum_across<DType::f32>(buffers.exponentials + row, width, a, b, INT64_MAX);
+    if (buffers.log) {
+      a = log_precise(a), b = log_precise(b);
+      map_rows(row, [&](VF v, int side) HWY_ATTR { return hn::Sub(v, side == 0 ? a : b); });
+    } else {
+      map_rows(row, [&](VF v, int side) HWY_ATTR { return hn::Div(v, side == 0 ? a : b); });
+    }
+  }
+  store_rows(shifted, 0, {group.y.data, group.y.dtype, 0}, 1, count);
+}
+
+RowGroups groups_of(const SoftmaxArgs& args) { return {args.x, args.y, 1, 96}; }
+
 }  // namespace
 
 Scratch scratch(const SoftmaxArgs& args) {
-  const RowGroups groups(args.x, args.y, 1);
+  const RowGroups groups = groups_of(args);
   return groups.scratch(buffers_of(args, groups, nullptr).carver.bytes());
 }
 
 void run(const SoftmaxArgs& args, const Launch& launch) {
-  const RowGroups groups(args.x, args.y, 1);
+  const RowGroups groups = groups_of(args);
   groups.for_each(launch, 8, [&](const RowGroup& group) {
-    softmax_rows(group, args.x.width(), buffers_of(args, groups, group.extra));
+    (groups.across() ? softmax_across : softmax_rows)(group, args.x.width(),
+                                                      buffers_of(args, groups, group.extra));
   });
 }
 

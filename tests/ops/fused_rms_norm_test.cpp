@@ -59,15 +59,15 @@ TEST_CASE("fused_rms_norm: float64 oracle") {
       return value_at(gate, i) / (1 + std::exp(-value_at(gate, i)));
     };
     std::vector<double> summed;
-    std::vector<double> y;
+    std::vector<double> y(x.size());
     double squares[2] = {};
     for (int64_t i = 0; i < x.size(); ++i) {
       summed.push_back(value_at(x, i) + value_at(residual, i));
       squares[i / kWidth] += std::pow(summed[i] * (gate_first ? silu(i) : 1), 2);
     }
     for (int64_t i = 0; i < x.size(); ++i) {
-      y.push_back(summed[i] * silu(i) * (1 + value_at(weight, i)) /
-                  std::sqrt(squares[i / kWidth] / kWidth + 0.1));
+      y[i] = summed[i] * silu(i) * (1 + value_at(weight, i)) /
+             std::sqrt(squares[i / kWidth] / kWidth + 0.1);
     }
     Sample result = result_of(described(
         call_of(Args{x, weight, residual, gate, {}, {}, 0.1, 2, true, false, gate_first})));

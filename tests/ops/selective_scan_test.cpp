@@ -88,9 +88,8 @@ TEST_CASE("selective_scan: float64 oracle") {
   for (uint64_t seed = 0; seed < 12; ++seed) {
     Source source(seed, false);
     const Args args = with_y(source, selective_inputs(source, shape));
-    std::vector<double> y;
-    for (int64_t i = 0; i < args.x.size(); ++i)
-      y.push_back(closed_form(args, i / 20, i / 5 % 4, i % 5));
+    std::vector<double> y(args.x.size());
+    for (int64_t i = 0; i < args.x.size(); ++i) y[i] = closed_form(args, i / 20, i / 5 % 4, i % 5);
     INFO(to_string(call_of(args)));
     CHECK_OK(closeness_fault(result_of(call_of(args)).output("y"), y, 1e-5, 2e-5));
   }

@@ -94,12 +94,17 @@ def _general_kinds(op: Operation, generate: Keys, table: Keys) -> Keys:
     inputs = [x.name for x in activations if not x.is_output]
     scaled = {x.name: "scaled" for x in activations if x.values in _UNBOUNDED_VALUES}
     rows = {name: int(sizes[name]) for name in table["row"].split()}
+    with_rows = [
+        x.name
+        for x in activations
+        if not x.is_output and rows.keys() & names_in(_lengths(op, x, generate)[-1])
+    ]
     short = (f"{x}={_SHORTEST_ROW}..{min(_LONGEST_SHORT_ROW, n - 1)}" for x, n in rows.items())
     odd = (f"{x}={max(_SHORTEST_ROW, n // 2) | 1}..{n} by 2" for x, n in rows.items())
     kinds: Keys = {
         "short rows": {"sizes": ",".join(short)},
         "odd rows": {"sizes": ",".join(odd)},
-        "sliced rows": {"tensors": dict.fromkeys(inputs, "sliced")},
+        "sliced rows": {"tensors": dict.fromkeys(with_rows, "sliced")},
         "transposed inputs": {"tensors": dict.fromkeys(inputs, "transposed")},
         "all transposed": {"tensors": {x.name: "transposed" for x in activations}},
         "zeros": {"sizes": "times=0", "tensors": scaled},

@@ -196,6 +196,10 @@ void Tiles::write_state(const ConvSequence& whole) const {
   const ConvSequence sequence = p.ids().trimmed(whole);
   const int64_t length = sequence.kept;
   const int64_t older = length - sequence.length();  // The entries that come from the old state.
+  if (older <= 0 && !p.seq_idx.present()) {
+    return copy_grid(tokens(p.x, sequence, sequence.end - length),
+                     state_grid(p.final_state, sequence.slot, 0, first_), length, count_);
+  }
   const int64_t shift = older > 0 ? p.state_position(sequence, older) : 0;
   const int64_t piece = kTileArea / pitch_;
   // Oldest first and through a buffer, so that a state can be shifted in place.

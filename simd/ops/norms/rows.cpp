@@ -2,7 +2,7 @@
 
 #include "ops/norms/common.hpp"
 #include "simd/math.hpp"
-#include "simd/row_groups.hpp"
+#include "simd/ops/norms/short_rows.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -10,9 +10,9 @@ namespace {
 
 using norms::kGroup;
 using norms::kLanes;
+using norms::kRound;
 using norms::kRun;
 
-constexpr int64_t kRound = kLanes * kGroup;
 int64_t padding() { return kGroup * lanes(); }
 
 /// Halves the 128 lanes. join(lower, upper, to) reads an array's two operands through `lower` and
@@ -146,7 +146,10 @@ struct Parameters {
   const void* bias;
 };
 
+RowGroups groups_of(const LayerNormArgs& args) { return {args.x, args.y, padding(), kRound}; }
+
 bool needs_widening(const LayerNormArgs& args, bool centred) {
+  if ((args.x.width() < kRound || args.x.step() != 1) && groups_of(args).across()) return true;
   const auto is_ready = [&](const Tensor& t) {
     return t.present() && t.dtype == args.x.dtype && t.step() == 1 && t.width() % padding() == 0;
   };
@@ -218,7 +221,7 @@ void normalise(const LayerNormArgs& args, const Parameters& parameters, const Ro
 }
 
 Scratch scratch_of(const LayerNormArgs& args, bool centred) {
-  Scratch need = RowGroups(args.x, args.y, padding()).scratch();
+  Scratch need = groups_of(args).scratch();
   if (needs_widening(args, centred))
     need.shared = Widened{padded_width(args), nullptr}.carver.bytes();
   return need;
@@ -232,8 +235,11 @@ void run_norm(const LayerNormArgs& args, const Launch& launch) {
     return parameters.widened ? normalise<kCentred, kType, DType::f32>
                               : normalise<kCentred, kType, kType>;
   });
-  RowGroups(args.x, args.y, padding()).for_each(launch, 3, [&](const RowGroup& group) {
-    kernel(args, parameters, group);
+  const RowGroups groups = groups_of(args);
+  groups.for_each(launch, 3, [&](const RowGroup& group) {
+    if (!groups.across()) return kernel(args, parameters, group);
+    normalise_across(args, kCentred, static_cast<const float*>(parameters.weight),
+                     static_cast<const float*>(parameters.bias), group);
   });
 }
 

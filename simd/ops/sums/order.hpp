@@ -1,6 +1,6 @@
 #pragma once
 
-// The sum of one row, or of its squares, in the order of `row_sum`.
+// The sum of a row, or of its squares, in the order of `row_sum`.
 
 #include <cstdint>
 
@@ -79,6 +79,42 @@ template <DType kType, bool kSquares = false>
 HWY_INLINE float sum_of_row(const Raw<kType>* x, int64_t width) {
   return width < sums::kLongRow ? short_sum<kType, kSquares>(x, width)
                                 : long_sum<kType, kSquares>(x, width);
+}
+
+/// The sums of a block of rows in a tile of across.hpp, as a pair. `long_row` is where the order
+/// begins to take groups.
+template <DType kType, bool kSquares = false>
+HWY_INLINE void sum_across(const Raw<kType>* tile, int64_t width, VF& total_a, VF& total_b,
+                           int64_t long_row = sums::kLongRow) {
+  constexpr int64_t kGroup = sums::group_of(kType);
+  HWY_ALIGN float totals[32 * kMaxBlock];
+  VF a, b;
+  const auto add = [&](int64_t i) HWY_ATTR {
+    VF x_a, x_b;
+    load_pair<kType>(tile + i * kAcross, x_a, x_b);
+    a = hn::Add(a, term<kSquares>(x_a));
+    b = hn::Add(b, term<kSquares>(x_b));
+  };
+  const int64_t whole = width - width % kGroup;
+  const int64_t present = std::min<int64_t>(width < long_row ? width : whole / kGroup, 32);
+  for (int64_t lane = 0; width < long_row && lane < present; ++lane) {
+    a = b = hn::Zero(df);
+    for (int64_t i = lane; i < width; i += 32) add(i);
+    store_pair<DType::f32, true>(a, b, totals + lane * block());
+  }
+  for (int64_t lane = 0; width >= long_row && lane < present; ++lane) {
+    total_a = total_b = hn::Zero(df);
+    for (int64_t member = 0; member < kGroup; ++member) {
+      a = b = hn::Zero(df);
+      for (int64_t i = lane * kGroup; i < whole; i += 32 * kGroup) add(i + member);
+      if (member == 0 && whole + lane < width) add(whole + lane);
+      total_a = hn::Add(total_a, a);
+      total_b = hn::Add(total_b, b);
+    }
+    store_pair<DType::f32, true>(total_a, total_b, totals + lane * block());
+  }
+  halve_pairs(totals, present);
+  load_pair<DType::f32>(totals, total_a, total_b);
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

@@ -16,14 +16,31 @@ void sum_rows(const RowSumArgs& args, const RowGroup& group) {
   store_per_row(totals, group, args.y);
 }
 
+template <DType kType>
+void sum_short_rows(const RowSumArgs& args, const RowGroup& group) {
+  const VF factor = splat(sums::factor_of(args));
+  float totals[kAcross];
+  for (int64_t row = 0; row < group.rows; row += block()) {
+    VF a, b;
+    sum_across<kType>(static_cast<const Raw<kType>*>(group.x.data) + row, args.x.width(), a, b);
+    store_in_order<kType>(hn::Mul(factor, a), hn::Mul(factor, b), totals + row);
+  }
+  store_per_row(totals, group, args.y);
+}
+
+RowGroups groups_of(const RowSumArgs& args) { return {args.x, {}, 1, 3 * sums::kLongRow}; }
+
 }  // namespace
 
-Scratch scratch(const RowSumArgs& args) { return RowGroups(args.x, {}, 1).scratch(); }
+Scratch scratch(const RowSumArgs& args) { return groups_of(args).scratch(); }
 
 void run(const RowSumArgs& args, const Launch& launch) {
-  const auto sum =
-      with_dtype(args.x.dtype, [](auto type) HWY_ATTR { return sum_rows<decltype(type)::value>; });
-  RowGroups(args.x, {}, 1).for_each(launch, 1, [&](const RowGroup& group) { sum(args, group); });
+  const RowGroups groups = groups_of(args);
+  const auto sum = with_dtype(args.x.dtype, [&](auto type) HWY_ATTR {
+    return groups.across() ? sum_short_rows<decltype(type)::value>
+                           : sum_rows<decltype(type)::value>;
+  });
+  groups.for_each(launch, 1, [&](const RowGroup& group) { sum(args, group); });
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

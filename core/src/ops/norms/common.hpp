@@ -13,6 +13,7 @@ inline constexpr int kLanes = 128;
 inline constexpr int kGroup = 4;
 inline constexpr int kRun = 32;
 inline constexpr int kRuns = kLanes / kRun;
+inline constexpr int64_t kRound = int64_t{kLanes} * kGroup;
 
 /// Welford's running statistics.
 struct Moments {
