@@ -23,7 +23,7 @@ PAGE = "performance.md"
 PAGES = (PAGE, "performance-rows.md", "../README.md")
 STEPS = ("prepare", "limits", "peers", "page")
 SELECTORS = ("filter", "op", "variant", "size", "dtype")
-OPTIONAL_PEERS = ("compiled", "ggml")
+OPTIONAL_PEERS = ("compiled", "ggml", "onnxruntime")
 #: PyTorch and its libraries read these once, when they load.
 TORCH_ON_AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",
@@ -92,7 +92,8 @@ def measure_limits(arguments: argparse.Namespace, figures: Figures) -> None:
 def load_comparison(arguments: argparse.Namespace) -> Any:
     if arguments.target == "avx2":
         # Inductor's cache does not tell vector widths apart, and would hand back wrong code.
-        cache = arguments.build.resolve() / "inductor-avx2"
+        caches = Path(os.environ.get("TORCHINDUCTOR_CACHE_DIR", arguments.build))
+        cache = caches.resolve() / "inductor-avx2"
         os.environ.update(TORCH_ON_AVX2, TORCHINDUCTOR_CACHE_DIR=str(cache))
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # No workers beside the timing.
     sys.path.insert(0, str(arguments.build / "python"))

@@ -2,22 +2,24 @@
 
 import importlib.util
 import inspect
+import time
 import timeit
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import groupby
 from typing import Any
 
 import lastbit_peers as native  # type: ignore[import-not-found]
 import torch
-from tools.ops.peer import Function, Peer
+from tools.ops.peer import Function, Onnx, Peer
 from torch import Tensor
 
 import lastbit
 from lastbit._catalog import CATALOG
 
 from . import torch_state
+from .pools import OPENMP, Cores
 from .rows import FIXED_COST, PeerRow, Row, Settings
 
 Call = Callable[[], Any]
@@ -25,16 +27,33 @@ Call = Callable[[], Any]
 #: Of the error's norm to the result's. The peers round elsewhere and sum in other orders.
 TOLERANCE = {torch.float32: 1e-3, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 SAMPLE = 1 << 16
+#: A peer that needs longer for a call is timed once, outside the turns.
+SLOW_SECONDS = 0.5
 
 
 class WrongOutputError(RuntimeError):
     pass
 
 
+@dataclass
+class Form:
+    """One way to make a row's call from Python."""
+
+    call: Call
+    #: Gets the outputs from what the call returned.
+    results: Callable[[Any], Any] = lambda returned: returned
+    pool: object = OPENMP
+
+
 def versions(settings: Settings) -> str:
     with_ggml = native.ggml_version and "ggml" in settings.peers
     ggml = f"ggml {native.ggml_version}" if with_ggml else "no ggml"
-    return f"PyTorch {torch.__version__.split('+')[0]} and {ggml}"
+    named = [f"PyTorch {torch.__version__.split('+')[0]}"]
+    if "onnxruntime" in settings.peers:
+        from .onnx_session import VERSION
+
+        named.append(f"ONNX Runtime {VERSION}")
+    return f"{', '.join(named)} and {ggml}"
 
 
 def _compiled(function: Function) -> Function:
@@ -88,18 +107,30 @@ def _require_close(who: str, samples: list[Tensor], expected: list[Tensor], dtyp
             raise WrongOutputError(f"{who}: an output is off by {error:.2g} of its norm")
 
 
-def _contender(call: Call, problem: Any) -> Any:
+def _onnx_form(graph: Onnx, threads: int) -> Form:
+    from .onnx_session import Session  # Only now: `--without onnxruntime` needs no such package.
+
+    session = Session(graph, threads)
+    pool = session if threads > 1 else OPENMP
+    return Form(session.run, lambda _: graph.results([*session.outputs.values()]), pool)
+
+
+def _contender(form: Form, problem: Any, cores: Cores) -> Any:
+    call = form.call
+
     def repeat(count: int) -> None:
         for _ in range(count):
             call()
 
-    return native.Contender(repeat, problem.restore)
+    def prepare() -> None:
+        cores.give_to(form.pool)
+        problem.restore()
+
+    return native.Contender(repeat, prepare)
 
 
-def _without_the_hopeless(calls: list[Call]) -> list[Call]:
-    """One warm call of a large row is long enough to rule a form out."""
-    seconds = [timeit.timeit(call, number=1) for call in calls]
-    return [call for call, once in zip(calls, seconds, strict=True) if once < 2 * min(seconds)]
+def _faster_than(limit: float, forms: list[Form], seconds: list[float]) -> list[Form]:
+    return [form for form, once in zip(forms, seconds, strict=True) if once < limit]
 
 
 class Match:
@@ -111,48 +142,82 @@ class Match:
         self.settings = settings
         self.threads = settings.threads
         self.problem = native.Problem(index)
+        self.large = flavours[0].size == "large"
+        self.cores = Cores()
+        self.timed_once: dict[str, float] = {}
         self.contenders: list[tuple[str, Any]] = []
         self.samples: list[tuple[str, list[Tensor]]] = []
         row, tensors = flavours[0], self.problem.inputs()
         first = next(iter(tensors.values()))
         self.with_ggml = False
         if row.variant == FIXED_COST:
-            call = partial(torch.add, first, first)
-            self.contenders.append(("eager", _contender(call, self.problem)))
+            self._enter("eager", Form(partial(torch.add, first, first)))
         else:
             self._add_torch(row, tensors)
             if "ggml" in settings.peers:
                 self._add_ggml(row, tensors)
+            # Last, so that a contender from Python follows it and takes the cores back.
+            if "onnxruntime" in settings.peers and row.dtype in peer.onnx_dtypes:
+                self._add_onnxruntime(tensors)
         for flavour in flavours:
             self._add_lastbit(flavour, tensors, first.dtype)
 
-    def _first_run(self, who: str, call: Call) -> None:
+    def _enter(self, who: str, form: Form) -> None:
+        self.contenders.append((who, _contender(form, self.problem, self.cores)))
+
+    def _thread_counts(self) -> list[int]:
+        """Other libraries may wake all the threads they have, which small rows do not repay."""
+        return [self.threads] if self.large else sorted({1, self.threads})
+
+    def _first_run(self, who: str, form: Form) -> float:
+        """Keeps the outputs for verification, and returns the seconds."""
         self.problem.restore()
-        self.samples.append((who, _samples(call())))
+        start = time.perf_counter()
+        returned = form.call()
+        seconds = time.perf_counter() - start
+        self.samples.append((who, _samples(form.results(returned))))
+        return seconds
+
+    def _warm_run(self, form: Form) -> float:
+        self.cores.give_to(form.pool)
+        return timeit.timeit(form.call, number=1)
+
+    def _add_forms(self, who: str, forms: list[Form]) -> None:
+        cold = [self._first_run(who, form) for form in forms]
+        timing = self.settings.seconds is not None
+        if self.large and timing and (len(forms) > 1 or cold[0] > SLOW_SECONDS):
+            # One call of a large row is long enough to rule a form out.
+            forms = _faster_than(max(SLOW_SECONDS, 5 * min(cold)), forms, cold)
+            warm = [self._warm_run(form) for form in forms]
+            if min(warm) > SLOW_SECONDS:
+                self.timed_once[who] = min(warm)
+                return
+            forms = _faster_than(2 * min(warm), forms, warm)
+        for form in forms:
+            self._enter(who, form)
 
     def _add_torch(self, row: Row, tensors: dict[str, Tensor]) -> None:
         eager, make_compiled = _torch_calls(self.peer, row, self.peer.given(tensors))
-        for call in eager:
-            self._first_run("eager", call)
-        if row.size == "large" and len(eager) > 1:
-            eager = _without_the_hopeless(eager)
-        self.contenders += [("eager", _contender(call, self.problem)) for call in eager]
-        if "compiled" in self.settings.peers:
-            compiled = make_compiled()
-            self._first_run("compiled", compiled)
-            self.contenders.append(("compiled", _contender(compiled, self.problem)))
+        self._add_forms("eager", [Form(call) for call in eager])
+        if "compiled" in self.settings.peers and self.peer.worth_compiling:
+            self._add_forms("compiled", [Form(make_compiled())])
 
     def _add_ggml(self, row: Row, tensors: dict[str, Tensor]) -> None:
         if not native.ggml_version or row.dtype not in self.peer.ggml_dtypes:
             return
         self.with_ggml = True
-        # ggml always wakes the threads that it is given, which small rows may not repay.
-        for threads in {self.threads} if row.size == "large" else {1, self.threads}:
+        for threads in self._thread_counts():
             self.problem.restore()
             form = self.peer.ggml(tensors)
-            graph = native.GgmlGraph(row.op, form.inputs, threads)
+            graph = native.GgmlGraph(form.graph or row.op, form.inputs, threads)
             self.samples.append(("ggml", _samples(form.results(graph.run()))))
             self.contenders.append(("ggml", graph.contender()))
+
+    def _add_onnxruntime(self, tensors: dict[str, Tensor]) -> None:
+        self.problem.restore()
+        graphs = self.peer.onnx(tensors)
+        counts = self._thread_counts()
+        self._add_forms("onnxruntime", [_onnx_form(g, n) for n in counts for g in graphs])
 
     def _add_lastbit(self, row: Row, tensors: dict[str, Tensor], dtype: torch.dtype) -> None:
         self.problem.restore()
@@ -166,21 +231,21 @@ class Match:
         call = partial(getattr(lastbit, self.peer.function or row.op), **arguments)
         self.problem.restore()
         got = _samples(call())[0]
-        if not CATALOG[row.op].outputs and row.size == "large":
+        if not CATALOG[row.op].outputs and self.large:
             # Too large to restore, so each call changes it further; the norm is what stays.
             _require_close(row.name, [got.float().norm()], [expected[0].float().norm()], torch.half)
         elif not torch.equal(got, expected[0]):
             raise WrongOutputError(f"{row.name}: Python and C++ give different bits")
-        self.contenders.append((f"python {row.math}", _contender(call, self.problem)))
+        self._enter(f"python {row.math}", Form(call))
         if self.with_ggml:
             self.contenders.append(
                 (f"cpp {row.math}", self.problem.contender(row.math, row.target, self.threads))
             )
 
     def time(self, seconds: float) -> list[PeerRow]:
-        large = self.rows[0].size == "large"
-        medians = native.time_row([contender for _, contender in self.contenders], large, seconds)
-        best: dict[str, float] = {}
+        contenders = [contender for _, contender in self.contenders]
+        medians = native.time_row(contenders, self.large, seconds)
+        best = dict(self.timed_once)
         for (who, _), median in zip(self.contenders, medians, strict=True):
             best[who] = min(median, best.get(who, median))
 

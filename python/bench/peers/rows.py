@@ -53,13 +53,14 @@ class LimitRow(Row):
 
 @dataclass
 class PeerRow(Row):
-    #: By contender: "python", "eager" and "compiled"; and where ggml runs, "cpp" and "ggml".
+    #: By contender: "python" and "eager"; and where they run, "compiled", "onnxruntime", and
+    #: "ggml" with "cpp".
     seconds: dict[str, float]
 
     @property
     def speedups(self) -> dict[str, float]:
         """Each peer against lastbit called from the same language."""
-        ours = {"eager": "python", "compiled": "python", "ggml": "cpp"}
+        ours = {"eager": "python", "compiled": "python", "onnxruntime": "python", "ggml": "cpp"}
         times = self.seconds
         return {peer: times[peer] / times[own] for peer, own in ours.items() if peer in times}
 
@@ -78,7 +79,7 @@ class Settings:
 
     target: str
     threads: int
-    #: Beside eager PyTorch: "compiled", "ggml" or both.
+    #: Beside eager PyTorch: any of "compiled", "ggml" and "onnxruntime".
     peers: list[str]
     #: For a large row. None compiles and verifies without timing.
     seconds: float | None
