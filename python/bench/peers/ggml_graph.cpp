@@ -62,9 +62,43 @@ Nodes silu_pad_frames(ggml_context* c, const Nodes& in) {
           ggml_cpy(c, row(wide->ne[1] - 2), in[3])};
 }
 
+ggml_tensor* rms_norm(ggml_context* c, ggml_tensor* x, ggml_tensor* weight) {
+  return ggml_mul_inplace(c, ggml_rms_norm(c, x, kEpsilon), weight);
+}
+
+/// The scan's result holds its output and then the state. The last input, a gate, is optional.
+Nodes selective_scan(ggml_context* c, const Nodes& in) {
+  constexpr size_t kGate = 9;
+  ggml_tensor* x = in[1];
+  ggml_tensor* scan =
+      ggml_ssm_scan(c, in[0], x, ggml_add(c, in[2], in[3]), in[4], in[5], in[6], in[7], 1);
+  const auto by_token = [&](ggml_tensor* node) {
+    return ggml_view_2d(c, node, x->ne[0] * x->ne[1], x->ne[2] * x->ne[3], x->nb[2], 0);
+  };
+  ggml_tensor* y = ggml_add_inplace(c, ggml_mul(c, by_token(x), in[8]), by_token(scan));
+  return {in.size() > kGate ? ggml_swiglu_split(c, by_token(in[kGate]), y) : y, scan};
+}
+
 Nodes outputs_of(std::string_view op, ggml_context* c, const Nodes& in) {
   if (op == "swiglu") return {ggml_swiglu(c, in[0])};
-  if (op == "residual") return {ggml_add_inplace(c, ggml_mul(c, in[0], in[1]), in[2])};
+  if (op == "geglu") return {ggml_geglu(c, in[0])};
+  if (op == "residual" || op == "fma") {
+    return {ggml_add_inplace(c, ggml_mul(c, in[0], in[1]), in[2])};
+  }
+  if (op == "matmul") return {ggml_mul_mat(c, in[0], in[1])};
+  if (op == "row_sum") return {ggml_sum_rows(c, in[0])};
+  if (op == "cumsum") return {ggml_cumsum(c, in[0])};
+  if (op == "softmax") return {ggml_soft_max(c, in[0])};
+  if (op == "layer_norm") {
+    return {ggml_add_inplace(c, ggml_mul_inplace(c, ggml_norm(c, in[0], kEpsilon), in[1]), in[2])};
+  }
+  if (op == "rms_norm") return {rms_norm(c, in[0], in[1])};
+  if (op == "gated_rms_norm") return {ggml_swiglu_split(c, in[2], rms_norm(c, in[0], in[1]))};
+  if (op == "residual_rms_norm") {
+    ggml_tensor* summed = ggml_add(c, in[0], in[2]);
+    return {rms_norm(c, summed, in[1]), summed};
+  }
+  if (op == "selective_scan") return selective_scan(c, in);
   if (op == "cast_rope") return {ggml_cast(c, rotate(c, in[0], in[1], false), GGML_TYPE_BF16)};
   if (op == "rms_rope") {
     return {rotate(c, ggml_rms_norm_inplace(c, in[0], kEpsilon), in[2], true),

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..peer import Ggml, Peer, Tensors
+from ..peer import ALL_DTYPES, Ggml, Node, Onnx, Peer, Tensors
 
 
 def _as_image(x: Tensor) -> Tensor:
@@ -113,6 +113,41 @@ def _for_ggml(t: Tensors) -> Ggml:
     return Ggml([padded, t["weight"].t().contiguous(), t["bias"]])
 
 
+def _onnx_form(t: Tensors, op: str, x: Tensor, past: Tensor, **attributes: int) -> Onnx:
+    """Takes x and the past in the kernel's layout."""
+    constants = {"weight": t["weight"].t()[:, None]}
+    if op.startswith("Varlen"):
+        batch, tokens, _ = t["x"].shape
+        constants["offsets"] = torch.arange(batch + 1, dtype=torch.int32) * tokens
+    constants["bias"] = t["bias"]
+    outputs = {"y": x, "present": past}
+    names = ["x", *constants, "past"]
+    node = Node(f"com.microsoft.{op}", names, [*outputs], activation="silu", **attributes)
+    return Onnx([node], {"x": x, "past": past}, outputs, constants)
+
+
+def _for_onnx(t: Tensors) -> list[Onnx]:
+    """The kernel for packed sequences has every dtype, and the other both layouts in float32."""
+    x, taps = t["x"], len(t["weight"])
+    past = (
+        t["state"][..., 1:].clone() if "state" in t else x.new_zeros(len(x), x.shape[2], taps - 1)
+    )
+
+    def results(y: Tensor, present: Tensor) -> list[Tensor]:
+        """lastbit's state keeps one token more."""
+        return [y, torch.cat((past[..., :1], present), -1)] if "state" in t else [y]
+
+    packed = _onnx_form(t, "VarlenCausalConvWithState", x.flatten(0, 1), past)
+    packed.results = lambda got: results(got[0], got[1])
+    if x.dtype != torch.float32:
+        return [packed]
+    channels_first = _onnx_form(t, "CausalConvWithState", x.mT, past)
+    channels_first.results = lambda got: results(got[0].mT, got[1])
+    channels_last = _onnx_form(t, "CausalConvWithState", x, past.mT, channels_last=1)
+    channels_last.results = lambda got: results(got[0], got[1].mT)
+    return [packed, channels_first, channels_last]
+
+
 def _with_silu(t: Tensors) -> dict[str, Any]:
     return {**t, "activation": "silu"}
 
@@ -123,6 +158,8 @@ CAUSAL_CONV1D = Peer(
     arguments=_with_silu,
     ggml=_for_ggml,
     ggml_dtypes=("f32",),
+    onnx=_for_onnx,
+    onnx_dtypes=ALL_DTYPES,
 )
 CAUSAL_CONV1D_UPDATE = Peer(
     [conv_update, conv_update_by_roll],
@@ -130,6 +167,8 @@ CAUSAL_CONV1D_UPDATE = Peer(
     arguments=_with_silu,
     ggml=_for_ggml,
     ggml_dtypes=("f32",),
+    onnx=_for_onnx,
+    onnx_dtypes=ALL_DTYPES,
 )
 CAUSAL_CONV1D_BACKWARD = Peer(
     [conv_backward, conv_backward_by_shifts_in_place],

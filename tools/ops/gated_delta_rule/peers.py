@@ -1,9 +1,10 @@
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..peer import Ggml, Peer, Tensors
+from ..peer import ALL_DTYPES, Ggml, Node, Onnx, Peer, Tensors
 from ..scan_peers import CHUNK, Step, by_head, decays, times
 
 
@@ -61,14 +62,20 @@ def delta_token(**t: Tensor) -> tuple[Tensor, ...]:
     return y.to(v.dtype)[None, None], t["initial_state"]
 
 
+def _first_state(t: Tensors) -> Tensor:
+    batch, _, heads, width = t["v"].shape
+    return t.get("initial_state", torch.zeros(batch, heads, t["k"].shape[-1], width))
+
+
 def _for_ggml(t: Tensors) -> Ggml:
     """ggml's value head j reads key head j mod H, and its state is [V, K]."""
     key_heads = t["k"].shape[2]
-    _, _, heads, width = t["v"].shape
+    heads = t["v"].shape[2]
     order = torch.arange(heads).view(key_heads, -1).t().flatten()
     back = order.argsort()
-    state = t.get("initial_state", torch.zeros(1, heads, width, width))[:, order].mT.contiguous()
-    by_value_head = [x[:, :, order] for x in (t["v"], t["g"][..., None], t["beta"][..., None])]
+    state = _first_state(t)[:, order].mT.contiguous()
+    log_decay = t["gk"] if "gk" in t else t["g"][..., None]
+    by_value_head = [x[:, :, order] for x in (t["v"], log_decay, t["beta"][..., None])]
 
     def results(outputs: list[Tensor]) -> list[Tensor]:
         y, final = outputs[0].flatten().tensor_split((t["v"].numel(),))
@@ -77,16 +84,51 @@ def _for_ggml(t: Tensors) -> Ggml:
     return Ggml([t["q"], t["k"], *by_value_head, state], results)
 
 
+def _onnx_inputs(t: Tensors) -> Tensors:
+    gates = {"g": t["gk" if "gk" in t else "g"], "beta": t["beta"].float()}
+    return {name: t[name] for name in "qkv"} | gates
+
+
+def _gated_delta_net(t: Tensors) -> Onnx:
+    """Its state is [V, K]."""
+    inputs = _onnx_inputs(t) | {"state": _first_state(t).mT}
+    outputs = {"y": t["v"], "final": inputs["state"]}
+    names = ["q", "k", "v", "", "g", "beta", "state"]
+    node = Node("com.microsoft.GatedDeltaNet", names, [*outputs], qk_l2_norm=1)
+    return Onnx([node], inputs, outputs, results=lambda got: [got[0], got[1].mT])
+
+
+def _linear_attention(t: Tensors) -> Onnx:
+    """It takes only float32, with heads packed into the last axis, and does not normalise."""
+    inputs = _onnx_inputs(t) | {"state": _first_state(t)}
+    inputs |= {name: inputs[name].flatten(2) for name in "vg"}
+    # ONNX Runtime removes the casts from float32 to float32.
+    nodes = [Node("Cast", [name], [f"wide_{name}"], to=torch.float32) for name in "qkv"]
+    for name in "qk":
+        nodes.append(Node("LpNormalization", [f"wide_{name}"], [f"unit_{name}"]))
+        nodes.append(Node("Reshape", [f"unit_{name}", "packed"], [f"packed_{name}"]))
+    names = ["packed_q", "packed_k", "wide_v", "state", "g", "beta"]
+    heads = {"q_num_heads": t["q"].shape[2], "kv_num_heads": t["v"].shape[2]}
+    nodes.append(Node("com.microsoft.LinearAttention", names, ["wide_y", "final"], **heads))
+    nodes.append(Node("Cast", ["wide_y"], ["y"], to=t["v"].dtype))
+    outputs = {"y": inputs["v"], "final": inputs["state"]}
+    return Onnx(nodes, inputs, outputs, {"packed": torch.tensor([0, 0, -1])})
+
+
 def _arguments(t: Tensors) -> dict[str, Any]:
     named = {name.replace("gk", "g"): x for name, x in t.items()}
     return dict(named, l2norm=True, final_state=t.get("initial_state", True))
 
 
-GATED_DELTA_RULE = Peer(
+_DECAY_BY_HEAD = Peer(
     [delta_token],
     prefill=(delta_prefill, delta_chunk),
     arguments=_arguments,
     ggml=_for_ggml,
     ggml_dtypes=("f32",),
-    variants={"KDA": Peer([delta_token], prefill=(delta_prefill, kda_chunk), arguments=_arguments)},
+    onnx=lambda t: [_linear_attention(t), _gated_delta_net(t)],
+    onnx_dtypes=ALL_DTYPES,
+)
+GATED_DELTA_RULE = replace(
+    _DECAY_BY_HEAD, variants={"KDA": replace(_DECAY_BY_HEAD, prefill=(delta_prefill, kda_chunk))}
 )

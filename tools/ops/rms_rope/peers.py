@@ -1,11 +1,9 @@
-import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..peer import Ggml, Peer
-from ..rotary_peers import positions, rotate, rotate_in_place
-
-EPSILON = 1e-6
+from ..norms.peers import EPSILON, normalised, rms_norm_node
+from ..peer import Ggml, Onnx, Peer, Tensors
+from ..rotary_peers import by_token, positions, rotary_node, rotary_tables, rotate, rotate_in_place
 
 
 def rms_rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, ...]:
@@ -15,13 +13,16 @@ def rms_rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, ..
 
 
 def rms_rope_by_norm(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, ...]:
-    """Eager `rms_norm` makes several passes in float32; `vector_norm` makes one."""
-
-    def normalised(x: Tensor) -> Tensor:
-        norm = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
-        return x * norm.square_().div_(x.shape[-1]).add_(EPSILON).rsqrt_()
-
     return tuple(rotate_in_place(normalised(x), cos, sin) for x in (q, k))
+
+
+def _for_onnx(t: Tensors) -> list[Onnx]:
+    q, k, pairs = by_token(t["q"]), by_token(t["k"]), t["cos"].shape[-1] // 2
+    nodes = [rms_norm_node(name, f"unit_{name}") for name in "qk"]
+    nodes += [rotary_node(f"unit_{name}", f"new_{name}", pairs) for name in "qk"]
+    inputs = {"q": q, "k": k} | rotary_tables(t["q"], t["cos"], t["sin"], pairs)
+    outputs = {"new_q": q, "new_k": k}
+    return [Onnx(nodes, inputs, outputs, {"weight": q.new_ones(q.shape[-1])})]
 
 
 RMS_ROPE = Peer(
@@ -31,4 +32,6 @@ RMS_ROPE = Peer(
     # It works in place, so on a copy: packed, which is kinder to the caches than the views.
     ggml=lambda t: Ggml([t["q"].contiguous(), t["k"].contiguous(), positions(t["cos"])]),
     ggml_dtypes=("f32",),
+    onnx=_for_onnx,
+    onnx_dtypes=("f16", "f32"),
 )

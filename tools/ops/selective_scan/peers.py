@@ -1,10 +1,11 @@
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..peer import Function, Peer, Tensors
+from ..peer import Function, Ggml, Peer, Tensors
 from ..scan_peers import CHUNK, Step, by_head, decays, times
 
 
@@ -53,13 +54,30 @@ def chunk_by_chunk(advance: Step, **t: Tensor) -> tuple[Tensor, ...]:
     return _finish(torch.cat(pieces), t["x"][0], t), state[None]
 
 
+def _for_ggml(t: Tensors) -> Ggml:
+    """ggml has one step for each head, so each channel of Mamba-1 is a head."""
+    batch, tokens = t["x"].shape[:2]
+    dt, size = t["dt"].flatten(2), t["B"].shape[-1]
+    heads = dt.shape[-1]
+    x, *gate = (t[name].view(batch, tokens, heads, -1) for name in "xz" if name in t)
+    state = t.get("initial_state", torch.zeros(*x.shape[2:], size)).view(batch, heads, -1, size)
+    A, D = t["A"].view(heads, -1), t["D"].expand(t["x"].shape[2:]).flatten().contiguous()
+    slots = torch.arange(batch, dtype=torch.int32)
+    inputs = [state, x, dt, t["dt_bias"].flatten(), A, t["B"], t["C"], slots, D, *gate]
+    return Ggml(inputs, lambda got: [got[0], got[1].flatten()[x.numel() :]])
+
+
 def _arguments(t: Tensors) -> dict[str, Any]:
     return dict(t, softplus=True, final_state=t.get("initial_state", True))
 
 
-SELECTIVE_SCAN = Peer(
+_MAMBA_1 = Peer(
     [token],
     prefill=(token_by_token, _advance),
     arguments=_arguments,
-    variants={"Mamba-2": Peer([token], prefill=(chunk_by_chunk, chunk), arguments=_arguments)},
+    ggml=_for_ggml,
+    ggml_dtypes=("f32",),
+)
+SELECTIVE_SCAN = replace(
+    _MAMBA_1, variants={"Mamba-2": replace(_MAMBA_1, prefill=(chunk_by_chunk, chunk))}
 )

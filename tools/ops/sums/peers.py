@@ -1,6 +1,7 @@
+import torch
 from torch import Tensor
 
-from ..peer import Peer
+from ..peer import Node, Onnx, Peer, Tensors
 
 
 def row_sum(x: Tensor) -> Tensor:
@@ -11,5 +12,27 @@ def cumsum(x: Tensor) -> Tensor:
     return x.cumsum(-1)
 
 
-ROW_SUM = Peer([row_sum])
-CUMSUM = Peer([cumsum])
+def _row_sum_for_onnx(t: Tensors) -> list[Onnx]:
+    node = Node("ReduceSum", ["x", "axes"], ["y"], keepdims=0)
+    return [Onnx([node], t, {"y": t["x"][..., 0]}, {"axes": torch.tensor([-1])})]
+
+
+def _cumsum_for_onnx(t: Tensors) -> list[Onnx]:
+    node = Node("CumSum", ["x", "axis"], ["y"])
+    return [Onnx([node], t, {"y": t["x"]}, {"axis": torch.tensor(-1)})]
+
+
+ROW_SUM = Peer(
+    [row_sum],
+    worth_compiling=False,
+    ggml_dtypes=("f32",),
+    onnx=_row_sum_for_onnx,
+    onnx_dtypes=("f32",),
+)
+CUMSUM = Peer(
+    [cumsum],
+    worth_compiling=False,
+    ggml_dtypes=("f32",),
+    onnx=_cumsum_for_onnx,
+    onnx_dtypes=("f32",),
+)
