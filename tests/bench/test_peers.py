@@ -40,6 +40,26 @@ def test_each_peer_meets_lastbit_from_its_own_language_and_losses_are_bold():
     assert "| `portable` | 4.0 | 1.0 | 1 of 2 |" in sections["summary"]
 
 
+def test_onnx_runtime_meets_the_python_call_and_can_be_the_fastest():
+    seconds = {"python": 4e-6, "eager": 8e-6, "onnxruntime": 1e-6, "cpp": 1e-6, "ggml": 1e-6}
+    row = PeerRow("softmax", "", "decode", "f32", "", "avx2", seconds)
+    table = tables.sections(Figures("", peers={row.key: row}))["decode peers"]
+    assert "| lastbit | Eager | ONNX Runtime | lastbit, C++ | ggml |" in table
+    assert "| 4.00 µs | 8.00 µs | 1.00 µs | 1.00 µs | 1.00 µs | 2.0 | **0.25** |" in table
+
+
+def test_an_operation_that_is_portable_by_default_counts_in_both_lines():
+    def timed(op, math, eager):
+        return PeerRow(op, "", "decode", "f32", math, "avx2", {"python": 1, "eager": eager})
+
+    scan = timed("selective_scan", "portable", 8)
+    rows = scan, timed("swiglu", "portable", 2), timed("swiglu", "cuda_fast", 0.5)
+    sections = tables.sections(Figures("", peers={row.key: row for row in rows}))
+    assert "| `portable` | 4.0 | 4.0 | 0 of 2 |" in sections["summary"]
+    assert "| The GPU's | 2.0 | 2.0 | 1 of 2 |" in sections["summary"]
+    assert "| swiglu | 2.0 | 2.0 | 0 of 1 |" in sections["operations"]
+
+
 @needs_module
 def test_one_command_verifies_times_and_writes_the_page(tmp_path):
     pytest.importorskip("matplotlib")
@@ -52,7 +72,9 @@ def test_one_command_verifies_times_and_writes_the_page(tmp_path):
     assert done.returncode == 0, done.stderr
     figures = Figures.load(tmp_path / "performance.json")
     timed = {row.op for row in figures.peers.values()}
-    assert len(timed) == 21 and {"swiglu", "selective_scan", "rope", "softmax"} <= timed
+    assert timed == {row.op for row in figures.limits.values()}
+    with_onnx = {row.op for row in figures.peers.values() if "onnxruntime" in row.seconds}
+    assert {"causal_conv1d_update", "gated_delta_rule", "matmul", "rope"} <= with_onnx
     assert (
         "| causal_conv1d_update B32 | f32 portable |"
         in (tmp_path / "performance-rows.md").read_text()
@@ -60,16 +82,30 @@ def test_one_command_verifies_times_and_writes_the_page(tmp_path):
     assert "gated_delta_rule" in (tmp_path / "performance.svg").read_text()
 
 
+WRONG_EAGER = "import torch; torch.Tensor.softmax = torch.Tensor.log_softmax"
+WRONG_ONNX = (
+    "from tools.ops.softmax import peers; node = peers.Node;"
+    "peers.Node = lambda op, *names: node('LogSoftmax', *names)"
+)
+UNINSTALL_ONNX = "sys.modules.update(onnx=None, onnxruntime=None)"
+
+
 @needs_module
-def test_a_peer_with_a_wrong_output_is_not_timed(tmp_path):
-    forget_the_scale = (
-        "import sys, torch; torch.addcmul = lambda residual, branch, scale: residual + branch;"
-        "from python.bench.peers.__main__ import main; sys.exit(main())"
-    )
+@pytest.mark.parametrize(
+    ("who", "fault", "without"),
+    [
+        ("eager", f"{WRONG_EAGER}; {UNINSTALL_ONNX}", ["onnxruntime"]),
+        ("onnxruntime", WRONG_ONNX, []),
+    ],
+    ids=["eager, without ONNX Runtime installed", "onnxruntime"],
+)
+def test_a_peer_with_a_wrong_output_is_not_timed(tmp_path, who, fault, without):
+    program = f"import sys; {fault}; from python.bench.peers.__main__ import main; sys.exit(main())"
     done = python(
-        *("-c", forget_the_scale, "--build", BUILD, "--output", tmp_path, "--target", "best"),
-        *("--op", "residual", "--size", "decode", "--without", "compiled", "--steps", "peers"),
+        *("-c", program, "--build", BUILD, "--output", tmp_path, "--target", "best"),
+        *("--op", "softmax", "--size", "decode", "--dtype", "f32", "--steps", "peers"),
+        *("--without", "compiled", *without),
     )
     assert done.returncode == 1
-    assert "residual decode bf16: eager: an output is off" in done.stderr
+    assert f"softmax decode f32: {who}: an output is off" in done.stderr
     assert not Figures.load(tmp_path / "performance.json").peers

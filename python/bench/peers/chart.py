@@ -5,7 +5,6 @@ from pathlib import Path
 import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
 
 from .rows import FIXED_COST, Figures, PeerRow, title
 
@@ -15,9 +14,10 @@ SERIES = {
     "bf16": ("o", "#0072B2", "full"),
     "f16": ("s", "#009E73", "full"),
     "f32": ("D", "#D55E00", "full"),
-    "f32 with a GPU's exact exp, which no peer has": ("D", "#D55E00", "none"),
+    "f32 with a GPU's exact math, which no peer has": ("D", "#D55E00", "none"),
 }
-TICKS = (0.125, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64)
+#: Labels would touch at every power of two, so the others have only a line.
+TICKS = tuple(4.0**power for power in range(-4, 5))
 
 
 def _series(row: PeerRow) -> str:
@@ -35,9 +35,9 @@ def _draw_panel(axes: Axes, rows: list[PeerRow], workloads: list[str]) -> None:
     axes.axvline(1, color="black", linewidth=1, zorder=1.9)
     axes.set_xscale("log")
     axes.set_xticks(TICKS, [f"{tick:g}x" if tick >= 1 else f"1/{1 / tick:g}" for tick in TICKS])
-    axes.xaxis.set_minor_locator(NullLocator())
-    axes.grid(axis="x", color="#D8D8D8", linewidth=0.6)
-    axes.tick_params(length=0)
+    axes.set_xticks([2 * tick for tick in TICKS], [""] * len(TICKS), minor=True)
+    axes.grid(axis="x", which="both", color="#D8D8D8", linewidth=0.6)
+    axes.tick_params(which="both", length=0)
     axes.spines[:].set_visible(False)
 
 
@@ -49,7 +49,7 @@ def draw(figures: Figures, path: Path) -> None:
     workloads = list(dict.fromkeys(row.workload for row in rows))
     speedups = [1, *(row.speedup for row in rows)]
     with mpl.rc_context({"font.size": 9, "svg.hashsalt": "lastbit"}):
-        figure = Figure(figsize=(9.5, 1.4 + 0.3 * len(workloads)), layout="constrained")
+        figure = Figure(figsize=(9.5, 1.4 + 0.26 * len(workloads)), layout="constrained")
         panels = figure.subplots(1, len(PANELS), sharey=True)
         for axes, (size, heading) in zip(panels, PANELS.items(), strict=True):
             _draw_panel(axes, [row for row in rows if row.size == size], workloads)
@@ -57,7 +57,7 @@ def draw(figures: Figures, path: Path) -> None:
         panels[0].set_yticks(range(len(workloads)), workloads)
         panels[0].set_ylim(len(workloads) - 0.5, -0.5)
         figure.suptitle(
-            "lastbit's speed over the fastest of PyTorch eager, torch.compile and ggml\n"
+            f"lastbit's speed over its fastest peer, with {figures.peer_versions}\n"
             f"{figures.machine}, {title(target)}; left of the black line is a loss",
             fontsize=10,
         )

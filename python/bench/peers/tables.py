@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from statistics import geometric_mean
 from typing import Any
@@ -9,6 +10,15 @@ from typing import Any
 from .rows import FIXED_COST, TENFOLD, Figures, LimitRow, PeerRow, Row, title
 
 COLUMNS = ("bf16", "f16", "f32 portable", "f32 cuda_fast", "f32 cuda_precise")
+#: The columns of times beside the peers, by contender.
+CONTENDERS = {
+    "python": "lastbit",
+    "eager": "Eager",
+    "compiled": "Compiled",
+    "onnxruntime": "ONNX Runtime",
+    "cpp": "lastbit, C++",
+    "ggml": "ggml",
+}
 #: A row this close behind a peer is level with it: repeated runs differ by as much.
 LEVEL = 0.95
 
@@ -98,16 +108,17 @@ def _fixed_costs(figures: Figures) -> Lines:
 
 
 def _peers(size: str, figures: Figures) -> str:
+    ran = [who for who in CONTENDERS if any(who in row.seconds for row in figures.peers.values())]
     lines: Lines = {
         (row.workload, _type(row)): [
-            *(duration(row.seconds.get(n)) for n in ("python", "eager", "compiled", "cpp", "ggml")),
+            *(duration(row.seconds.get(who)) for who in ran),
             f"{row.speedups['eager']:.1f}",
             f"{row.speedup:.2f}" if row.speedup >= LEVEL else f"**{row.speedup:.2f}**",
         ]
         for row in figures.peers.values()
         if row.size == size and _is_workload(row)
     }
-    times = ["lastbit", "Eager", "Compiled", "lastbit, C++", "ggml"]
+    times = [CONTENDERS[who] for who in ran]
     return _table(["Workload", "Type"], [*times, "x eager", "x fastest"], lines)
 
 
@@ -120,16 +131,25 @@ def _peer_summary(rows: Iterable[PeerRow]) -> list[str]:
     ]
 
 
-def _summary(figures: Figures, by_size: bool) -> Lines:
+def _like_for_like(figures: Figures) -> list[PeerRow]:
+    return [row for row in figures.peers.values() if not row.in_cuda_flavour]
+
+
+def _summary(figures: Figures) -> Lines:
     rows = figures.peers.values()
-    portable = [row for row in rows if not row.in_cuda_flavour]
-    if by_size:
-        sizes = dict.fromkeys(row.size for row in rows)
-        return {(size,): _peer_summary(x for x in portable if x.size == size) for size in sizes}
+    # An operation whose default is `portable` has no other row, and counts in both lines.
+    replaced = {replace(row, math="portable").name for row in rows if row.in_cuda_flavour}
     return {
-        ("`portable`",): _peer_summary(portable),
-        ("The GPU's",): _peer_summary(row for row in rows if row.math != "portable"),
+        ("`portable`",): _peer_summary(_like_for_like(figures)),
+        ("The GPU's",): _peer_summary(row for row in rows if row.name not in replaced),
     }
+
+
+def _summary_by(field: str, figures: Figures) -> Lines:
+    groups: dict[str, list[PeerRow]] = {}
+    for row in _like_for_like(figures):
+        groups.setdefault(getattr(row, field), []).append(row)
+    return {(name,): _peer_summary(rows) for name, rows in groups.items()}
 
 
 def sections(figures: Figures) -> dict[str, str]:
@@ -137,8 +157,9 @@ def sections(figures: Figures) -> dict[str, str]:
     ratios = ["x eager", "x fastest", "rows behind"]
     made = {
         "machine": f"Measured on {figures.machine}, beside {figures.peer_versions or 'no peer'}.",
-        "summary": beside(["Math in float32"], ratios, partial(_summary, by_size=False)),
-        "sizes": beside(["Size"], ratios, partial(_summary, by_size=True)),
+        "summary": beside(["Math in float32"], ratios, _summary),
+        "sizes": beside(["Size"], ratios, partial(_summary_by, "size")),
+        "operations": beside(["Operation"], ratios, partial(_summary_by, "op")),
         "fixed costs": beside(["Operation"], ["C++", "Python", "`torch.add`"], _fixed_costs),
         "threads": beside(["Workload", "Type"], ["speedup"], partial(_ratios, "thread speedup")),
         "length": beside(["Workload", "Type"], ["x a tenth"], partial(_ratios, "x a tenth")),
