@@ -10,6 +10,7 @@ namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
 constexpr int64_t kBufferFloats = 2 * kJoinedElements;
+constexpr int64_t kTileFloats = kTileArea;
 
 /// Gives the elements that fill a run's last block a value that is quick to compute with.
 void clear_last_block(float* buffer, DType dtype, int64_t count) {
@@ -126,20 +127,26 @@ class ShortRows {
   alignas(kCacheLine) float buffers_[kMaxOperands][kBufferFloats];
 };
 
-/// Rectangles that take whole cache lines along both axes.
+/// Rectangles that take whole cache lines along both axes. Where rows are long enough to be run
+/// one by one, their last part block has tiles of its own.
 struct Tiling {
+  bool by_row;
+  int64_t whole;  // The columns before those tiles.
   int64_t columns;
   int64_t rows;
   int64_t across;
   int64_t down;
 
-  explicit Tiling(const MapPlan& plan) {
+  explicit Tiling(const MapPlan& plan)
+      : by_row(plan.shape[0] >= 2 * kMaxBlock),
+        whole(by_row ? plan.shape[0] & -block() : plan.shape[0]) {
     const bool wide = std::count(plan.wanted, plan.wanted + plan.operands, DType::f32) > 0;
-    const int64_t area = (wide ? 1 : 2) * kBufferFloats;
-    columns = std::min(plan.shape[0], area / std::min(plan.shape[1], kMaxBlock) & -kMaxBlock);
+    const int64_t area = (wide ? 1 : 2) * kTileFloats;
+    columns =
+        std::min(whole, area / std::min(plan.shape[1], (wide ? 1 : 2) * kMaxBlock) & -kMaxBlock);
     rows = std::min(plan.shape[1],
-                    std::max(area / columns & -kMaxBlock, std::min(area / columns, kMaxBlock)));
-    across = ceil_div(plan.shape[0], columns);
+                    area / columns < kMaxBlock ? area / columns : area / columns & -kMaxBlock);
+    across = ceil_div(whole, columns) + (whole < plan.shape[0] ? 1 : 0);
     down = ceil_div(plan.shape[1], rows);
   }
 };
@@ -158,35 +165,38 @@ HWY_INLINE void prefetch_tile(const Grid& grid, int64_t rows, int64_t columns) {
 
 void map_tiles(const MapPlan& plan, const Tiling& tiling, const Kernel& kernel, int64_t begin,
                int64_t end) {
-  alignas(kCacheLine) float buffers[kMaxOperands][kBufferFloats];
-  const void* held[kMaxOperands] = {};  // Where each buffer's contents come from.
-  int64_t held_rows = 0;
-  int64_t held_columns = 0;
+  alignas(kCacheLine) float buffers[kMaxOperands][kTileFloats];
   const bool prefetches =
       plan.tensors[0]->size() * size_of(plan.wanted[0]) >= least_prefetched_bytes();
   for (int64_t tile = begin; tile < end; ++tile) {
-    const int64_t column = tile % tiling.across * tiling.columns;
+    const int64_t column = std::min(tile % tiling.across * tiling.columns, tiling.whole);
     const int64_t row = tile / tiling.across % tiling.down * tiling.rows;
     const MapCursor plane(plan, tile / tiling.across / tiling.down * plan.shape[0] * plan.shape[1]);
-    const int64_t columns = std::min(tiling.columns, plan.shape[0] - column);
+    const int64_t columns =
+        std::min(tiling.columns, (column < tiling.whole ? tiling.whole : plan.shape[0]) - column);
     const int64_t rows = std::min(tiling.rows, plan.shape[1] - row);
-    const auto own = [&](int i) { return plan.grid(i, plane.offsets[i]).at(row, column); };
-    const auto staged = [&](int i) { return Grid{buffers[i], plan.wanted[i], columns}; };
     const int64_t next_columns =
         prefetches ? std::min(columns, plan.shape[0] - column - columns) : 0;
-    Span span{{}, buffers[0], round_up(rows * columns, block()), false};
-    for (int i = 1; i < plan.operands; ++i) {
-      span.inputs[i - 1] = buffers[i];
-      if (own(i).data == held[i] && rows == held_rows && columns == held_columns) continue;
-      held[i] = own(i).data;
-      clear_last_block(buffers[i], plan.wanted[i], rows * columns);
-      copy_grid(own(i), staged(i), rows, columns);
-      if (next_columns > 0) prefetch_tile(own(i).at(0, columns), rows, next_columns);
+    const bool by_row = tiling.by_row && column < tiling.whole;
+    const auto own = [&](int i) { return plan.grid(i, plane.offsets[i]).at(row, column); };
+    Grid grids[kMaxOperands];
+    for (int i = 0; i < plan.operands; ++i) {
+      const bool staged = !by_row || !plan.dense[i];
+      grids[i] = staged ? Grid{buffers[i], plan.wanted[i], columns} : own(i);
+      if (staged && i > 0) {
+        clear_last_block(buffers[i], plan.wanted[i], rows * columns);
+        copy_grid(own(i), grids[i], rows, columns);
+      }
+      if (next_columns > 0 && (i > 0 || !plan.stream))
+        prefetch_tile(own(i).at(0, columns), rows, next_columns);
     }
-    held_rows = rows, held_columns = columns;
-    kernel.run(span, kernel.state);
-    copy_grid(staged(0), own(0), rows, columns, plan.stream);
-    if (next_columns > 0 && !plan.stream) prefetch_tile(own(0).at(0, columns), rows, next_columns);
+    Span span{{}, nullptr, by_row ? columns : round_up(rows * columns, block()), false};
+    for (int64_t line = 0; line < (by_row ? rows : 1); ++line) {
+      span.output = grids[0].row(line).data;
+      for (int i = 1; i < plan.operands; ++i) span.inputs[i - 1] = grids[i].row(line).data;
+      kernel.run(span, kernel.state);
+    }
+    if (grids[0].data == buffers[0]) copy_grid(grids[0], own(0), rows, columns, plan.stream);
   }
   if (plan.stream) hwy::FlushStream();
 }

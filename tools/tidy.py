@@ -28,7 +28,13 @@ LIBRARY_HEADERS = {
 LANGUAGES = {
     ".c": ("-xc", "-std=c99"),
     ".cpp": ("-xc++", "-std=c++20", "-DDOCTEST_COUNTER=__COUNTER__"),  # See tests/CMakeLists.txt.
-    ".cu": ("-xcuda", "-std=c++20", "--cuda-device-only", "-nocudalib", "-Wno-unknown-cuda-version"),
+    ".cu": (
+        "-xcuda",
+        "-std=c++20",
+        "--cuda-device-only",
+        "-nocudalib",
+        "-Wno-unknown-cuda-version",
+    ),
 }
 
 

@@ -268,6 +268,14 @@ nb::object Torch::allocate(const Tensor& model, Allocation& last) const {
       });
 }
 
+void* Torch::data_of_new(nb::handle tensor) const {
+  if (exchange_ == nullptr) return data_of(tensor);
+  DLTensor given;  // NOLINT(*-member-init): the call fills it.
+  if (exchange_->dltensor_from_py_object_no_sync(tensor.ptr(), &given) != 0)
+    throw nb::python_error();
+  return static_cast<char*>(given.data) + given.byte_offset;
+}
+
 void Torch::bump_versions(std::span<PyObject* const> tensors) const {
   const nb::object all = own(PyTuple_New(static_cast<Py_ssize_t>(tensors.size())));
   Py_ssize_t position = 0;

@@ -57,6 +57,8 @@ class Torch {
   bool view(nb::handle tensor, const Label& label, Tensor& view, Placement& placement) const;
   /// A new tensor with the dtype, shape and strides of `model`, on the CPU or the current GPU.
   nb::object allocate(const Tensor& model, Allocation& last) const;
+  /// `data_of` a tensor from `allocate`, which needs none of `view`'s checks.
+  void* data_of_new(nb::handle tensor) const;
   void bump_versions(std::span<PyObject* const> tensors) const;
 
   /// Makes a GPU current, and returns the index to give to `restore_device`.

@@ -12,7 +12,7 @@ namespace lastbit::python {
 namespace {
 
 /// A call on fewer elements is over in microseconds, so it keeps the GIL and wants no threads.
-constexpr uint64_t kSmallCall = 2048;
+constexpr uint64_t kSmallCall = 16384;
 
 const TensorField& field_named(const Operation& operation, nb::handle name, bool output) {
   const std::string_view wanted = nb::cast<const char*>(name);
@@ -261,8 +261,7 @@ class Plan::Invocation {
     const Tensor& model = slot.theirs.empty() ? output : theirs_;
     nb::object array = on_torch_ ? torch_->allocate(model, slot.torch_allocation)
                                  : NumPy::get().allocate(model, slot.numpy_allocation);
-    view_of(array, label(slot), theirs_);
-    output.data = theirs_.data;
+    output.data = on_torch_ ? torch_->data_of_new(array) : data_of(array);
     count(output);
     return array;
   }

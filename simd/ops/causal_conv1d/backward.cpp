@@ -14,7 +14,7 @@ namespace {
 
 using Args = CausalConv1dBackwardArgs;
 
-constexpr int64_t kBlockChannels = 128;
+constexpr int64_t kBlockChannels = 256;
 constexpr int64_t kWaveChunks = 32;
 
 /// How the work is cut up. A task is one chunk of tokens across a panel of blocks of channels.
@@ -37,7 +37,7 @@ struct Plan {
     const int64_t page = kPageBytes / size_of(a.x.dtype);
     const int64_t widest = time_major ? kMaxBlock : kBlockChannels;
     channels = std::min({widest, sizes.channels, round_up(width, kMaxBlock)});
-    rows = channels <= kMaxBlock ? 4 * kConvRunTokens : kConvRunTokens;
+    rows = channels <= kMaxBlock ? 8 * kConvRunTokens : kConvRunTokens;
     blocks = width == 0 ? 0 : ceil_div(width, channels);
     panel_blocks = time_major || sizes.taps > 8 ? 1 : page / kBlockChannels;
     row_chunks = ceil_div(a.x.shape[1], kConvChunkTokens);

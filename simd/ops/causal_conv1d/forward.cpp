@@ -167,6 +167,15 @@ class Forward {
 };
 
 void step(const ConvProblem& p, const TileSizes& sizes, const Launch& launch) {
+  if (suits_joined_step(p)) {
+    return for_each_range(
+        launch, p.x.shape[0], p.channels() * (forward_cost(p) + p.taps()),
+        [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
+          Epilogue epilogue(p);
+          step_joined(p, begin, end, {sizes, launch.worker_scratch(worker)}, epilogue);
+          epilogue.settle();
+        });
+  }
   const int64_t pieces = ceil_div(p.channels(), kStepChannels);
   const auto work = [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
     std::byte* scratch = launch.worker_scratch(worker);
@@ -205,9 +214,27 @@ bool write_outputs(const ConvProblem& p, const TileSizes& sizes, const Launch& l
   return plan.with_states;
 }
 
+/// Where every state is just its row's last tokens.
+bool try_copy_states(const ConvProblem& p, const Launch& launch) {
+  const Tensor& state = p.final_state;
+  const int64_t length = state.width();
+  if (p.tokens() < length || p.cu_seqlens.present() || p.seq_idx.present() ||
+      p.state_indices.present() || p.cache_seqlens.present() || p.channels() > kTileArea / length) {
+    return false;
+  }
+  const auto work = [&](int64_t begin, int64_t end, int /*worker*/) HWY_ATTR {
+    const Box from{token_grid(p.x, begin, p.tokens() - length, 0), p.x.strides[0]};
+    copy_box(from, {state_grid(state, begin, 0, 0), state.strides[0]}, end - begin, length,
+             p.channels());
+  };
+  for_each_range(launch, p.x.shape[0], 2 * p.channels() * length, work);
+  return true;
+}
+
 void convolve(const ConvProblem& p, const Launch& launch) {
   const TileSizes sizes = sizes_of(p);
-  if (write_outputs(p, sizes, launch) || p.final_state.size() == 0) return;
+  if (write_outputs(p, sizes, launch) || p.final_state.size() == 0 || try_copy_states(p, launch))
+    return;
   const int64_t blocks = ceil_div(p.channels(), sizes.channels);
   const int64_t cost = 4 * std::min(sizes.channels, p.channels()) * p.final_state.width();
   for_each_range(launch, p.sequences() * blocks, cost,

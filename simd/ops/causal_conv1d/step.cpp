@@ -1,6 +1,10 @@
 #include "simd/ops/causal_conv1d/forward.hpp"
 
+#include <algorithm>
 #include <cstring>
+#include <iterator>
+
+#include "simd/transpose.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -77,15 +81,97 @@ void sum_and_shift(const ConvProblem& p, const Operands<Raw<kType>>& given, floa
   }
 }
 
+/// The most taps of `sum_windows`, and the entries that it transposes of each channel.
+constexpr int64_t kWindow = 8;
+constexpr int64_t kLongestState = 32;
+/// The most that joined rows have together. Their weights fit a tile.
+constexpr int64_t kJoinedChannels = kTileArea / kWindow;
+
+/// Transposes entries [0, kWindow) of a block of channels that lie `pitch` apart into rows.
+template <class T>
+HWY_INLINE void load_window(const T* from, int64_t pitch, int64_t count, T* rows) {
+  constexpr int64_t kSide = 16 / sizeof(T);
+  constexpr int64_t kWide = kWideSquares * kSide;
+  for (int64_t first = 0; first < count; first += kSide) {
+    for (int64_t i = 0; i < block(); i += kWide) {
+      transpose_squares<kWideSquares, Whole::stores>(from + i * pitch + first, pitch,
+                                                     rows + first * block() + i, block(), false);
+    }
+  }
+}
+
+/// Where a channel's history begins in its state, and where the new entry goes.
+struct Window {
+  int64_t length;  // Of the state.
+  int64_t oldest;
+  int64_t newest;
+  bool shifts;
+};
+
+/// `sum_and_shift` for any filter of up to kWindow taps, and any state or ring. It reads kWindow
+/// elements beyond the state and beyond interleaved weights.
+template <DType kType>
+void sum_windows(const ConvProblem& p, const Operands<Raw<kType>>& given, const Window window,
+                 float* z, int64_t columns) {
+  using T = Raw<kType>;
+  const Operands<T> o = given;
+  const hn::Repartition<T, DF> d;
+  const int64_t taps = p.taps();
+  const int64_t length = window.length;
+  const bool interleaved = has_interleaved_weights(p);
+  const bool starts_at_bias = p.order == Order::bias_first;
+  const int64_t before_wrap = std::min(taps - 1, length - window.oldest);
+  HWY_ALIGN T history[2 * kWindow * kMaxBlock];
+  HWY_ALIGN T weights[kWindow * kMaxBlock];
+  for (int64_t i = 0; i < columns; i += block()) {
+    T* const entries = o.state + i * length;
+    load_window(entries + window.oldest, length, before_wrap, history);
+    load_window(entries, length, taps - 1 - before_wrap, history + before_wrap * block());
+    if (interleaved) load_window(o.weight + i * taps, taps, taps, weights);
+    const T* const weight = interleaved ? weights : o.weight + i;
+    const int64_t tap_step = interleaved ? block() : o.tap_step;
+    VF bias_a = splat(conv_absent_bias(p.order)), bias_b = bias_a;
+    if (o.bias != nullptr) load_pair<kType>(o.bias + i, bias_a, bias_b);
+    VF a = starts_at_bias ? bias_a : hn::Zero(df), b = starts_at_bias ? bias_b : hn::Zero(df);
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      VF u_a, u_b, w_a, w_b;
+      load_pair<kType>(tap + 1 < taps ? history + tap * block() : o.x + i, u_a, u_b);
+      load_pair<kType>(weight + tap * tap_step, w_a, w_b);
+      a = hn::MulAdd(u_a, w_a, a);
+      b = hn::MulAdd(u_b, w_b, b);
+    }
+    store_pair<DType::f32, true>(starts_at_bias ? a : hn::Add(a, bias_a),
+                                 starts_at_bias ? b : hn::Add(b, bias_b), z + i);
+    // What moves into a channel's last entry from the next channel is then overwritten.
+    for (int64_t j = 0; window.shifts && j < block() * length;
+         j += static_cast<int64_t>(hn::Lanes(d))) {
+      hn::StoreU(hn::LoadU(d, entries + j + 1), d, entries + j);
+    }
+    for (int64_t j = 0; j < block(); j += 8) {
+      HWY_UNROLL(8)
+      for (int64_t k = j; k < j + 8; ++k) entries[k * length + window.newest] = o.x[i + k];
+    }
+  }
+}
+
+bool has_short_state(const ConvProblem& p) {
+  return (p.taps() == 3 || p.taps() == 4) && p.final_state.width() <= p.taps() &&
+         !p.cache_seqlens.present();
+}
+
 template <DType kType>
 class Step {
  public:
   using T = Raw<kType>;
 
   Step(const ConvProblem& p, float* z, Epilogue& epilogue)
-      : p_(p), length_(p.final_state.width()), z_(z), epilogue_(epilogue) {}
+      : p_(p),
+        length_(p.final_state.width()),
+        is_short_(has_short_state(p)),
+        z_(z),
+        epilogue_(epilogue) {}
 
-  bool run(int64_t row, int64_t first, int64_t count) const {
+  bool run(int64_t row, int64_t first, int64_t count) {
     const ConvSequence sequence = p_.sequence(row);
     const int64_t slot = sequence.slot;
     if (sequence.is_fresh) return false;
@@ -102,14 +188,70 @@ class Step {
                          at(p_.y, row, 0, channel),
                          p_.weight.strides[0]};
     };
-    const int64_t whole = count / block() * block();
-    if (whole > 0 && might_flush(operands(first), whole)) return false;
-    if (whole < count && !try_tail(operands(first + whole), count - whole)) return false;
-    if (whole > 0) convolve(operands(first), whole);
-    return true;
+    const bool ring = p_.cache_seqlens.present();
+    window_ = {length_, p_.state_position(sequence, p_.taps() - 1),
+               ring ? sequence.ring : length_ - 1, !ring};
+    return try_channels(operands, first, count);
+  }
+
+  /// Rows that abut are one long row, whose parameters repeat.
+  void run_joined(int64_t begin, int64_t end, T* weights, T* biases) {
+    const int64_t width = p_.channels();
+    const int64_t most = kJoinedChannels / width * width;
+    const auto repeated = [&](const Tensor& t, int64_t each, T* to) HWY_ATTR {
+      copy({t.data, kType}, {to, kType}, width * each);
+      repeat({to, kType}, width * each, most * each);
+    };
+    repeated(p_.weight, p_.taps(), weights);
+    if (p_.bias.present()) repeated(p_.bias, 1, biases);
+    window_ = {length_, length_ + 1 - p_.taps(), length_ - 1, true};
+    for (int64_t row = begin; row < end; row += most / width) {
+      const auto operands = [&](int64_t i) {
+        const auto flat = [&](const Tensor& t, int64_t each) {
+          return t.present() ? at(t, row) + i * each : nullptr;
+        };
+        return Operands<T>{flat(p_.x, 1),
+                           weights + i * p_.taps(),
+                           p_.bias.present() ? biases + i : nullptr,
+                           flat(p_.residual, 1),
+                           flat(p_.final_state, length_),
+                           flat(p_.y, 1),
+                           1};
+      };
+      try_channels(operands, 0, std::min(most, (end - row) * width));
+    }
   }
 
  private:
+  /// Room for up to a block of channels.
+  struct Padded {
+    HWY_ALIGN T x[kMaxBlock], bias[kMaxBlock], residual[kMaxBlock], y[kMaxBlock];
+    HWY_ALIGN T weight[(kWindow + 1) * kMaxBlock], state[(kLongestState + 1) * kMaxBlock];
+  };
+
+  /// operands(channel) gives them from there on.
+  template <class OperandsAt>
+  bool try_channels(const OperandsAt& operands, int64_t first, int64_t count) const {
+    // Windows reach into the channels that follow, so the last ones always go through buffers.
+    const int64_t whole = (is_short_ ? count : std::max<int64_t>(count - kWindow, 0)) & -block();
+    if (might_flush(operands(first), whole)) return false;
+    Padded tails[2];
+    Operands<T> padded[std::size(tails)];
+    for (int64_t i = whole, k = 0; i < count; i += block(), ++k) {
+      padded[k] = pad(operands(first + i), std::min(block(), count - i), tails[k]);
+      if (might_flush(padded[k], block())) return false;
+    }
+    if (whole > 0) convolve(operands(first), whole);
+    for (int64_t i = whole, k = 0; i < count; i += block(), ++k) {
+      const Operands<T> o = operands(first + i);
+      convolve(padded[k], block());
+      epilogue_.settle();
+      unpad(padded[k].state, std::min(block(), count - i) * length_, o.state);
+      unpad(padded[k].y, std::min(block(), count - i), o.y);
+    }
+    return true;
+  }
+
   template <class... Index>
   static T* at(const Tensor& t, Index... indices) {
     return t.present() ? static_cast<T*>(t.data) + offset_of(t, indices...) : nullptr;
@@ -130,7 +272,7 @@ class Step {
     auto* kernel = length_ == 4 ? sum_and_shift<kType, 4, 4> : sum_and_shift<kType, 4, 3>;
     if (p_.taps() == 3)
       kernel = length_ == 3 ? sum_and_shift<kType, 3, 3> : sum_and_shift<kType, 3, 2>;
-    kernel(p_, o, z_, count);
+    is_short_ ? kernel(p_, o, z_, count) : sum_windows<kType>(p_, o, window_, z_, count);
     Lookahead none;
     epilogue_.write({z_, 1, count, grid(o.y), grid(o.residual), false, false}, none);
   }
@@ -153,34 +295,28 @@ class Step {
     }
   }
 
-  /// Less than a block, through buffers.
-  bool try_tail(const Operands<T>& o, int64_t count) const {
-    HWY_ALIGN T x[kMaxBlock], bias[kMaxBlock], residual[kMaxBlock], y[kMaxBlock];
-    HWY_ALIGN T weight[4 * kMaxBlock], state[4 * kMaxBlock];
+  Operands<T> pad(const Operands<T>& o, int64_t count, Padded& to) const {
+    const int64_t reach = is_short_ ? 0 : block();
     if (has_interleaved_weights(p_)) {
-      pad(o.weight, count * p_.taps(), weight, 4 * block());
+      pad(o.weight, count * p_.taps(), to.weight, p_.taps() * block() + reach);
     } else {
       for (int64_t tap = 0; tap < p_.taps(); ++tap) {
-        pad(o.weight + tap * o.tap_step, count, weight + tap * block(), block());
+        pad(o.weight + tap * o.tap_step, count, to.weight + tap * block(), block());
       }
     }
-    const Operands<T> padded{pad(o.x, count, x, block()),
-                             weight,
-                             pad(o.bias, count, bias, block()),
-                             pad(o.residual, count, residual, block()),
-                             pad(o.state, count * length_, state, 4 * block()),
-                             y,
-                             block()};
-    if (might_flush(padded, block())) return false;
-    convolve(padded, block());
-    epilogue_.settle();
-    unpad(state, count * length_, o.state);
-    unpad(y, count, o.y);
-    return true;
+    return {pad(o.x, count, to.x, block()),
+            to.weight,
+            pad(o.bias, count, to.bias, block()),
+            pad(o.residual, count, to.residual, block()),
+            pad(o.state, count * length_, to.state, length_ * block() + reach),
+            to.y,
+            block()};
   }
 
   const ConvProblem& p_;
   const int64_t length_;
+  const bool is_short_;
+  Window window_{};
   float* const z_;
   Epilogue& epilogue_;
 };
@@ -192,12 +328,32 @@ bool suits_step(const ConvProblem& p) {
   const auto dense = [&](const Tensor& t) {
     return !t.present() || (t.dtype == p.x.dtype && t.step() == 1);
   };
-  return p.tokens() == 1 && (p.taps() == 3 || p.taps() == 4) && state.present() &&
-         state.data == p.initial_state.data && state.width() <= p.taps() &&
-         state.strides[1] == state.width() && !p.cu_seqlens.present() &&
-         !p.cache_seqlens.present() && !p.seq_idx.present() && !p.num_accepted.present() &&
-         dense(p.x) && dense(p.y) && dense(p.bias) && dense(p.residual) && dense(state) &&
-         p.weight.dtype == p.x.dtype && (p.weight.step() == 1 || has_interleaved_weights(p));
+  return p.tokens() == 1 && p.taps() >= 2 && p.taps() <= kWindow && state.present() &&
+         state.data == p.initial_state.data && state.width() <= kLongestState &&
+         state.strides[1] == state.width() && !p.cu_seqlens.present() && !p.seq_idx.present() &&
+         !p.num_accepted.present() && dense(p.x) && dense(p.y) && dense(p.bias) &&
+         dense(p.residual) && dense(state) && p.weight.dtype == p.x.dtype &&
+         (p.weight.step() == 1 || has_interleaved_weights(p));
+}
+
+bool suits_joined_step(const ConvProblem& p) {
+  const auto abuts = [&](const Tensor& t, int64_t each) {
+    return !t.present() || t.strides[0] == p.channels() * each;
+  };
+  return 4 * p.channels() <= kJoinedChannels && p.x.shape[0] > 1 && p.order == Order::bias_last &&
+         has_interleaved_weights(p) && !p.state_indices.present() &&
+         !p.has_initial_state.present() && !p.cache_seqlens.present() && abuts(p.x, 1) &&
+         abuts(p.y, 1) && abuts(p.residual, 1) && abuts(p.final_state, p.final_state.width());
+}
+
+void step_joined(const ConvProblem& p, int64_t begin, int64_t end, const TileSpace& space,
+                 Epilogue& epilogue) {
+  with_dtype(p.x.dtype, [&](auto type) HWY_ATTR {
+    using T = Raw<decltype(type)::value>;
+    Step<decltype(type)::value>(p, space.z, epilogue)
+        .run_joined(begin, end, reinterpret_cast<T*>(space.raw),
+                    reinterpret_cast<T*>(space.staged));
+  });
 }
 
 bool try_step(const ConvProblem& p, int64_t row, int64_t first, int64_t count, float* z,

@@ -251,6 +251,7 @@ TEST_CASE("causal_conv1d: a batch stride of 2^31 elements does not wrap") {
 }
 
 TEST_CASE("causal_conv1d: lengths around every power of two to 4097") {
+  if (backend_settings().size() == 1) return skip("it needs a backend beside the reference");
   Source source(3, false);
   const std::vector<Setting> settings(backend_settings().begin() + 1, backend_settings().end());
   for (int64_t power = 1; power <= 4096; power *= 2) {
