@@ -12,7 +12,8 @@ function(add_example name source digest)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE lastbit::lastbit)
   add_test(NAME ${name} COMMAND ${name})
-  set_tests_properties(${name} PROPERTIES PASS_REGULAR_EXPRESSION "digest ${digest}")
+  set_tests_properties(${name} PROPERTIES FAIL_REGULAR_EXPRESSION "stack overflow"
+    PASS_REGULAR_EXPRESSION "digest ${digest}")
 endfunction()
 
 add_example(streaming_decoder streaming_decoder.c bbc45f9d)

@@ -28,6 +28,7 @@ static uint16_t branch[MODEL];
 static unsigned char scratch[4096];
 static lb_context context;
 static lb_error error;
+/* The argument structs below are static too, which keeps the stack under 4 KB. */
 
 static void check(lb_code code) {
   if (code == LB_OK) return;
@@ -38,7 +39,7 @@ static void check(lb_code code) {
 static lb_tensor row(uint16_t* values, int width) { return LB_TENSOR(values, LB_BF16, 1, width); }
 
 static void multiply(uint16_t* y, uint16_t* x, void* matrix, int rows, int columns) {
-  lb_matmul_args product;
+  static lb_matmul_args product;
   lb_matmul_init(&product, sizeof product);
   product.a = row(x, rows);
   product.b = LB_TENSOR(matrix, LB_BF16, rows, columns);
@@ -48,7 +49,7 @@ static void multiply(uint16_t* y, uint16_t* x, void* matrix, int rows, int colum
 
 /* Adds the branch to the stream, and starts the next branch from the sum's norm. */
 static void join_and_normalise(uint16_t* weight) {
-  lb_fused_rms_norm_args norm;
+  static lb_fused_rms_norm_args norm;
   lb_fused_rms_norm_init(&norm, sizeof norm);
   norm.x = norm.y = row(branch, MODEL);
   norm.residual = norm.summed = row(stream, MODEL);
@@ -58,7 +59,7 @@ static void join_and_normalise(uint16_t* weight) {
 }
 
 static void convolve(uint16_t* y, uint16_t* x) {
-  lb_causal_conv1d_update_args conv;
+  static lb_causal_conv1d_update_args conv;
   lb_causal_conv1d_update_init(&conv, sizeof conv);
   conv.x = LB_TENSOR(x, LB_BF16, 1, 1, CHANNELS);
   conv.y = LB_TENSOR(y, LB_BF16, 1, 1, CHANNELS);
@@ -71,7 +72,7 @@ static void convolve(uint16_t* y, uint16_t* x) {
 static void scan(uint16_t* y, uint16_t* qkv, uint16_t* a, uint16_t* b) {
   static float decay[HEADS];
   static uint16_t beta[HEADS];
-  lb_gdn_gating_args gating;
+  static lb_gdn_gating_args gating;
   lb_gdn_gating_init(&gating, sizeof gating);
   gating.a = row(a, HEADS);
   gating.b = row(b, HEADS);
@@ -82,7 +83,7 @@ static void scan(uint16_t* y, uint16_t* qkv, uint16_t* a, uint16_t* b) {
   check(lb_gdn_gating(&gating, &context, &error));
 
   uint16_t* const k = qkv + MIXED;
-  lb_gated_delta_rule_args delta;
+  static lb_gated_delta_rule_args delta;
   lb_gated_delta_rule_init(&delta, sizeof delta);
   delta.q = LB_TENSOR(qkv, LB_BF16, 1, 1, HEADS, HEAD_SIZE);
   delta.k = LB_TENSOR(k, LB_BF16, 1, 1, HEADS, HEAD_SIZE);
@@ -97,7 +98,7 @@ static void scan(uint16_t* y, uint16_t* qkv, uint16_t* a, uint16_t* b) {
 }
 
 static void normalise_and_gate(uint16_t* heads, uint16_t* gate) {
-  lb_fused_rms_norm_args norm;
+  static lb_fused_rms_norm_args norm;
   lb_fused_rms_norm_init(&norm, sizeof norm);
   norm.x = norm.y = LB_TENSOR(heads, LB_BF16, HEADS, HEAD_SIZE);
   norm.gate = LB_TENSOR(gate, LB_BF16, HEADS, HEAD_SIZE);
@@ -123,7 +124,7 @@ static void mlp(void) {
   static uint16_t hidden[2 * HIDDEN];
   join_and_normalise(weights.mlp_norm);
   multiply(hidden, branch, weights.mlp_in, MODEL, 2 * HIDDEN);
-  lb_swiglu_args gated;
+  static lb_swiglu_args gated;
   lb_swiglu_init(&gated, sizeof gated);
   gated.x = row(hidden, 2 * HIDDEN);
   gated.y = row(hidden, HIDDEN);

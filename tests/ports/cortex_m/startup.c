@@ -41,5 +41,7 @@ int __wrap_main(void) {
   int words = PAINTED_WORDS;
   while (words > 0 && top[-words] == paint) --words;
   printf("deepest stack: %d bytes\n", 4 * words);
-  return 4 * words > MAX_STACK_BYTES ? 4 : code;
+  if (4 * words <= MAX_STACK_BYTES) return code;
+  puts("stack overflow");
+  return 4;
 }
