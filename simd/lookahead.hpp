@@ -36,11 +36,11 @@ class Lookahead {
 
   /// For steps of a block. `kElement` is the size of its elements, or 0 if that is known only at
   /// run time.
-  template <size_t kElement = 0, Cache kInto = Cache::first>
+  template <size_t kElement = 0>
   HWY_INLINE void step() {
-    prefetch<kInto>(next_);
+    prefetch(next_);
     if (block() * 4 > kCacheLine && (kElement == 0 ? step_bytes_ > kCacheLine : kElement == 4)) {
-      prefetch<kInto>(next_ + kCacheLine);
+      prefetch(next_ + kCacheLine);
     }
     advance();
   }

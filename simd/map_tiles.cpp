@@ -166,8 +166,9 @@ HWY_INLINE void prefetch_tile(const Grid& grid, int64_t rows, int64_t columns) {
 void map_tiles(const MapPlan& plan, const Tiling& tiling, const Kernel& kernel, int64_t begin,
                int64_t end) {
   alignas(kCacheLine) float buffers[kMaxOperands][kTileFloats];
+  // A burst of requests pays only for tensors that come from memory.
   const bool prefetches =
-      plan.tensors[0]->size() * size_of(plan.wanted[0]) >= least_prefetched_bytes();
+      plan.tensors[0]->size() * size_of(plan.wanted[0]) >= 8 * least_prefetched_bytes();
   for (int64_t tile = begin; tile < end; ++tile) {
     const int64_t column = std::min(tile % tiling.across * tiling.columns, tiling.whole);
     const int64_t row = tile / tiling.across % tiling.down * tiling.rows;
@@ -191,9 +192,14 @@ void map_tiles(const MapPlan& plan, const Tiling& tiling, const Kernel& kernel, 
         prefetch_tile(own(i).at(0, columns), rows, next_columns);
     }
     Span span{{}, nullptr, by_row ? columns : round_up(rows * columns, block()), false};
-    for (int64_t line = 0; line < (by_row ? rows : 1); ++line) {
-      span.output = grids[0].row(line).data;
-      for (int i = 1; i < plan.operands; ++i) span.inputs[i - 1] = grids[i].row(line).data;
+    uintptr_t steps[kMaxOperands];
+    for (int i = 0; i < plan.operands; ++i) steps[i] = grids[i].row_step_bytes();
+    for (uintptr_t line = 0; line < static_cast<uintptr_t>(by_row ? rows : 1); ++line) {
+      const auto at = [&](int i) {
+        return static_cast<std::byte*>(grids[i].data) + static_cast<intptr_t>(line * steps[i]);
+      };
+      span.output = at(0);
+      for (int i = 1; i < plan.operands; ++i) span.inputs[i - 1] = at(i);
       kernel.run(span, kernel.state);
     }
     if (grids[0].data == buffers[0]) copy_grid(grids[0], own(0), rows, columns, plan.stream);

@@ -68,9 +68,14 @@ class RowGroups {
                      const int64_t neighbours = x_.shape[x_.rank - 2];
                      for (int64_t rows = 0; first < end; first += rows) {
                        rows = std::min({rows_, end - first, neighbours - first % neighbours});
-                       const Grid x = is_staged(x_) ? staged(buffers.x, x_) : rows_at(x_, first);
+                       const Grid own = rows_at(x_, first);
+                       // A sum reads each element once, so rows that are transposed already stay
+                       // where they are.
+                       const bool stays = !is_staged(x_) || (across_ && !writes_ &&
+                                                             own.row_step == 1 && rows == kAcross);
+                       const Grid x = stays ? own : staged(buffers.x, x_);
                        const Grid y = is_staged(y_) ? staged(buffers.y, y_) : rows_at(y_, first);
-                       if (is_staged(x_)) copy_grid(rows_at(x_, first), x, rows, width_);
+                       if (!stays) copy_grid(own, x, rows, width_);
                        body(RowGroup{x, y, first, rows, stream && is_aligned(y),
                                      memory + buffers.carver.bytes()});
                        if (writes_ && is_staged(y_)) copy_grid(y, rows_at(y_, first), rows, width_);

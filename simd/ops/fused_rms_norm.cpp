@@ -153,7 +153,7 @@ class Lines {
     HWY_ALIGN float scales[kAcross];
     for (int64_t line = 0; line < kAcross; line += block()) {
       VF a, b;
-      sum_across<DType::f32, true>(values_ + line, width, a, b);
+      sum_across<DType::f32, true>(values_ + line, kAcross, width, a, b);
       store_pair<DType::f32, true>(a, b, scales + line);
     }
     for (float& scale : scales) scale = mean_plus_eps(a_, scale, width);

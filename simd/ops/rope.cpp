@@ -44,10 +44,14 @@ const float* entries_of(const Space& space, const Tensor& table, int64_t offset,
   return buffer;
 }
 
-/// Wide heads need no tiles, even if few, where their tables need no preparing.
+/// Heads whose pairs fill most of a vector need no tiles. Few do, unless they are wide or float32
+/// and their tables are ready.
 bool takes_tiles(const Args& a) {
-  const bool is_plain = a.x.step() == 1 && a.y.step() == 1 && a.x.width() >= 2 * kMaxBlock &&
-                        (a.x.shape[2] >= 4 || reads_tables_in_place(a));
+  const bool is_cheap_alone =
+      reads_tables_in_place(a) && (a.x.width() >= 2 * kMaxBlock || a.x.dtype == DType::f32);
+  const bool is_plain = a.x.step() == 1 && a.y.step() == 1 &&
+                        2 * rotary::pairs_of(a) >= lanes() + (a.x.dtype == DType::f32 ? 0 : 1) &&
+                        (a.x.shape[2] >= 4 || is_cheap_alone);
   return !is_plain && suits_tiles(a.x, a.y);
 }
 

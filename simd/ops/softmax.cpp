@@ -116,7 +116,7 @@ void softmax_across(const RowGroup& group, int64_t width, const Buffers& buffers
   exp(Math::cuda_precise, shifted, buffers.exponentials, count);
   for (int64_t row = 0; row < kAcross; row += block()) {
     VF a, b;
-    sum_across<DType::f32>(buffers.exponentials + row, width, a, b, INT64_MAX);
+    sum_across<DType::f32>(buffers.exponentials + row, kAcross, width, a, b, INT64_MAX);
     if (buffers.log) {
       a = log_precise(a), b = log_precise(b);
       map_rows(row, [&](VF v, int side) HWY_ATTR { return hn::Sub(v, side == 0 ? a : b); });

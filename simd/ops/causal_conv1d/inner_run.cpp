@@ -15,18 +15,11 @@ constexpr int64_t kRows = kConvRunTokens;
 
 /// A block of each row, side by side: in a tensor they may all fall in one set of the cache.
 template <DType kType>
-struct Inputs {
+struct Column {
   HWY_ALIGN Raw<kType> x[(kRows + 6) * kMaxBlock];
   HWY_ALIGN Raw<kType> dy[kRows * kMaxBlock];
-};
-
-template <DType kType>
-struct Column {
-  const Inputs<kType>* inputs;
-  Inputs<kType>* next;  // Filled meanwhile, so that the arithmetic hides the loads.
-  int64_t next_channel;
   HWY_ALIGN Raw<kType> z[kRows * kMaxBlock];
-  HWY_ALIGN float sigmoids[kRows * kMaxBlock];
+  HWY_ALIGN float sigmoids[kType == DType::f32 ? kRows * kMaxBlock : 1];
   HWY_ALIGN float first_dx[kRows * kMaxLanes];
 };
 
@@ -37,14 +30,9 @@ HWY_INLINE void copy_block(const T* from, T* to) {
   if (sizeof(T) == 4) hn::Store(hn::LoadU(d, from + lanes()), d, to + lanes());
 }
 
-template <class T>
-HWY_INLINE void copy_blocks(const Grid& from, int64_t channel, int64_t begin, int64_t end, T* to) {
-  for (int64_t row = begin; row < end; ++row)
-    copy_block(from.element<T>(row, channel), to + row * block());
-}
-
 template <DType kType, int kTaps>
-HWY_NOINLINE void find_sums(const Filter filter, Column<kType>& column) {
+HWY_NOINLINE void find_sums(const Filter filter, const Grid x, const Grid dy,
+                            Column<kType>& column) {
   VF start_a, start_b, end_a, end_b, w0_a, w0_b, w1_a, w1_b, w2_a, w2_b, w3_a, w3_b;
   load_pair<DType::f32>(filter.start, start_a, start_b);
   load_pair<DType::f32>(filter.end, end_a, end_b);
@@ -53,8 +41,10 @@ HWY_NOINLINE void find_sums(const Filter filter, Column<kType>& column) {
   load_pair<DType::f32>(weight_of_age<kTaps>(filter, 2), w2_a, w2_b);
   load_pair<DType::f32>(weight_of_age<kTaps>(filter, 3), w3_a, w3_b);
   // The sums are those of the tokens W - 1 after the run's own.
-  const auto input = [x = column.inputs->x](int64_t row)
-                         HWY_ATTR { return x + (row + kTaps - 1) * block(); };
+  const auto input = [&](int64_t row) { return x.element<Raw<kType>>(row + kTaps - 1); };
+  for (int64_t row = 0; row < 2 * (kTaps - 1); ++row) {
+    copy_block(x.element<Raw<kType>>(row), column.x + row * block());
+  }
   VF a1, a2, a3, b1, b2, b3;
   load_pair<kType>(input(0), a3, b3);
   load_pair<kType>(input(kTaps > 3 ? 1 : 0), a2, b2);
@@ -63,6 +53,8 @@ HWY_NOINLINE void find_sums(const Filter filter, Column<kType>& column) {
   for (int64_t row = 0; row < kRows; ++row) {
     VF a0, b0;
     load_pair<kType>(input(row + kTaps - 1), a0, b0);
+    copy_block(input(row + kTaps - 1), column.x + (row + 2 * (kTaps - 1)) * block());
+    copy_block(dy.element<Raw<kType>>(row), column.dy + row * block());
     store_pair<kType, kType == DType::f32>(
         chain<kTaps>(start_a, a3, w3_a, a2, w2_a, a1, w1_a, a0, w0_a, end_a),
         chain<kTaps>(start_b, b3, w3_b, b2, w2_b, b1, w1_b, b0, w0_b, end_b),
@@ -72,40 +64,12 @@ HWY_NOINLINE void find_sums(const Filter filter, Column<kType>& column) {
   }
 }
 
-template <DType kType>
-HWY_NOINLINE void find_sigmoids(Math math, const uint32_t* table, const Grid& x,
-                                Column<kType>& column, Lookahead& lookahead) {
-  Lookahead ahead = lookahead;
-  const Grid upcoming = x.at(0, column.next_channel);
-  Raw<kType>* const next = column.next->x;
-  for (int64_t row = 0, i = 0; row < kRows; ++row, i += block()) {
-    ahead.step<sizeof(Raw<kType>), Cache::second>();
-    copy_block(upcoming.element<Raw<kType>>(row), next + i);
-    if constexpr (kType == DType::f32) {
-      if ((i + block()) % kMathPiece != 0) continue;
-      const int64_t first = i + block() - kMathPiece;
-      sigmoid(math, column.z + first, column.sigmoids + first, kMathPiece);
-    } else {
-      constexpr int kStep = kType == DType::bf16 ? 2 : 1;
-      const uint16_t* keys = column.z + i;
-      store_pair<DType::f32, true>(
-          hn::BitCast(df, look_up<kStep>(du, table, keys)),
-          hn::BitCast(df, look_up<kStep>(du, table, keys + (kStep == 2 ? 1 : lanes()))),
-          column.sigmoids + i);
-    }
-  }
-  lookahead = ahead;
-}
-
 /// The vector `kHalf` of the block at `channel`. Here tokens are counted from the oldest, 0.
 template <DType kType, int kTaps, int kHalf>
-HWY_NOINLINE void find_gradients(const Filter filter, const InnerRun& given, int64_t channel,
-                                 Column<kType>& column, Lookahead& lookahead) {
+HWY_NOINLINE void find_gradients(const Filter filter, const uint32_t* table, const InnerRun& given,
+                                 int64_t channel, Column<kType>& column, Lookahead& lookahead) {
   const InnerRun run = given;
   Lookahead ahead = lookahead;
-  const Inputs<kType>& inputs = *column.inputs;
-  const Grid upcoming = run.dy.at(0, column.next_channel);
-  Raw<kType>* const next = column.next->dy;
   const int64_t at = channel + kHalf * lanes();
   const auto half = [](const Raw<kType>* rows, int64_t row)
                         HWY_ATTR { return load_half<kType, kHalf>(rows + row * block()); };
@@ -117,21 +81,25 @@ HWY_NOINLINE void find_gradients(const Filter filter, const InnerRun& given, int
   };
   const auto open = [&](int tap) HWY_ATTR { return open_sum(run.sums, std::min(tap, kTaps), at); };
   const auto gradient = [&](int64_t row) HWY_ATTR {
-    const VF s = hn::Load(df, column.sigmoids + row * block() + kHalf * lanes());
-    return silu_gradient(half(column.z, row), s, half(inputs.dy, row));
+    VF s;
+    if constexpr (kType == DType::f32) {
+      s = half(column.sigmoids, row);
+    } else {
+      constexpr int kStep = kType == DType::bf16 ? 2 : 1;
+      const uint16_t* keys = column.z + row * block() + kHalf * (kStep == 2 ? 1 : lanes());
+      s = hn::BitCast(df, look_up<kStep>(du, table, keys));
+    }
+    return silu_gradient(half(column.z, row), s, half(column.dy, row));
   };
   const VF w0 = weight(0), w1 = weight(1), w2 = weight(2), w3 = weight(3);
   VF sum0 = open(0), sum1 = open(1), sum2 = open(2), sum3 = open(3), bias = open(kTaps);
   VF g0 = hn::LoadU(df, kept(0)), g1 = hn::LoadU(df, kept(1)), g2 = hn::LoadU(df, kept(2)), g3 = g2;
-  VF u0 = half(inputs.x, 0), u1 = half(inputs.x, 1), u2 = half(inputs.x, 2), u3 = u2;
+  VF u0 = half(column.x, 0), u1 = half(column.x, 1), u2 = half(column.x, 2), u3 = u2;
 #pragma GCC unroll 4
   for (int64_t row = 0; row < kRows; ++row) {
-    if (row % 2 == kHalf) {
-      ahead.step<sizeof(Raw<kType>), Cache::second>();
-      copy_block(upcoming.element<Raw<kType>>(row), next + row * block());
-    }
+    ahead.step<sizeof(Raw<kType>)>();
     (kTaps == 4 ? g3 : (kTaps == 3 ? g2 : g1)) = gradient(row);
-    (kTaps == 4 ? u3 : (kTaps == 3 ? u2 : u1)) = half(inputs.x, row + kTaps - 1);
+    (kTaps == 4 ? u3 : (kTaps == 3 ? u2 : u1)) = half(column.x, row + kTaps - 1);
     VF dx = hn::MulAdd(g1, w1, hn::MulAdd(g0, w0, hn::Zero(df)));
     sum0 = hn::MulAdd(g0, u0, sum0);
     sum1 = hn::MulAdd(g0, u1, sum1);
@@ -163,19 +131,13 @@ void differentiate_run(const ConvProblem& p, const Filter& filter, const uint32_
   with_dtype_and_taps(p.x.dtype, p.taps(), [&](auto type, auto taps) HWY_ATTR {
     constexpr DType kType = decltype(type)::value;
     constexpr int kTaps = decltype(taps)::value;
-    Inputs<kType> inputs[2];
     Column<kType> column;
-    copy_blocks(run.x, 0, 0, kRows + 2 * (kTaps - 1), inputs[0].x);
-    copy_blocks(run.dy, 0, 0, kRows, inputs[0].dy);
-    for (int64_t i = 0, turn = 0; i < run.sums.pitch; i += block(), turn ^= 1) {
-      column.inputs = inputs + turn;
-      column.next = inputs + (turn ^ 1);
-      column.next_channel = std::min(i + block(), run.sums.pitch - block());
-      find_sums<kType, kTaps>(filter + i, column);
-      copy_blocks(run.x, column.next_channel, kRows, kRows + 2 * (kTaps - 1), column.next->x);
-      find_sigmoids(p.math, table, run.x, column, next_x);
-      find_gradients<kType, kTaps, 0>(filter, run, i, column, next_dy);
-      find_gradients<kType, kTaps, 1>(filter, run, i, column, next_dy);
+    for (int64_t i = 0; i < run.sums.pitch; i += block()) {
+      find_sums<kType, kTaps>(filter + i, run.x.at(0, i), run.dy.at(0, i), column);
+      if constexpr (kType == DType::f32)
+        sigmoid(p.math, column.z, column.sigmoids, kRows * block());
+      find_gradients<kType, kTaps, 0>(filter, table, run, i, column, next_x);
+      find_gradients<kType, kTaps, 1>(filter, table, run, i, column, next_dy);
     }
   });
 }

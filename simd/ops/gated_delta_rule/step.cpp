@@ -2,6 +2,7 @@
 // two layouts has a kernel that walks it in the order of memory.
 
 #include <algorithm>
+#include <type_traits>
 #include <utility>
 
 #include "simd/math.hpp"
@@ -15,9 +16,9 @@ using Args = GatedDeltaRuleArgs;
 
 /// A head's states and its entries in the workspace.
 struct HeadStep {
-  const float* from;
+  const void* from;
   int64_t from_stride;
-  float* to;
+  void* to;
   int64_t to_stride;
   int64_t key_width;
   int64_t value_width;
@@ -70,9 +71,11 @@ HWY_INLINE void dot_columns(const HeadStep& h, const float* factors, float* tota
 
 template <bool kByKey>
 HWY_FLATTEN void step_key_major(HeadStep h) {
+  const auto* const from = static_cast<const float*>(h.from);
+  auto* const to = static_cast<float*>(h.to);
   const VF common = splat(*h.decay);
   const auto decayed = [&](int64_t row, int64_t column) HWY_ATTR {
-    return hn::Mul(hn::LoadU(df, h.from + row * h.from_stride + column),
+    return hn::Mul(hn::LoadU(df, from + row * h.from_stride + column),
                    kByKey ? splat(h.decay[row]) : common);
   };
   float* const u = h.work;
@@ -83,57 +86,91 @@ HWY_FLATTEN void step_key_major(HeadStep h) {
   }
   dot_columns(h, h.q, h.values, [&](int64_t row, int64_t column) HWY_ATTR {
     const VF s = hn::MulAdd(splat(h.k[row]), hn::Load(df, u + column), decayed(row, column));
-    hn::StoreU(s, df, h.to + row * h.to_stride + column);
+    hn::StoreU(s, df, to + row * h.to_stride + column);
     return s;
   });
   // A NaN in the state shows in y, so the stores above need not look for one.
   for (int64_t j = 0; j < h.value_width; j += block()) {
     if (HWY_UNLIKELY(any_nan(hn::Load(df, h.values + j), hn::Load(df, h.values + j + lanes())))) {
-      make_canonical(h.to + j, h.to_stride, h.key_width, block());
+      make_canonical(to + j, h.to_stride, h.key_width, block());
     }
   }
 }
 
+/// dot16 over squares of `rows` rows and `columns` columns. square(row, run, is_whole) chains one.
+template <class Square>
+HWY_INLINE VF dot_ragged_squares(int64_t rows, int64_t columns, const Square& square) {
+  return dot_squares(rows, [&](int64_t row, VF run) HWY_ATTR {
+    if (HWY_LIKELY(row + lanes() <= rows && columns == lanes()))
+      return square(row, run, std::true_type());
+    return row < rows ? square(row, run, std::false_type()) : run;
+  });
+}
+
 /// The dot products use a transposed copy. Updating both is cheaper than transposing back.
-template <bool kByKey>
+template <bool kByKey, DType kType>
 HWY_FLATTEN void step_value_major(HeadStep h) {
   const VF common = splat(*h.decay);
   for (int64_t column = 0; column < h.value_width; column += lanes()) {
-    const float* const from = h.from + column * h.from_stride;
-    float* const to = h.to + column * h.to_stride;
-    const VF recalled = dot_squares(h.key_width, [&](int64_t row, VF run) HWY_ATTR {
-      const VF decay = kByKey ? hn::Load(df, h.decay + row) : common;
-      RowWalk reader(from + row, h.from_stride);
-      transpose_square([&](int64_t i)
-                           HWY_ATTR { return hn::Mul(hn::LoadU(df, reader.next(i)), decay); },
-                       [&](int64_t i, VF s) HWY_ATTR {
-                         hn::Store(s, df, h.work + (row + i) * lanes());
-                         run = hn::MulAdd(s, splat(h.k[row + i]), run);
-                       });
-      return run;
-    });
+    const auto* const from = static_cast<const Raw<kType>*>(h.from) + column * h.from_stride;
+    auto* const to = static_cast<Raw<kType>*>(h.to) + column * h.to_stride;
+    const int64_t columns = std::min(lanes(), h.value_width - column);
+    const auto decayed = [&](auto& reader, int64_t row, int64_t i, bool is_whole) HWY_ATTR {
+      if (!is_whole && i >= columns) return hn::Zero(df);
+      const VF old =
+          is_whole ? load<kType>(reader.next(i)) : load_n<kType>(reader.next(i), h.key_width - row);
+      return hn::Mul(old, kByKey ? hn::Load(df, h.decay + row) : common);
+    };
+    const VF recalled =
+        dot_ragged_squares(h.key_width, columns, [&](int64_t row, VF run, auto is_whole) HWY_ATTR {
+          RowWalk reader(from + row, h.from_stride);
+          transpose_square([&](int64_t i) HWY_ATTR { return decayed(reader, row, i, is_whole); },
+                           [&](int64_t i, VF s) HWY_ATTR {
+                             hn::Store(s, df, h.work + (row + i) * lanes());
+                             if (is_whole || row + i < h.key_width)
+                               run = hn::MulAdd(s, splat(h.k[row + i]), run);
+                           });
+          return run;
+        });
     const VF u = hn::Mul(splat(h.beta), hn::Sub(hn::Load(df, h.values + column), recalled));
     float* const values = h.values + column;
     hn::Store(u, df, values);
-    const VF y = dot_squares(h.key_width, [&](int64_t row, VF run) HWY_ATTR {
-      const VF k = hn::Load(df, h.k + row);
-      const VF decay = kByKey ? hn::Load(df, h.decay + row) : common;
-      RowWalk reader(from + row, h.from_stride);
-      RowWalk writer(to + row, h.to_stride);
-      const int64_t rows = lanes();
+    const VF y =
+        dot_ragged_squares(h.key_width, columns, [&](int64_t row, VF run, auto is_whole) HWY_ATTR {
+          const VF k = hn::Load(df, h.k + row);
+          RowWalk reader(from + row, h.from_stride);
+          RowWalk writer(to + row, h.to_stride);
+          const auto update = [&](int64_t i) HWY_ATTR {
+            const VF s = hn::MulAdd(k, splat(values[i]), decayed(reader, row, i, is_whole));
+            is_whole ? store<kType, kType == DType::f32>(s, writer.next(i))
+                     : store_n<kType>(s, writer.next(i), h.key_width - row);
+          };
+          const auto read = [&](int64_t i) HWY_ATTR {
+            const VF s =
+                hn::MulAdd(splat(h.k[row + i]), u, hn::Load(df, h.work + (row + i) * lanes()));
+            run = hn::MulAdd(s, splat(h.q[row + i]), run);
+          };
+          if constexpr (is_whole) {
+            const int64_t rows = lanes();
 #pragma GCC unroll 16
-      for (int64_t i = 0; i < rows; ++i) {
-        if (i * lanes() % kLineFloats == 0)
-          prefetch<Cache::second>(from, 4 * lanes() * (h.from_stride + row + i));
-        const VF old = hn::Mul(hn::LoadU(df, reader.next(i)), decay);
-        hn::StoreU(hn::MulAdd(k, splat(values[i]), old), df, writer.next(i));
-        const VF s = hn::MulAdd(splat(h.k[row + i]), u, hn::Load(df, h.work + (row + i) * lanes()));
-        run = hn::MulAdd(s, splat(h.q[row + i]), run);
-      }
-      return run;
-    });
+            for (int64_t i = 0; i < rows; ++i) {
+              if (i * lanes() % kLineFloats == 0)
+                prefetch<Cache::second>(from, size_of(kType) * lanes() * (h.from_stride + row + i));
+              update(i);
+              read(i);
+            }
+          } else {
+            for (int64_t i = 0; i < columns; ++i) update(i);
+            for (int64_t i = 0; i < std::min(lanes(), h.key_width - row); ++i) read(i);
+          }
+          return run;
+        });
     hn::Store(y, df, values);
-    if (HWY_UNLIKELY(any_nan(y, y))) make_canonical(to, h.to_stride, lanes(), h.key_width);
+    if constexpr (kType == DType::f32) {
+      // What does not fill a vector was stored with care already.
+      if (HWY_UNLIKELY(any_nan(y, y)))
+        make_canonical(to, h.to_stride, columns, h.key_width & -lanes());
+    }
   }
 }
 
@@ -145,9 +182,11 @@ bool is_inner_axis(const Args& args, int axis) {
 }  // namespace
 
 bool can_step(const Args& args) {
-  return holds_working_state(args.initial_state) && holds_working_state(args.final_state) &&
-         args.v.width() % block() == 0 &&
-         (is_inner_axis(args, 3) || (is_inner_axis(args, 2) && args.k.width() % kDotRun == 0));
+  const Tensor& in = args.initial_state;
+  if (!in.present() || !args.final_state.present() || in.dtype != args.final_state.dtype)
+    return false;
+  return is_inner_axis(args, 3) ? holds_working_state(in) && args.v.width() % block() == 0
+                                : is_inner_axis(args, 2);
 }
 
 void step_heads(const Args& args, const DeltaSpace& space, const Leg& token, int64_t head,
@@ -165,15 +204,20 @@ void step_heads(const Args& args, const DeltaSpace& space, const Leg& token, int
   load_rows(heads_of(args.v, head), space.values, space.value_pitch, count, args.v.width());
 
   const bool key_major = is_inner_axis(args, 3);
-  auto* step = key_major ? step_key_major<false> : step_value_major<false>;
-  if (by_key) step = key_major ? step_key_major<true> : step_value_major<true>;
+  auto* step = by_key ? step_key_major<true> : step_key_major<false>;
+  if (!key_major) {
+    step = with_dtype(args.final_state.dtype, [&](auto type) HWY_ATTR {
+      constexpr DType kType = decltype(type)::value;
+      return by_key ? step_value_major<true, kType> : step_value_major<false, kType>;
+    });
+  }
   const Tensor& in = args.initial_state;
   const Tensor& out = args.final_state;
   for (int64_t i = 0; i < count; ++i) {
     const int64_t keys = ((head + i) / group_size - first_group) * space.key_pitch;
-    step({.from = static_cast<const float*>(in.data) + offset_of(in, token.from, head + i),
+    step({.from = run_at(in, offset_of(in, token.from, head + i), 1).data,
           .from_stride = in.strides[key_major ? 2 : 3],
-          .to = static_cast<float*>(out.data) + offset_of(out, token.to, head + i),
+          .to = run_at(out, offset_of(out, token.to, head + i), 1).data,
           .to_stride = out.strides[key_major ? 2 : 3],
           .key_width = args.k.width(),
           .value_width = args.v.width(),

@@ -81,17 +81,17 @@ HWY_INLINE float sum_of_row(const Raw<kType>* x, int64_t width) {
                                 : long_sum<kType, kSquares>(x, width);
 }
 
-/// The sums of a block of rows in a tile of across.hpp, as a pair. `long_row` is where the order
-/// begins to take groups.
+/// The sums of a block of rows whose columns lie `step` apart, as a pair. `long_row` is where the
+/// order begins to take groups.
 template <DType kType, bool kSquares = false>
-HWY_INLINE void sum_across(const Raw<kType>* tile, int64_t width, VF& total_a, VF& total_b,
-                           int64_t long_row = sums::kLongRow) {
+HWY_INLINE void sum_across(const Raw<kType>* tile, int64_t step, int64_t width, VF& total_a,
+                           VF& total_b, int64_t long_row = sums::kLongRow) {
   constexpr int64_t kGroup = sums::group_of(kType);
   HWY_ALIGN float totals[32 * kMaxBlock];
   VF a, b;
   const auto add = [&](int64_t i) HWY_ATTR {
     VF x_a, x_b;
-    load_pair<kType>(tile + i * kAcross, x_a, x_b);
+    load_pair<kType>(tile + i * step, x_a, x_b);
     a = hn::Add(a, term<kSquares>(x_a));
     b = hn::Add(b, term<kSquares>(x_b));
   };

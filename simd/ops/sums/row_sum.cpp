@@ -22,7 +22,8 @@ void sum_short_rows(const RowSumArgs& args, const RowGroup& group) {
   float totals[kAcross];
   for (int64_t row = 0; row < group.rows; row += block()) {
     VF a, b;
-    sum_across<kType>(static_cast<const Raw<kType>*>(group.x.data) + row, args.x.width(), a, b);
+    sum_across<kType>(static_cast<const Raw<kType>*>(group.x.data) + row, group.x.step,
+                      args.x.width(), a, b);
     store_in_order<kType>(hn::Mul(factor, a), hn::Mul(factor, b), totals + row);
   }
   store_per_row(totals, group, args.y);
