@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "simd/sfu.hpp"
+#include "simd/ex2.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -26,29 +26,16 @@ HWY_INLINE void through_sfu(float* y, int64_t count, const Prepare& prepare, con
   }
 }
 
-/// x with 23 fraction bits, negated as the hardware does, from `scaled` = x * 2^23.
-HWY_INLINE VI ex2_key(VF scaled) {
-  const VI fixed = truncated(scaled);
-  const auto whole = hn::Eq(hn::ShiftLeft<9>(fixed), hn::Zero(di));
-  return hn::Add(fixed, hn::IfThenZeroElse(whole, hn::BroadcastSignBit(fixed)));
-}
-HWY_INLINE VI ex2_key(VF x, float lowest) {
-  return ex2_key(hn::Mul(clamp(x, lowest, 128.0F), splat(0x1p23F)));
-}
-
-/// Not flushed: below 2^-126 the bits are meaningless.
-HWY_INLINE VI ex2_bits(VI key, VI mantissa) {
-  return hn::Add(hn::And(key, hn::Set(di, -(1 << 23))), hn::Add(mantissa, hn::Set(di, 126 << 23)));
-}
 HWY_INLINE VF flushed(VI bits) {
   return as_float(hn::IfThenElseZero(hn::Gt(bits, hn::Set(di, (1 << 23) - 1)), bits));
 }
 HWY_INLINE VI exponent_field(VI bits) { return hn::And(bits, hn::Set(di, kInfinityBits)); }
 
 /// Of a normal or infinite number, without its sign.
-HWY_INLINE VF rcp_magnitude(VI key, VI mantissa) {
-  return flushed(hn::Add(mantissa, hn::Sub(hn::Set(di, 252 << 23), exponent_field(key))));
+HWY_INLINE VI rcp_bits(VI key, VI mantissa) {
+  return hn::Add(mantissa, hn::Sub(hn::Set(di, 252 << 23), exponent_field(key)));
 }
+HWY_INLINE VF rcp_magnitude(VI key, VI mantissa) { return flushed(rcp_bits(key, mantissa)); }
 HWY_INLINE VF infinite_if_tiny(VF x, VF result) {
   const auto tiny = hn::Lt(hn::Abs(x), splat(kSmallestNormal));
   return hn::IfThenElse(tiny, hn::CopySignToAbs(splat_bits(kInfinityBits), x), keep_nan(x, result));
@@ -172,15 +159,6 @@ HWY_INLINE void through_exp_precise(const float* x, float sign, float* y, int64_
       });
 }
 
-/// The key of exp_fast(sign * x) where only 1 + exp is wanted, which hides a tiny exponential.
-HWY_INLINE VI logistic_key(VF x, float sign) {
-  const VF scaled = hn::Mul(x, splat(sign * from_bits(kLog2eBits) * 0x1p23F));
-  return ex2_key(clamp(scaled, -64.0F * 0x1p23F, 128.0F * 0x1p23F));
-}
-HWY_INLINE VF one_plus_ex2(VI key, VI mantissa) {
-  return hn::Add(as_float(ex2_bits(key, mantissa)), splat(1.0F));
-}
-
 enum class Logistic : uint8_t { sigmoid, silu, sigmoid_ftz };
 
 /// The flavour cuda_fast: both tables, one after the other.
@@ -194,11 +172,24 @@ void logistic_fast(const float* x, float* y, int64_t count) {
       hn::Store(logistic_key(hn::LoadU(df, x + i), -1.0F), di, keys + i);
     });
     interpolate<Sfu::ex2>(keys, mantissas, size);
+    VI largest = hn::Zero(di);
     for_each_vector(size, [&](int64_t i) HWY_ATTR {
-      hn::Store(bits_of(one_plus_ex2(hn::Load(di, keys + i), hn::Load(di, mantissas + i))), di,
-                keys + i);
+      const VI denominator =
+          bits_of(one_plus_ex2(hn::Load(di, keys + i), hn::Load(di, mantissas + i)));
+      largest = hn::Max(largest, denominator);
+      hn::Store(denominator, di, keys + i);
     });
     interpolate<Sfu::rcp>(keys, mantissas, size);
+    if (HWY_LIKELY(hn::AllTrue(di, hn::Lt(largest, bits_of(splat(0x1p125F)))))) {
+      // No reciprocal comes near the subnormals.
+      for_each_vector(size, [&](int64_t i) HWY_ATTR {
+        const VF input = hn::LoadU(df, x + i);
+        const VF sigmoid = as_float(rcp_bits(hn::Load(di, keys + i), hn::Load(di, mantissas + i)));
+        hn::StoreU(kKind == Logistic::silu ? hn::Mul(input, sigmoid) : keep_nan(input, sigmoid), df,
+                   y + i);
+      });
+      continue;
+    }
     for_each_vector(size, [&](int64_t i) HWY_ATTR {
       const VF input = hn::LoadU(df, x + i);
       VF numerator = kKind == Logistic::silu ? input : keep_nan(input, splat(1.0F));

@@ -108,6 +108,16 @@ HWY_INLINE VI lookup_in_registers(const int32_t* table, VI row) {
   if constexpr (kRows == 32) {
     return hn::TwoTablesLookupLanes(di, hn::LoadU(di, table), hn::LoadU(di, table + 16),
                                     hn::IndicesFromVec(di, hn::And(row, hn::Set(di, 31))));
+#if HWY_TARGET == HWY_AVX3
+  } else if constexpr (kRows == 64) {
+    // Each half replaces its own lanes' indices, which saves a blend. Highway lacks this form.
+    const auto half = [&](VI indices, int64_t first, auto mine) HWY_ATTR {
+      return VI{_mm512_mask2_permutex2var_epi32(hn::LoadU(di, table + first).raw, indices.raw,
+                                                mine.raw, hn::LoadU(di, table + first + 16).raw)};
+    };
+    const auto upper = hn::TestBit(row, hn::Set(di, 32));
+    return half(half(row, 0, hn::Not(upper)), 32, upper);
+#endif
   } else {
     return hn::IfThenElse(hn::TestBit(row, hn::Set(di, kRows / 2)),
                           lookup_in_registers<kRows / 2>(table + kRows / 2, row),

@@ -19,7 +19,7 @@ inline constexpr int kPrefetchBytes = 2048;
 inline int64_t least_prefetched_bytes() { return second_level_bytes() / 2; }
 
 /// The array functions of math.hpp are called on this many elements between loads and stores.
-inline constexpr int64_t kMathPiece = 128;
+inline constexpr int64_t kMathPiece = 256;
 /// The elements that an elementwise kernel gets at once from a strided tensor.
 inline constexpr int64_t kStagedElements = 512;
 /// Short rows are joined into runs of this many elements. A row counts as short below

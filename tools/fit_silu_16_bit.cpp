@@ -1,4 +1,4 @@
-// Finds the constants in simd/logistic/silu_16_bit.hpp: ones for which its cheap formulas round as
+// Finds the constants in simd/logistic/formulas.hpp: ones for which its cheap formulas round as
 // SiLU does on every 16-bit input in their range. Build it against the library with
 // -ffp-contract=off.
 

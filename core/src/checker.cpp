@@ -2,6 +2,8 @@
 
 #include "checker.hpp"
 
+#include <algorithm>
+
 #include "lastbit/names.hpp"
 
 namespace lastbit::detail {
@@ -14,11 +16,12 @@ Status& operator<<(Status& status, const Dims& dims) {
 }
 
 Dims with_last_axes(const Tensor& model, std::initializer_list<int64_t> lengths) {
-  Dims dims = model.dims();
-  int axis = dims.rank - static_cast<int>(lengths.size());
-  for (const int64_t length : lengths) {
-    if (axis >= 0) dims.values[axis] = length;
-    ++axis;
+  // Each entry is written once: a copy that is then patched would stall its reader.
+  Dims dims;
+  dims.rank = model.rank;
+  const int first = model.rank - static_cast<int>(lengths.size());
+  for (int axis = 0; axis < std::min(model.rank, kMaxRank); ++axis) {
+    dims.values[axis] = axis < first ? model.shape[axis] : lengths.begin()[axis - first];
   }
   return dims;
 }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "simd/logistic/silu_16_bit.hpp"
+#include "simd/logistic/formulas.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -15,8 +15,8 @@ void run_16_bits(Math math, const void* input, void* output, int64_t count, bool
     prefetch(x + i);
     write(result, du16, static_cast<uint16_t*>(output) + i, stream);
   };
-  if constexpr (kSilu) {
-    Silu16<kType>(math).for_each_block(x, 0, count, use);
+  if constexpr (kSilu || kType == DType::bf16) {
+    Logistic16<kType, kSilu>(math).for_each_block(x, 0, count, use);
   } else {
     const Tolerance tolerance(math);
     for (int64_t i = 0; i < count;) {

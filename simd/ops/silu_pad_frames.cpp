@@ -96,6 +96,10 @@ struct Tiling {
   explicit Tiling(const Args& args) {
     const Tensor& y = args.y;
     const int64_t width = std::max<int64_t>(y.width(), 1);
+    if (y.size() <= kTileArea) {
+      channels = y.shape[1], rows = y.shape[3], groups = bands = 1;
+      return;
+    }
     const auto within = [](int64_t count, int64_t most) {
       return std::max<int64_t>(std::min(count, most), 1);
     };
@@ -110,15 +114,24 @@ struct Tiling {
   }
 
   Tile tile(const Tensor& y, int64_t index) const {
-    const int64_t channel = index % groups * channels;
-    const int64_t row = index / groups % bands * rows;
+    if (index == 0) return at(y, 0, 0, 0, 0);
     const int64_t frame = index / groups / bands;
-    return {frame / y.shape[2],
-            frame % y.shape[2],
-            channel,
-            std::min(channels, y.shape[1] - channel),
-            row,
-            std::min(rows, y.shape[3] - row)};
+    return at(y, frame / y.shape[2], frame % y.shape[2], index % groups * channels,
+              index / groups % bands * rows);
+  }
+
+  Tile after(const Tensor& y, const Tile& t) const {
+    if (t.channel + channels < y.shape[1])
+      return at(y, t.batch, t.frame, t.channel + channels, t.row);
+    if (t.row + rows < y.shape[3]) return at(y, t.batch, t.frame, 0, t.row + rows);
+    return t.frame + 1 < y.shape[2] ? at(y, t.batch, t.frame + 1, 0, 0)
+                                    : at(y, t.batch + 1, 0, 0, 0);
+  }
+
+  Tile at(const Tensor& y, int64_t batch, int64_t frame, int64_t channel, int64_t row) const {
+    return {batch,   frame,
+            channel, std::min(channels, y.shape[1] - channel),
+            row,     std::min(rows, y.shape[3] - row)};
   }
 };
 
@@ -151,8 +164,10 @@ void activate_rows(const Args& args, const Tile& tile, int64_t first, int64_t ro
 }
 
 template <class T>
-void pad_tile(const Args& args, const Tile& tile, T* activated, T* to) {
+void pad_tile(const Args& args, const Tile& tile, T* activated, const Box& padded,
+              bool may_overrun) {
   const hn::Repartition<T, DF> d;
+  const auto size = static_cast<int64_t>(hn::Lanes(d));
   const PadMode mode = args.pad_mode;
   const int64_t padding = args.padding;
   const int64_t height = args.x.shape[3];
@@ -168,12 +183,18 @@ void pad_tile(const Args& args, const Tile& tile, T* activated, T* to) {
   const int64_t rows = std::max<int64_t>(last + 1 - first, 0);
   if (rows > 0) activate_rows(args, tile, first, rows, activated);
   for (int64_t channel = 0; channel < tile.channels; ++channel, activated += rows * width) {
-    for (int64_t row = begin; row < end; ++row, to += width + 2 * padding) {
+    const Grid plane = padded.plane(channel);
+    for (int64_t row = begin; row < end; ++row) {
       const int64_t source = source_of(mode, row, height);
-      for (int64_t i = 0; i < width; i += static_cast<int64_t>(hn::Lanes(d))) {
-        const auto v =
-            source < 0 ? hn::Zero(d) : hn::LoadU(d, activated + (source - first) * width + i);
-        hn::StoreU(v, d, to + padding + i);
+      T* const to = plane.element<T>(row - begin);
+      const auto at = [&](int64_t i) HWY_ATTR {
+        return source < 0 ? hn::Zero(d) : hn::LoadU(d, activated + (source - first) * width + i);
+      };
+      if (width >= size) {
+        cover(width, size, [&](int64_t i) HWY_ATTR { hn::StoreU(at(i), d, to + padding + i); });
+      } else {
+        may_overrun ? hn::StoreU(at(0), d, to + padding)
+                    : hn::StoreN(at(0), d, to + padding, static_cast<size_t>(width));
       }
       pad_row(mode, to + padding, width, padding);
     }
@@ -186,17 +207,24 @@ void fill_tiles(const Args& args, int64_t begin, int64_t end, std::byte* scratch
   const Tiling tiling(args);
   const TileSpace space{y, tiling, scratch};
   T* const padded = reinterpret_cast<T*>(space.padded);
-  for (int64_t index = begin; index < end; ++index) {
-    const Tile tile = tiling.tile(y, index);
-    Box from = dense_box(padded, y.dtype, tile.rows, y.width());
+  // Part vectors are slow to store, so many narrow rows go through the buffer.
+  const bool direct = !stream && y.step() == 1 && y.strides[3] == y.width() &&
+                      (args.x.width() >= block() || y.rows() <= kMaxBlock);
+  Tile tile = tiling.tile(y, begin);
+  for (int64_t index = begin; index < end; ++index, tile = tiling.after(y, tile)) {
     if (tile.frame < args.front && args.front_frames.present()) {
-      from = tile.in(args.front_frames);
-    } else if (tile.frame < args.front || args.x.size() == 0) {
-      std::fill_n(padded, tile.channels * from.plane_step, T{});
-    } else {
-      pad_tile(args, tile, reinterpret_cast<T*>(space.activated), padded);
+      copy_box(tile.in(args.front_frames), tile.in(y), tile.channels, tile.rows, y.width(), stream);
+      continue;
     }
-    copy_box(from, tile.in(y), tile.channels, tile.rows, y.width(), stream);
+    const Box to = direct ? tile.in(y) : dense_box(padded, y.dtype, tile.rows, y.width());
+    if (tile.frame < args.front || args.x.size() == 0) {
+      for (int64_t channel = 0; channel < tile.channels; ++channel) {
+        std::fill_n(to.plane(channel).element<T>(0), tile.rows * y.width(), T{});
+      }
+    } else {
+      pad_tile(args, tile, reinterpret_cast<T*>(space.activated), to, !direct);
+    }
+    if (!direct) copy_box(to, tile.in(y), tile.channels, tile.rows, y.width(), stream);
   }
   if (stream) hwy::FlushStream();
 }

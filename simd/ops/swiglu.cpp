@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "simd/logistic/formulas.hpp"
 #include "simd/logistic/runs.hpp"
-#include "simd/logistic/silu_16_bit.hpp"
 #include "simd/map.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -14,7 +14,7 @@ namespace {
 template <DType kType>
 void swiglu_16_bits(const Span& span, const void* state) {
   constexpr int64_t kTile = 512;
-  Silu16<kType> silu(*static_cast<const Math*>(state));
+  Logistic16<kType> silu(*static_cast<const Math*>(state));
   auto* y = static_cast<uint16_t*>(span.output);
   const int64_t count = span.count;
   const bool stream = span.stream;

@@ -180,14 +180,14 @@ class Match:
 
     def _warm_run(self, form: Form) -> float:
         self.cores.give_to(form.pool)
-        return timeit.timeit(form.call, number=1)
+        return torch_state.on_settled_heap(lambda: timeit.timeit(form.call, number=1))
 
     def _add_forms(self, who: str, forms: list[Form]) -> None:
         cold = [self._first_run(who, form) for form in forms]
         timing = self.settings.seconds is not None
         if self.large and timing and (len(forms) > 1 or cold[0] > SLOW_SECONDS):
             # One call of a large row is long enough to rule a form out.
-            forms = _faster_than(max(SLOW_SECONDS, 5 * min(cold)), forms, cold)
+            forms = _faster_than(max(3 * SLOW_SECONDS, 5 * min(cold)), forms, cold)
             warm = [self._warm_run(form) for form in forms]
             if min(warm) > SLOW_SECONDS:
                 self.timed_once[who] = min(warm)
@@ -244,7 +244,8 @@ class Match:
 
     def time(self, seconds: float) -> list[PeerRow]:
         contenders = [contender for _, contender in self.contenders]
-        medians = native.time_row(contenders, self.large, seconds)
+        timed = partial(native.time_row, contenders, self.large, seconds)
+        medians = torch_state.on_settled_heap(timed)
         best = dict(self.timed_once)
         for (who, _), median in zip(self.contenders, medians, strict=True):
             best[who] = min(median, best.get(who, median))

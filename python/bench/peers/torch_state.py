@@ -2,7 +2,10 @@
 
 import ctypes
 import mmap
+import resource
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 
@@ -10,6 +13,10 @@ from .rows import Settings
 
 VECTOR_BITS = {"avx512": 512, "avx2": 256}
 HEAP_BYTES = 2 << 30
+FEW_FAULTS = 4096
+MOST_TRIES = 8
+
+Result = TypeVar("Result")
 
 
 def _keep_freed_pages() -> None:
@@ -57,3 +64,16 @@ def set_up(settings: Settings) -> None:
 def page_in_heap() -> None:
     """Leaves the allocator enough touched memory for the results of any large row."""
     torch.ones(HEAP_BYTES, dtype=torch.uint8)
+
+
+def on_settled_heap(measure: Callable[[], Result]) -> Result:
+    """Measures again while the heap still grows.
+
+    The slivers that aligning a large result leaves can keep it from being reused, a few times over.
+    """
+    for _ in range(MOST_TRIES):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        result = measure()
+        if resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < FEW_FAULTS:
+            break
+    return result

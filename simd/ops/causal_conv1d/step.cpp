@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <iterator>
 
 #include "simd/transpose.hpp"
 
@@ -223,32 +222,14 @@ class Step {
   }
 
  private:
-  /// Room for up to a block of channels.
-  struct Padded {
-    HWY_ALIGN T x[kMaxBlock], bias[kMaxBlock], residual[kMaxBlock], y[kMaxBlock];
-    HWY_ALIGN T weight[(kWindow + 1) * kMaxBlock], state[(kLongestState + 1) * kMaxBlock];
-  };
-
   /// operands(channel) gives them from there on.
   template <class OperandsAt>
   bool try_channels(const OperandsAt& operands, int64_t first, int64_t count) const {
     // Windows reach into the channels that follow, so the last ones always go through buffers.
     const int64_t whole = (is_short_ ? count : std::max<int64_t>(count - kWindow, 0)) & -block();
-    if (might_flush(operands(first), whole)) return false;
-    Padded tails[2];
-    Operands<T> padded[std::size(tails)];
-    for (int64_t i = whole, k = 0; i < count; i += block(), ++k) {
-      padded[k] = pad(operands(first + i), std::min(block(), count - i), tails[k]);
-      if (might_flush(padded[k], block())) return false;
-    }
+    if (whole > 0 && might_flush(operands(first), whole)) return false;
+    if (whole < count && !try_tail(operands(first + whole), count - whole)) return false;
     if (whole > 0) convolve(operands(first), whole);
-    for (int64_t i = whole, k = 0; i < count; i += block(), ++k) {
-      const Operands<T> o = operands(first + i);
-      convolve(padded[k], block());
-      epilogue_.settle();
-      unpad(padded[k].state, std::min(block(), count - i) * length_, o.state);
-      unpad(padded[k].y, std::min(block(), count - i), o.y);
-    }
     return true;
   }
 
@@ -295,22 +276,33 @@ class Step {
     }
   }
 
-  Operands<T> pad(const Operands<T>& o, int64_t count, Padded& to) const {
+  /// Less than two blocks, through buffers.
+  bool try_tail(const Operands<T>& o, int64_t count) const {
+    constexpr int64_t kMost = 2 * kMaxBlock;
+    HWY_ALIGN T x[kMost], bias[kMost], residual[kMost], y[kMost];
+    HWY_ALIGN T weight[kWindow * kMost + kMaxBlock], state[kLongestState * kMost + kMaxBlock];
+    const int64_t size = round_up(count, block());
     const int64_t reach = is_short_ ? 0 : block();
     if (has_interleaved_weights(p_)) {
-      pad(o.weight, count * p_.taps(), to.weight, p_.taps() * block() + reach);
+      pad(o.weight, count * p_.taps(), weight, p_.taps() * size + reach);
     } else {
       for (int64_t tap = 0; tap < p_.taps(); ++tap) {
-        pad(o.weight + tap * o.tap_step, count, to.weight + tap * block(), block());
+        pad(o.weight + tap * o.tap_step, count, weight + tap * size, size);
       }
     }
-    return {pad(o.x, count, to.x, block()),
-            to.weight,
-            pad(o.bias, count, to.bias, block()),
-            pad(o.residual, count, to.residual, block()),
-            pad(o.state, count * length_, to.state, length_ * block() + reach),
-            to.y,
-            block()};
+    const Operands<T> padded{pad(o.x, count, x, size),
+                             weight,
+                             pad(o.bias, count, bias, size),
+                             pad(o.residual, count, residual, size),
+                             pad(o.state, count * length_, state, length_ * size + reach),
+                             y,
+                             size};
+    if (might_flush(padded, size)) return false;
+    convolve(padded, size);
+    epilogue_.settle();
+    unpad(state, count * length_, o.state);
+    unpad(y, count, o.y);
+    return true;
   }
 
   const ConvProblem& p_;

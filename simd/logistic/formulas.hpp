@@ -2,7 +2,7 @@
 
 // SiLU from 16 bits to 16 bits. There are only 65,536 inputs, so tools/fit_silu_16_bit.cpp could
 // search for constants with which a short formula rounds every one in its range as the definition
-// does. The tests try them all.
+// does. In bf16 the same constants serve the sigmoid. The tests try them all.
 
 #include <cstdint>
 
@@ -12,18 +12,24 @@
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 
-template <DType kType>
-class Silu16 {
- public:
-  explicit Silu16(Math math) : math_(math), c_(math == Math::cuda_fast ? kFast : kOthers) {}
+template <DType kType, bool kSilu = true>
+class Logistic16 {
+  static_assert(kSilu || kType == DType::bf16);
 
-  /// Calls use(i, silu) for the blocks at each `i` from `begin` to `end`.
+ public:
+  explicit Logistic16(Math math) : math_(math), c_(math == Math::cuda_fast ? kFast : kOthers) {}
+
+  /// Calls use(i, result) for the blocks at each `i` from `begin` to `end`.
   template <class Use>
   HWY_INLINE void for_each_block(const uint16_t* x, int64_t begin, int64_t end, const Use& use) {
     const auto at = [&](int64_t i) HWY_ATTR { return hn::LoadU(du16, x + i); };
     int64_t i = begin;
     // A loop with a call in it would build its constants anew for every block.
-    for (; i < end && within<kLimit>(at(i)); i += block()) use(i, by_formula(at(i)));
+    for (; i < end && within<kLimit>(at(i)); i += block()) {
+      VF a, b;
+      load_pair<kType>(x + i, a, b);
+      use(i, by_formula(a, b));
+    }
     if (HWY_LIKELY(i == end)) return;
     // Where one value is large more will be, too many to branch on.
     if (!has_tail_) find_tail();
@@ -31,11 +37,13 @@ class Silu16 {
       for (; i < end && within<kLargestFinite>(at(i)); i += block()) {
         // Large inputs become zeros, lest they overflow into slow subnormals.
         const auto large = hn::RebindMask(du16, hn::Gt(size_of_each(at(i)), hn::Set(di16, kLimit)));
-        use(i, saturated(at(i), by_formula(hn::IfThenZeroElse(large, at(i)))));
+        VF a, b;
+        unpack<kType>(hn::IfThenZeroElse(large, at(i)), a, b);
+        use(i, saturated(at(i), by_formula(a, b)));
       }
       if (i == end) return;
       HWY_ALIGN uint16_t exact[kMaxBlock];
-      exact_logistic<kType, true>(math_, x + i, exact);
+      exact_logistic<kType, kSilu>(math_, x + i, exact);
       use(i, hn::Load(du16, exact));
     }
   }
@@ -43,12 +51,13 @@ class Silu16 {
  private:
   static constexpr int16_t kLimit = kType == DType::f16 ? 0x5500 : 0x42A0;  // 80.
   static constexpr int16_t kLargestFinite = kType == DType::f16 ? 0x7BFF : 0x7F7F;
-  /// The values below -80 that have results of their own. All further ones share the last's, -0.
+  /// The values below -80 that have results of their own. All further ones share the last's, a
+  /// zero.
   static constexpr int16_t kTail = 24;
 
   HWY_NOINLINE void find_tail() {
     for (int i = 0; i < kMaxBlock; ++i) tail_[i] = static_cast<uint16_t>(0x8000 + kLimit + 1 + i);
-    exact_logistic<kType, true>(math_, tail_, tail_, kMaxBlock);
+    exact_logistic<kType, kSilu>(math_, tail_, tail_, kMaxBlock);
     has_tail_ = true;
   }
 
@@ -56,7 +65,7 @@ class Silu16 {
     return hn::BitCast(di16, hn::And(packed, hn::Set(du16, 0x7FFF)));
   }
 
-  /// `usual` within the formula's range, x itself above it, and the tail below.
+  /// `usual` within the formula's range, x itself or 1 above it, and the tail below.
   HWY_INLINE VU16 saturated(VU16 x, VU16 usual) const {
     const auto beyond =
         hn::Min(hn::Sub(size_of_each(x), hn::Set(di16, kLimit + 1)), hn::Set(di16, kTail - 1));
@@ -71,13 +80,11 @@ class Silu16 {
     const VU16 tail =
         hn::IfThenElse(below(8), entry(0), hn::IfThenElse(below(16), entry(8), entry(16)));
     const auto negative = hn::RebindMask(du16, hn::Lt(hn::BitCast(di16, x), hn::Zero(di16)));
-    return hn::IfThenElse(below(0), usual, hn::IfThenElse(negative, tail, x));
+    return hn::IfThenElse(below(0), usual,
+                          hn::IfThenElse(negative, tail, kSilu ? x : hn::Set(du16, 0x3F80)));
   }
 
-  HWY_INLINE VU16 by_formula(VU16 x) const {
-    VF a;
-    VF b;
-    unpack<kType>(x, a, b);
+  HWY_INLINE VU16 by_formula(VF a, VF b) const {
     if constexpr (kType == DType::f16) return pack<kType, true>(estimate(a), estimate(b));
     const VU under_half = hn::Set(du, 0x7FFF);  // The few ties all round towards zero.
     return top_halves(hn::Add(hn::BitCast(du, estimate(a)), under_half),
@@ -93,12 +100,12 @@ class Silu16 {
   static constexpr Coefficients kOthers{0x1.62E43p-1F, 0x1.EBFE02p-3F, 0x1.C681DCp-5F,
                                         0x1.3B5DF4p-7F, 0x1.85D48p-10F};
 
-  /// Up to `kLargest` in size and, in bf16, zero or at least 2^-125.
+  /// Up to `kLargest` in size and, for a bf16 SiLU, zero or at least 2^-125.
   template <int16_t kLargest>
   static HWY_INLINE bool within(VU16 packed) {
     const auto size = size_of_each(packed);
     const auto large = hn::Gt(size, hn::Set(di16, kLargest));
-    if constexpr (kType == DType::f16) return hn::AllFalse(di16, large);
+    if constexpr (kType == DType::f16 || !kSilu) return hn::AllFalse(di16, large);
     const auto zero_last = hn::Add(size, hn::Set(di16, 0x7FFF));
     return hn::AllFalse(di16, hn::Or(large, hn::Lt(zero_last, hn::Set(di16, -0x8000 + 0xFF))));
   }
@@ -120,7 +127,8 @@ class Silu16 {
     const VF even = hn::MulAdd(r, r, splat(0x1.906C86p4F));
     const VF slope = splat(0x1.158BB8p3F);
     const VF below = hn::NegMulAdd(r, slope, even);
-    return hn::Div(hn::Mul(x, below), hn::MulAdd(hn::MulAdd(r, slope, even), scale, below));
+    return hn::Div(kSilu ? hn::Mul(x, below) : below,
+                   hn::MulAdd(hn::MulAdd(r, slope, even), scale, below));
   }
 
   Math math_;
