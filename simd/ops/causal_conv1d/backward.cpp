@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "simd/logistic/table.hpp"
 #include "simd/ops/causal_conv1d/gradients.hpp"
@@ -14,8 +15,12 @@ namespace {
 
 using Args = CausalConv1dBackwardArgs;
 
-constexpr int64_t kBlockChannels = 256;
+/// What a tile takes of each channel in [B, D, T].
+constexpr int64_t kLineBytes = 256;
 constexpr int64_t kWaveChunks = 32;
+
+/// With narrower vectors, or in float32, separate passes are as fast as `differentiate_run`.
+bool has_inner_runs(DType dtype) { return lanes() == kMaxLanes && dtype != DType::f32; }
 
 /// How the work is cut up. A task is one chunk of tokens across a panel of blocks of channels.
 /// Chunks are summed a wave at a time, which bounds the memory for their partial sums.
@@ -35,11 +40,12 @@ struct Plan {
     // A worker goes through a page of each of x's rows in memory while it prefetches the next
     // rows: a panel's width in [B, T, D], a wave's length in [B, D, T]. More overflows L2.
     const int64_t page = kPageBytes / size_of(a.x.dtype);
-    const int64_t widest = time_major ? kMaxBlock : kBlockChannels;
+    const int64_t block_channels = has_inner_runs(a.x.dtype) ? 256 : 128;
+    const int64_t widest = time_major ? kMaxBlock : block_channels;
     channels = std::min({widest, sizes.channels, round_up(width, kMaxBlock)});
-    rows = channels <= kMaxBlock ? 8 * kConvRunTokens : kConvRunTokens;
+    rows = channels <= kMaxBlock ? kLineBytes / size_of(a.x.dtype) : kConvRunTokens;
     blocks = width == 0 ? 0 : ceil_div(width, channels);
-    panel_blocks = time_major || sizes.taps > 8 ? 1 : page / kBlockChannels;
+    panel_blocks = time_major || sizes.taps > 8 ? 1 : page / block_channels;
     row_chunks = ceil_div(a.x.shape[1], kConvChunkTokens);
     wave = time_major ? page / kConvChunkTokens : kWaveChunks;
     wave = std::clamp<int64_t>(a.x.shape[0] * row_chunks, 1, wave);
@@ -173,10 +179,11 @@ class Backward {
   }
 
   bool is_inner(const ConvSequence& sequence, int64_t begin, int64_t end) const {
+    if (!has_inner_runs(p_.x.dtype)) return false;
     const int64_t margin =
         std::max(history_, a_.d_final_state.present() ? a_.d_final_state.width() : 0);
-    return p_.activation == Activation::silu && (table_ != nullptr || p_.x.dtype == DType::f32) &&
-           tiles_.filter.is_short() && !tiles_.tiny_filter && (begin | end) % kConvRunTokens == 0 &&
+    return p_.activation == Activation::silu && table_ != nullptr && tiles_.filter.is_short() &&
+           !tiles_.tiny_filter && (begin | end) % kConvRunTokens == 0 &&
            begin - history_ >= sequence.begin && end + margin <= sequence.end &&
            tiles_.is_unmasked(sequence, begin - history_, end + margin);
   }
@@ -184,8 +191,7 @@ class Backward {
   /// The inputs that an inner tile reaches, with a step of 1.
   Grid inner_inputs(const ConvSequence& sequence, int64_t begin, int64_t rows) {
     const Grid x = tiles_.tokens(p_.x, sequence, begin - history_);
-    const int64_t ready = held_ == Held::raw ? 2 * history_ : 0;
-    held_ = Held::nothing;
+    const int64_t ready = std::exchange(held_, Held::nothing) == Held::raw ? 2 * history_ : 0;
     if (tiles_.is_direct(x)) return x;
     const Grid copied = tiles_.dense(tiles_.u, x.dtype);
     if (ready == 0 && tiles_.count() < tiles_.pitch())

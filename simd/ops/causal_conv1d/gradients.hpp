@@ -55,8 +55,8 @@ void add_terms(const float* g, const float* u, int64_t taps, int64_t rows, const
 void add_terms_of_tap(const float* g, const float* const* inputs, int64_t tap, int64_t rows,
                       const RunSums& sums);
 
-/// One run of tokens well inside a sequence, with SiLU and a short filter. The grids have x's dtype
-/// and a step of 1.
+/// One run of tokens well inside a sequence, in 16 bits, with SiLU and a short filter. The grids
+/// have x's dtype and a step of 1.
 struct InnerRun {
   Grid x;   // From W - 1 tokens before the run to as many after it.
   Grid dy;  // From W - 1 tokens after its beginning.
@@ -65,7 +65,7 @@ struct InnerRun {
   RunSums sums;
 };
 
-/// All of the above at once, in registers. In 16 bits it needs the table. Each lookahead takes a
+/// All of the above at once, in registers. Each lookahead takes a
 /// step for every block.
 void differentiate_run(const ConvProblem& p, const Filter& filter, const uint32_t* table,
                        const InnerRun& run, Lookahead& next_x, Lookahead& next_dy);

@@ -1,9 +1,8 @@
-// The backward pass of the usual convolution, a block of channels at a time. One pass down a run's
-// tokens finds z. A second, for each vector, finds g and feeds it to dx and to the parameters'
-// sums.
+// The backward pass of the usual 16-bit convolution, a block of channels at a time. One pass down a
+// run's tokens finds z. A second, for each vector, finds g and feeds it to dx and to the
+// parameters' sums.
 
 #include "simd/logistic/table.hpp"
-#include "simd/math.hpp"
 #include "simd/ops/causal_conv1d/gradients.hpp"
 #include "simd/ops/causal_conv1d/short_filter.hpp"
 
@@ -14,25 +13,19 @@ namespace {
 constexpr int64_t kRows = kConvRunTokens;
 
 /// A block of each row, side by side: in a tensor they may all fall in one set of the cache.
-template <DType kType>
 struct Column {
-  HWY_ALIGN Raw<kType> x[(kRows + 6) * kMaxBlock];
-  HWY_ALIGN Raw<kType> dy[kRows * kMaxBlock];
-  HWY_ALIGN Raw<kType> z[kRows * kMaxBlock];
-  HWY_ALIGN float sigmoids[kType == DType::f32 ? kRows * kMaxBlock : 1];
+  HWY_ALIGN uint16_t x[(kRows + 6) * kMaxBlock];
+  HWY_ALIGN uint16_t dy[kRows * kMaxBlock];
+  HWY_ALIGN uint16_t z[kRows * kMaxBlock];
   HWY_ALIGN float first_dx[kRows * kMaxLanes];
 };
 
-template <class T>
-HWY_INLINE void copy_block(const T* from, T* to) {
-  const hn::Repartition<T, DF> d;
-  hn::Store(hn::LoadU(d, from), d, to);
-  if (sizeof(T) == 4) hn::Store(hn::LoadU(d, from + lanes()), d, to + lanes());
+HWY_INLINE void copy_block(const uint16_t* from, uint16_t* to) {
+  hn::Store(hn::LoadU(du16, from), du16, to);
 }
 
 template <DType kType, int kTaps>
-HWY_NOINLINE void find_sums(const Filter filter, const Grid x, const Grid dy,
-                            Column<kType>& column) {
+HWY_NOINLINE void find_sums(const Filter filter, const Grid x, const Grid dy, Column& column) {
   VF start_a, start_b, end_a, end_b, w0_a, w0_b, w1_a, w1_b, w2_a, w2_b, w3_a, w3_b;
   load_pair<DType::f32>(filter.start, start_a, start_b);
   load_pair<DType::f32>(filter.end, end_a, end_b);
@@ -41,9 +34,9 @@ HWY_NOINLINE void find_sums(const Filter filter, const Grid x, const Grid dy,
   load_pair<DType::f32>(weight_of_age<kTaps>(filter, 2), w2_a, w2_b);
   load_pair<DType::f32>(weight_of_age<kTaps>(filter, 3), w3_a, w3_b);
   // The sums are those of the tokens W - 1 after the run's own.
-  const auto input = [&](int64_t row) { return x.element<Raw<kType>>(row + kTaps - 1); };
+  const auto input = [&](int64_t row) { return x.element<uint16_t>(row + kTaps - 1); };
   for (int64_t row = 0; row < 2 * (kTaps - 1); ++row) {
-    copy_block(x.element<Raw<kType>>(row), column.x + row * block());
+    copy_block(x.element<uint16_t>(row), column.x + row * block());
   }
   VF a1, a2, a3, b1, b2, b3;
   load_pair<kType>(input(0), a3, b3);
@@ -54,11 +47,10 @@ HWY_NOINLINE void find_sums(const Filter filter, const Grid x, const Grid dy,
     VF a0, b0;
     load_pair<kType>(input(row + kTaps - 1), a0, b0);
     copy_block(input(row + kTaps - 1), column.x + (row + 2 * (kTaps - 1)) * block());
-    copy_block(dy.element<Raw<kType>>(row), column.dy + row * block());
-    store_pair<kType, kType == DType::f32>(
-        chain<kTaps>(start_a, a3, w3_a, a2, w2_a, a1, w1_a, a0, w0_a, end_a),
-        chain<kTaps>(start_b, b3, w3_b, b2, w2_b, b1, w1_b, b0, w0_b, end_b),
-        column.z + row * block());
+    copy_block(dy.element<uint16_t>(row), column.dy + row * block());
+    store_pair<kType>(chain<kTaps>(start_a, a3, w3_a, a2, w2_a, a1, w1_a, a0, w0_a, end_a),
+                      chain<kTaps>(start_b, b3, w3_b, b2, w2_b, b1, w1_b, b0, w0_b, end_b),
+                      column.z + row * block());
     a3 = a2, a2 = a1, a1 = a0;
     b3 = b2, b2 = b1, b1 = b0;
   }
@@ -67,11 +59,11 @@ HWY_NOINLINE void find_sums(const Filter filter, const Grid x, const Grid dy,
 /// The vector `kHalf` of the block at `channel`. Here tokens are counted from the oldest, 0.
 template <DType kType, int kTaps, int kHalf>
 HWY_NOINLINE void find_gradients(const Filter filter, const uint32_t* table, const InnerRun& given,
-                                 int64_t channel, Column<kType>& column, Lookahead& lookahead) {
+                                 int64_t channel, Column& column, Lookahead& lookahead) {
   const InnerRun run = given;
   Lookahead ahead = lookahead;
   const int64_t at = channel + kHalf * lanes();
-  const auto half = [](const Raw<kType>* rows, int64_t row)
+  const auto half = [](const uint16_t* rows, int64_t row)
                         HWY_ATTR { return load_half<kType, kHalf>(rows + row * block()); };
   const auto weight = [&](int age) HWY_ATTR {
     return hn::LoadU(df, weight_of_age<kTaps>(filter, age) + at);
@@ -81,14 +73,9 @@ HWY_NOINLINE void find_gradients(const Filter filter, const uint32_t* table, con
   };
   const auto open = [&](int tap) HWY_ATTR { return open_sum(run.sums, std::min(tap, kTaps), at); };
   const auto gradient = [&](int64_t row) HWY_ATTR {
-    VF s;
-    if constexpr (kType == DType::f32) {
-      s = half(column.sigmoids, row);
-    } else {
-      constexpr int kStep = kType == DType::bf16 ? 2 : 1;
-      const uint16_t* keys = column.z + row * block() + kHalf * (kStep == 2 ? 1 : lanes());
-      s = hn::BitCast(df, look_up<kStep>(du, table, keys));
-    }
+    constexpr int kStep = kType == DType::bf16 ? 2 : 1;
+    const uint16_t* keys = column.z + row * block() + kHalf * (kStep == 2 ? 1 : lanes());
+    const VF s = hn::BitCast(df, look_up<kStep>(du, table, keys));
     return silu_gradient(half(column.z, row), s, half(column.dy, row));
   };
   const VF w0 = weight(0), w1 = weight(1), w2 = weight(2), w3 = weight(3);
@@ -97,7 +84,7 @@ HWY_NOINLINE void find_gradients(const Filter filter, const uint32_t* table, con
   VF u0 = half(column.x, 0), u1 = half(column.x, 1), u2 = half(column.x, 2), u3 = u2;
 #pragma GCC unroll 4
   for (int64_t row = 0; row < kRows; ++row) {
-    ahead.step<sizeof(Raw<kType>)>();
+    ahead.step<sizeof(uint16_t)>();
     (kTaps == 4 ? g3 : (kTaps == 3 ? g2 : g1)) = gradient(row);
     (kTaps == 4 ? u3 : (kTaps == 3 ? u2 : u1)) = half(column.x, row + kTaps - 1);
     VF dx = hn::MulAdd(g1, w1, hn::MulAdd(g0, w0, hn::Zero(df)));
@@ -110,7 +97,7 @@ HWY_NOINLINE void find_gradients(const Filter filter, const uint32_t* table, con
       hn::Store(dx, df, column.first_dx + row * lanes());
     } else {
       store_pair<kType>(hn::Load(df, column.first_dx + row * lanes()), dx,
-                        run.dx.element<Raw<kType>>(row, channel));
+                        run.dx.element<uint16_t>(row, channel));
     }
     g0 = g1, g1 = g2, g2 = g3;
     u0 = u1, u1 = u2, u2 = u3;
@@ -129,13 +116,11 @@ HWY_NOINLINE void find_gradients(const Filter filter, const uint32_t* table, con
 void differentiate_run(const ConvProblem& p, const Filter& filter, const uint32_t* table,
                        const InnerRun& run, Lookahead& next_x, Lookahead& next_dy) {
   with_dtype_and_taps(p.x.dtype, p.taps(), [&](auto type, auto taps) HWY_ATTR {
-    constexpr DType kType = decltype(type)::value;
+    constexpr DType kType = decltype(type)::value == DType::f16 ? DType::f16 : DType::bf16;
     constexpr int kTaps = decltype(taps)::value;
-    Column<kType> column;
+    Column column;
     for (int64_t i = 0; i < run.sums.pitch; i += block()) {
       find_sums<kType, kTaps>(filter + i, run.x.at(0, i), run.dy.at(0, i), column);
-      if constexpr (kType == DType::f32)
-        sigmoid(p.math, column.z, column.sigmoids, kRows * block());
       find_gradients<kType, kTaps, 0>(filter, table, run, i, column, next_x);
       find_gradients<kType, kTaps, 1>(filter, table, run, i, column, next_dy);
     }
