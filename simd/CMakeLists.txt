@@ -27,7 +27,9 @@ foreach(target IN LISTS LASTBIT_SIMD_TARGETS)
   set_target_properties(${objects} PROPERTIES
     POSITION_INDEPENDENT_CODE ${position_independent} CXX_VISIBILITY_PRESET hidden
     VISIBILITY_INLINES_HIDDEN ON INTERPROCEDURAL_OPTIMIZATION OFF UNITY_BUILD OFF)
-  lastbit_precompile(${objects} hwy/highway.h)
+  if(NOT target MATCHES "sve|rvv") # GCC crashes on sizeless vectors in a precompiled header.
+    lastbit_precompile(${objects} hwy/highway.h)
+  endif()
   # GCC's intrinsics raise these. Highway silences them, but a precompiled header forgets that.
   target_compile_options(${objects} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-maybe-uninitialized>)
   target_sources(lastbit PRIVATE $<TARGET_OBJECTS:${objects}>)

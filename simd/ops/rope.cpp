@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "carver.hpp"
+#include "simd/grid.hpp"
 #include "simd/ops/rotary_tiles.hpp"
 #include "simd/row_writer.hpp"
 
@@ -44,14 +45,12 @@ const float* entries_of(const Space& space, const Tensor& table, int64_t offset,
   return buffer;
 }
 
-/// Heads whose pairs fill most of a vector need no tiles. Few do, unless they are wide or float32
-/// and their tables are ready.
+/// Heads whose pairs fill half a vector need no tiles, unless they are few and their tables need
+/// preparing.
 bool takes_tiles(const Args& a) {
-  const bool is_cheap_alone =
-      reads_tables_in_place(a) && (a.x.width() >= 2 * kMaxBlock || a.x.dtype == DType::f32);
   const bool is_plain = a.x.step() == 1 && a.y.step() == 1 &&
                         2 * rotary::pairs_of(a) >= lanes() + (a.x.dtype == DType::f32 ? 0 : 1) &&
-                        (a.x.shape[2] >= 4 || is_cheap_alone);
+                        (a.x.shape[2] >= 4 || (reads_tables_in_place(a) && !a.positions.present()));
   return !is_plain && suits_tiles(a.x, a.y);
 }
 
@@ -77,63 +76,99 @@ HWY_INLINE void for_each_part(int64_t count, const Body& body) {
   }
 }
 
+/// Dense heads that lie evenly spaced, and their tables' rows.
+struct Heads {
+  Grid x;
+  Grid y;
+  Grid cos;
+  Grid sin;
+  int64_t count;
+};
+
 /// Products are rounded to `kProduct`.
 template <DType kType, DType kProduct>
-HWY_FLATTEN void rotate_head(const Space& space, const float* cos, const float* sin,
-                             const Raw<kType>* x, Raw<kType>* y) {
-  const int64_t pairs = space.pairs;
-  const int64_t second = space.a.full_width ? pairs : 0;
+HWY_FLATTEN void rotate(const Args& a, const Heads heads) {
+  const int64_t pairs = rotary::pairs_of(a);
+  const int64_t second = a.full_width ? pairs : 0;
+  const int64_t width = a.x.width();
+  const bool interleaved = a.interleaved;
+  const VF flip = hn::OddEven(hn::Zero(df), splat_bits(kSignBit));
   const auto times = [](VF value, VF entry)
                          HWY_ATTR { return round_to<kProduct>(hn::Mul(value, entry)); };
-  if (space.a.interleaved) {
-    const VF flip = hn::OddEven(hn::Zero(df), splat_bits(kSignBit));
-    for_each_part<kType>(2 * pairs, [&](int64_t i, auto get, auto put) HWY_ATTR {
-      const VF v = get(x + i);
-      put(hn::Add(times(v, get(cos + i)), times(hn::Xor(hn::Reverse2(df, v), flip), get(sin + i))),
-          y + i);
-    });
-  } else {
-    for_each_part<kType>(pairs, [&](int64_t i, auto get, auto put) HWY_ATTR {
-      const VF u = get(x + i);
-      const VF v = get(x + pairs + i);
-      put(hn::Sub(times(u, get(cos + i)), times(v, get(sin + i))), y + i);
-      put(hn::Add(times(v, get(cos + second + i)), times(u, get(sin + second + i))), y + pairs + i);
+  for (int64_t head = 0; head < heads.count; ++head) {
+    const Raw<kType>* const x = heads.x.element<Raw<kType>>(head);
+    Raw<kType>* const y = heads.y.element<Raw<kType>>(head);
+    const float* const cos = heads.cos.element<float>(head);
+    const float* const sin = heads.sin.element<float>(head);
+    for (int64_t byte = 0; byte < width * size_of(kType); byte += kCacheLine) {
+      prefetch(x, kPrefetchBytes + byte);
+    }
+    if (interleaved) {
+      for_each_part<kType>(2 * pairs, [&](int64_t i, auto get, auto put) HWY_ATTR {
+        const VF v = get(x + i);
+        put(hn::Add(times(v, get(cos + i)),
+                    times(hn::Xor(hn::Reverse2(df, v), flip), get(sin + i))),
+            y + i);
+      });
+    } else {
+      for_each_part<kType>(pairs, [&](int64_t i, auto get, auto put) HWY_ATTR {
+        const VF u = get(x + i);
+        const VF v = get(x + pairs + i);
+        put(hn::Sub(times(u, get(cos + i)), times(v, get(sin + i))), y + i);
+        put(hn::Add(times(v, get(cos + second + i)), times(u, get(sin + second + i))),
+            y + pairs + i);
+      });
+    }
+    for_each_part<kType>(width - 2 * pairs, [&](int64_t i, auto get, auto put) HWY_ATTR {
+      put(get(x + 2 * pairs + i), y + 2 * pairs + i);
     });
   }
-  for_each_part<kType>(space.a.x.width() - 2 * pairs, [&](int64_t i, auto get, auto put) HWY_ATTR {
-    put(get(x + 2 * pairs + i), y + 2 * pairs + i);
-  });
 }
 
 /// The heads [begin, end), counted through all tokens.
 template <DType kType>
-void rotate_heads(const Space& space, int64_t begin, int64_t end, bool stream) {
+void rotate_range(const Space& space, int64_t begin, int64_t end, bool stream) {
   const Args& a = space.a;
   const int64_t heads = a.x.shape[2];
-  const int64_t width = a.x.width();
-  const auto rotate = a.round_products ? rotate_head<kType, kType> : rotate_head<kType, DType::f32>;
+  const auto rotate_heads = a.round_products ? rotate<kType, kType> : rotate<kType, DType::f32>;
+  const bool direct = !stream && a.x.step() == 1 && a.y.step() == 1;
+  // Few heads are each taken through several tokens.
+  const bool by_head =
+      direct && heads < 8 && space.pairs > 0 && reads_tables_in_place(a) && !a.positions.present();
   RowWriter writer(space.y, stream);
   int64_t batch = begin / heads / a.x.shape[1];
   int64_t token = begin / heads % a.x.shape[1];
-  for (int64_t place = begin / heads; place * heads < end; ++place, ++token) {
+  for (int64_t place = begin / heads, tokens = 1; place * heads < end;
+       place += tokens, token += tokens) {
     if (token == a.x.shape[1]) token = 0, ++batch;
-    const auto entries = [&](const Tensor& table, float* buffer) HWY_ATTR {
-      return space.pairs == 0
-                 ? buffer
-                 : entries_of(space, table, rotary::table_offset(a, table, batch, token), buffer);
-    };
-    const float* const cos = entries(a.cos, space.cos);
-    const float* const sin = entries(a.sin, space.sin);
+    const int64_t first = std::max<int64_t>(0, begin - place * heads);
     const int64_t last = std::min(heads, end - place * heads);
-    for (int64_t head = std::max<int64_t>(0, begin - place * heads); head < last; ++head) {
-      Run x = run_at(a.x, offset_of(a.x, batch, token, head), a.x.step());
-      for (int64_t byte = 0; byte < width * size_of(kType); byte += kCacheLine) {
-        prefetch(x.data, kPrefetchBytes + byte);
-      }
-      if (x.step != 1) copy(x, {space.x, kType}, width), x.data = space.x;
-      void* const y = writer.begin_row(run_at(a.y, offset_of(a.y, batch, token, head), a.y.step()));
-      rotate(space, cos, sin, static_cast<const Raw<kType>*>(x.data), static_cast<Raw<kType>*>(y));
-      writer.end_row(width);
+    tokens = by_head && last - first == heads
+                 ? std::min({kMaxBlock, a.x.shape[1] - token, end / heads - place})
+                 : 1;
+    const auto rows_of = [&](const Tensor& table, float* buffer) HWY_ATTR {
+      const float* row =
+          space.pairs == 0
+              ? buffer
+              : entries_of(space, table, rotary::table_offset(a, table, batch, token), buffer);
+      return Grid{const_cast<float*>(row), DType::f32, tokens > 1 ? table.strides[1] : 0};
+    };
+    const Grid cos = rows_of(a.cos, space.cos);
+    const Grid sin = rows_of(a.sin, space.sin);
+    const auto from = [&](const Tensor& t, int64_t head) {
+      return grid_at(t, offset_of(t, batch, token, head), t.strides[tokens > 1 ? 1 : 2], t.step());
+    };
+    if (direct && tokens == 1) {
+      rotate_heads(a, {from(a.x, first), from(a.y, first), cos, sin, last - first});
+      continue;
+    }
+    for (int64_t head = first; head < last; ++head) {
+      Grid x = from(a.x, head);
+      Grid y = from(a.y, head);
+      if (x.step != 1) copy(x.row(0), {space.x, kType}, a.x.width()), x.data = space.x;
+      y.data = writer.begin_row(y.row(0));
+      rotate_heads(a, {x, y, cos, sin, tokens});
+      writer.end_row(a.x.width());
     }
   }
   writer.finish();
@@ -154,13 +189,14 @@ void run(const Args& args, const Launch& launch) {
                             args.positions, args.interleaved},
                            launch);
   }
-  const bool stream =
-      args.y.data != args.x.data && launch.streams(args.y.size() * size_of(args.y.dtype));
-  const auto rotate = with_dtype(
-      args.x.dtype, [](auto type) HWY_ATTR { return rotate_heads<decltype(type)::value>; });
+  const bool stream = args.y.data != args.x.data &&
+                      args.y.width() * size_of(args.y.dtype) >= 2 * kCacheLine &&
+                      launch.streams(args.y.size() * size_of(args.y.dtype));
+  const auto rotate_all = with_dtype(
+      args.x.dtype, [](auto type) HWY_ATTR { return rotate_range<decltype(type)::value>; });
   for_each_range(launch, args.y.rows(), 2 * args.y.width(),
                  [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
-                   rotate({args, launch.worker_scratch(worker)}, begin, end, stream);
+                   rotate_all({args, launch.worker_scratch(worker)}, begin, end, stream);
                  });
 }
 
