@@ -45,11 +45,12 @@ const float* entries_of(const Space& space, const Tensor& table, int64_t offset,
   return buffer;
 }
 
-/// Heads whose pairs fill half a vector need no tiles, unless they are few and their tables need
+/// Heads whose part vectors cost little need no tiles, unless they are few and their tables need
 /// preparing.
 bool takes_tiles(const Args& a) {
-  const bool is_plain = a.x.step() == 1 && a.y.step() == 1 &&
-                        2 * rotary::pairs_of(a) >= lanes() + (a.x.dtype == DType::f32 ? 0 : 1) &&
+  const bool is_wide =
+      a.x.dtype == DType::f32 ? 2 * rotary::pairs_of(a) >= lanes() : a.x.width() >= 2 * kMaxBlock;
+  const bool is_plain = a.x.step() == 1 && a.y.step() == 1 && is_wide &&
                         (a.x.shape[2] >= 4 || (reads_tables_in_place(a) && !a.positions.present()));
   return !is_plain && suits_tiles(a.x, a.y);
 }
