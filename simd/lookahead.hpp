@@ -11,6 +11,19 @@
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 
+/// Asks for a whole rectangle at once, along whichever of its axes is dense.
+HWY_INLINE void prefetch_rows(const Grid& grid, int64_t rows, int64_t columns) {
+  const bool turned = grid.row_step == 1;
+  const Grid lines = turned ? grid.transposed() : grid;
+  if (lines.step != 1 || lines.row_step == 0) return;
+  const int64_t bytes = (turned ? rows : columns) * size_of(grid.dtype);
+  auto line = reinterpret_cast<uintptr_t>(grid.data);
+  for (int64_t left = turned ? columns : rows; left > 0; --left, line += lines.row_step_bytes()) {
+    for (int64_t i = 0; i < bytes; i += kCacheLine)
+      prefetch<Cache::second>(line + static_cast<uintptr_t>(i));
+  }
+}
+
 /// Walks the rows of a grid without end, a step at a time.
 class Lookahead {
  public:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "simd/lookahead.hpp"
 #include "simd/map_plan.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -151,24 +152,10 @@ struct Tiling {
   }
 };
 
-HWY_INLINE void prefetch_tile(const Grid& grid, int64_t rows, int64_t columns) {
-  const bool turned = grid.row_step == 1;
-  const Grid lines = turned ? grid.transposed() : grid;
-  if (lines.step != 1 || lines.row_step == 0) return;
-  const int64_t bytes = (turned ? rows : columns) * size_of(grid.dtype);
-  auto line = reinterpret_cast<uintptr_t>(grid.data);
-  for (int64_t left = turned ? columns : rows; left > 0; --left, line += lines.row_step_bytes()) {
-    for (int64_t i = 0; i < bytes; i += kCacheLine)
-      prefetch<Cache::second>(line + static_cast<uintptr_t>(i));
-  }
-}
-
 void map_tiles(const MapPlan& plan, const Tiling& tiling, const Kernel& kernel, int64_t begin,
                int64_t end) {
   alignas(kCacheLine) float buffers[kMaxOperands][kTileFloats];
-  // A burst of requests pays only for tensors that come from memory.
-  const bool prefetches =
-      plan.tensors[0]->size() * size_of(plan.wanted[0]) >= 8 * least_prefetched_bytes();
+  const bool prefetches = plan.tensors[0]->size() * size_of(plan.wanted[0]) >= least_burst_bytes();
   for (int64_t tile = begin; tile < end; ++tile) {
     const int64_t column = std::min(tile % tiling.across * tiling.columns, tiling.whole);
     const int64_t row = tile / tiling.across % tiling.down * tiling.rows;
@@ -189,7 +176,7 @@ void map_tiles(const MapPlan& plan, const Tiling& tiling, const Kernel& kernel, 
         copy_grid(own(i), grids[i], rows, columns);
       }
       if (next_columns > 0 && (i > 0 || !plan.stream))
-        prefetch_tile(own(i).at(0, columns), rows, next_columns);
+        prefetch_rows(own(i).at(0, columns), rows, next_columns);
     }
     Span span{{}, nullptr, by_row ? columns : round_up(rows * columns, block()), false};
     uintptr_t steps[kMaxOperands];

@@ -10,6 +10,7 @@
 #include "carver.hpp"
 #include "merge_rows.hpp"
 #include "simd/across.hpp"
+#include "simd/lookahead.hpp"
 
 namespace lastbit::detail::simd {
 
@@ -57,8 +58,9 @@ class RowGroups {
   /// `cost` is that of an element, as in Launch::workers_for.
   template <class Body>
   void for_each(const Launch& launch, int64_t cost, const Body& body) const {
-    const bool stream = writes_ && !is_staged(y_) && x_.data != y_.data &&
+    const bool stream = writes_ && (across_ || !is_staged(y_)) && x_.data != y_.data &&
                         launch.streams(y_.size() * size_of(y_.dtype));
+    const bool prefetches = across_ && x_.size() * size_of(x_.dtype) >= least_burst_bytes();
     for_each_range(launch, x_.rows(), cost * (width_ + 1),
                    [&](int64_t first, int64_t end, int worker) HWY_ATTR {
                      std::byte* const memory = launch.worker_scratch(worker);
@@ -76,9 +78,11 @@ class RowGroups {
                        const Grid x = stays ? own : staged(buffers.x, x_);
                        const Grid y = is_staged(y_) ? staged(buffers.y, y_) : rows_at(y_, first);
                        if (!stays) copy_grid(own, x, rows, width_);
-                       body(RowGroup{x, y, first, rows, stream && is_aligned(y),
+                       if (prefetches && own.step == 1) prefetch_rows(own.at(rows), rows, width_);
+                       body(RowGroup{x, y, first, rows, stream && !across_ && is_aligned(y),
                                      memory + buffers.carver.bytes()});
-                       if (writes_ && is_staged(y_)) copy_grid(y, rows_at(y_, first), rows, width_);
+                       if (writes_ && is_staged(y_))
+                         copy_grid(y, rows_at(y_, first), rows, width_, stream);
                      }
                      if (stream) hwy::FlushStream();
                    });

@@ -17,6 +17,8 @@ int64_t second_level_bytes();
 inline constexpr int kPrefetchBytes = 2048;
 /// A smaller tensor is likely in the cache already.
 inline int64_t least_prefetched_bytes() { return second_level_bytes() / 2; }
+/// A burst of requests pays only for a tensor that comes from memory.
+inline int64_t least_burst_bytes() { return 4 * second_level_bytes(); }
 
 /// The array functions of math.hpp are called on this many elements between loads and stores.
 inline constexpr int64_t kMathPiece = 256;

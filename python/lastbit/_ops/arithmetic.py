@@ -10,6 +10,9 @@ _POWER = Form("power")
 
 def _run(form: Form, operands: tuple[Any, ...], preferred: tuple[Any, ...], out: Any) -> Any:
     """A new result has the dtype of the first array among `preferred`."""
+    shape = getattr(operands[0], "shape", ())
+    if len(shape) > 0 and all([getattr(other, "shape", None) == shape for other in operands]):
+        return form.run(operands, (out,))[0]
     arrays = broadcast(form.operation, dict(zip(form.inputs, operands, strict=True)))
     if out is None and not is_array(preferred[0]):
         model = [value for value in preferred if is_array(value)][0]
