@@ -207,18 +207,23 @@ void normalise_tokens(const RmsRopeArgs& args, std::span<const Tensor* const> te
   });
 }
 
+/// A group takes the heads of both tensors, and any width from a block up, at little cost.
+bool takes_tiles(const RmsRopeArgs& args, const Tensor& heads) {
+  const int64_t all = args.q.shape[2] + (args.k.present() ? args.k.shape[2] : 0);
+  return heads.present() && suits_tiles(heads, heads) &&
+         (heads.step() != 1 || all <= 2 || heads.width() < kMaxBlock);
+}
+
 }  // namespace
 
 void run(const RmsRopeArgs& args, const Launch& launch) {
   const Tensor& q = args.q;
-  // Few heads of k are no burden beside many of q.
-  const bool q_in_tiles = suits_tiles(q, q);
   const Tensor* tensors[2];
   size_t count = 0;
   int64_t cost = 0;
   for (const Tensor* heads : {&q, &args.k}) {
     if (!heads->present()) continue;
-    if (suits_tiles(*heads, *heads) && (q_in_tiles || heads->step() != 1)) {
+    if (takes_tiles(args, *heads)) {
       RotaryProblem problem =
           problem_of(RotaryFormula::normalised, *heads, *heads, args.cos, args.sin);
       problem.eps = static_cast<float>(args.eps.value_or(0));
@@ -241,8 +246,7 @@ void run(const RmsRopeArgs& args, const Launch& launch) {
 
 Scratch scratch(const RmsRopeArgs& args) {
   const uint64_t bytes = Rotation<DType::f32>(args.q, args.cos, nullptr).carver.bytes();
-  const bool tiles =
-      suits_tiles(args.q, args.q) || (args.k.present() && suits_tiles(args.k, args.k));
+  const bool tiles = takes_tiles(args, args.q) || takes_tiles(args, args.k);
   return {.per_worker = std::max(bytes, tiles ? scratch_of_tiles().per_worker : 0)};
 }
 

@@ -48,10 +48,12 @@ const float* entries_of(const Space& space, const Tensor& table, int64_t offset,
 /// Heads whose part vectors cost little need no tiles, unless they are few and their tables need
 /// preparing.
 bool takes_tiles(const Args& a) {
-  const bool is_wide =
-      a.x.dtype == DType::f32 ? 2 * rotary::pairs_of(a) >= lanes() : a.x.width() >= 2 * kMaxBlock;
-  const bool is_plain = a.x.step() == 1 && a.y.step() == 1 && is_wide &&
-                        (a.x.shape[2] >= 4 || (reads_tables_in_place(a) && !a.positions.present()));
+  const bool is_f32 = a.x.dtype == DType::f32;
+  const bool is_wide = rotary::pairs_of(a) >= (is_f32 ? 8 : 12);
+  const bool is_cheap_alone = reads_tables_in_place(a) && !a.positions.present() &&
+                              (is_f32 || a.x.width() >= 2 * kMaxBlock);
+  const bool is_plain =
+      a.x.step() == 1 && a.y.step() == 1 && is_wide && (a.x.shape[2] >= 4 || is_cheap_alone);
   return !is_plain && suits_tiles(a.x, a.y);
 }
 

@@ -2,7 +2,6 @@
 // two layouts has a kernel that walks it in the order of memory.
 
 #include <algorithm>
-#include <type_traits>
 #include <utility>
 
 #include "simd/math.hpp"
@@ -97,79 +96,86 @@ HWY_FLATTEN void step_key_major(HeadStep h) {
   }
 }
 
-/// dot16 over squares of `rows` rows and `columns` columns. square(row, run, is_whole) chains one.
-template <class Square>
-HWY_INLINE VF dot_ragged_squares(int64_t rows, int64_t columns, const Square& square) {
-  return dot_squares(rows, [&](int64_t row, VF run) HWY_ATTR {
-    if (HWY_LIKELY(row + lanes() <= rows && columns == lanes()))
-      return square(row, run, std::true_type());
-    return row < rows ? square(row, run, std::false_type()) : run;
-  });
-}
+/// The square of a [V, K] state at `column` and `row`. Unless `kWhole`, the state ends within it.
+template <bool kByKey, DType kType, bool kWhole>
+struct StateSquare {
+  /// The `i`th of its columns, decayed; they are read in order.
+  static HWY_INLINE VF decayed(RowWalk<const Raw<kType>>& reader, int64_t i, int64_t rows,
+                               VF decay) {
+    return hn::Mul(kWhole ? load<kType>(reader.next(i)) : load_n<kType>(reader.next(i), rows),
+                   decay);
+  }
+
+  /// Chains its terms of S^T k onto `run`, and keeps its transposed copy.
+  static HWY_INLINE VF recall(const HeadStep h, int64_t column, int64_t row, VF run) {
+    const int64_t columns = h.value_width - column;
+    const int64_t rows = h.key_width - row;
+    const VF decay = kByKey ? hn::Load(df, h.decay + row) : splat(*h.decay);
+    float* const work = h.work + row * lanes();
+    const float* const k = h.k + row;
+    RowWalk reader(static_cast<const Raw<kType>*>(h.from) + column * h.from_stride + row,
+                   h.from_stride);
+    transpose_square(
+        [&](int64_t i) HWY_ATTR {
+          return kWhole || i < columns ? decayed(reader, i, rows, decay) : hn::Zero(df);
+        },
+        [&](int64_t i, VF s) HWY_ATTR {
+          hn::Store(s, df, work + i * lanes());
+          if (kWhole || i < rows) run = hn::MulAdd(s, splat(k[i]), run);
+        });
+    return run;
+  }
+
+  /// Writes it, and chains its terms of S^T q onto `run`.
+  static HWY_INLINE VF update(const HeadStep h, int64_t column, int64_t row, VF u, VF run) {
+    const int64_t columns = h.value_width - column;
+    const int64_t rows = h.key_width - row;
+    const VF decay = kByKey ? hn::Load(df, h.decay + row) : splat(*h.decay);
+    const VF k = hn::Load(df, h.k + row);
+    const auto* const from = static_cast<const Raw<kType>*>(h.from) + column * h.from_stride;
+    RowWalk reader(from + row, h.from_stride);
+    RowWalk writer(static_cast<Raw<kType>*>(h.to) + column * h.to_stride + row, h.to_stride);
+    const int64_t side = lanes();
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < side; ++i) {
+      if (i * lanes() % kLineFloats == 0)
+        prefetch<Cache::second>(from, size_of(kType) * lanes() * (h.from_stride + row + i));
+      if (kWhole || i < columns) {
+        const VF s = hn::MulAdd(k, splat(h.values[column + i]), decayed(reader, i, rows, decay));
+        kWhole ? store<kType, kType == DType::f32>(s, writer.next(i))
+               : store_n<kType>(s, writer.next(i), rows);
+      }
+      if (kWhole || i < rows) {
+        const VF s = hn::MulAdd(splat(h.k[row + i]), u, hn::Load(df, h.work + (row + i) * lanes()));
+        run = hn::MulAdd(s, splat(h.q[row + i]), run);
+      }
+    }
+    return run;
+  }
+};
 
 /// The dot products use a transposed copy. Updating both is cheaper than transposing back.
 template <bool kByKey, DType kType>
-HWY_FLATTEN void step_value_major(HeadStep h) {
-  const VF common = splat(*h.decay);
+HWY_FLATTEN void step_value_major(const HeadStep h) {
+  using Whole = StateSquare<kByKey, kType, true>;
+  using Part = StateSquare<kByKey, kType, false>;
   for (int64_t column = 0; column < h.value_width; column += lanes()) {
-    const auto* const from = static_cast<const Raw<kType>*>(h.from) + column * h.from_stride;
-    auto* const to = static_cast<Raw<kType>*>(h.to) + column * h.to_stride;
     const int64_t columns = std::min(lanes(), h.value_width - column);
-    const auto decayed = [&](auto& reader, int64_t row, int64_t i, bool is_whole) HWY_ATTR {
-      if (!is_whole && i >= columns) return hn::Zero(df);
-      const VF old =
-          is_whole ? load<kType>(reader.next(i)) : load_n<kType>(reader.next(i), h.key_width - row);
-      return hn::Mul(old, kByKey ? hn::Load(df, h.decay + row) : common);
-    };
-    const VF recalled =
-        dot_ragged_squares(h.key_width, columns, [&](int64_t row, VF run, auto is_whole) HWY_ATTR {
-          RowWalk reader(from + row, h.from_stride);
-          transpose_square([&](int64_t i) HWY_ATTR { return decayed(reader, row, i, is_whole); },
-                           [&](int64_t i, VF s) HWY_ATTR {
-                             hn::Store(s, df, h.work + (row + i) * lanes());
-                             if (is_whole || row + i < h.key_width)
-                               run = hn::MulAdd(s, splat(h.k[row + i]), run);
-                           });
-          return run;
-        });
+    const int64_t whole = columns == lanes() ? h.key_width & -lanes() : 0;
+    const VF recalled = dot_squares(h.key_width, [&](int64_t row, VF run) HWY_ATTR {
+      if (HWY_LIKELY(row < whole)) return Whole::recall(h, column, row, run);
+      return row < h.key_width ? Part::recall(h, column, row, run) : run;
+    });
     const VF u = hn::Mul(splat(h.beta), hn::Sub(hn::Load(df, h.values + column), recalled));
-    float* const values = h.values + column;
-    hn::Store(u, df, values);
-    const VF y =
-        dot_ragged_squares(h.key_width, columns, [&](int64_t row, VF run, auto is_whole) HWY_ATTR {
-          const VF k = hn::Load(df, h.k + row);
-          RowWalk reader(from + row, h.from_stride);
-          RowWalk writer(to + row, h.to_stride);
-          const auto update = [&](int64_t i) HWY_ATTR {
-            const VF s = hn::MulAdd(k, splat(values[i]), decayed(reader, row, i, is_whole));
-            is_whole ? store<kType, kType == DType::f32>(s, writer.next(i))
-                     : store_n<kType>(s, writer.next(i), h.key_width - row);
-          };
-          const auto read = [&](int64_t i) HWY_ATTR {
-            const VF s =
-                hn::MulAdd(splat(h.k[row + i]), u, hn::Load(df, h.work + (row + i) * lanes()));
-            run = hn::MulAdd(s, splat(h.q[row + i]), run);
-          };
-          if constexpr (is_whole) {
-            const int64_t rows = lanes();
-#pragma GCC unroll 16
-            for (int64_t i = 0; i < rows; ++i) {
-              if (i * lanes() % kLineFloats == 0)
-                prefetch<Cache::second>(from, size_of(kType) * lanes() * (h.from_stride + row + i));
-              update(i);
-              read(i);
-            }
-          } else {
-            for (int64_t i = 0; i < columns; ++i) update(i);
-            for (int64_t i = 0; i < std::min(lanes(), h.key_width - row); ++i) read(i);
-          }
-          return run;
-        });
-    hn::Store(y, df, values);
-    if constexpr (kType == DType::f32) {
-      // What does not fill a vector was stored with care already.
-      if (HWY_UNLIKELY(any_nan(y, y)))
-        make_canonical(to, h.to_stride, columns, h.key_width & -lanes());
+    hn::Store(u, df, h.values + column);
+    const VF y = dot_squares(h.key_width, [&](int64_t row, VF run) HWY_ATTR {
+      if (HWY_LIKELY(row < whole)) return Whole::update(h, column, row, u, run);
+      return row < h.key_width ? Part::update(h, column, row, u, run) : run;
+    });
+    hn::Store(y, df, h.values + column);
+    // The other squares were stored with care.
+    if (kType == DType::f32 && HWY_UNLIKELY(any_nan(y, y))) {
+      make_canonical(static_cast<float*>(h.to) + column * h.to_stride, h.to_stride, columns, whole);
     }
   }
 }
