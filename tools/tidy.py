@@ -34,6 +34,9 @@ LANGUAGES = {
         "--cuda-device-only",
         "-nocudalib",
         "-Wno-unknown-cuda-version",
+        # Without the device library, Clang would look for the launch function of CUDA 9.
+        "-Xclang",
+        "-target-sdk-version=12.0",
     ),
 }
 

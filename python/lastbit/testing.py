@@ -21,9 +21,11 @@ __all__ = [
     "assert_equal",
     "check_case",
     "compare",
+    "generate",
     "load_case",
     "run_case",
     "save_case",
+    "suite",
 ]
 
 
@@ -32,7 +34,7 @@ class Case:
     """One call of an operation. Tensors and `params` have the names of the case format.
 
     `inexact` lists the outputs whose producer has no fixed order of summation, and `tolerance`
-    replaces their default tolerance.
+    replaces their default tolerance. A generated case has a `name`, which pytest shows as its id.
     """
 
     op: str
@@ -42,6 +44,16 @@ class Case:
     origin: str = ""
     inexact: Sequence[str] = ()
     tolerance: float | None = None
+    name: str = dataclasses.field(default="", compare=False)
+
+    @property
+    def __name__(self) -> str:
+        return self.name or self.op
+
+
+Framework = Literal["numpy", "torch"]
+#: One tensor, or several in order or by name.
+Tensors = ArrayLike | Sequence[ArrayLike | None] | Mapping[str, ArrayLike | None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,13 +142,70 @@ def _report(passed: bool, text: str, details: str) -> Report:
     return Report(passed, text.rstrip("\n"), json.loads(details))
 
 
-def load_case(path: str | os.PathLike[str], framework: Literal["numpy", "torch"] = "numpy") -> Case:
-    """Reads a case from safetensors or `.npz`. A file that is not a case raises ValueError."""
+def _wants_torch(framework: Framework) -> bool:
     if framework not in ("numpy", "torch"):
         raise ValueError(f"framework: expected 'numpy' or 'torch', got {framework!r}")
     importlib.import_module(framework)
+    return framework == "torch"
+
+
+def _flag(value: Any) -> str:
+    """As `lastbit gen` takes it."""
+    if isinstance(value, Mapping):
+        return ",".join(f"{name}={size}" for name, size in value.items())
+    if isinstance(value, (list, tuple)):
+        return ",".join(map(_flag, value))
+    return "" if value is None else str(getattr(value, "__name__", value))
+
+
+def _flags(**values: Any) -> dict[str, str]:
+    return {name: _flag(value) for name, value in values.items()}
+
+
+def generate(
+    op: str,
+    shape: str | Sequence[int] | Mapping[str, int] = (),
+    *,
+    dtype: Any = "bf16",
+    parameter_dtype: Any = None,
+    extras: str | Sequence[str] = (),
+    seqlens: Sequence[int] = (),
+    values: str = "normal",
+    tables: str = "random",
+    seed: int = 0,
+    framework: Framework = "numpy",
+    **options: Any,
+) -> Case:
+    """The case that `lastbit gen` writes, with its golden outputs.
+
+    `extras` names optional inputs, as `--with` does, and `options` are the operation's.
+    """
+    settings = _flags(op=op, shape=shape, dtype=dtype, parameter_dtype=parameter_dtype)
+    settings |= _flags(extras=extras, seqlens=seqlens, values=values, tables=tables, seed=seed)
+    given = _flags(**{name: value for name, value in options.items() if value is not None})
+    case = _from_file(*_native.generate_case(settings, given, _wants_torch(framework)))
+    case.name = "-".join(filter(None, [case.op, settings["shape"], settings["dtype"]]))
+    return case
+
+
+def suite(
+    *ops: str,
+    dtypes: Any = (),
+    tables: str = "random",
+    seed: int = 0,
+    framework: Framework = "numpy",
+) -> list[Case]:
+    """The cases of `lastbit gen --suite`, to parametrise a test over. No `ops` means all."""
+    settings = _flags(ops=ops, dtypes=dtypes, tables=tables, seed=seed)
+    files = _native.generate_suite(settings, _wants_torch(framework))
+    return [dataclasses.replace(_from_file(*file), name=name) for name, file in files.items()]
+
+
+def load_case(path: str | os.PathLike[str], framework: Framework = "numpy") -> Case:
+    """Reads a case from safetensors or `.npz`. A file that is not a case raises ValueError."""
+    as_torch = _wants_torch(framework)
     os.stat(path)  # Raises FileNotFoundError and its kin, as Python's callers expect.
-    return _from_file(*_native.read_case(_encoded(path), framework == "torch"))
+    return _from_file(*_native.read_case(_encoded(path), as_torch))
 
 
 def save_case(path: str | os.PathLike[str], case: Case) -> None:
@@ -150,16 +219,60 @@ def run_case(case: Case) -> Case:
     return _from_file(*_native.run_case(metadata, tensors, any(map(_is_torch, tensors.values()))))
 
 
-def check_case(case: Case | str | os.PathLike[str]) -> Report:
-    """Recomputes a case, or a case file, and compares its outputs. The inputs stay as they are."""
+def _named_outputs(case: Case, outputs: Tensors) -> dict[str, Any]:
+    if isinstance(outputs, Mapping):
+        return dict(outputs)
+    given = outputs if isinstance(outputs, (list, tuple)) else [outputs]
+    # A file sorts its tensors by name; a kernel returns them in the order of lastbit's function.
+    names = [name for name in _native.output_names(str(case.op)) if name in case.outputs]
+    if len(given) > len(names):
+        raise ValueError(f"outputs: expected at most {len(names)}, {names}, got {len(given)}")
+    return dict(zip(names, given, strict=False))
+
+
+def check_case(
+    case: Case | str | os.PathLike[str],
+    outputs: Tensors | None = None,
+    *,
+    search_seconds: float = 5,
+) -> Report:
+    """Recomputes a case, or a case file, and compares its outputs. The inputs stay as they are.
+
+    Your kernel's `outputs` take the place of the case's: by name, or in the order in which
+    lastbit's own function returns them.
+    """
+    if not search_seconds >= 0:
+        raise ValueError(f"search_seconds: expected at least 0, got {search_seconds}")
+    title = None
     if isinstance(case, (str, os.PathLike)):
-        return _report(*_native.check_case(*_as_file(load_case(case)), os.fspath(case)))
-    return _report(*_native.check_case(*_as_file(case), str(case.op)))
+        title, case = os.fspath(case), load_case(case)
+    if outputs is not None:
+        case = dataclasses.replace(case, outputs=_named_outputs(case, outputs), origin="")
+    file = _as_file(case)
+    return _report(*_native.check_case(*file, title or str(case.__name__), search_seconds))
+
+
+def _parts(actual: Any, reference: Any, name: str) -> dict[str, tuple[Any, Any]]:
+    """The pairs of tensors in two tuples or dicts, by their names."""
+    sides: list[Any] = [
+        dict(enumerate(side)) if isinstance(side, (list, tuple)) else side
+        for side in (actual, reference)
+    ]
+    if not any(isinstance(side, Mapping) for side in sides):
+        return {} if actual is None and reference is None else {name: (actual, reference)}
+    mine, theirs = ([*side] if isinstance(side, Mapping) else "one tensor" for side in sides)
+    if {*mine} != {*theirs}:
+        raise ValueError(f"{name}: expected the reference's entries, {theirs}, got {mine}")
+    return {
+        label: pair
+        for key in theirs
+        for label, pair in _parts(sides[0][key], sides[1][key], f"{name}[{key!r}]").items()
+    }
 
 
 def compare(
-    actual: ArrayLike,
-    reference: ArrayLike,
+    actual: Tensors,
+    reference: Tensors,
     *,
     inexact: bool = False,
     tolerance: float | None = None,
@@ -167,16 +280,27 @@ def compare(
 ) -> Report:
     """Compares bit for bit, with all NaNs equal; or by the case format's rule if `inexact`.
 
-    A `tolerance` implies `inexact`. Shapes or dtypes that differ raise ValueError.
+    A `tolerance` implies `inexact`. Shapes or dtypes that differ raise ValueError. Tuples, lists
+    and dicts are compared entry by entry, and `details["tensors"]` has a report for each.
     """
     limit = None if tolerance is None else repr(float(tolerance))
-    tensors = (_on_host(actual), _on_host(reference))
-    return _report(*_native.compare(name, *tensors, bool(inexact) or limit is not None, limit))
+
+    def compared(label: str, pair: tuple[Any, Any]) -> Report:
+        mine, theirs = map(_on_host, pair)
+        return _report(*_native.compare(label, mine, theirs, bool(inexact or limit), limit))
+
+    if not any(isinstance(side, (list, tuple, Mapping)) for side in (actual, reference)):
+        return compared(name, (actual, reference))
+    reports = [compared(*part) for part in _parts(actual, reference, name).items()]
+    if not reports:
+        raise ValueError(f"{name}: expected a tensor to compare, got none")
+    details = {"passed": all(reports), "tensors": [report.details for report in reports]}
+    return Report(all(reports), "\n".join(report.text for report in reports), details)
 
 
 def assert_equal(
-    actual: ArrayLike,
-    reference: ArrayLike,
+    actual: Tensors,
+    reference: Tensors,
     *,
     inexact: bool = False,
     tolerance: float | None = None,
@@ -189,9 +313,14 @@ def assert_equal(
         raise Mismatch(report)
 
 
-def assert_case(case: Case | str | os.PathLike[str]) -> None:
+def assert_case(
+    case: Case | str | os.PathLike[str],
+    outputs: Tensors | None = None,
+    *,
+    search_seconds: float = 5,
+) -> None:
     """Raises `Mismatch` unless `check_case` passes. Its message names the cause, if it is known."""
     __tracebackhide__ = True
-    report = check_case(case)
+    report = check_case(case, outputs, search_seconds=search_seconds)
     if not report:
         raise Mismatch(report)

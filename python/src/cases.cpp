@@ -7,8 +7,10 @@
 
 #include "arrays.hpp"
 #include "cases/compute.hpp"
+#include "cases/reshape.hpp"
 #include "cases/text.hpp"
 #include "diagnosis/report.hpp"
+#include "generator/generate.hpp"
 #include "gil.hpp"
 #include "settings.hpp"
 
@@ -24,6 +26,14 @@ nb::str text_of(const std::string& text) {
 }
 
 std::string string_of(nb::handle text) { return nb::cast<const char*>(text); }
+
+using Texts = std::map<std::string, std::string>;
+
+Texts texts_of(const nb::dict& items) {
+  Texts texts;
+  for (const auto& [key, value] : items) texts[string_of(key)] = string_of(value);
+  return texts;
+}
 
 /// Calls `body` without the GIL, and raises its refusals as ValueError.
 template <class Body>
@@ -58,11 +68,21 @@ nb::object copied(const Array& array, bool as_torch) {
 
 Case from_python(const nb::dict& metadata, const nb::dict& tensors) {
   cases::TensorFile file;
-  for (const auto& [key, value] : metadata) file.metadata[string_of(key)] = string_of(value);
+  file.metadata = texts_of(metadata);
   for (const auto& [key, array] : tensors) {
     file.tensors[string_of(key)] = borrowed(array, string_of(key));
   }
   return unlocked([&] { return cases::case_from_file(file); });
+}
+
+/// With the shapes that the operation takes.
+Case to_compute(const nb::dict& metadata, const nb::dict& tensors) {
+  Case contents = from_python(metadata, tensors);
+  unlocked([&] {
+    cases::reshape_inputs(contents);
+    cases::reshape_outputs(contents);
+  });
+  return contents;
 }
 
 nb::tuple to_python(const Case& contents, bool as_torch) {
@@ -93,17 +113,88 @@ void write_case(const nb::bytes& path, const nb::dict& metadata, const nb::dict&
 }
 
 nb::tuple run_case(const nb::dict& metadata, const nb::dict& tensors, bool as_torch) {
-  const Case contents = from_python(metadata, tensors);
+  const Case contents = to_compute(metadata, tensors);
   const Context context = current_context();
   return to_python(unlocked([&] { return cases::complete(contents, context); }), as_torch);
 }
 
-nb::tuple check_case(const nb::dict& metadata, const nb::dict& tensors, const char* title) {
-  const Case contents = from_python(metadata, tensors);
+nb::tuple check_case(const nb::dict& metadata, const nb::dict& tensors, const char* title,
+                     double search_seconds) {
+  const Case contents = to_compute(metadata, tensors);
   const Context context = current_context();
-  cases::Report report = unlocked([&] { return cases::check_case(contents, context); });
+  cases::Report report = unlocked(
+      [&] { return cases::check_case(contents, context, {.search_seconds = search_seconds}); });
   report.path = title;
   return nb::make_tuple(report.passed(), text_of(to_text(report)), text_of(to_json(report).dump()));
+}
+
+template <class Enum, size_t kCount>
+Enum choice(const char* argument, const std::string& text, const char* const (&names)[kCount]) {
+  uint8_t index = 0;
+  cases::require(parse_choice(argument, text, names, index));
+  return static_cast<Enum>(index);
+}
+
+DType dtype_named(const char* argument, const std::string& text) {
+  DType dtype{};
+  cases::require(parse(argument, text, dtype));
+  return dtype;
+}
+
+/// `settings` has the text of each of `lastbit gen`'s own flags.
+nb::tuple generate_case(const nb::dict& settings, const nb::dict& options, bool as_torch) {
+  Texts texts = texts_of(settings);
+  cases::Recipe recipe{.options = texts_of(options)};
+  const Context context = current_context();
+  const Case made = unlocked([&] {
+    recipe.operation = &cases::operation_named(texts["op"]);
+    recipe.dtype = dtype_named("dtype", texts["dtype"]);
+    if (!texts["parameter_dtype"].empty()) {
+      recipe.parameter_dtype = dtype_named("parameter_dtype", texts["parameter_dtype"]);
+    }
+    recipe.shape = texts["shape"];
+    recipe.with = cases::split(texts["extras"], ',');
+    for (const std::string& length : cases::split(texts["seqlens"], ',')) {
+      recipe.seqlens.push_back(cases::parse_integer("seqlens", length));
+    }
+    recipe.values = choice<cases::Values>("values", texts["values"], cases::kValuesNames);
+    recipe.tables = choice<cases::Tables>("tables", texts["tables"], cases::kTablesNames);
+    recipe.seed = cases::parse_integer("seed", texts["seed"]);
+    return cases::generate(recipe, context);
+  });
+  return to_python(made, as_torch);
+}
+
+nb::dict generate_suite(const nb::dict& settings, bool as_torch) {
+  Texts texts = texts_of(settings);
+  const Context context = current_context();
+  const std::vector<cases::SuiteCase> entries = unlocked([&] {
+    std::vector<DType> dtypes;
+    for (const std::string& name : cases::split(texts["dtypes"], ',')) {
+      dtypes.push_back(dtype_named("dtypes", name));
+    }
+    return cases::suite(cases::parse_integer("seed", texts["seed"]),
+                        cases::split(texts["ops"], ','), dtypes,
+                        choice<cases::Tables>("tables", texts["tables"], cases::kTablesNames));
+  });
+  nb::dict made;
+  for (const cases::SuiteCase& entry : entries) {
+    made[text_of(entry.name)] =
+        to_python(unlocked([&] { return cases::generate(entry.recipe, context); }), as_torch);
+  }
+  return made;
+}
+
+/// In the order in which the operation's function returns them.
+nb::list output_names(const char* op) {
+  const Operation& operation = *unlocked([&] { return &cases::operation_named(op); });
+  nb::list names;
+  for (const Role role : {Role::output, Role::inout}) {
+    for (const TensorField& field : operation.tensors) {
+      if (field.role == role) names.append(field.name);
+    }
+  }
+  return names;
 }
 
 nb::tuple compare(const char* name, nb::handle actual, nb::handle reference, bool inexact,
@@ -127,6 +218,9 @@ void define_case_functions(nb::module_& module) {
   module.def("write_case", write_case);
   module.def("run_case", run_case);
   module.def("check_case", check_case);
+  module.def("generate_case", generate_case);
+  module.def("generate_suite", generate_suite);
+  module.def("output_names", output_names);
   module.def("compare", compare, nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(),
              nb::arg().none());
 }

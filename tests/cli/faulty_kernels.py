@@ -155,9 +155,25 @@ def matmul(tensors, faults):
     """In the portable order."""
     k = Kernel(tensors, faults, tensors["in.a"].dtype)
     a, b, total = k.load("a"), k.load("b"), F32(0)
-    for i in range(a.shape[-1]):
-        total = fma(a[..., i, None], b[..., None, i, :], total)
+    if k.has("tf32_truncated", "tf32_rounded"):
+        half = 0x1000 if k.has("tf32_rounded") else 0
+        a, b = (((bits(x) + half) >> 13 << 13).view(F32) for x in (a, b))
+    parts = next((count for count in (2, 4, 8) if k.has(f"split_k_{count}")), 1)
+    for part in np.split(np.arange(a.shape[-1]), parts):
+        partial = F32(0)
+        for i in part:
+            partial = fma(a[..., i, None], b[..., None, i, :], partial)
+        total = total + partial
     return k.store(k.narrow_if(total, "rounded_before_bias") + k.load("bias"))
+
+
+def row_sum(tensors, faults):
+    x = tensors["in.x"]
+    if "float64_sum" in faults:
+        return x.sum(-1, np.float64).astype(F32)
+    while x.shape[-1] > 1:
+        x = x[:, ::2] + x[:, 1::2] if "pairwise_sum" in faults else np.add(*np.split(x, 2, -1))
+    return x[:, 0]
 
 
 def conv(tensors, faults, silu=False):
@@ -215,11 +231,19 @@ def delta_rule(tensors, faults):
             total = fma(state[:, :, i], vector[:, :, i, None], total)
         return total
 
-    y = []
+    def in_bf16_if(fault, state):
+        return state.astype(BF16).astype(F32) if k.has(fault) else state
+
+    late = ("undecayed_prediction", "decay_after_update", "decay_after_output")
+    y, state = [], in_bf16_if("bf16_initial_state", state)
     for t in range(q.shape[1]):
-        state = k.narrow_if(state * decay[:, t, :, None, None], "accumulate_16bit_state")
+        factor = decay[:, t, :, None, None]
+        state = k.narrow_if(state if k.has(*late) else state * factor, "accumulate_16bit_state")
         u = beta[:, t, :, None] * (v[:, t] - times(state, key[:, t]))
+        state = state * factor if k.has(late[0]) else state
         state = fma(key[:, t, :, :, None], u[:, :, None], state)
-        state = k.narrow_if(state, "accumulate_16bit_state")
+        state = in_bf16_if("bf16_state", k.narrow_if(state, "accumulate_16bit_state"))
+        state = state * factor if k.has(late[1]) else state
         y.append(times(state, q[:, t]))
+        state = in_bf16_if("bf16_carried_state", state * factor if k.has(late[2]) else state)
     return k.store(np.stack(y, 1))

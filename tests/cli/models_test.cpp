@@ -52,7 +52,7 @@ TEST_CASE("models: in float64 they are within float32's rounding of the kernels"
       const Array& array = output.second;
       if (array.size() == 0) continue;
       TensorReport report{output.first, {}};
-      measure_against_float64(contents, array, {}, report);
+      measure_against_float64(contents, array, Deadline(600), report);
       double largest = 0;
       for (int64_t i = 0; i < array.size(); ++i) {
         largest = std::max(largest, std::abs(array.value(i)));
@@ -67,16 +67,14 @@ TEST_CASE("models: in float64 they are within float32's rounding of the kernels"
   }
 }
 
-TEST_CASE("models: a search that runs out of steps says so") {
+TEST_CASE("models: a search that runs out of time says so") {
   Case contents = generate({.operation = &operation_named("gated_delta_rule")});
   const Array& y = contents.outputs.at("y");
   y.set_bits(y.size() - 1, y.bits(y.size() - 1) ^ 0x100);
-  const TensorReport hurried = check_case(contents, {}, {.search_steps = 100000}).tensors.back();
-  CHECK(hurried.search_cut_short);
-  const Float64Errors sampled = hurried.float64.value_or(Float64Errors{});
-  CHECK(sampled.measured < y.size());
-  CHECK(sampled.verdict() == std::string("worse"));
-  CHECK_FALSE(check_case(contents).tensors.back().search_cut_short);
+  const TensorReport hurried = check_case(contents, {}, {.search_seconds = 0}).tensors.back();
+  CHECK(hurried.untried.size() == 2);
+  CHECK_FALSE(hurried.float64.has_value());
+  CHECK(check_case(contents, {}, {.search_seconds = 600}).tensors.back().untried.empty());
 }
 
 }  // namespace

@@ -6,6 +6,7 @@ from command_line import CASE, RECORDED, bits, check_output, generate, lastbit, 
 CONV = "causal_conv1d --with bias"
 SILU = f"{CONV} --activation silu"
 DELTA = "gated_delta_rule --shape K=16 --with initial_state"
+PRODUCT = "matmul --dtype f32 --with bias"
 
 # The variants, the case, the kernel, and its switches if they have other names.
 FAULTS = [
@@ -61,6 +62,21 @@ FAULTS = [
     ("ignored_state", DELTA, kernels.delta_rule),
     ("stale_state", "causal_conv1d_update", kernels.conv_update_state),
     ("ignored_boundaries", f"{CONV} --seqlens 9,0,20,4", kernels.conv),
+    ("pairwise_sum", "row_sum --dtype f32 --shape 64,256", kernels.row_sum),
+    ("halved_sum", "row_sum --dtype f32 --shape 64,256", kernels.row_sum),
+    ("float64_sum", "row_sum --dtype f32 --shape 64,256", kernels.row_sum),
+    ("split_k_2", PRODUCT, kernels.matmul),
+    ("split_k_4", PRODUCT, kernels.matmul),
+    ("split_k_8", PRODUCT, kernels.matmul),
+    ("tf32_truncated", PRODUCT, kernels.matmul),
+    ("tf32_rounded", PRODUCT, kernels.matmul),
+    ("bf16_state", DELTA, kernels.delta_rule),
+    ("bf16_state", f"{DELTA} --dtype f32", kernels.delta_rule),
+    ("bf16_carried_state", DELTA, kernels.delta_rule),
+    ("bf16_initial_state", DELTA, kernels.delta_rule),
+    ("decay_after_update", DELTA, kernels.delta_rule),
+    ("decay_after_output", DELTA, kernels.delta_rule),
+    ("undecayed_prediction", DELTA, kernels.delta_rule),
     ("sequential_sum accumulate_16bit", "rms_rope", kernels.rms_rope),
     ("dropped_rounding truncated_store", "swiglu --dtype f16", kernels.swiglu),
     ("math_portable bias_first unfused_fma", f"{SILU} --dtype f32", kernels.conv_silu),
@@ -77,14 +93,16 @@ def test_a_faulty_kernel_is_named(row):
     variants, recipe, kernel = row[:3]
     switches = row[3] if len(row) > 3 else variants
     output = kernel(generate(recipe), switches.split())
-    causes = named(check_output(OUTPUTS.get(kernel, "y"), output))
+    causes = named(check_output(OUTPUTS.get(kernel, "y"), output, "--search-seconds 60"))
     assert set(variants.split()) in causes
     assert len(causes) <= 2
 
 
 def test_every_variant_has_a_faulty_kernel():
-    listed = {line.split()[0] for line in lastbit("explain").stdout.splitlines()}
-    assert listed == {row[0] for row in FAULTS if " " not in row[0]}
+    listed = [line.split()[0] for line in lastbit("explain").stdout.splitlines()]
+    assert {*listed[: listed.index("swapped_inputs")]} == {
+        row[0] for row in FAULTS if " " not in row[0]
+    }
 
 
 @pytest.mark.parametrize("dtype", ["f32", "bf16"])
@@ -110,7 +128,7 @@ def test_noise_has_no_cause(recipe, share, dtype):
         flat = bits(array).reshape(-1)
         flat[random.choice(flat.size, 3 + int(share * flat.size), replace=False)] ^= 1
     save("noisy.safetensors", outputs)
-    for report in reports(f"check {CASE} --out noisy.safetensors").values():
+    for report in reports(f"check {CASE} --out noisy.safetensors --search-seconds 600").values():
         assert report["causes"] == []
         assert not report["search_cut_short"]
 

@@ -117,3 +117,69 @@ def test_a_path_that_names_no_format_gets_a_warning(tmp_path):
     with pytest.warns(UserWarning, match="x.pt is written as safetensors"):
         testing.save_case(tmp_path / "x.pt", case)
     assert testing.check_case(tmp_path / "x.pt")
+
+
+@pytest.mark.parametrize("case", testing.suite("residual", dtypes=torch.float16, framework="torch"))
+def test_a_suite_parametrises_a_test(case, request):
+    assert request.node.name.endswith(f"[{case.name}]")
+    testing.assert_case(case, lastbit.residual(**case.inputs))
+
+
+@pytest.mark.skipif(not shutil.which("lastbit"), reason="needs the command on PATH")
+def test_generated_cases_are_the_commands(tmp_path):
+    made = testing.generate(
+        "causal_conv1d",
+        {"D": 9, "W": 3},
+        dtype=np.float16,
+        extras=["bias", "initial_states"],
+        seqlens=[3, 0, 5],
+        seed=4,
+        activation="silu",
+    )
+    tables = testing.suite("cast_rope", dtypes=["bf16", "f32"], tables="model", seed=2)
+    assert len({case.name for case in tables}) == len(tables) > 20
+    for case in (made, tables[0], tables[-1]):
+        subprocess.run([*case.origin.split(), "-o", tmp_path / "case.safetensors"], check=True)
+        stored = testing.load_case(tmp_path / "case.safetensors")
+        testing.assert_equal((case.inputs, case.outputs), (stored.inputs, stored.outputs))
+        assert case.params == stored.params
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"op": "swish"}, "op: got 'swish'"),
+        ({"op": "swiglu", "dtype": "int32"}, "dtype: expected f32"),
+        ({"op": "swiglu", "values": "odd"}, "values: got 'odd'"),
+        ({"op": "swiglu", "shape": (1, 2, 3)}, "shape: expected the sizes R, D"),
+        ({"op": "swiglu", "eps": 1}, "eps"),
+    ],
+)
+def test_a_bad_recipe_is_refused(arguments, words):
+    with pytest.raises(ValueError, match=words):
+        testing.generate(**arguments)
+
+
+def test_a_tuple_of_outputs_is_checked_in_the_functions_order():
+    case = testing.generate("gated_delta_rule", extras="initial_state", framework="torch")
+    y, state = lastbit.gated_delta_rule(**case.inputs, output_final_state=True)
+    testing.assert_case(case, (y, state))
+    testing.assert_case(case, {"o": y})
+    with pytest.raises(testing.Mismatch, match="transposed_axes: final_state is written"):
+        testing.assert_case(case, (y, state.mT))
+    with pytest.raises(ValueError, match="outputs: expected at most 2"):
+        testing.assert_case(case, (y, state, y))
+
+
+def test_tuples_are_compared_entry_by_entry():
+    x = torch.arange(6.0)
+    testing.assert_equal((x, None, {"state": x}), [x.numpy(), None, {"state": x}])
+    report = testing.compare((x, x), (x, x + 1), name="result")
+    assert not report
+    assert [tensor["passed"] for tensor in report.details["tensors"]] == [True, False]
+    assert "result[1]: f32 [6], 6 of 6 values differ" in report.text
+    for actual, reference in [((x,), (x, x)), (x, (x,)), ({"a": x}, {"b": x}), ((), ())]:
+        with pytest.raises(ValueError, match="tensor: expected"):
+            testing.compare(actual, reference)
+    with pytest.raises(TypeError, match="actual"):
+        testing.compare((x, None), (x, x))

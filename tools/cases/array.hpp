@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
+#include <memory>
 #include <string>
 
 #include "cases/bytes.hpp"
@@ -36,8 +38,12 @@ bool same_shape(const Tensor& first, const Tensor& second);
 /// A dense, row-major tensor on the host that keeps its memory alive. Copies share the memory,
 /// which is read-only if it came from a file.
 struct Array {
+  using Formula = std::function<uint64_t(int64_t position)>;
+
   Tensor view;
   Bytes bytes;
+  /// If set, it gives the elements in place of the memory, and only `bits` and `value` may be used.
+  std::shared_ptr<const Formula> formula{};
 
   static Array allocate(DType dtype, const Dims& shape);
   /// Over `bytes`, or over a copy if they are misaligned. Refuses a size that does not fit.
@@ -52,6 +58,7 @@ struct Array {
   int64_t size() const { return view.size(); }
 
   uint64_t bits(int64_t position) const {
+    if (formula) return (*formula)(position);
     const auto at = static_cast<size_t>(position);
     if (size_of(dtype()) == 2) return bytes.load<uint16_t>(2 * at);
     return size_of(dtype()) == 4 ? bytes.load<uint32_t>(4 * at) : bytes.load<uint64_t>(8 * at);

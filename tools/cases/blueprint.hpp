@@ -3,6 +3,7 @@
 // What the tools take from each operation's description. generated/blueprints.cpp has the values.
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -33,11 +34,14 @@ struct InputPlan {
   /// Sums of numbers, sizes, options, and products or quotients of two. `sequences` and `slots` are
   /// sizes too.
   const char* shape;
+  const char* nouns;  // What a report calls its axes.
   Fill fill;
   Storage storage = Storage::main;
   /// Any of a list brings it: a word of Recipe::with, the absence of one ("!word"), a size that is
   /// not 0, or "function=NAME". With an empty list it is always there.
   const char* condition = "";
+
+  bool is_table() const { return fill == Fill::cosine || fill == Fill::sine; }
 };
 
 struct OutputPlan {
@@ -72,5 +76,9 @@ const std::vector<Blueprint>& blueprints();
 const Blueprint& blueprint_of(const Operation& operation);
 /// The output that may be the front of `input`, or an empty name.
 std::string_view output_in_front_of(const Operation& operation, std::string_view input);
+/// A name for each axis of a tensor of that rank: the plan's nouns if they are as many.
+std::vector<std::string> nouns_of(std::string_view nouns, int rank);
+/// For an output as a case names it.
+std::vector<std::string> output_nouns(const Operation& operation, std::string_view name, int rank);
 
 }  // namespace lastbit::cases

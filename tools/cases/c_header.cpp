@@ -59,7 +59,10 @@ void write_array(OutputFile& file, const std::string& name, const Array& array) 
              "] = {", array.size() == 0 ? "0" : "");
   for (int64_t i = 0; i < array.size(); ++i) {
     text += concat(i % per_line == 0 ? "\n  0x" : " 0x", hex(array.bits(i), 2 * width), ",");
-    if (text.size() >= kStreamingChunkBytes) file.write(std::exchange(text, {}));
+    if (text.size() >= kStreamingChunkBytes) {
+      file.write(text);
+      text.clear();
+    }
   }
   file.write(text + "\n};\n");
 }

@@ -5,6 +5,7 @@
 
 #include "cases/blueprint.hpp"
 #include "cases/c_header.hpp"
+#include "cases/spelling.hpp"
 #include "cases/text.hpp"
 #include "lastbit/names.hpp"
 
@@ -36,12 +37,19 @@ void read_metadata(const std::map<std::string, std::string>& metadata, Case& int
   if (const std::string* const params = text("params")) {
     into.params = within("params", [&] { return Json::parse(*params); });
     into.params.expect(Json::Kind::object, "params");
+    for (std::string& key : into.params.keys) {
+      const std::string name = option_name(*into.operation, key);
+      if (name != key && into.params.find(name) != nullptr)
+        fail("params: ", name, " is given twice");
+      key = name;
+    }
   }
   if (const std::string* const inexact = text("inexact")) {
     const Json list = within("inexact", [&] { return Json::parse(*inexact); });
     for (const Json& item : list.expect(Json::Kind::array, "inexact").items) {
-      into.inexact.push_back(item.expect(Json::Kind::string, "inexact").text);
-      within("inexact", [&] { require_output(*into.operation, item.text); });
+      item.expect(Json::Kind::string, "inexact");
+      into.inexact.push_back(
+          within("inexact", [&] { return require_output(*into.operation, item.text); }));
     }
   }
   if (const std::string* const tolerance = text("tolerance")) {
@@ -74,8 +82,8 @@ bool Case::is_inexact(const std::string& output) const {
 
 void Case::set_option(const std::string& name, const std::string& text) {
   for (const OptionField& field : operation->options) {
-    if (name == field.name) {
-      params.set(name, option_value(field, text));
+    if (option_name(*operation, name) == field.name) {
+      params.set(field.name, option_value(field, text));
       return;
     }
   }
@@ -83,7 +91,7 @@ void Case::set_option(const std::string& name, const std::string& text) {
 }
 
 const Operation& operation_named(std::string_view name) {
-  if (const Operation* const operation = find_operation(name)) return *operation;
+  if (const Operation* const operation = find_operation(operation_name(name))) return *operation;
   std::vector<std::string> known;
   for (const Operation* operation : operations()) known.emplace_back(operation->name);
   fail("op: got ", quote(name), ", expected one of ", join(known));
@@ -109,12 +117,21 @@ const TensorField* output_field(const Operation& operation, std::string_view nam
   return nullptr;
 }
 
-void require_input(const Operation& operation, std::string_view name) {
-  if (input_field(operation, name) == nullptr) refuse_name(operation, name, true);
+std::string require_input(const Operation& operation, std::string_view name) {
+  std::string spelled = input_name(operation, name);
+  if (input_field(operation, spelled) == nullptr) refuse_name(operation, name, true);
+  return spelled;
 }
 
-void require_output(const Operation& operation, std::string_view name) {
-  if (output_field(operation, name) == nullptr) refuse_name(operation, name, false);
+std::string require_output(const Operation& operation, std::string_view name) {
+  std::string spelled = output_name(operation, name);
+  if (output_field(operation, spelled) == nullptr) refuse_name(operation, name, false);
+  return spelled;
+}
+
+void add_tensor(Arrays& arrays, std::string_view prefix, const std::string& name,
+                const Array& array) {
+  if (!arrays.emplace(name, array).second) fail(prefix, name, " is given twice");
 }
 
 double parse_tolerance(std::string_view text) {
@@ -133,15 +150,15 @@ Case case_from_file(const TensorFile& file) {
   read_metadata(file.metadata, result);
   for (const auto& [name, array] : file.all()) {
     if (name.starts_with(kInputPrefix)) {
-      result.inputs[name.substr(kInputPrefix.size())] = array;
+      add_tensor(result.inputs, kInputPrefix,
+                 require_input(*result.operation, name.substr(kInputPrefix.size())), array);
     } else if (name.starts_with(kOutputPrefix)) {
-      result.outputs[name.substr(kOutputPrefix.size())] = array;
+      add_tensor(result.outputs, kOutputPrefix,
+                 require_output(*result.operation, name.substr(kOutputPrefix.size())), array);
     } else {
       fail("expected tensors named in.NAME and out.NAME, got ", quote(name));
     }
   }
-  for (const auto& input : result.inputs) require_input(*result.operation, input.first);
-  for (const auto& output : result.outputs) require_output(*result.operation, output.first);
   return result;
 }
 

@@ -38,9 +38,12 @@ const TensorField* input_field(const Operation& operation, std::string_view name
 /// The field that a case's output comes from. That is the output of that name or, for the name of
 /// an input, the output that can overwrite it. Null if there is none.
 const TensorField* output_field(const Operation& operation, std::string_view name);
-/// Each refuses an unknown name, and lists the known ones.
-void require_input(const Operation& operation, std::string_view name);
-void require_output(const Operation& operation, std::string_view name);
+/// Each returns lastbit's spelling of a name. It refuses an unknown one, and lists the known ones.
+std::string require_input(const Operation& operation, std::string_view name);
+std::string require_output(const Operation& operation, std::string_view name);
+/// Refuses a name that is taken; `prefix` is for the message.
+void add_tensor(Arrays& arrays, std::string_view prefix, const std::string& name,
+                const Array& array);
 double parse_tolerance(std::string_view text);
 
 /// Whether its metadata says so.

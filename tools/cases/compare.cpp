@@ -11,11 +11,6 @@ constexpr size_t kZeroSignBin = 8;
 constexpr size_t kNonFiniteBin = 9;
 constexpr int64_t kFewestForBias = 128;
 
-double default_tolerance(DType dtype) {
-  if (dtype == DType::f32) return 2e-6;
-  return dtype == DType::f16 ? 0x1p-10 : 0x1p-7;
-}
-
 /// A float's place among all the values of its dtype, with both zeros at 0.
 double ordinal(DType dtype, uint64_t bits) {
   if (!is_float(dtype)) return value_of(dtype, bits);
@@ -33,9 +28,10 @@ size_t bin_of(double ulp) {
 }
 
 /// Running sums over the pairs that differ.
-struct Errors {
+struct Sums {
   bool rank_by_ulp;
   double worst_rank = -1;
+  double farthest = -1;
   double sum = 0;
   double magnitude_sum = 0;
   double magnitude_ulp_sum = 0;
@@ -45,19 +41,26 @@ struct Errors {
     const double actual = value_of(dtype, difference.actual_bits);
     const double reference = value_of(dtype, difference.reference_bits);
     double rank = difference.ulp = INFINITY;
+    double error = INFINITY;
     if (std::isfinite(actual) && std::isfinite(reference)) {
       const double actual_place = ordinal(dtype, difference.actual_bits);
       const double reference_place = ordinal(dtype, difference.reference_bits);
       difference.ulp =
           std::max(std::abs(actual_place - reference_place), is_float(dtype) ? 0. : 1.);
-      rank = rank_by_ulp ? difference.ulp : std::abs(actual - reference);
-      result.max_abs_error = std::max(result.max_abs_error, std::abs(actual - reference));
+      error = std::abs(actual - reference);
+      rank = rank_by_ulp ? difference.ulp : error;
+      result.max_abs_error = std::max(result.max_abs_error, error);
+      result.squared_error += error * error;
       sum += actual - reference;
       magnitude_sum += std::abs(actual) - std::abs(reference);
       magnitude_ulp_sum += std::abs(actual_place) - std::abs(reference_place);
     }
     ++result.histogram[bin_of(difference.ulp)];
     if (result.differing++ == 0) result.first = difference;
+    if (error > farthest) {
+      farthest = error;
+      result.farthest_at = difference.position;
+    }
     if (rank > worst_rank) {
       worst_rank = rank;
       result.worst = difference;
@@ -118,6 +121,11 @@ std::string inexact_failure(const Comparison& result, double tolerance, double m
 
 }  // namespace
 
+double default_tolerance(DType dtype) {
+  if (dtype == DType::f32) return 2e-6;
+  return dtype == DType::f16 ? 0x1p-10 : 0x1p-7;
+}
+
 bool Comparison::passed_loosely() const {
   return passed() && differing > 0 && tolerance > default_tolerance(dtype);
 }
@@ -135,7 +143,7 @@ Comparison compare(const Array& actual, const Array& reference, const Rule& rule
   if (rule.inexact && is_float(result.dtype)) {
     result.tolerance = rule.tolerance.value_or(default_tolerance(result.dtype));
   }
-  Errors errors{!result.tolerance};
+  Sums errors{!result.tolerance};
   stream(actual, reference, [&](int64_t begin, int64_t end, bool identical) {
     for (int64_t i = begin; !identical && i < end; ++i) {
       Difference difference{i, actual.bits(i), reference.bits(i)};
@@ -149,6 +157,7 @@ Comparison compare(const Array& actual, const Array& reference, const Rule& rule
 
   const Magnitudes magnitudes = measure(actual, reference);
   const auto pairs = static_cast<double>(std::max<int64_t>(magnitudes.count, 1));
+  result.largest_magnitude = magnitudes.largest;
   result.mean_signed_error = errors.sum / pairs;
   result.mean_magnitude_ulp = errors.magnitude_ulp_sum / pairs;
   result.failure = result.tolerance ? inexact_failure(result, *result.tolerance,

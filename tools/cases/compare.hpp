@@ -19,6 +19,8 @@ struct Rule {
   std::optional<double> tolerance{};  // Replaces the dtype's default.
 };
 
+double default_tolerance(DType dtype);
+
 /// The bins of the histogram: distances in ULP of the tensor's dtype, then the two kinds of
 /// difference that have none.
 inline constexpr std::array<const char*, 10> kBinNames = {
@@ -41,6 +43,9 @@ struct Comparison {
   Difference first;
   Difference worst;  // By ULP; under the inexact rule by absolute error.
   double max_abs_error = 0;
+  int64_t farthest_at = 0;  // The position of the largest absolute error, or of a non-finite one.
+  double squared_error = 0;
+  double largest_magnitude = 0;  // Of the actual values. Set only if some differ.
   double mean_signed_error = 0;
   /// The mean of |actual| - |reference| in ULP, which truncation takes to about -0.5.
   double mean_magnitude_ulp = 0;

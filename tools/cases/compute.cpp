@@ -93,8 +93,34 @@ Plan make_plan(const Case& contents, const Arrays& held) {
   return plan;
 }
 
-void check_budget(const Case& contents, const Call& call, int64_t max_bytes) {
-  int64_t beyond = 0;
+/// An output that nobody reads may be far larger than the case, as a scan's final state can be.
+void drop_unread_outputs(const Case& contents, Plan& plan) {
+  Call lean = plan.call;
+  for (const TensorField& field : lean.operation().tensors) {
+    if (field.role == Role::output && field.presence == Presence::optional &&
+        !contents.outputs.contains(field.name) && !plan.overwritten.contains(&field)) {
+      lean.tensor(field) = {};
+    }
+  }
+  size_t scratch = 0;
+  if (lean.scratch_size({}, scratch).ok()) plan.call = lean;  // Some outputs need others.
+}
+
+void require_fit(const Case& contents, const std::string& name, const Tensor& result) {
+  const Array& held = contents.outputs.at(name);
+  if (result.dtype == held.dtype() && same_shape(result, held.view)) return;
+  fail(contents.operation->name, ": out.", name, ": expected ", result.dtype, " ", result.dims(),
+       ", got ", held.dtype(), " ", held.view.dims());
+}
+
+void check_budget(const Case& contents, const Call& call, const Context& context,
+                  int64_t max_bytes) {
+  // A GPU's scratch is its own affair, and a few megabytes are every call's.
+  constexpr size_t kFreeScratch = size_t{64} << 20;
+  size_t scratch = 0;
+  if (context.backend != Backend::cuda) require(call.scratch_size(context, scratch));
+  auto beyond =
+      static_cast<int64_t>(std::clamp<size_t>(scratch, kFreeScratch, INT64_MAX / 2) - kFreeScratch);
   for (const TensorField& field : call.operation().tensors) {
     const Tensor& view = call.tensor(field);
     if (!field.is_written() || !view.present()) continue;
@@ -111,7 +137,7 @@ void check_budget(const Case& contents, const Call& call, int64_t max_bytes) {
 
 Arrays execute(const Case& contents, Plan plan, const Context& context, int64_t max_bytes) {
   Call& call = plan.call;
-  check_budget(contents, call, max_bytes);
+  check_budget(contents, call, context, max_bytes);
   Arrays results;
   for (const TensorField& field : call.operation().tensors) {
     Tensor& view = call.tensor(field);
@@ -146,16 +172,42 @@ Call bind_inputs(const Case& contents) {
   return call;
 }
 
+void validate(const Case& contents) {
+  Plan plan = make_plan(contents, contents.outputs);
+  for (const auto& [name, array] : contents.outputs) {
+    const TensorField& field = *output_field(*contents.operation, name);
+    require_fit(contents, name,
+                name == field.name ? plan.call.tensor(field) : *plan.call.input(name));
+  }
+}
+
+bool is_valid(const Case& contents) {
+  try {
+    validate(contents);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+std::optional<Tensor> described_output(const Case& contents, const std::string& name) {
+  try {
+    Plan plan = make_plan(contents, {});
+    const TensorField& field = *output_field(*contents.operation, name);
+    const Tensor& view = name == field.name ? plan.call.tensor(field) : *plan.call.input(name);
+    return view.present() ? std::optional(view) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 Arrays recompute(const Case& contents, const Context& context, int64_t max_bytes) {
-  const Arrays results =
-      execute(contents, make_plan(contents, contents.outputs), context, max_bytes);
+  Plan plan = make_plan(contents, contents.outputs);
+  drop_unread_outputs(contents, plan);
+  const Arrays results = execute(contents, plan, context, max_bytes);
   Arrays held;
   for (const auto& [name, array] : contents.outputs) {
-    const Array& result = held[name] = results.at(name);
-    if (result.dtype() != array.dtype() || !same_shape(result.view, array.view)) {
-      fail(contents.operation->name, ": out.", name, ": expected ", result.dtype(), " ",
-           result.view.dims(), ", got ", array.dtype(), " ", array.view.dims());
-    }
+    require_fit(contents, name, (held[name] = results.at(name)).view);
   }
   return held;
 }

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
 
 #include "cases/case.hpp"
 
@@ -8,6 +10,12 @@ namespace lastbit::cases {
 
 /// A call with the case's options and inputs, and no outputs yet.
 Call bind_inputs(const Case& contents);
+
+/// Refuses what `recompute` would, apart from the values of indices and the memory that it takes.
+void validate(const Case& contents);
+bool is_valid(const Case& contents);
+/// The dtype and shape that the inputs and options give an output; unset if they give none.
+std::optional<Tensor> described_output(const Case& contents, const std::string& name);
 
 /// Recomputes the outputs that the case holds, in their shapes and dtypes, which the operation must
 /// accept. The inputs stay as they are.

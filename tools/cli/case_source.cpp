@@ -1,10 +1,12 @@
 #include "cli/case_source.hpp"
 
-#include <unistd.h>
+#include <algorithm>
+#include <array>
+#include <filesystem>
 
-#include <set>
-
+#include "cases/spelling.hpp"
 #include "cases/text.hpp"
+#include "cases/widened.hpp"
 
 namespace lastbit::cli {
 namespace {
@@ -16,15 +18,14 @@ using cases::fail;
 using cases::quote;
 using cases::TensorFile;
 
-bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
+bool exists(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored);
+}
 
 std::string stem(const std::string& path) {
   const std::string name = path.substr(path.rfind('/') + 1);
   return name.substr(0, name.rfind('.'));
-}
-
-void add(Arrays& arrays, std::string_view prefix, const std::string& name, const Array& array) {
-  if (!arrays.emplace(name, array).second) fail(prefix, name, " is given twice");
 }
 
 /// Bare names are inputs if the operation reads one of that name, else outputs.
@@ -34,62 +35,94 @@ void add_by_name(Case& into, const std::string& name, const Array& array) {
   const bool has_output_prefix = name.starts_with(cases::kOutputPrefix);
   const std::string bare =
       has_input_prefix || has_output_prefix ? name.substr(name.find('.') + 1) : name;
-  if (has_output_prefix || (!has_input_prefix && cases::input_field(operation, bare) == nullptr &&
-                            cases::output_field(operation, bare) != nullptr)) {
-    cases::require_output(operation, bare);
-    add(into.outputs, cases::kOutputPrefix, bare, array);
+  const bool is_read = cases::input_field(operation, cases::input_name(operation, bare)) != nullptr;
+  const bool is_written =
+      cases::output_field(operation, cases::output_name(operation, bare)) != nullptr;
+  if (has_output_prefix || (!has_input_prefix && !is_read && is_written)) {
+    add_tensor(into.outputs, cases::kOutputPrefix, cases::require_output(operation, bare), array);
   } else {
-    cases::require_input(operation, bare);
-    add(into.inputs, cases::kInputPrefix, bare, array);
+    add_tensor(into.inputs, cases::kInputPrefix, cases::require_input(operation, bare), array);
   }
 }
 
-/// The tensor that NAME=FILE means: the only one that reading by that name has left.
-Array pick(const TensorFile& file, const std::string& name) {
-  std::set<std::string> keys;
-  for (const auto& entry : file.tensors) keys.insert(entry.first);
-  for (const auto& entry : file.unusable) keys.insert(entry.first);
-  if (keys.size() == 1) return file.get(*keys.begin());
-  fail("expected one tensor, or one named ", quote(name), ", got ", keys.size(),
-       " others; choose with FILE:KEY");
-}
-
-/// Reads the values of --in or --out: NAME=FILE[:KEY], or FILE for all its tensors of that side.
-Arrays read_side(const Texts& values, std::string_view prefix, const cases::ReadOptions& options) {
-  const auto other = prefix == cases::kInputPrefix ? cases::kOutputPrefix : cases::kInputPrefix;
-  Arrays arrays;
-  for (const std::string& value : values) {
-    const size_t equals = value.find('=');
-    if (equals == std::string::npos || exists(value)) {
-      for (const auto& [name, array] : named_tensors(value, read_tensor_file(value, options))) {
-        if (name.starts_with(other)) continue;
-        add(arrays, prefix, name.substr(name.starts_with(prefix) ? prefix.size() : 0), array);
+/// The values of --in or --out: NAME=FILE[:KEY], or FILE for all its tensors of that side.
+class Side {
+ public:
+  Side(const Operation& operation, std::string_view prefix, const Texts& values,
+       const cases::ReadOptions& options)
+      : operation_(operation), prefix_(prefix), options_(options) {
+    for (const std::string& value : values) {
+      const size_t equals = value.find('=');
+      if (equals == std::string::npos || exists(value)) {
+        read_all(value);
+      } else {
+        read_one(value.substr(0, equals), value.substr(equals + 1));
       }
-    } else {
-      const std::string name = value.substr(0, equals);
-      const std::string selection = value.substr(equals + 1);
-      cases::ReadOptions by_name = options;
-      by_name.wanted = {cases::concat(prefix, name), name};
-      const TensorFile file = read_selection(selection, by_name);
-      add(arrays, prefix, name, cases::within(selection, [&] { return pick(file, name); }));
     }
   }
-  return arrays;
-}
 
-void transpose(Case& contents, const std::string& name) {
-  if (!contents.inputs.contains(name) && !contents.outputs.contains(name)) {
-    fail("--transpose: there is no tensor ", quote(name));
+  Arrays tensors;
+  RawDumps dumps;
+
+ private:
+  bool is_input() const { return prefix_ == cases::kInputPrefix; }
+  std::string bare(const std::string& key) const {
+    return key.substr(key.starts_with(prefix_) ? prefix_.size() : 0);
   }
-  for (Arrays* arrays : {&contents.inputs, &contents.outputs}) {
-    if (!arrays->contains(name)) continue;
-    Array& array = arrays->at(name);
-    if (array.view.rank < 2) {
-      fail("--transpose: ", name, ": expected two axes or more, got ", array.view.dims());
+  std::string known(const std::string& key) const {
+    return (is_input() ? cases::require_input : cases::require_output)(operation_, bare(key));
+  }
+
+  void read_all(const std::string& path) {
+    const auto other = is_input() ? cases::kOutputPrefix : cases::kInputPrefix;
+    for (const auto& [key, array] : named_tensors(path, read_tensor_file(path, options_))) {
+      if (!key.starts_with(other)) add_tensor(tensors, prefix_, known(key), array);
     }
-    array = Array::gather(array.view.transpose(-1, -2));
   }
-}
+
+  void read_one(const std::string& given, const std::string& selection) {
+    const std::string name = known(given);
+    if (dumps.contains(name)) fail(prefix_, name, " is given twice");
+    cases::ReadOptions by_name = options_;
+    by_name.wanted = {cases::concat(prefix_, name), name, given};
+    TensorFile file;
+    try {
+      file = read_selection(selection, by_name);
+    } catch (const cases::Error& error) {
+      if (!may_be_raw(selection) || tensors.contains(name)) throw;
+      dumps[name] = {cases::Bytes::map_file(selection), error.what()};
+      return;
+    }
+    add_tensor(tensors, prefix_, name, cases::within(selection, [&] { return pick(file, name); }));
+  }
+
+  /// A damaged file of a known format must not pass for one.
+  static bool may_be_raw(const std::string& path) {
+    const auto is_named = [&](const char* suffix) { return cases::has_suffix(path, suffix); };
+    return exists(path) && std::filesystem::is_regular_file(path) &&
+           std::ranges::none_of(std::array{".npy", ".npz", ".safetensors", ".pt", ".pth"},
+                                is_named);
+  }
+
+  /// The file's only tensor, or the only one whose name means `name`.
+  Array pick(const TensorFile& file, const std::string& name) const {
+    Texts keys;
+    for (const auto& entry : file.tensors) keys.push_back(entry.first);
+    for (const auto& entry : file.unusable) keys.push_back(entry.first);
+    const size_t count = keys.size();
+    std::erase_if(keys, [&](const std::string& key) {
+      return count > 1 &&
+             (is_input() ? cases::input_name : cases::output_name)(operation_, bare(key)) != name;
+    });
+    if (keys.size() == 1) return file.get(keys[0]);
+    fail("expected one tensor, or one named ", quote(name), ", got ", count,
+         " others; choose with FILE:KEY");
+  }
+
+  const Operation& operation_;
+  std::string_view prefix_;
+  cases::ReadOptions options_;
+};
 
 }  // namespace
 
@@ -117,7 +150,8 @@ TensorFile read_selection(const std::string& selection, const cases::ReadOptions
   return chosen;
 }
 
-CaseSource::CaseSource(std::vector<Flag>& flags) : option_flags_(flags), read_flags_(flags) {
+CaseSource::CaseSource(std::vector<Flag>& flags)
+    : option_flags_(flags), read_flags_(flags), forms_(flags) {
   const char* const group = "Loose tensors";
   flags.push_back(
       {"--op", "NAME", "The operation; all paths then make one case", &op_, false, group});
@@ -126,8 +160,6 @@ CaseSource::CaseSource(std::vector<Flag>& flags) : option_flags_(flags), read_fl
   flags.push_back({"--out", "[NAME=]FILE[:KEY]",
                    "An output, or a file of them, in place of the case's", &outputs_, false,
                    group});
-  flags.push_back({"--transpose", "NAMES", "Tensors whose last two axes are stored swapped",
-                   &transposed_, false, group});
 }
 
 std::string CaseSource::describe(const Texts& paths) const {
@@ -159,25 +191,55 @@ Case CaseSource::load_loose(const Texts& paths) const {
   return contents;
 }
 
-Case CaseSource::load(const Texts& paths) const {
+Case CaseSource::load_paths(const Texts& paths) const {
   if (!is_loose() && paths.size() != 1) {
     fail("expected one case file, or --op with loose tensors, got ", paths.size(), " paths");
   }
-  Case contents = is_loose() ? load_loose(paths) : read_case(paths[0], read_options());
-  for (const auto& [name, array] : read_side(inputs_, cases::kInputPrefix, read_options())) {
-    cases::require_input(*contents.operation, name);
-    contents.inputs[name] = array;
-  }
-  if (!outputs_.empty()) {
-    contents.outputs = read_side(outputs_, cases::kOutputPrefix, read_options());
-    for (const auto& output : contents.outputs) {
-      cases::require_output(*contents.operation, output.first);
+  return is_loose() ? load_loose(paths) : read_case(paths[0], read_options());
+}
+
+Case CaseSource::with_flags(Case contents) const {
+  const Side inputs(*contents.operation, cases::kInputPrefix, inputs_, read_options());
+  for (const auto& [name, array] : inputs.tensors) contents.inputs[name] = array;
+  for (const auto& [name, dump] : inputs.dumps) {
+    if (!contents.inputs.contains(name)) {
+      fail(dump.refusal, "; a raw dump can only replace an input of a case, which gives its shape");
     }
+    const Tensor replaced = contents.inputs[name].view;
+    const Array flat = dump.as(replaced);
+    const Array typed = cases::narrowed(flat, replaced.dtype).value_or(flat);
+    contents.inputs[name] = Array::over(typed.bytes, typed.dtype(), replaced.dims());
+  }
+  const Side outputs(*contents.operation, cases::kOutputPrefix, outputs_, read_options());
+  if (!outputs_.empty()) {
+    contents.outputs = outputs.tensors;
     contents.origin.clear();
   }
-  for (const std::string& name : listed(transposed_)) transpose(contents, name);
   for (const auto& [name, text] : option_flags_.given()) contents.set_option(name, text);
+  forms_.apply(contents, outputs.dumps);
   return contents;
+}
+
+Case CaseSource::load(const Texts& paths) const { return with_flags(load_paths(paths)); }
+
+Case CaseSource::load_to_check(const Texts& paths) const {
+  const Case stored = load_paths(paths);
+  Case contents = with_flags(stored);
+  if (forms_.has_dtype() || (!is_loose() && !has_tensor_flags())) return contents;
+  Case narrow = contents;
+  const Texts names = cases::narrow_if_evident(narrow);
+  // Where a case file has a float32 output, 16-bit values are the kernel's fault.
+  const auto is_fixed = [&](const std::string& name) {
+    return !is_loose() && stored.outputs.contains(name) &&
+           stored.outputs.at(name).dtype() == DType::f32;
+  };
+  if (names.empty() || std::ranges::any_of(names, is_fixed)) return contents;
+  const Array& first =
+      (narrow.outputs.contains(names.back()) ? narrow.outputs : narrow.inputs).at(names.back());
+  print_error(cases::concat("note: read as ", first.dtype(),
+                            ", which holds all their float32 values: ", cases::join(names),
+                            "; --dtype f32 prevents that"));
+  return narrow;
 }
 
 }  // namespace lastbit::cli

@@ -7,6 +7,7 @@
 
 #include "cases/case.hpp"
 #include "cli/flags.hpp"
+#include "cli/tensor_forms.hpp"
 
 namespace lastbit::cli {
 
@@ -25,17 +26,22 @@ class CaseSource {
   /// The files that a report names for the case.
   std::string describe(const Texts& paths) const;
   cases::ReadOptions read_options() const { return read_flags_.options(); }
+  const TensorForms& forms() const { return forms_; }
   cases::Case load(const Texts& paths) const;
+  /// As `load`, and tensors that were plainly widened to float32 are narrowed, with a note.
+  cases::Case load_to_check(const Texts& paths) const;
 
  private:
   cases::Case load_loose(const Texts& paths) const;
+  cases::Case load_paths(const Texts& paths) const;
+  cases::Case with_flags(cases::Case contents) const;
 
   Text op_;
   Texts inputs_;
   Texts outputs_;
-  Texts transposed_;
   OptionFlags option_flags_;
   ReadFlags read_flags_;
+  TensorForms forms_;
 };
 
 }  // namespace lastbit::cli

@@ -11,6 +11,8 @@ class Check : public Command {
       : Command(command_name, command_summary) {
     flags.push_back({"PATH", "", "Cases or folders of cases; with --op, of tensors", &paths_});
     flags.push_back({"--brief", "", "Skip the float64 errors and the search for a cause", &brief_});
+    flags.push_back(
+        {"--search-seconds", "N", "The time that a case's search may take (5)", &seconds_});
     flags.push_back({"--progress", "", "Show progress even without a terminal", &progress_});
     examples =
         "Examples:\n"
@@ -22,7 +24,7 @@ class Check : public Command {
   int run() override {
     const Context context = context_flags_.context();
     const cases::CheckOptions options{!brief_, reporter_.verbose() && !brief_,
-                                      source_.read_options().max_bytes};
+                                      source_.read_options().max_bytes, search_seconds()};
     reporter_.validate();
     const std::vector<Texts> jobs = find_jobs();
     Progress progress(jobs.size(), progress_);
@@ -31,10 +33,13 @@ class Check : public Command {
       progress.begin(name);
       try {
         const cases::Case contents = load(paths);
-        cases::Report report =
-            cases::within(name, [&] { return check_case(contents, context, options); });
+        cases::Report report = cases::within(name, [&] {
+          if (!contents.outputs.empty()) require_valid(contents);
+          return check_case(contents, context, options);
+        });
         report.path = name;
         progress.clear();
+        if (!report.passed() && !source_.forms().has_dtype()) note_widening(contents);
         reporter_.add(std::move(report));
       } catch (const cases::Error& error) {
         progress.clear();
@@ -50,6 +55,13 @@ class Check : public Command {
   }
 
  private:
+  double search_seconds() const {
+    if (!seconds_) return cases::CheckOptions{}.search_seconds;
+    const double seconds = cases::parse_real("--search-seconds", *seconds_);
+    if (seconds < 0) cases::fail("--search-seconds: expected at least 0, got ", seconds);
+    return seconds;
+  }
+
   /// The paths of each case.
   std::vector<Texts> find_jobs() {
     if (source_.is_loose() || source_.has_tensor_flags()) return {paths_};
@@ -66,16 +78,17 @@ class Check : public Command {
   }
 
   cases::Case load(const Texts& paths) const {
-    cases::Case contents = source_.load(paths);
+    cases::Case contents = source_.load_to_check(paths);
     for (const std::string& output : reporter_.inexact()) {
-      cases::within("--inexact", [&] { cases::require_output(*contents.operation, output); });
-      contents.inexact.push_back(output);
+      contents.inexact.push_back(cases::within(
+          "--inexact", [&] { return cases::require_output(*contents.operation, output); }));
     }
     if (reporter_.tolerance()) contents.tolerance = reporter_.tolerance();
     return contents;
   }
 
   Texts paths_;
+  Text seconds_;
   bool brief_ = false;
   bool progress_ = false;
   ContextFlags context_flags_{flags};
@@ -89,9 +102,11 @@ class Explain final : public Check {
 
   int run() override {
     if (has_cases()) return Check::run();
-    for (cases::Variant& variant : cases::known_variants()) {
-      variant.name.resize(28, ' ');
-      print(variant.name + variant.description + "\n");
+    for (const auto& list : {cases::known_variants(), cases::known_slips()}) {
+      for (cases::Variant variant : list) {
+        variant.name.resize(28, ' ');
+        print(variant.name + variant.description + "\n");
+      }
     }
     return kSuccess;
   }

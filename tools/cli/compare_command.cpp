@@ -1,4 +1,7 @@
+#include "cases/reshape.hpp"
+#include "cases/spelling.hpp"
 #include "cases/text.hpp"
+#include "cases/widened.hpp"
 #include "cli/case_source.hpp"
 #include "cli/reporter.hpp"
 
@@ -31,6 +34,11 @@ struct Side {
     for (const std::string& candidate :
          {name, concat(kOutputPrefix, name), without_output_prefix(name)}) {
       if (tensors.contains(candidate)) return candidate;
+    }
+    if (contents) {
+      const std::string meant =
+          concat(kOutputPrefix, cases::output_name(*contents->operation, name));
+      if (tensors.contains(meant)) return meant;
     }
     return std::nullopt;
   }
@@ -76,6 +84,12 @@ std::map<std::string, std::string> pair_up(const Side& actual, const Side& refer
   return pairs;
 }
 
+/// In the form of `other`, if it is flat or was widened to float32.
+cases::Array like(const cases::Array& array, const cases::Array& other) {
+  const cases::Array typed = cases::narrowed(array, other.dtype()).value_or(array);
+  return array.view.rank == 1 ? cases::regrouped(typed, other.view.dims()).value_or(typed) : typed;
+}
+
 class Compare final : public Command {
  public:
   Compare() : Command("compare", "Compare the tensors of any two files") {
@@ -96,8 +110,9 @@ class Compare final : public Command {
     const auto pairs = pair_up(actual, reference);
     for (const auto& [name, partner] : pairs) {
       const std::string label = without_output_prefix(reference.contents ? partner : name);
+      const cases::Array mine = like(actual.tensors.at(name), reference.tensors.at(partner));
       report.tensors.push_back(compare_tensors(
-          label, actual.tensors.at(name), reference.tensors.at(partner),
+          label, mine, like(reference.tensors.at(partner), mine),
           rule_for(label, {&actual, &reference}, pairs.size()), contents ? &*contents : nullptr));
     }
     reporter_.add(std::move(report));

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "cases/text.hpp"
 #include "cli/flags.hpp"
 #include "cli/reporter.hpp"
@@ -24,6 +22,9 @@ class Gen final : public Command {
     flags.push_back({"--seed", "N", "The same seed gives the same bytes everywhere (0)", &seed_});
     flags.push_back(
         {"--suite", "", "Cover tile edges, packing, states, specials and ties", &suite_});
+    flags.push_back({"--tables", "KIND",
+                     "Of cos and sin: random (the default), or as a model has them: model",
+                     &tables_});
     flags.push_back({"--format", "NAME", "Of a suite: safetensors, npz or h", &format_});
     flags.push_back({"--progress", "", "Show progress even without a terminal", &progress_});
     flags.push_back({"--list", "", "Show each operation's sizes and optional inputs", &list_});
@@ -32,7 +33,7 @@ class Gen final : public Command {
     flags.push_back({"--with", "NAMES", "Optional inputs to add", &with_, false, single});
     flags.push_back({"--seqlens", "LENGTHS", "Pack these sequences", &seqlens_, false, single});
     flags.push_back(
-        {"--values", "KIND", "normal, special, subnormal or ties", &values_, false, single});
+        {"--values", "KIND", "normal, special, subnormal, ties or small", &values_, false, single});
     flags.push_back({"--parameter-dtype", "NAME", "Of weights, biases, scales and tables",
                      &parameter_dtype_, false, single});
     examples =
@@ -59,9 +60,18 @@ class Gen final : public Command {
  private:
   int64_t seed() const { return seed_ ? cases::parse_integer("--seed", *seed_) : 0; }
 
+  cases::Tables tables() const {
+    uint8_t index = 0;
+    if (tables_) cases::require(parse_choice("--tables", *tables_, cases::kTablesNames, index));
+    return static_cast<cases::Tables>(index);
+  }
+
   std::vector<DType> dtypes() const {
     std::vector<DType> chosen;
-    for (const std::string& text : listed(dtypes_)) chosen.push_back(parse_dtype("--dtype", text));
+    for (const std::string& text : listed(dtypes_)) {
+      chosen.push_back(parse_dtype("--dtype", text));
+      if (!is_float(chosen.back())) fail("--dtype: expected f32, f16 or bf16, got ", text);
+    }
     return chosen;
   }
 
@@ -85,6 +95,7 @@ class Gen final : public Command {
     if (values_) cases::require(parse_choice("--values", *values_, cases::kValuesNames, values));
     recipe.values = static_cast<cases::Values>(values);
     recipe.seed = seed();
+    recipe.tables = tables();
     return recipe;
   }
 
@@ -93,18 +104,7 @@ class Gen final : public Command {
         !option_flags_.given().empty()) {
       fail("--suite chooses its own shapes, inputs, values and options; expected none of them");
     }
-    const Texts ops = listed(ops_);
-    for (const std::string& op : ops) cases::operation_named(op);
-    const std::vector<DType> wanted = dtypes();
-    const auto excludes = [](const auto& list, const auto& value) {
-      return !list.empty() && std::find(list.begin(), list.end(), value) == list.end();
-    };
-    std::vector<cases::SuiteCase> chosen = cases::suite(seed());
-    std::erase_if(chosen, [&](const cases::SuiteCase& entry) {
-      return excludes(ops, entry.recipe.operation->name) || excludes(wanted, entry.recipe.dtype);
-    });
-    if (chosen.empty()) fail("--dtype: expected f32, f16 or bf16, got ", cases::join(dtypes_));
-    return chosen;
+    return cases::suite(seed(), listed(ops_), dtypes(), tables());
   }
 
   void write_suite(const std::string& folder, const Context& context) const {
@@ -128,6 +128,7 @@ class Gen final : public Command {
   Texts dtypes_;
   Text seed_;
   bool suite_ = false;
+  Text tables_;
   Text format_;
   bool progress_ = false;
   bool list_ = false;

@@ -40,6 +40,7 @@ int parse_and_run(int argc, char** argv) {
     for (const Flag& flag : command->flags) {
       CLI::Option* const option = add_flag(subcommand, flag);
       option->type_name(flag.value)->required(flag.required);
+      if (flag.names.starts_with("--")) option->ignore_case();
       if (!flag.group.empty()) option->group(flag.group);
     }
   }

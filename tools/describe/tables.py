@@ -111,11 +111,16 @@ def size_options(op: Operation, spelled: dict[str, str]) -> dict[str, str]:
     return {x.name: repeated[x.name] for x in op.options if x.name in repeated}
 
 
-def _nouns(op: Operation, tensor: Tensor) -> str:
+def _nouns(op: Operation, tensor: Tensor) -> list[str]:
     if tensor.has_any_rank and len(tensor.axes) < 2:
-        return "row" if op.inputs[0].axes and not tensor.axes else "row,channel"
-    nouns = [next(op.axes[n].noun for n in names_in(axis) if n in op.axes) for axis in tensor.axes]
-    nouns = ["batch"] * tensor.has_any_rank + nouns
+        return ["row"] if op.inputs[0].axes and not tensor.axes else ["row", "channel"]
+    named = ([op.axes[n].noun for n in names_in(axis) if n in op.axes] for axis in tensor.axes)
+    return ["batch"] * tensor.has_any_rank + [(nouns or ["unit"])[0] for nouns in named]
+
+
+def _output_nouns(op: Operation, tensor: Tensor) -> str:
+    """A lone kind of channel is just a channel."""
+    nouns = _nouns(op, tensor)
     channels = [noun for noun in nouns if noun.endswith("channel")]
     return ",".join("channel" if [noun] == channels else noun for noun in nouns)
 
@@ -154,9 +159,8 @@ def _blueprint(op: Operation) -> Keys:
             ",".join(generated_axes(op, x, spelled)),
             ",".join(dict.fromkeys(wanted_by)),
         )
-        inputs.append(
-            [x.name, shape, Code(f"Fill::{x.values}"), Code(f"Storage::{x.storage}"), condition]
-        )
+        kinds = Code(f"Fill::{x.values}"), Code(f"Storage::{x.storage}")
+        inputs.append([x.name, shape, ",".join(_nouns(op, x)), *kinds, condition])
     extras = [words[x.name] for x in sorted(op.inputs, key=lambda x: bool(x.indices)) if x.optional]
     extras += ["f32_stream" for x in op.inputs if x.storage == "stream"]
     accepted = op.indices("accepted")
@@ -169,7 +173,7 @@ def _blueprint(op: Operation) -> Keys:
         "rounds_to_bf16": written[0].dtype == "bf16",
         "has_draft_slots": accepted is not None and not accepted.most,
         "inputs": _rows(inputs),
-        "outputs": _rows([[x.name, _nouns(op, x), x.in_front_of] for x in written]),
+        "outputs": _rows([[x.name, _output_nouns(op, x), x.in_front_of] for x in written]),
         "suite": _rows(_suite(op, keys["suite"])),
     }
 

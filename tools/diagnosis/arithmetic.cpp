@@ -1,11 +1,14 @@
 #include "diagnosis/arithmetic.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numbers>
+#include <vector>
 
 #include "math/dot.hpp"
 #include "math/pow.hpp"
+#include "math/tensor_core.hpp"
 
 namespace lastbit::cases {
 namespace {
@@ -75,6 +78,19 @@ Arithmetic Arithmetic::float64() {
   return arithmetic;
 }
 
+void Arithmetic::limit(int64_t steps, const Deadline& deadline) {
+  most_steps_ = steps;
+  deadline_ = deadline;
+  next_check_ = 0;
+}
+
+void Arithmetic::check_limits() {
+  constexpr int64_t kStepsBetweenClocks = 1 << 14;
+  if (steps_ >= most_steps_) throw Exhausted{};
+  deadline_.check();
+  next_check_ = steps_ + kStepsBetweenClocks;
+}
+
 double Arithmetic::flush(double value) {
   if (!is_subnormal(DType::f32, value) || is_float64_) return value;
   return flushing_ || has(Fault::flushed_subnormals) ? std::copysign(0.0, value) : value;
@@ -85,12 +101,12 @@ double Arithmetic::constant(double value) const {
 }
 
 double Arithmetic::result(double value) {
-  ++steps_;
+  step();
   return flush(constant(value));
 }
 
 double Arithmetic::load(const Array& array, int64_t position) {
-  ++steps_;
+  step();
   const double value = array.value(position);
   const bool flushed = is_subnormal(array.dtype(), value) && has(Fault::flushed_subnormal_inputs);
   return flushed ? std::copysign(0.0, value) : value;
@@ -101,6 +117,7 @@ double Arithmetic::parameter(const Array& array, int64_t position) {
 }
 
 uint32_t Arithmetic::store(DType dtype, double value) {
+  step();
   uint32_t bits = nearest_bits(dtype, value);
   if (!std::isnan(value) && value_of(dtype, bits) != value) {
     const uint32_t below = truncated_bits(dtype, value);
@@ -147,10 +164,23 @@ double Arithmetic::round(DType dtype, double value, Site site) {
                                              : rounded;
 }
 
-double Arithmetic::round_if(Fault fault, double value) {
-  if (dtype_ == DType::f32) return value;
-  const double rounded = nearest(dtype_, value);
+double Arithmetic::round_if(Fault fault, double value) { return round_if(fault, value, dtype_); }
+
+double Arithmetic::round_if(Fault fault, double value, DType dtype) {
+  if (dtype == DType::f32) return value;
+  // Once asked, a fault that is absent costs no rounding.
+  if ((asked_ & ~faults_ & bit_of(fault)) != 0) return value;
+  const double rounded = nearest(dtype, value);
   return rounded != value && has(fault) ? rounded : value;
+}
+
+double Arithmetic::factor(DType dtype, double value) {
+  constexpr uint32_t kMask = detail::tensor_core::kTf32Mask;
+  if (dtype != DType::f32 || !std::isfinite(value)) return value;
+  const uint32_t bits = nearest_bits(dtype, value);
+  if (has(Fault::tf32_truncated)) return value_of(dtype, bits & kMask);
+  // Ties go away from zero, as in cvt.rna.tf32.f32.
+  return has(Fault::tf32_rounded) ? value_of(dtype, (bits + ~kMask / 2 + 1) & kMask) : value;
 }
 
 double Arithmetic::as_accumulator(double value) {
@@ -170,8 +200,30 @@ double Arithmetic::sequential_dot(int64_t count, const double* a, const double* 
   return sum;
 }
 
+std::optional<double> Arithmetic::reordered(int64_t count, const double* a, const double* b) {
+  if (has(Fault::float64_sum)) {
+    double sum = 0;
+    for (int64_t i = 0; i < count; ++i, step()) sum += b != nullptr ? a[i] * b[i] : a[i];
+    return result(sum);
+  }
+  const bool is_pairwise = has(Fault::pairwise_sum);
+  if (!has(Fault::halved_sum) && !is_pairwise) return std::nullopt;
+  std::vector<double> terms(std::bit_ceil(static_cast<size_t>(count)));
+  for (int64_t i = 0; i < count; ++i) {
+    terms[static_cast<size_t>(i)] = b != nullptr ? mul(a[i], b[i]) : a[i];
+  }
+  for (size_t half = terms.size() / 2; half > 0; half /= 2) {
+    for (size_t j = 0; j < half; ++j) {
+      terms[j] =
+          is_pairwise ? join(terms[2 * j], terms[2 * j + 1]) : join(terms[j], terms[j + half]);
+    }
+  }
+  return terms[0];
+}
+
 double Arithmetic::dot32(int64_t count, const double* a, const double* b) {
   if (has(Fault::sequential_sum)) return sequential_dot(count, a, b);
+  if (const auto sum = reordered(count, a, b)) return *sum;
   double sums[32] = {};
   for (int64_t i = 0; i < count; ++i) sums[i % 32] = accumulate(a[i], b[i], sums[i % 32]);
   for (int half = 16; half > 0; half /= 2) {
@@ -182,6 +234,7 @@ double Arithmetic::dot32(int64_t count, const double* a, const double* b) {
 
 double Arithmetic::dot16(int64_t count, const double* a, const double* b) {
   if (has(Fault::sequential_sum)) return sequential_dot(count, a, b);
+  if (const auto sum = reordered(count, a, b)) return *sum;
   double total = 0;
   for (int64_t first = 0; first < count; first += detail::kDotRun) {
     const int64_t run = std::min(detail::kDotRun, count - first);

@@ -5,8 +5,10 @@
 // in which one float32 operation can be done and then rounded without a second error.
 
 #include <cstdint>
+#include <optional>
 
 #include "cases/array.hpp"
+#include "diagnosis/deadline.hpp"
 #include "diagnosis/variants.hpp"
 #include "lastbit/math.hpp"
 
@@ -35,6 +37,9 @@ class Arithmetic {
   }
   Faults asked() const { return asked_; }
   int64_t steps() const { return steps_; }
+  /// Past either, any step throws Exhausted.
+  void limit(int64_t steps, const Deadline& deadline);
+  DType main_dtype() const { return dtype_; }
   bool is_float64() const { return is_float64_; }
   /// For code that the specification itself runs with flush-to-zero.
   void set_flushing(bool flushing) { flushing_ = flushing; }
@@ -58,10 +63,16 @@ class Arithmetic {
   double round(DType dtype, double value, Site site = Site::other);
   /// One to the main dtype that only `fault` has.
   double round_if(Fault fault, double value);
+  /// One to `dtype`.
+  double round_if(Fault fault, double value, DType dtype);
+  /// A factor of a matrix product.
+  double factor(DType dtype, double value);
 
   /// A term joins a sum, and two sums join.
   double accumulate(double a, double b, double sum);
   double join(double a, double b) { return as_accumulator(add(a, b)); }
+  /// The sum of the products, or without `b` of `a`, if a fault gives it another order.
+  std::optional<double> reordered(int64_t count, const double* a, const double* b = nullptr);
   double dot32(int64_t count, const double* a, const double* b);
   double dot16(int64_t count, const double* a, const double* b);
 
@@ -82,6 +93,10 @@ class Arithmetic {
   double apply(Function function, double x, double divisor = 1);
 
  private:
+  void step() {
+    if (++steps_ >= next_check_) check_limits();
+  }
+  void check_limits();
   double flush(double value);
   double result(double value);
   double fused(double a, double b, double c);
@@ -96,6 +111,9 @@ class Arithmetic {
   Faults faults_;
   Faults asked_ = 0;
   int64_t steps_ = 0;
+  int64_t most_steps_ = INT64_MAX;
+  int64_t next_check_ = INT64_MAX;
+  Deadline deadline_{0};
   bool is_float64_ = false;
   bool flushing_ = false;
 };

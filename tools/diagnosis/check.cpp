@@ -28,16 +28,33 @@ Report check_case(const Case& contents, const Context& context, const CheckOptio
     fail("expected an output to check, got none; 'lastbit run' computes them");
   }
   Report report{"", contents.operation->name, contents.origin};
+  const double began = Deadline::now();
   const Arrays results = recompute(contents, context, options.max_bytes);
+  CauseSearch search(contents, {context, options.max_bytes, Deadline::now() - began});
   for (const auto& [name, actual] : contents.outputs) {
     const Rule rule{contents.is_inexact(name), contents.tolerance};
-    TensorReport tensor = compare_tensors(name, actual, results.at(name), rule, &contents);
-    const bool diagnosed = options.diagnose && !tensor.comparison.passed();
-    if (diagnosed || (options.always_float64 && actual.size() > 0)) {
-      measure_against_float64(contents, results.at(name), options, tensor);
+    report.tensors.push_back(compare_tensors(name, actual, results.at(name), rule, &contents));
+  }
+
+  const auto is_searched = [&](const TensorReport* tensor) {
+    return options.diagnose && !tensor->comparison.passed();
+  };
+  std::vector<TensorReport*> queue;
+  for (TensorReport& tensor : report.tensors) {
+    if (is_searched(&tensor) || (options.always_float64 && tensor.comparison.count > 0)) {
+      queue.push_back(&tensor);
     }
-    if (diagnosed) search_causes(contents, options, tensor);
-    report.tensors.push_back(std::move(tensor));
+  }
+  // A scan's y shows a fault from its first token on, and its cause then leads to the states'.
+  std::ranges::stable_partition(queue,
+                                [](const TensorReport* tensor) { return tensor->name == "y"; });
+  const Deadline deadline(0.9 * options.search_seconds);  // The last step may overrun.
+  for (TensorReport* tensor : queue) {
+    const Array& reference = results.at(tensor->name);
+    const Deadline own = deadline.share(tensor == queue.back() ? 1 : 0.6);
+    measure_against_float64(contents, reference, own.share(is_searched(tensor) ? 0.15 : 0.5),
+                            *tensor);
+    if (is_searched(tensor)) search.explain(reference, own, *tensor);
   }
   return report;
 }

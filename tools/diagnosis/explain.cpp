@@ -1,133 +1,164 @@
 #include "diagnosis/explain.hpp"
 
 #include <algorithm>
-#include <cmath>
-#include <set>
 
-#include "diagnosis/model.hpp"
+#include "cases/text.hpp"
+#include "diagnosis/variant_search.hpp"
 
 namespace lastbit::cases {
 namespace {
 
-constexpr int kMostFaultsTogether = 3;
+constexpr size_t kMostSlips = 3;
+/// How much more error than the best a cause may leave, and still be an alternative to it.
+constexpr double kAlternativeLoss = 4;
 
-/// Runs every `stride`th unit but `done`. A large case's pages are released on the way.
-void run_other_units(const Subject& subject, const Model& model, Arithmetic& arithmetic,
-                     int64_t done, int64_t stride, const Emit& emit) {
-  const bool is_large = subject.actual.bytes.size() > kStreamingChunkBytes;
-  int64_t release_at = 0;
-  for (int64_t unit = 0; unit < model.units; unit += stride) {
-    if (unit != done) model.run(arithmetic, unit, emit);
-    if (!is_large || unit < release_at) continue;
-    release_at += model.units / 16;
-    subject.actual.bytes.release_pages();
-    for (const auto& input : subject.contents.inputs) input.second.bytes.release_pages();
-  }
+bool is_exact(const Finding& finding) { return finding.match.kind == MatchKind::exact; }
+bool has_exact(const Findings& found) { return std::ranges::any_of(found, is_exact); }
+void append(Findings& found, const Findings& more) {
+  found.insert(found.end(), more.begin(), more.end());
 }
 
-struct ErrorSums {
-  Accuracy accuracy;
-  double squares = 0;
-  int64_t count = 0;
-
-  void add(double value, double exact) {
-    if (!std::isfinite(value)) {
-      ++accuracy.non_finite;
-      return;
+/// Exact before inexact, then what leaves least, then the simplest. Their order stays.
+Findings best_of(Findings found) {
+  if (found.empty()) return found;
+  if (has_exact(found)) std::erase_if(found, std::not_fn(is_exact));
+  const double best = std::ranges::min(found, {}, &Finding::score).score;
+  std::erase_if(found, [&](const Finding& one) { return one.score > kAlternativeLoss * best; });
+  const auto size = [](const Finding& one) { return one.cause.size(); };
+  const size_t fewest = size(std::ranges::min(found, {}, size));
+  std::set<std::string> slips;
+  Findings kept;
+  for (const Finding& one : found) {
+    if (size(one) > fewest) continue;
+    if (one.slip.empty() || (slips.size() < kMostSlips && slips.insert(one.slip).second)) {
+      kept.push_back(one);
     }
-    accuracy.max_abs = std::max(accuracy.max_abs, std::abs(value - exact));
-    squares += (value - exact) * (value - exact);
-    ++count;
   }
-  Accuracy finish() const {
-    const double mean = squares / static_cast<double>(std::max<int64_t>(count, 1));
-    return {accuracy.max_abs, std::sqrt(mean), accuracy.non_finite};
+  return kept;
+}
+
+/// One output's search. Each stage has a share of the time that is left, so none starves the next.
+class Stages {
+ public:
+  Stages(const Reading& reading, const Errors& errors, const Kernel& kernel,
+         const Findings& earlier, const Deadline& deadline)
+      : reading_(reading),
+        errors_(errors),
+        earlier_(earlier),
+        deadline_(deadline),
+        variants_(reading, errors),
+        slips_(reading, errors, kernel) {}
+
+  Findings run() {
+    Findings found = variants_.exact(1, kScreenSteps, share(0.6));
+    if (!found.empty()) return found;
+    look_at_slips();
+    if (has_exact(slips_.alone())) return slips_.alone();
+    found = look_at_variants(kScreenSteps, 0.4);
+    if (has_exact(found)) return found;
+    if (found.empty() && !slips_.has_candidates()) {
+      slips_.look_at(constant_factor(reading_, errors_), share(0.3));
+    }
+    if (found.empty() && !slips_.has_candidates()) found = look_longer();
+    append(found, slips_.alone());
+    if (!has_exact(found)) append(found, slips_.with_variants(deadline_));
+    return found;
   }
+
+  std::vector<std::string> untried(bool is_explained) const {
+    std::vector<std::string> parts;
+    if (is_explained) return parts;
+    if (slips_.undecided() > 0) parts.push_back(counted(slips_.undecided(), "slip"));
+    if (variants_.undecided() > 0) {
+      parts.push_back(counted(variants_.undecided(), "set") + " of variants");
+    }
+    return parts;
+  }
+
+ private:
+  Deadline share(double part) const { return deadline_.share(part); }
+
+  void look_at_slips() {
+    const Deadline deadline = share(0.6);
+    try {
+      slips_.look_at(unwritten_parts(reading_, errors_, deadline.share(0.3)), deadline);
+    } catch (const Exhausted&) {
+      // The other slips still get their turn.
+    }
+    if (!slips_.alone().empty()) return;
+    std::vector<Slip> slips = slips_of(reading_);
+    const auto others = std::ranges::stable_partition(slips, [&](const Slip& slip) {
+      return std::ranges::find(earlier_, slip.key, &Finding::slip) != earlier_.end();
+    });
+    std::ranges::stable_sort(others, {}, &Slip::scope);
+    slips_.look_at(slips, deadline);
+  }
+
+  Findings look_at_variants(int64_t steps, double part) {
+    Findings exact = variants_.exact(1, steps, share(part));
+    if (!exact.empty()) return exact;
+    // Where a slip removes a gross error, only a variant that does so too is worth combining.
+    const bool has_rival = slips_.has_candidates() && errors_.farthest > reading_.reach();
+    Findings inexact = variants_.within_tolerance(1, steps, share(part));
+    if (inexact.empty()
+            ? has_rival
+            : (inexact[0].faults & kRare) != 0 && inexact[0].match.differing <= kTooFewToMend) {
+      return inexact;
+    }
+    exact = variants_.exact(2, steps, share(part));
+    if (!exact.empty()) return exact;
+    const Findings with_pairs = variants_.within_tolerance(2, steps, share(part));
+    if (!with_pairs.empty()) inexact = with_pairs;
+    // No set of three holds a rare variant, and none without it can come as near.
+    if (!inexact.empty() && (inexact[0].faults & kRare) != 0) return inexact;
+    exact = variants_.exact(VariantSearch::kMostTogether, steps, share(part));
+    return exact.empty() ? inexact : exact;
+  }
+
+  /// For outputs whose first wrong value takes long to reach, such as a scan's final state.
+  Findings look_longer() {
+    for (const Finding& cause : earlier_) {
+      if (!cause.slip.empty() || variants_.undecided() == 0) continue;
+      if (const auto found = variants_.confirm(cause.faults, share(0.6))) return {*found};
+    }
+    slips_.look_again(share(0.5));
+    for (const int64_t steps : {16 * kScreenSteps, kAnySteps}) {
+      if (slips_.has_candidates() || variants_.undecided() == 0) break;
+      const Findings found = look_at_variants(steps, 0.6);
+      if (!found.empty()) return found;
+    }
+    if (!slips_.has_candidates()) slips_.look_again(deadline_);
+    return {};
+  }
+
+  const Reading& reading_;
+  Errors errors_;
+  const Findings& earlier_;
+  Deadline deadline_;
+  VariantSearch variants_;
+  SlipSearch slips_;
 };
-
-/// Starts at the unit `focus`, where the specification is known to be wrong, so that a set of
-/// faults that changes nothing there is rejected at once.
-bool reproduces(const Subject& subject, const Model& model, int64_t focus, Arithmetic& arithmetic) {
-  struct Mismatch {};
-  const DType dtype = subject.actual.dtype();
-  const Emit verify = [&](int64_t position, double value) {
-    const uint32_t bits = arithmetic.store(dtype, value);
-    if (!same_value(dtype, bits, subject.actual.bits(position))) throw Mismatch{};
-  };
-  try {
-    model.run(arithmetic, focus, verify);
-    run_other_units(subject, model, arithmetic, focus, 1, verify);
-    return true;
-  } catch (const Mismatch&) {
-    return false;
-  }
-}
-
-std::vector<Variant> named(Faults faults) {
-  if (faults == 0) {
-    return {{"backend_fault", "the specification's own arithmetic: lastbit's backend is wrong"}};
-  }
-  std::vector<Variant> variants;
-  for (const Variant& variant : known_variants()) {
-    if ((faults & 1) != 0) variants.push_back(variant);
-    faults >>= 1;
-  }
-  return variants;
-}
 
 }  // namespace
 
-void measure_against_float64(const Case& contents, const Array& reference,
-                             const CheckOptions& options, TensorReport& report) {
-  const Subject subject(contents, report.name);
-  const Model model = model_of(subject);
-  const DType dtype = reference.dtype();
-  ErrorSums actual;
-  ErrorSums ours;
-  int64_t measured = 0;
-  const Emit measure = [&](int64_t position, double exact) {
-    ++measured;
-    if (!std::isfinite(value_of(dtype, bits_of(dtype, static_cast<float>(exact))))) return;
-    actual.add(subject.actual.value(position), exact);
-    ours.add(reference.value(position), exact);
-  };
-  // The worst difference is part of any sample, and its unit shows what one costs.
-  const int64_t focus = model.unit_of(std::max<int64_t>(report.comparison.worst.position, 0));
-  Arithmetic arithmetic = Arithmetic::float64();
-  model.run(arithmetic, focus, measure);
-  const int64_t affordable = std::max<int64_t>(options.search_steps / (arithmetic.steps() + 8), 1);
-  const int64_t stride = (model.units / affordable) | 1;  // Odd, so as to meet every channel.
-  run_other_units(subject, model, arithmetic, focus, stride, measure);
-  report.float64 = {actual.finish(), ours.finish(), measured};
-}
-
-void search_causes(const Case& contents, const CheckOptions& options, TensorReport& report) {
-  const Subject subject(contents, report.name);
-  const Model model = model_of(subject);
-  const int64_t focus = model.unit_of(report.comparison.first.position);
-  std::vector<std::vector<Variant>> causes;
-  int64_t steps = 0;
-  // A set that fails can be mended only by a fault that its run asked about before it failed.
-  std::set<Faults> candidates = {0};
-  for (int size = 0; size <= kMostFaultsTogether && causes.empty(); ++size) {
-    std::set<Faults> larger;
-    for (const Faults faults : candidates) {
-      if (steps > options.search_steps) {
-        report.search_cut_short = true;
-        break;
-      }
-      Arithmetic arithmetic(model.dtype, model.math, faults);
-      if (reproduces(subject, model, focus, arithmetic)) causes.push_back(named(faults));
-      steps += arithmetic.steps();
-      for (int index = 0; index < static_cast<int>(Fault::count); ++index) {
-        const auto fault = static_cast<Fault>(index);
-        if ((arithmetic.asked() & bit_of(fault)) == 0 || (faults & rivals_of(fault)) != 0) continue;
-        larger.insert(faults | bit_of(fault));
-      }
-    }
-    candidates = std::move(larger);
+void CauseSearch::explain(const Array& reference, const Deadline& deadline, TensorReport& report) {
+  const Comparison& comparison = report.comparison;
+  const Reading reading{contents_, report.name, reference, comparison.largest_magnitude};
+  Stages stages(reading, Errors::of(comparison), kernel_, earlier_, deadline);
+  const Findings found = best_of(stages.run());
+  report.untried = stages.untried(!found.empty());
+  report.causes.emplace();
+  for (const Finding& finding : found) {
+    report.causes->push_back(finding.cause);
+    if (!finding.cause.empty()) continue;
+    report.causes->back() = {
+        {"backend_fault", "the specification's own arithmetic: lastbit's backend is wrong"}};
   }
-  report.causes = causes;
+  if (found.empty()) return;
+  report.match = found[0].match;
+  const int64_t unchecked = comparison.count - found[0].match.checked - found[0].match.unknown;
+  if (unchecked > 0) report.untried.push_back(concat("the cause on ", counted(unchecked, "value")));
+  append(earlier_, found);
 }
 
 }  // namespace lastbit::cases

@@ -14,18 +14,7 @@ constexpr int64_t kMostMapRows = 96;
 constexpr int64_t kMostMapColumns = 192;
 
 std::vector<std::string> axis_names(int rank, const std::string& name, const Case* source) {
-  const TensorField* const field =
-      source != nullptr ? output_field(*source->operation, name) : nullptr;
-  if (field != nullptr) {
-    const auto& outputs = blueprint_of(*source->operation).outputs;
-    const auto output = std::ranges::find(outputs, field->name, &OutputPlan::name);
-    std::vector<std::string> nouns = split(output->nouns, ',');
-    if (std::ssize(nouns) == rank) return nouns;
-  }
-  std::vector<std::string> names;
-  names.reserve(kMaxRank);
-  for (int axis = 0; axis < rank; ++axis) names.push_back(concat("axis ", axis, " index"));
-  return names;
+  return source != nullptr ? output_nouns(*source->operation, name, rank) : nouns_of("", rank);
 }
 
 double ratio(int64_t part, int64_t whole) {

@@ -18,6 +18,19 @@ const Array* Subject::find(const std::string& input) const {
   return found == contents.inputs.end() ? nullptr : &found->second;
 }
 
+void run_other_units(const Subject& subject, const Model& model, Arithmetic& arithmetic,
+                     int64_t done, int64_t stride, const Emit& emit) {
+  const bool is_large = subject.actual.bytes.size() > kStreamingChunkBytes;
+  int64_t release_at = model.units / 16;
+  for (int64_t distance = stride; distance < model.units; distance += stride) {
+    model.run(arithmetic, (done + distance) % model.units, emit);
+    if (!is_large || distance < release_at) continue;
+    release_at += model.units / 16;
+    subject.actual.bytes.release_pages();
+    for (const auto& input : subject.contents.inputs) input.second.bytes.release_pages();
+  }
+}
+
 Model pointwise(const Subject& subject, DType dtype, Math math, Formula formula) {
   return {dtype, math, subject.actual.size(), [](int64_t position) { return position; },
           [formula = std::move(formula)](Arithmetic& a, int64_t position, const Emit& emit) {

@@ -46,6 +46,11 @@ struct Model {
   std::function<void(Arithmetic& arithmetic, int64_t unit, const Emit& emit)> run;
 };
 
+/// Runs every `stride`th unit after `done`, around the end. A large case's pages are released on
+/// the way.
+void run_other_units(const Subject& subject, const Model& model, Arithmetic& arithmetic,
+                     int64_t done, int64_t stride, const Emit& emit);
+
 using Formula = std::function<double(Arithmetic& arithmetic, int64_t position)>;
 /// A model in which each value is a unit.
 Model pointwise(const Subject& subject, DType dtype, Math math, Formula formula);

@@ -52,6 +52,20 @@ struct Variant {
 
 /// Every variant that the search for a cause can name.
 std::vector<Variant> known_variants();
+/// The kinds of slip that it can name. In a report their descriptions have the details.
+const std::vector<Variant>& known_slips();
+
+enum class MatchKind : uint8_t { exact, tolerance };
+
+/// How near a cause comes to the output.
+struct Match {
+  MatchKind kind = MatchKind::exact;
+  int64_t checked = 0;
+  int64_t unknown = 0;  // Values that depend on memory outside the case's tensors.
+  int64_t differing = 0;
+  double max_abs_error = 0;
+  double tolerance = 0;  // That it keeps, as a share of the largest magnitude.
+};
 
 struct TensorReport {
   std::string name;
@@ -60,9 +74,10 @@ struct TensorReport {
   std::vector<Cluster> clusters{};
   ErrorMap map{};
   std::optional<Float64Errors> float64{};
-  /// Each of the smallest sets of variants that reproduce every bit. Unset if none was tried.
+  /// Each of the smallest sets of variants that reproduce the output. Unset if none was tried.
   std::optional<std::vector<std::vector<Variant>>> causes{};
-  bool search_cut_short = false;
+  std::optional<Match> match{};        // Of the first cause.
+  std::vector<std::string> untried{};  // For want of time, such as "12 slips".
 };
 
 struct Report {
@@ -78,8 +93,8 @@ struct CheckOptions {
   bool diagnose = true;         // Float64 errors and causes for the outputs that fail.
   bool always_float64 = false;  // Float64 errors for those that pass too.
   int64_t max_bytes = kDefaultMaxBytes;
-  /// The arithmetic that one output may cost before no further variant is tried.
-  int64_t search_steps = 500'000'000;
+  /// For the float64 errors and the causes of all outputs together.
+  double search_seconds = 5;
 };
 
 /// Recomputes a case and compares its outputs. A case without any is an error.

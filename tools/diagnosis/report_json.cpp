@@ -56,6 +56,16 @@ Json causes_json(const std::vector<std::vector<Variant>>& causes) {
   return list;
 }
 
+Json match_json(const Match& match) {
+  const bool is_exact = match.kind == MatchKind::exact;
+  Json json;
+  json.set("kind", is_exact ? "exact" : "tolerance");
+  json.set("checked", match.checked).set("unknown", match.unknown);
+  json.set("differing", match.differing).set("max_abs_error", match.max_abs_error);
+  json.set("tolerance", is_exact ? Json() : Json(match.tolerance));
+  return json;
+}
+
 }  // namespace
 
 Json to_json(const TensorReport& report) {
@@ -79,7 +89,8 @@ Json to_json(const TensorReport& report) {
   json.set("clusters", clusters_json(report.clusters));
   json.set("float64", report.float64 ? float64_json(*report.float64) : Json());
   json.set("causes", report.causes ? causes_json(*report.causes) : Json());
-  json.set("search_cut_short", report.search_cut_short);
+  json.set("match", report.match ? match_json(*report.match) : Json());
+  json.set("search_cut_short", !report.untried.empty()).set("untried", report.untried);
   return json;
 }
 

@@ -75,7 +75,19 @@ std::string causes_text(const std::vector<std::vector<Variant>>& causes) {
                    concat(variant.name, ": ", variant.description));
     }
   }
-  return text + line("", "which reproduces every bit");
+  return text;
+}
+
+std::string match_text(const Match& match, int64_t count) {
+  const bool is_whole = match.checked == count;
+  std::string text = match.kind == MatchKind::exact
+                         ? concat("which reproduces every bit",
+                                  is_whole ? "" : concat(" of ", match.checked, " values"))
+                         : concat("which matches within the tolerance ", match.tolerance,
+                                  ", not in every bit: ", match.differing, " of ", match.checked,
+                                  " values differ, by up to ", match.max_abs_error);
+  if (match.unknown > 0) text += concat("; ", match.unknown, " at the edge cannot be known");
+  return line("", text);
 }
 
 }  // namespace
@@ -114,7 +126,11 @@ std::string to_text(const TensorReport& report) {
     text += line("  reference", accuracy_text(errors.reference));
   }
   if (report.causes) text += causes_text(*report.causes);
-  if (report.search_cut_short) text += line("", "(not all were tried: use a smaller case)");
+  if (report.match) text += match_text(*report.match, result.count);
+  if (!report.untried.empty()) {
+    text += line("not tried", concat(join(report.untried, " and "),
+                                     ": allow more with --search-seconds, or use a smaller case"));
+  }
   return text;
 }
 

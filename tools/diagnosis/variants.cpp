@@ -7,7 +7,19 @@
 namespace lastbit::cases {
 namespace {
 
-enum class Family : uint8_t { none, math, bias, fusion, store, accumulator, state };
+enum class Family : uint8_t {
+  none,
+  math,
+  bias,
+  fusion,
+  store,
+  accumulator,
+  state,
+  sum,
+  narrow_state,
+  decay,
+  tf32
+};
 
 struct Row {
   Fault fault;

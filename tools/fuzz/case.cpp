@@ -1,8 +1,11 @@
-// All that `lastbit check` does with a file: its metadata, the options' JSON, the operation's
-// validation, the kernel, the search for a cause and the report.
+// All that `lastbit check` does with a file: its metadata, the options' JSON, names, shapes and
+// dtypes as authors have them, the operation's validation, the kernel, the search for a cause and
+// the report.
 
 #include <cstdlib>
 
+#include "cases/reshape.hpp"
+#include "cases/widened.hpp"
 #include "diagnosis/report.hpp"
 #include "fuzz/support.hpp"
 
@@ -11,8 +14,12 @@ namespace {
 
 TensorFile check_file(const Bytes& bytes, const ReadOptions& options) {
   TensorFile file = parse_tensor_file(bytes, options);
-  const Report report = check_case(case_from_file(file), {.threads = 1},
-                                   {.max_bytes = options.max_bytes, .search_steps = 20000});
+  Case contents = case_from_file(file);
+  reshape_inputs(contents);
+  reshape_outputs(contents);
+  narrow_if_evident(contents);
+  const Report report = check_case(contents, {.threads = 1},
+                                   {.max_bytes = options.max_bytes, .search_seconds = 0.01});
   for (const char letter : to_text(report, true) + to_json(report).dump()) {
     if (letter != '\n' && static_cast<unsigned char>(letter - ' ') > 0x7F - ' ') std::abort();
   }

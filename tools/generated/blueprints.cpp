@@ -7,8 +7,8 @@ namespace lastbit::cases {
 const std::vector<Blueprint>& blueprints() {
   static const std::vector<Blueprint> kRows = {
   {.sizes = "R=8,D=200", .extras = "", .options = "function=silu_fast", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
-    {"x", "R,D", Fill::gate, Storage::main, ""},
-    {"divisor", "R,D", Fill::factor, Storage::main, "function=div_full"},
+    {"x", "R,D", "row,channel", Fill::gate, Storage::main, ""},
+    {"divisor", "R,D", "row,channel", Fill::factor, Storage::main, "function=div_full"},
   }, .outputs = {
     {"y", "row,channel", ""},
   }, .suite = {
@@ -49,9 +49,9 @@ const std::vector<Blueprint>& blueprints() {
     {"log2_precise", "2,515 special function=log2_precise"},
   }},
   {.sizes = "R=8,D=200", .extras = "gate", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
-    {"x", "R,2*D", Fill::gate_and_value, Storage::main, "!gate"},
-    {"gate", "R,D", Fill::gate, Storage::main, "gate"},
-    {"value", "R,D", Fill::factor, Storage::main, "gate"},
+    {"x", "R,2*D", "row,channel", Fill::gate_and_value, Storage::main, "!gate"},
+    {"gate", "R,D", "row,channel", Fill::gate, Storage::main, "gate"},
+    {"value", "R,D", "row,channel", Fill::factor, Storage::main, "gate"},
   }, .outputs = {
     {"y", "row,channel", "x"},
   }, .suite = {
@@ -76,9 +76,9 @@ const std::vector<Blueprint>& blueprints() {
     {"gelu_tanh", "3,130 gate_function=gelu_tanh"},
   }},
   {.sizes = "R=8,D=200", .extras = "f32_stream", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
-    {"branch", "R,D", Fill::data, Storage::main, ""},
-    {"scale", "D", Fill::factor, Storage::parameter, ""},
-    {"residual", "R,D", Fill::data, Storage::stream, ""},
+    {"branch", "R,D", "row,channel", Fill::data, Storage::main, ""},
+    {"scale", "D", "channel", Fill::factor, Storage::parameter, ""},
+    {"residual", "R,D", "row,channel", Fill::data, Storage::stream, ""},
   }, .outputs = {
     {"y", "row,channel", ""},
   }, .suite = {
@@ -95,9 +95,9 @@ const std::vector<Blueprint>& blueprints() {
     {"f32_stream", "5,200 f32_stream"},
   }},
   {.sizes = "B=2,T=5,H=3,D=64,C=D,Bc=1", .extras = "", .options = "", .size_options = {}, .rounds_to_bf16 = true, .has_draft_slots = false, .inputs = {
-    {"x", "B,T,H,D", Fill::data, Storage::main, ""},
-    {"cos", "Bc,T,1,C", Fill::cosine, Storage::parameter, "C"},
-    {"sin", "Bc,T,1,C", Fill::sine, Storage::parameter, "C"},
+    {"x", "B,T,H,D", "batch,token,head,channel", Fill::data, Storage::main, ""},
+    {"cos", "Bc,T,1,C", "batch,token,unit,channel", Fill::cosine, Storage::parameter, "C"},
+    {"sin", "Bc,T,1,C", "batch,token,unit,channel", Fill::sine, Storage::parameter, "C"},
   }, .outputs = {
     {"y", "batch,token,head,channel", ""},
   }, .suite = {
@@ -114,10 +114,10 @@ const std::vector<Blueprint>& blueprints() {
     {"empty", "2,0,2,16"},
   }},
   {.sizes = "B=2,T=5,H=3,D=64,C=D,Hk=H,Bc=1", .extras = "", .options = "eps=1e-6", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
-    {"q", "B,T,H,D", Fill::data, Storage::main, ""},
-    {"k", "B,T,Hk,D", Fill::data, Storage::main, "Hk"},
-    {"cos", "Bc,T,1,C", Fill::cosine, Storage::parameter, "C"},
-    {"sin", "Bc,T,1,C", Fill::sine, Storage::parameter, "C"},
+    {"q", "B,T,H,D", "batch,token,head,channel", Fill::data, Storage::main, ""},
+    {"k", "B,T,Hk,D", "batch,token,head,channel", Fill::data, Storage::main, "Hk"},
+    {"cos", "Bc,T,1,C", "batch,token,unit,channel", Fill::cosine, Storage::parameter, "C"},
+    {"sin", "Bc,T,1,C", "batch,token,unit,channel", Fill::sine, Storage::parameter, "C"},
   }, .outputs = {
     {"q", "batch,token,head,channel", ""},
     {"k", "batch,token,head,channel", ""},
@@ -134,10 +134,12 @@ const std::vector<Blueprint>& blueprints() {
     {"no_tables", "2,3,2,33,0"},
     {"empty", "2,0,2,16"},
     {"grouped", "1,5,8,128,Hk=2 eps=1e-5"},
+    {"small", "2,3,2,64 small"},
+    {"small_partial", "1,4,3,128,64 small eps=1e-5"},
   }},
   {.sizes = "B=2,F=2,C=3,H=7,W=18", .extras = "front_frames", .options = "padding=1,front=2", .size_options = {{"batch", "B"}, {"frames", "F"}}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
-    {"x", "B*F,C,1,H,W", Fill::gate, Storage::main, ""},
-    {"front_frames", "B,C,front,H+2*padding,W+2*padding", Fill::data, Storage::main, "front_frames"},
+    {"x", "B*F,C,1,H,W", "batch,channel,unit,row,column", Fill::gate, Storage::main, ""},
+    {"front_frames", "B,C,front,H+2*padding,W+2*padding", "batch,channel,unit,row,column", Fill::data, Storage::main, "front_frames"},
   }, .outputs = {
     {"y", "batch,channel,frame,row,column", ""},
   }, .suite = {
@@ -158,10 +160,10 @@ const std::vector<Blueprint>& blueprints() {
     {"replicate", "1,2,2,4,16 padding=2 pad_mode=replicate"},
   }},
   {.sizes = "R=33,H=32", .extras = "", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
-    {"a", "R,H", Fill::gate, Storage::main, ""},
-    {"b", "R,H", Fill::logit, Storage::main, ""},
-    {"A_log", "H", Fill::offset, Storage::parameter, ""},
-    {"dt_bias", "H", Fill::offset, Storage::parameter, ""},
+    {"a", "R,H", "row,head", Fill::gate, Storage::main, ""},
+    {"b", "R,H", "row,head", Fill::logit, Storage::main, ""},
+    {"A_log", "H", "head", Fill::offset, Storage::parameter, ""},
+    {"dt_bias", "H", "head", Fill::offset, Storage::parameter, ""},
   }, .outputs = {
     {"g", "row,head", ""},
     {"beta_out", "row,head", ""},
@@ -179,11 +181,11 @@ const std::vector<Blueprint>& blueprints() {
     {"empty", "0,16"},
   }},
   {.sizes = "B=2,T=37,D=48,W=4,S=W", .extras = "bias,residual,initial_state,cu_seqlens,seq_idx,state_indices,has_initial_state,num_accepted", .options = "", .size_options = {{"state_len", "S"}}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
-    {"x", "B,T,D", Fill::data, Storage::main, ""},
-    {"weight", "W,D", Fill::factor, Storage::parameter, ""},
-    {"bias", "D", Fill::offset, Storage::parameter, "bias"},
-    {"residual", "B,T,D", Fill::data, Storage::main, "residual"},
-    {"initial_state", "slots,D,S", Fill::data, Storage::main, "initial_state,state_indices,has_initial_state,num_accepted"},
+    {"x", "B,T,D", "batch,token,channel", Fill::data, Storage::main, ""},
+    {"weight", "W,D", "tap,channel", Fill::factor, Storage::parameter, ""},
+    {"bias", "D", "channel", Fill::offset, Storage::parameter, "bias"},
+    {"residual", "B,T,D", "batch,token,channel", Fill::data, Storage::main, "residual"},
+    {"initial_state", "slots,D,S", "state,channel,entry", Fill::data, Storage::main, "initial_state,state_indices,has_initial_state,num_accepted"},
   }, .outputs = {
     {"y", "batch,token,channel", ""},
     {"final_state", "state,channel,entry", ""},
@@ -213,8 +215,8 @@ const std::vector<Blueprint>& blueprints() {
     {"empty", "2,0,8 initial_state"},
   }},
   {.sizes = "B=2,T=37,D=48,S=4", .extras = "initial_state,cu_seqlens", .options = "", .size_options = {{"state_len", "S"}}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
-    {"x", "B,T,D", Fill::data, Storage::main, ""},
-    {"initial_state", "sequences,D,S", Fill::data, Storage::main, "initial_state"},
+    {"x", "B,T,D", "batch,token,channel", Fill::data, Storage::main, ""},
+    {"initial_state", "sequences,D,S", "state,channel,entry", Fill::data, Storage::main, "initial_state"},
   }, .outputs = {
     {"final_state", "state,channel,entry", ""},
   }, .suite = {
@@ -226,11 +228,11 @@ const std::vector<Blueprint>& blueprints() {
     {"packed", "D=20,S=3 seqlens=1+0+9+3 initial_state"},
   }},
   {.sizes = "B=4,T=1,D=200,W=4,S=W", .extras = "bias,residual,state_indices,cache_seqlens", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
-    {"x", "B,T,D", Fill::data, Storage::main, ""},
-    {"weight", "W,D", Fill::factor, Storage::parameter, ""},
-    {"bias", "D", Fill::offset, Storage::parameter, "bias"},
-    {"residual", "B,T,D", Fill::data, Storage::main, "residual"},
-    {"state", "slots,D,S", Fill::data, Storage::main, ""},
+    {"x", "B,T,D", "batch,token,channel", Fill::data, Storage::main, ""},
+    {"weight", "W,D", "tap,channel", Fill::factor, Storage::parameter, ""},
+    {"bias", "D", "channel", Fill::offset, Storage::parameter, "bias"},
+    {"residual", "B,T,D", "batch,token,channel", Fill::data, Storage::main, "residual"},
+    {"state", "slots,D,S", "state,channel,entry", Fill::data, Storage::main, ""},
   }, .outputs = {
     {"state", "state,channel,entry", ""},
     {"y", "batch,token,channel", ""},
@@ -252,13 +254,13 @@ const std::vector<Blueprint>& blueprints() {
     {"empty", "2,0,8"},
   }},
   {.sizes = "B=2,T=37,D=48,W=4,S=W", .extras = "bias,residual,initial_state,d_final_state,cu_seqlens,seq_idx", .options = "", .size_options = {{"state_len", "S"}}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
-    {"x", "B,T,D", Fill::data, Storage::main, ""},
-    {"weight", "W,D", Fill::factor, Storage::parameter, ""},
-    {"bias", "D", Fill::offset, Storage::parameter, "bias"},
-    {"residual", "B,T,D", Fill::data, Storage::main, "residual"},
-    {"initial_state", "sequences,D,S", Fill::data, Storage::main, "initial_state"},
-    {"dy", "B,T,D", Fill::data, Storage::main, ""},
-    {"d_final_state", "sequences,D,S", Fill::data, Storage::main, "d_final_state"},
+    {"x", "B,T,D", "batch,token,channel", Fill::data, Storage::main, ""},
+    {"weight", "W,D", "tap,channel", Fill::factor, Storage::parameter, ""},
+    {"bias", "D", "channel", Fill::offset, Storage::parameter, "bias"},
+    {"residual", "B,T,D", "batch,token,channel", Fill::data, Storage::main, "residual"},
+    {"initial_state", "sequences,D,S", "state,channel,entry", Fill::data, Storage::main, "initial_state"},
+    {"dy", "B,T,D", "batch,token,channel", Fill::data, Storage::main, ""},
+    {"d_final_state", "sequences,D,S", "state,channel,entry", Fill::data, Storage::main, "d_final_state"},
   }, .outputs = {
     {"dx", "batch,token,channel", ""},
     {"d_weight", "tap,channel", ""},
@@ -290,22 +292,22 @@ const std::vector<Blueprint>& blueprints() {
     {"state_gradient", "2,1,17,4,5 initial_state d_final_state"},
   }},
   {.sizes = "B=2,L=19,H=2,P=16,N=32,Hq=H,A=N/4", .extras = "D,Z,state,stream_state,cu_seqlens,state_indices,has_initial_state,num_accepted", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = true, .inputs = {
-    {"Q", "B,L,Hq,N", Fill::data, Storage::main, ""},
-    {"K", "B,L,Hq,N", Fill::key, Storage::main, ""},
-    {"V", "B,L,H,P", Fill::data, Storage::main, ""},
-    {"ADT", "B,H,L", Fill::log_decay, Storage::f32, ""},
-    {"DT", "B,H,L", Fill::fraction, Storage::f32, ""},
-    {"Trap", "B,H,L", Fill::logit, Storage::main, ""},
-    {"Q_bias", "H,N", Fill::offset, Storage::parameter, ""},
-    {"K_bias", "H,N", Fill::offset, Storage::parameter, ""},
-    {"Angles", "B,L,H,A", Fill::data, Storage::f32, ""},
-    {"D", "H", Fill::offset, Storage::parameter, "D"},
-    {"Z", "B,L,H,P", Fill::gate, Storage::main, "Z"},
-    {"angle_state", "slots,H,A", Fill::fraction, Storage::f32, "state,stream_state,state_indices,has_initial_state,num_accepted"},
-    {"ssm_state", "slots,H,P,N", Fill::data, Storage::f32, "state,stream_state,state_indices,has_initial_state,num_accepted"},
-    {"k_state", "slots,H,N", Fill::key, Storage::main, "state,stream_state,state_indices,has_initial_state,num_accepted"},
-    {"v_state", "slots,H,P", Fill::data, Storage::main, "state,stream_state,state_indices,has_initial_state,num_accepted"},
-    {"gamma_state", "slots,H", Fill::fraction, Storage::f32, "stream_state"},
+    {"Q", "B,L,Hq,N", "batch,token,head,key channel", Fill::data, Storage::main, ""},
+    {"K", "B,L,Hq,N", "batch,token,head,key channel", Fill::key, Storage::main, ""},
+    {"V", "B,L,H,P", "batch,token,head,value channel", Fill::data, Storage::main, ""},
+    {"ADT", "B,H,L", "batch,head,token", Fill::log_decay, Storage::f32, ""},
+    {"DT", "B,H,L", "batch,head,token", Fill::fraction, Storage::f32, ""},
+    {"Trap", "B,H,L", "batch,head,token", Fill::logit, Storage::main, ""},
+    {"Q_bias", "H,N", "head,key channel", Fill::offset, Storage::parameter, ""},
+    {"K_bias", "H,N", "head,key channel", Fill::offset, Storage::parameter, ""},
+    {"Angles", "B,L,H,A", "batch,token,head,channel", Fill::data, Storage::f32, ""},
+    {"D", "H", "head", Fill::offset, Storage::parameter, "D"},
+    {"Z", "B,L,H,P", "batch,token,head,value channel", Fill::gate, Storage::main, "Z"},
+    {"angle_state", "slots,H,A", "state,head,channel", Fill::fraction, Storage::f32, "state,stream_state,state_indices,has_initial_state,num_accepted"},
+    {"ssm_state", "slots,H,P,N", "state,head,value channel,key channel", Fill::data, Storage::f32, "state,stream_state,state_indices,has_initial_state,num_accepted"},
+    {"k_state", "slots,H,N", "state,head,key channel", Fill::key, Storage::main, "state,stream_state,state_indices,has_initial_state,num_accepted"},
+    {"v_state", "slots,H,P", "state,head,value channel", Fill::data, Storage::main, "state,stream_state,state_indices,has_initial_state,num_accepted"},
+    {"gamma_state", "slots,H", "state,head", Fill::fraction, Storage::f32, "stream_state"},
   }, .outputs = {
     {"y", "batch,token,head,channel", ""},
     {"angle_state", "state,head,channel", ""},
@@ -335,13 +337,13 @@ const std::vector<Blueprint>& blueprints() {
     {"empty", "2,0,1,4,8 state"},
   }},
   {.sizes = "B=2,T=19,H=2,K=32,V=K,HV=H", .extras = "initial_state,gk,cu_seqlens,state_indices,has_initial_state,num_accepted", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = true, .inputs = {
-    {"q", "B,T,H,K", Fill::data, Storage::main, ""},
-    {"k", "B,T,H,K", Fill::key, Storage::main, ""},
-    {"v", "B,T,HV,V", Fill::data, Storage::main, ""},
-    {"g", "B,T,HV", Fill::log_decay, Storage::f32, "!gk"},
-    {"beta", "B,T,HV", Fill::fraction, Storage::main, ""},
-    {"initial_state", "slots,HV,K,V", Fill::data, Storage::f32, "initial_state,state_indices,has_initial_state,num_accepted"},
-    {"gk", "B,T,HV,K", Fill::log_decay, Storage::f32, "gk"},
+    {"q", "B,T,H,K", "batch,token,head,key channel", Fill::data, Storage::main, ""},
+    {"k", "B,T,H,K", "batch,token,head,key channel", Fill::key, Storage::main, ""},
+    {"v", "B,T,HV,V", "batch,token,head,value channel", Fill::data, Storage::main, ""},
+    {"g", "B,T,HV", "batch,token,head", Fill::log_decay, Storage::f32, "!gk"},
+    {"beta", "B,T,HV", "batch,token,head", Fill::fraction, Storage::main, ""},
+    {"initial_state", "slots,HV,K,V", "state,head,key channel,value channel", Fill::data, Storage::f32, "initial_state,state_indices,has_initial_state,num_accepted"},
+    {"gk", "B,T,HV,K", "batch,token,head,key channel", Fill::log_decay, Storage::f32, "gk"},
   }, .outputs = {
     {"y", "batch,token,head,channel", ""},
     {"final_state", "state,head,key channel,value channel", ""},
@@ -353,6 +355,7 @@ const std::vector<Blueprint>& blueprints() {
     {"cuda_fast", "2,13,2,32 initial_state l2norm=true special math=cuda_fast"},
     {"cuda_precise", "2,13,2,32 initial_state l2norm=true special math=cuda_precise"},
     {"portable", "2,13,2,32 initial_state l2norm=true special math=portable"},
+    {"small", "1,9,2,16 small l2norm=true"},
     {"plain", "1,9,1,16"},
     {"model_head", "1,5,1,128,128,2 l2norm=true"},
     {"ragged", "1,7,2,37,19,6 initial_state scale=0.3"},
@@ -367,10 +370,10 @@ const std::vector<Blueprint>& blueprints() {
     {"empty", "2,0,1,8 initial_state"},
   }},
   {.sizes = "M=16,K=64,N=48,R=1", .extras = "bias,accumulator", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
-    {"a", "R,M,K", Fill::data, Storage::main, ""},
-    {"b", "R,K,N", Fill::factor, Storage::main, ""},
-    {"bias", "N", Fill::offset, Storage::parameter, "bias"},
-    {"accumulator", "R,M,N", Fill::data, Storage::f32, "accumulator"},
+    {"a", "R,M,K", "batch,row,term", Fill::data, Storage::main, ""},
+    {"b", "R,K,N", "batch,term,column", Fill::factor, Storage::main, ""},
+    {"bias", "N", "column", Fill::offset, Storage::parameter, "bias"},
+    {"accumulator", "R,M,N", "batch,row,column", Fill::data, Storage::f32, "accumulator"},
   }, .outputs = {
     {"y", "batch,row,column", ""},
   }, .suite = {
@@ -390,7 +393,7 @@ const std::vector<Blueprint>& blueprints() {
     {"portable", "7,49,34 bias order=portable"},
   }},
   {.sizes = "R=16,D=200", .extras = "", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
-    {"x", "R,D", Fill::data, Storage::main, ""},
+    {"x", "R,D", "row,channel", Fill::data, Storage::main, ""},
   }, .outputs = {
     {"y", "row", ""},
   }, .suite = {
@@ -406,7 +409,7 @@ const std::vector<Blueprint>& blueprints() {
     {"no_terms", "3,0"},
   }},
   {.sizes = "R=16,D=200", .extras = "", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
-    {"x", "R,D", Fill::data, Storage::main, ""},
+    {"x", "R,D", "row,channel", Fill::data, Storage::main, ""},
   }, .outputs = {
     {"y", "row,channel", ""},
   }, .suite = {
@@ -421,7 +424,7 @@ const std::vector<Blueprint>& blueprints() {
     {"sequential", "35,70 sequential=true"},
   }},
   {.sizes = "R=16,D=200", .extras = "", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
-    {"x", "R,D", Fill::logit, Storage::main, ""},
+    {"x", "R,D", "row,channel", Fill::logit, Storage::main, ""},
   }, .outputs = {
     {"y", "row,channel", ""},
   }, .suite = {
@@ -437,8 +440,8 @@ const std::vector<Blueprint>& blueprints() {
     {"special_log", "9,33 special log=true"},
   }},
   {.sizes = "R=16,D=200", .extras = "weight", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
-    {"x", "R,D", Fill::data, Storage::main, ""},
-    {"weight", "D", Fill::factor, Storage::parameter, "weight"},
+    {"x", "R,D", "row,channel", Fill::data, Storage::main, ""},
+    {"weight", "D", "channel", Fill::factor, Storage::parameter, "weight"},
   }, .outputs = {
     {"y", "row,channel", ""},
   }, .suite = {
@@ -450,13 +453,15 @@ const std::vector<Blueprint>& blueprints() {
     {"short", "19,50"},
     {"long", "2,1601"},
     {"empty", "0,16"},
+    {"small", "6,200 weight small"},
+    {"small_eps", "4,96 small eps=1e-6"},
     {"plain", "3,512 eps=0.25"},
     {"f32_weight", "5,64 weight f32_parameters"},
   }},
   {.sizes = "R=16,D=200", .extras = "weight,bias", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
-    {"x", "R,D", Fill::data, Storage::main, ""},
-    {"weight", "D", Fill::factor, Storage::parameter, "weight,bias"},
-    {"bias", "D", Fill::offset, Storage::parameter, "bias"},
+    {"x", "R,D", "row,channel", Fill::data, Storage::main, ""},
+    {"weight", "D", "channel", Fill::factor, Storage::parameter, "weight,bias"},
+    {"bias", "D", "channel", Fill::offset, Storage::parameter, "bias"},
   }, .outputs = {
     {"y", "row,channel", ""},
     {"mean", "row", ""},
@@ -470,13 +475,15 @@ const std::vector<Blueprint>& blueprints() {
     {"short", "19,50"},
     {"long", "2,1601"},
     {"empty", "0,16"},
+    {"small", "6,200 weight small"},
+    {"small_eps", "4,96 small eps=1e-6"},
     {"plain", "3,512 eps=0.25"},
     {"f32_weight", "5,64 weight f32_parameters"},
   }},
   {.sizes = "R=8,D=200", .extras = "", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
-    {"a", "R,D", Fill::data, Storage::main, ""},
-    {"b", "R,D", Fill::factor, Storage::main, ""},
-    {"c", "R,D", Fill::data, Storage::main, ""},
+    {"a", "R,D", "row,channel", Fill::data, Storage::main, ""},
+    {"b", "R,D", "row,channel", Fill::factor, Storage::main, ""},
+    {"c", "R,D", "row,channel", Fill::data, Storage::main, ""},
   }, .outputs = {
     {"y", "row,channel", ""},
   }, .suite = {
@@ -487,8 +494,8 @@ const std::vector<Blueprint>& blueprints() {
     {"empty", "0,16"},
   }},
   {.sizes = "R=8,D=200", .extras = "", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
-    {"base", "R,D", Fill::fraction, Storage::main, ""},
-    {"exponent", "R,D", Fill::data, Storage::main, ""},
+    {"base", "R,D", "row,channel", Fill::fraction, Storage::main, ""},
+    {"exponent", "R,D", "row,channel", Fill::data, Storage::main, ""},
   }, .outputs = {
     {"y", "row,channel", ""},
   }, .suite = {
@@ -499,15 +506,15 @@ const std::vector<Blueprint>& blueprints() {
     {"empty", "0,16"},
   }},
   {.sizes = "B=2,T=19,H=2,P=24,N=16,G=1,Pa=P,Na=N", .extras = "D,z,dt_bias,initial_state,cu_seqlens,state_indices,has_initial_state,num_accepted", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = true, .inputs = {
-    {"x", "B,T,H,P", Fill::data, Storage::main, ""},
-    {"dt", "B,T,H,Pa", Fill::fraction, Storage::main, ""},
-    {"A", "H,Pa,Na", Fill::log_decay, Storage::f32, ""},
-    {"B", "B,T,G,N", Fill::key, Storage::main, ""},
-    {"C", "B,T,G,N", Fill::data, Storage::main, ""},
-    {"D", "H,Pa", Fill::offset, Storage::parameter, "D"},
-    {"z", "B,T,H,P", Fill::gate, Storage::main, "z"},
-    {"dt_bias", "H,Pa", Fill::offset, Storage::parameter, "dt_bias"},
-    {"initial_state", "slots,H,P,N", Fill::data, Storage::f32, "initial_state,state_indices,has_initial_state,num_accepted"},
+    {"x", "B,T,H,P", "batch,token,head,value channel", Fill::data, Storage::main, ""},
+    {"dt", "B,T,H,Pa", "batch,token,head,value channel", Fill::fraction, Storage::main, ""},
+    {"A", "H,Pa,Na", "head,value channel,key channel", Fill::log_decay, Storage::f32, ""},
+    {"B", "B,T,G,N", "batch,token,head,key channel", Fill::key, Storage::main, ""},
+    {"C", "B,T,G,N", "batch,token,head,key channel", Fill::data, Storage::main, ""},
+    {"D", "H,Pa", "head,value channel", Fill::offset, Storage::parameter, "D"},
+    {"z", "B,T,H,P", "batch,token,head,value channel", Fill::gate, Storage::main, "z"},
+    {"dt_bias", "H,Pa", "head,value channel", Fill::offset, Storage::parameter, "dt_bias"},
+    {"initial_state", "slots,H,P,N", "state,head,value channel,key channel", Fill::data, Storage::f32, "initial_state,state_indices,has_initial_state,num_accepted"},
   }, .outputs = {
     {"y", "batch,token,head,channel", ""},
     {"final_state", "state,head,value channel,key channel", ""},
@@ -531,10 +538,10 @@ const std::vector<Blueprint>& blueprints() {
     {"empty", "2,0,1,4 initial_state"},
   }},
   {.sizes = "R=16,D=200", .extras = "weight,residual,gate,f32_stream", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
-    {"x", "R,D", Fill::data, Storage::main, ""},
-    {"weight", "D", Fill::factor, Storage::parameter, "weight"},
-    {"residual", "R,D", Fill::data, Storage::stream, "residual"},
-    {"gate", "R,D", Fill::gate, Storage::main, "gate"},
+    {"x", "R,D", "row,channel", Fill::data, Storage::main, ""},
+    {"weight", "D", "channel", Fill::factor, Storage::parameter, "weight"},
+    {"residual", "R,D", "row,channel", Fill::data, Storage::stream, "residual"},
+    {"gate", "R,D", "row,channel", Fill::gate, Storage::main, "gate"},
   }, .outputs = {
     {"y", "row,channel", ""},
     {"summed", "row,channel", ""},
@@ -546,6 +553,7 @@ const std::vector<Blueprint>& blueprints() {
     {"cuda_fast", "6,200 weight residual gate round_before_weight=true special math=cuda_fast"},
     {"cuda_precise", "6,200 weight residual gate round_before_weight=true special math=cuda_precise"},
     {"portable", "6,200 weight residual gate round_before_weight=true special math=portable"},
+    {"small", "6,200 weight residual small"},
     {"plain", "3,512 eps=0.25"},
     {"one", "1,1"},
     {"short", "19,50 weight"},
@@ -559,9 +567,9 @@ const std::vector<Blueprint>& blueprints() {
     {"gelu_tanh", "4,96 weight gate groups=3 gate_function=gelu_tanh"},
   }},
   {.sizes = "B=2,T=7,H=3,D=64,F=D/2,P=T,Bc=1", .extras = "positions", .options = "", .size_options = {}, .rounds_to_bf16 = false, .has_draft_slots = false, .inputs = {
-    {"x", "B,T,H,D", Fill::data, Storage::main, ""},
-    {"cos", "Bc,P,F", Fill::cosine, Storage::parameter, ""},
-    {"sin", "Bc,P,F", Fill::sine, Storage::parameter, ""},
+    {"x", "B,T,H,D", "batch,token,head,channel", Fill::data, Storage::main, ""},
+    {"cos", "Bc,P,F", "batch,position,frequency", Fill::cosine, Storage::parameter, ""},
+    {"sin", "Bc,P,F", "batch,position,frequency", Fill::sine, Storage::parameter, ""},
   }, .outputs = {
     {"y", "batch,token,head,channel", ""},
   }, .suite = {

@@ -50,6 +50,8 @@ class Filler {
         return shrunk(fill, value);
       case Values::ties:
         return aimed_at_tie(fill, value);
+      case Values::small:
+        return fill == Fill::data || fill == Fill::key ? 0x1p-10F * value : value;
       default:
         return value;
     }

@@ -18,6 +18,11 @@ struct Aim {
 
 Array random_input(const InputPlan& plan, DType dtype, const Dims& shape, const Aim& aim);
 
+/// Where a table's row has each angle: once, in both halves, or in neighbouring pairs.
+enum class Repetition : uint8_t { none, halves, pairs };
+/// The cosines or sines that a model with the base 10,000 has, from position 0 on.
+Array model_table(Fill fill, DType dtype, const Dims& shape, Repetition repetition);
+
 /// The offsets of sequences of these lengths.
 Array offsets_of(const std::vector<int64_t>& lengths);
 /// Four lengths that add up to `tokens`; the second is 0.

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "cases/compute.hpp"
+#include "cases/spelling.hpp"
 #include "cases/text.hpp"
 #include "generator/fill.hpp"
 #include "generator/lengths.hpp"
@@ -46,8 +47,10 @@ class Generator {
       std::vector<int64_t> shape;
       for (const std::string& length : split(plan.shape, ',')) shape.push_back(evaluate(length));
       result_.inputs[plan.name] = within(plan.name, [&] {
-        return random_input(plan, dtype_of(plan.storage),
-                            {shape.data(), static_cast<int>(shape.size())}, aim);
+        const Dims dims(shape.data(), static_cast<int>(shape.size()));
+        return plan.is_table() && recipe_.tables == Tables::model
+                   ? model_table(plan.fill, dtype_of(plan.storage), dims, repetition(plan))
+                   : random_input(plan, dtype_of(plan.storage), dims, aim);
       });
     }
     add_indices();
@@ -67,7 +70,10 @@ class Generator {
 
   void read_extras() {
     const std::vector<std::string> known = split(blueprint_.extras, ',');
-    extras_.insert(recipe_.with.begin(), recipe_.with.end());
+    for (const std::string& extra : recipe_.with) {
+      const bool is_known = std::ranges::count(known, extra) > 0;
+      extras_.insert(is_known ? extra : input_name(*recipe_.operation, extra));
+    }
     if (!recipe_.seqlens.empty()) extras_.insert("cu_seqlens");
     if (extras_.contains("num_accepted") && std::ranges::count(known, "num_accepted") > 0) {
       extras_.insert("state_indices");
@@ -148,6 +154,17 @@ class Generator {
     return condition.empty() || std::ranges::any_of(split(condition, ','), brings);
   }
 
+  Repetition repetition(const InputPlan& table) const {
+    const auto is_set = [&](const char* option) {
+      const Json* const value = result_.params.find(option);
+      return value != nullptr && value->integer != 0;
+    };
+    if (std::string_view(table.nouns).ends_with("frequency") && !is_set("full_width")) {
+      return Repetition::none;
+    }
+    return is_set("interleaved") ? Repetition::pairs : Repetition::halves;
+  }
+
   DType dtype_of(Storage storage) const {
     if (storage == Storage::f32) return DType::f32;
     if (storage == Storage::stream && extras_.contains("f32_stream")) return DType::f32;
@@ -203,15 +220,24 @@ std::string command_of(const Recipe& recipe) {
   add("seqlens", join(lengths, ","));
   for (const auto& [name, text] : recipe.options) add(name, text);
   add("values", kValuesNames[static_cast<size_t>(recipe.values)]);
+  if (recipe.tables != Tables::random)
+    add("tables", kTablesNames[static_cast<size_t>(recipe.tables)]);
   add("seed", concat(recipe.seed));
   return command;
 }
 
 }  // namespace
 
+bool has_tables(const Operation& operation) {
+  return std::ranges::any_of(blueprint_of(operation).inputs, &InputPlan::is_table);
+}
+
 Case generate(const Recipe& recipe, const Context& context, int64_t max_bytes) {
   for (const DType dtype : {recipe.dtype, recipe.parameter_dtype.value_or(recipe.dtype)}) {
     if (!is_float(dtype)) fail("dtype: expected f32, f16 or bf16, got ", dtype);
+  }
+  if (recipe.tables != Tables::random && !has_tables(*recipe.operation)) {
+    fail("tables: expected an operation with cos and sin, got ", recipe.operation->name);
   }
   Case result = complete(Generator(recipe).inputs(), context, max_bytes);
   result.origin = command_of(recipe);

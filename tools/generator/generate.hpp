@@ -18,8 +18,16 @@ enum class Values : uint8_t {
   special,    // With zeros, subnormals, extremes, infinities and NaNs among them.
   subnormal,  // So small that inputs and results are often subnormal.
   ties,       // Results often lie on or next to the middle between two values of the dtype.
+  small,      // Near 0.001, where a norm's epsilon matters.
 };
-inline constexpr const char* kValuesNames[] = {"normal", "special", "subnormal", "ties"};
+inline constexpr const char* kValuesNames[] = {"normal", "special", "subnormal", "ties", "small"};
+
+/// Of cos and sin.
+enum class Tables : uint8_t {
+  random,  // An angle of its own for each entry.
+  model,   // Position times frequency, with each angle in both of a pair's places.
+};
+inline constexpr const char* kTablesNames[] = {"random", "model"};
 
 struct Recipe {
   const Operation* operation = nullptr;
@@ -31,7 +39,10 @@ struct Recipe {
   std::map<std::string, std::string> options{};
   Values values = Values::normal;
   int64_t seed = 0;
+  Tables tables = Tables::random;
 };
+
+bool has_tables(const Operation& operation);
 
 /// A complete case, whose origin is the command that makes it again.
 Case generate(const Recipe& recipe, const Context& context = {},
@@ -45,8 +56,9 @@ struct SuiteCase {
   Recipe recipe;
 };
 
-/// Cases of every operation in every dtype: tile edges, empty and packed sequences, states, special
-/// values and ties.
-std::vector<SuiteCase> suite(int64_t seed);
+/// Tile edges, empty and packed sequences, states, special values and ties. An empty list means
+/// all.
+std::vector<SuiteCase> suite(int64_t seed, const std::vector<std::string>& ops = {},
+                             const std::vector<DType>& dtypes = {}, Tables tables = Tables::random);
 
 }  // namespace lastbit::cases

@@ -60,6 +60,7 @@ inline Numbers lane_sums(Arithmetic& a, const Numbers& row, size_t group) {
 
 /// In the order of `row_sum`.
 inline double sum_of_row(Arithmetic& a, const Numbers& row, size_t group) {
+  if (const auto sum = a.reordered(std::ssize(row), row.data())) return *sum;
   const bool grouped = std::ssize(row) >= detail::sums::kLongRow && !a.has(Fault::sequential_sum);
   return sum_by_lanes(a, grouped ? lane_sums(a, row, group) : row);
 }

@@ -11,7 +11,11 @@
 namespace lastbit::cases {
 
 struct Numbers {
-  explicit Numbers(int64_t size) : count(size), values(static_cast<size_t>(size)) {}
+  /// A small case can have a huge state.
+  static constexpr int64_t kMost = 1 << 22;
+
+  explicit Numbers(int64_t size)
+      : count(size <= kMost ? size : throw Exhausted{}), values(static_cast<size_t>(size)) {}
   double& operator[](int64_t i) { return values[static_cast<size_t>(i)]; }
   double* from(int64_t i = 0) { return values.data() + i; }
 
@@ -59,6 +63,7 @@ struct Head {
       state.values = relay->at(name);
     } else if (!sequence.is_fresh && has_incoming(name)) {
       state.load(a, subject.find(name), from * heads + head);
+      for (double& value : state.values) value = in_bf16_if(Fault::bf16_initial_state, value);
     }
   }
   void write(const char* name, std::string_view output, Numbers state) const {
@@ -68,7 +73,19 @@ struct Head {
     for (double& value : state.values) value = a.round(pool->dtype(), value);
     (*relay)[name] = state.values;
   }
-  double kept(double state) const { return a.round_if(Fault::accumulate_16bit_state, state); }
+  double in_bf16_if(Fault fault, double value) const {
+    return a.round_if(fault, value, DType::bf16);
+  }
+  /// A state's entry after any operation on it, after a token's update, and after its output.
+  double kept(double state) const {
+    const DType dtype = a.main_dtype() == DType::f16 ? DType::f16 : DType::bf16;
+    return a.round_if(Fault::accumulate_16bit_state, state, dtype);
+  }
+  double updated(double state) const { return in_bf16_if(Fault::bf16_state, kept(state)); }
+  void carry(Numbers& state) const {
+    if (!a.has(Fault::bf16_carried_state)) return;
+    for (double& value : state.values) value = in_bf16_if(Fault::bf16_carried_state, value);
+  }
 };
 
 /// Runs a sequence, or its drafts up to the one that has the slot `wanted`.

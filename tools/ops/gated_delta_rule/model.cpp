@@ -28,6 +28,11 @@ void run_delta_rule(const Head& h) {
   const auto stored_at = [&](int64_t i) { return i % keys * width + i / keys; };
   h.read("initial_state", stored);
   for (int64_t i = 0; i < state.count; ++i) state[i] = stored[stored_at(i)];
+  Fault decay_place = Fault::count;  // None of the faults.
+  for (const Fault place :
+       {Fault::undecayed_prediction, Fault::decay_after_update, Fault::decay_after_output}) {
+    if (a.has(place)) decay_place = place;
+  }
   const bool yields_y = h.subject.output == "y";
   for (int64_t t = h.sequence.begin; t < h.sequence.end; ++t) {
     read("q", t, q);
@@ -43,11 +48,20 @@ void run_delta_rule(const Head& h) {
     for (int64_t j = 0; j < width; ++j) {
       double* const column = state.from(j * keys);
       const int64_t position = h.at(t) * width + j;
-      for (int64_t i = 0; i < keys; ++i) column[i] = h.kept(a.mul(column[i], decays[i]));
+      const auto decay_if = [&](Fault place) {
+        for (int64_t i = 0; place == decay_place && i < keys; ++i) {
+          column[i] = h.kept(a.mul(column[i], decays[i]));
+        }
+      };
+      decay_if(Fault::count);
       const double u = a.mul(beta, a.add(a.load(v, position), -a.dot16(keys, column, k.from())));
-      for (int64_t i = 0; i < keys; ++i) column[i] = h.kept(a.fma(k[i], u, column[i]));
+      decay_if(Fault::undecayed_prediction);
+      for (int64_t i = 0; i < keys; ++i) column[i] = h.updated(a.fma(k[i], u, column[i]));
+      decay_if(Fault::decay_after_update);
       if (yields_y) h.emit(position, a.dot16(keys, column, q.from()));
+      decay_if(Fault::decay_after_output);
     }
+    h.carry(state);
   }
   for (int64_t i = 0; i < state.count; ++i) stored[stored_at(i)] = state[i];
   h.write("initial_state", "final_state", stored);

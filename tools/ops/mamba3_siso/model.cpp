@@ -109,8 +109,9 @@ class Mamba3 : private Head {
     rotate(k_, dtype_);
     v_.load(a, &subject.input("V"), at(t));
     const double decay = a.exp(a.load(subject.input("ADT"), scalar_at));
-    for (double& s : state_.values) s = kept(a.mul(s, decay));
+    for (double& s : state_.values) s = updated(a.mul(s, decay));
     if (subject.output == "y") yield_token(t);
+    carry(state_);
   }
 
   void yield_token(int64_t t) {

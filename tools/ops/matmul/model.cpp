@@ -11,15 +11,46 @@ namespace {
 
 namespace tensor_core = detail::tensor_core;
 
-double tensor_core_dot(DType dtype, const std::vector<float>& a, const std::vector<float>& b,
-                       float sum) {
-  const auto pairs = static_cast<size_t>(tensor_core::pairs_of(dtype));
-  for (size_t first = 0; first < a.size(); first += pairs) {
-    const auto count = static_cast<int>(std::min(pairs, a.size() - first));
-    sum = tensor_core::step(dtype, &a[first], &b[first], count, sum);
+/// The factors of one value of the product.
+struct Terms {
+  DType dtype;
+  bool on_tensor_core;
+  std::vector<double> left{};
+  std::vector<double> right{};
+
+  double add_part(Arithmetic& a, size_t begin, size_t end, double sum) const {
+    if (!on_tensor_core || a.is_float64() || a.has(Fault::sequential_sum)) {
+      for (size_t k = begin; k < end; ++k) sum = a.accumulate(left[k], right[k], sum);
+      return sum;
+    }
+    const auto pairs = static_cast<size_t>(tensor_core::pairs_of(dtype));
+    for (size_t first = begin; first < end; first += pairs) {
+      const size_t count = std::min(pairs, end - first);
+      const std::vector<float> xs(&left[first], &left[first] + count);
+      const std::vector<float> ys(&right[first], &right[first] + count);
+      sum = tensor_core::step(dtype, xs.data(), ys.data(), static_cast<int>(count),
+                              static_cast<float>(sum));
+    }
+    return sum;
   }
-  return sum;
-}
+
+  double add_to(Arithmetic& a, double start) const {
+    const size_t depth = left.size();
+    if (const auto sum = a.reordered(std::ssize(left), left.data(), right.data())) {
+      return a.add(start, *sum);
+    }
+    size_t parts = 1;
+    if (a.has(Fault::split_k_2)) parts = 2;
+    if (a.has(Fault::split_k_4)) parts = 4;
+    if (a.has(Fault::split_k_8)) parts = 8;
+    const size_t length = (depth + parts - 1) / parts;
+    double sum = add_part(a, 0, length, start);
+    for (size_t first = length; first < depth; first += length) {
+      sum = a.join(sum, add_part(a, first, std::min(first + length, depth), 0));
+    }
+    return sum;
+  }
+};
 
 }  // namespace
 
@@ -37,22 +68,18 @@ Model matmul_model(const Subject& subject) {
       subject, left.dtype(), Math::automatic, [=, &left, &right](Arithmetic& a, int64_t i) {
         const int64_t row = i / columns;
         const int64_t corner = right.view.rank == 2 ? 0 : row / rows * depth * columns;
-        std::vector<float> xs;
-        std::vector<float> ys;
+        Terms terms{left.dtype(), on_tensor_core};
         for (int64_t k = 0; k < depth; ++k) {
-          xs.push_back(static_cast<float>(a.load(left, row * depth + k)));
-          ys.push_back(static_cast<float>(a.load(right, corner + k * columns + i % columns)));
+          terms.left.push_back(a.factor(terms.dtype, a.load(left, row * depth + k)));
+          terms.right.push_back(
+              a.factor(terms.dtype, a.load(right, corner + k * columns + i % columns)));
         }
         const bool biased = bias != nullptr && !a.has(Fault::dropped_bias);
         const double offset = biased ? a.parameter(*bias, i % columns) : 0;
         const bool bias_first = biased && a.has(Fault::bias_first);
         double sum = start != nullptr ? a.load(*start, i) : 0;
         if (bias_first) sum = a.add(sum, offset);
-        if (on_tensor_core && !a.is_float64() && !a.has(Fault::sequential_sum)) {
-          sum = tensor_core_dot(left.dtype(), xs, ys, static_cast<float>(sum));
-        } else {
-          for (size_t k = 0; k < xs.size(); ++k) sum = a.accumulate(xs[k], ys[k], sum);
-        }
+        sum = terms.add_to(a, sum);
         if (!biased || bias_first) return sum;
         return a.add(a.round_if(Fault::rounded_before_bias, sum), offset);
       });

@@ -28,6 +28,8 @@ Moments reduce(Arithmetic& a, const Numbers& row, const Add& add, const Join& jo
 }
 
 Moments squares_of(Arithmetic& a, const Numbers& row) {
+  if (const auto sum = a.reordered(std::ssize(row), row.data(), row.data()))
+    return {.squares = *sum};
   return reduce(
       a, row, [&](Moments& lane, double x) { lane.squares = a.accumulate(x, x, lane.squares); },
       [&](const Moments& lower, const Moments& upper) {

@@ -44,7 +44,9 @@ void run_selective_scan(const Head& h) {
           const double given = a.load(rates, at(rates, rate_row, n));
           decay = a.exp(a.mul(step, args.log_rates ? -a.exp(given) : given));
         }
-        row[n] = h.kept(a.fma(row[n], decay, a.mul(a.mul(step, x), b[n])));
+        const double term = a.mul(a.mul(step, x), b[n]);
+        row[n] = h.updated(a.has(Fault::decay_after_update) ? a.mul(a.add(row[n], term), decay)
+                                                            : a.fma(row[n], decay, term));
       }
       if (h.subject.output != "y") continue;
       double y = a.dot16(b.count, row, c.from());
@@ -52,6 +54,7 @@ void run_selective_scan(const Head& h) {
       h.emit(position,
              args.z.present() ? a.mul(y, a.silu(a.load(h.subject.input("z"), position))) : y);
     }
+    h.carry(state);
   }
   h.write("initial_state", "final_state", state);
 }

@@ -1,0 +1,19 @@
+#pragma once
+
+// Names as kernel authors write them: in any letter case, with or without underscores, or as other
+// libraries have them. Each function returns lastbit's name, or `given` if it knows none.
+
+#include <string>
+#include <string_view>
+
+#include "lastbit/catalog.hpp"
+
+namespace lastbit::cases {
+
+std::string operation_name(std::string_view given);
+std::string input_name(const Operation& operation, std::string_view given);
+/// Of an output, or of an input that one overwrites.
+std::string output_name(const Operation& operation, std::string_view given);
+std::string option_name(const Operation& operation, std::string_view given);
+
+}  // namespace lastbit::cases

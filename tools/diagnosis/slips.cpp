@@ -1,0 +1,223 @@
+#include "diagnosis/slips.hpp"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "cases/blueprint.hpp"
+#include "cases/compute.hpp"
+#include "cases/text.hpp"
+#include "diagnosis/rearranged.hpp"
+
+namespace lastbit::cases {
+namespace {
+
+using Slips = std::vector<Slip>;
+using Names = std::vector<std::string>;
+
+/// A small file must not ask for a huge copy.
+constexpr int64_t kMostHeadsInGroup = 128;
+
+std::vector<Json> other_values(const OptionField& field, const Call& call) {
+  std::vector<Json> values;
+  const auto known = choices(field.type);
+  for (size_t index = 0; index < known.size(); ++index) {
+    if (index != call.at<uint8_t>(field.offset)) values.emplace_back(known[index]);
+  }
+  if (field.type == OptionType::boolean) return {Json(!call.at<bool>(field.offset))};
+  if (!known.empty()) return values;
+  if (field.type == OptionType::integer || field.type == OptionType::optional_integer) {
+    return {Json()};
+  }
+  if (std::string_view(field.name) != "eps") return {Json(), Json(1), Json(0)};
+  return {1e-5, 1e-6, 1e-8, 1e-12, 0, 1e-7, 1e-4, 1e-3, 1e-2, 0x1p-23, 0x1p-10, 0x1p-7};
+}
+
+void add_options(const Case& contents, Slips& slips) {
+  const Call call = bind_inputs(contents);
+  for (const OptionField& field : contents.operation->options) {
+    // The variants name these.
+    if (field.type == OptionType::math || field.type == OptionType::order) continue;
+    const Json* const given = contents.params.find(field.name);
+    for (const Json& value : other_values(field, call)) {
+      const bool is_default = value.kind == Json::Kind::null;
+      if (given == nullptr ? is_default : given->dump() == value.dump()) continue;
+      const auto spelled = [](const Json& json) {
+        return json.kind == Json::Kind::string ? json.text : json.dump();
+      };
+      const std::string description =
+          concat(field.name, is_default ? " is ignored" : " is " + spelled(value),
+                 ", where the case has ", given != nullptr ? spelled(*given) : "the default");
+      const bool is_count =
+          field.type == OptionType::integer || field.type == OptionType::optional_integer;
+      slips.emplace_back(SlipKind::other_option, description,
+                         is_count ? Scope::indices : Scope::values,
+                         [=](Reading& reading) { reading.contents.params.set(field.name, value); });
+      slips.back().key = field.name;
+    }
+  }
+}
+
+void add_omissions(const Case& contents, Slips& slips) {
+  for (const auto& [key, array] : contents.inputs) {
+    const std::string name = key;
+    const TensorField& field = *input_field(*contents.operation, name);
+    const Scope scope = field.role == Role::index ? Scope::indices : Scope::values;
+    const auto add = [&](const std::string& detail, const std::function<void(Arrays&)>& change) {
+      slips.emplace_back(SlipKind::ignored_input, concat(name, " is ignored", detail), scope,
+                         [=](Reading& reading) { change(reading.contents.inputs); });
+      slips.back().key = "ignored " + name;
+    };
+    if (field.presence == Presence::optional) add("", [=](Arrays& inputs) { inputs.erase(name); });
+    if (scope == Scope::indices) continue;
+    for (const double value : {0, 1}) {
+      add(concat(", as if it were ", value), [=](Arrays& inputs) {
+        inputs[name] = with_values(inputs[name], [=](int64_t) { return value; });
+      });
+    }
+    slips.emplace_back(SlipKind::negated_input, concat(name, " has the opposite sign"), scope,
+                       [=](Reading& reading) {
+                         Array& input = reading.contents.inputs[name];
+                         input = with_values(input, [input](int64_t i) { return -input.value(i); });
+                       });
+  }
+}
+
+void add_swaps(const Case& contents, Slips& slips) {
+  const auto& plans = blueprint_of(*contents.operation).inputs;
+  for (auto first = plans.begin(); first != plans.end(); ++first) {
+    for (auto second = first + 1; second != plans.end(); ++second) {
+      const std::string a = first->name;
+      const std::string b = second->name;
+      if (!contents.inputs.contains(a) || !contents.inputs.contains(b) ||
+          !same_shape(contents.inputs.at(a).view, contents.inputs.at(b).view)) {
+        continue;
+      }
+      slips.emplace_back(SlipKind::swapped_inputs, concat(a, " and ", b, " are swapped"),
+                         Scope::values, [=](Reading& reading) {
+                           std::swap(reading.contents.inputs[a], reading.contents.inputs[b]);
+                         });
+    }
+  }
+}
+
+/// The inputs whose heads are shared among more heads, which should take neighbours together.
+void add_groupings(const Case& contents, Slips& slips) {
+  std::map<std::string, int> axes;
+  int64_t heads = 0;
+  for (const InputPlan& plan : blueprint_of(*contents.operation).inputs) {
+    if (!contents.inputs.contains(plan.name)) continue;
+    const Tensor& view = contents.inputs.at(plan.name).view;
+    const Names nouns = nouns_of(plan.nouns, view.rank);
+    const auto axis = static_cast<int>(std::ranges::find(nouns, "head") - nouns.begin());
+    if (axis == view.rank || view.size() == 0) continue;
+    axes[plan.name] = axis;
+    heads = std::max(heads, view.shape[axis]);
+  }
+  Names grouped;
+  for (const auto& [name, axis] : axes) {
+    const int64_t length = contents.inputs.at(name).view.shape[axis];
+    if (length > 1 && length < heads && heads / length <= kMostHeadsInGroup)
+      grouped.push_back(name);
+  }
+  if (grouped.empty()) return;
+  const int64_t groups = contents.inputs.at(grouped[0]).view.shape[axes[grouped[0]]];
+  for (const bool cyclic : {true, false}) {
+    const std::string description =
+        concat("head j reads head ", cyclic ? concat("j mod ", groups) : "0", " of ",
+               join(grouped, " and "), ", not head j / ", heads / groups);
+    slips.emplace_back(SlipKind::head_grouping, description, Scope::values, [=](Reading& reading) {
+      for (const std::string& name : grouped) {
+        Array& input = reading.contents.inputs[name];
+        const int64_t length = cyclic ? input.view.shape[axes.at(name)] : 1;
+        input = reindexed(input, axes.at(name), heads, [=](int64_t j) { return j % length; });
+      }
+    });
+  }
+}
+
+/// Models repeat each angle in both halves of a row, and kernels count on it.
+std::optional<Slip> half_table(const Case& contents) {
+  Names tables;
+  for (const InputPlan& plan : blueprint_of(*contents.operation).inputs) {
+    if (!plan.is_table()) continue;
+    const auto found = contents.inputs.find(plan.name);
+    if (found == contents.inputs.end() || found->second.size() == 0) continue;
+    const Array& table = found->second;
+    const int64_t width = table.view.width();
+    const int64_t last = table.size() - width;  // The first position has equal halves anyway.
+    if (width % 2 == 0 && table.bits(last) != table.bits(last + width / 2)) {
+      tables.emplace_back(plan.name);
+    }
+  }
+  if (tables.empty()) return std::nullopt;
+  const std::string description =
+      concat("only the first half of each row of ", join(tables, " and "),
+             " is read. That is right for a model's tables, whose halves are equal: generate them "
+             "with --tables model");
+  return Slip(SlipKind::half_table, description, Scope::values, [=](Reading& reading) {
+    for (const std::string& name : tables) {
+      Array& table = reading.contents.inputs[name];
+      if (!table.view.present()) continue;
+      const int64_t width = table.view.width();
+      table =
+          reindexed(table, table.view.rank - 1, width, [=](int64_t i) { return i % (width / 2); });
+    }
+  });
+}
+
+Slip together(Slip slip, const Slip& habit) {
+  slip.cause.push_back(habit.cause[0]);
+  slip.key += " " + habit.key;
+  slip.scope = std::max(slip.scope, habit.scope);
+  slip.apply = [first = slip.apply, second = habit.apply](Reading& reading) {
+    first(reading);
+    second(reading);
+  };
+  return slip;
+}
+
+}  // namespace
+
+Slip::Slip(SlipKind kind, const std::string& description, Scope changed,
+           std::function<void(Reading&)> change)
+    : cause{{known_slips()[static_cast<size_t>(kind)].name, description}},
+      key(description),
+      scope(changed),
+      apply(std::move(change)) {}
+
+const std::vector<Variant>& known_slips() {
+  static const std::vector<Variant> kSlips = {
+      {"swapped_inputs", "two inputs, or a row's gate and value, are swapped"},
+      {"swapped_halves", "the two halves of each row are swapped"},
+      {"flipped_axis", "an axis runs backwards"},
+      {"shifted_axis", "an index is off by one"},
+      {"transposed_axes", "two axes are in each other's place in memory"},
+      {"interleaved_axis", "neighbouring pairs are taken for two halves, or the reverse"},
+      {"head_grouping", "heads read the wrong one of the heads that they share"},
+      {"ignored_input", "an input is left out"},
+      {"negated_input", "an input has the opposite sign"},
+      {"other_option", "an option has another value"},
+      {"half_table", "only the first half of a rotary table's rows is read"},
+      {"unwritten_output", "a part of the output is never written"},
+      {"constant_factor", "the output is off by a constant factor"},
+  };
+  return kSlips;
+}
+
+std::vector<Slip> slips_of(const Reading& reading) {
+  Slips slips;
+  add_options(reading.contents, slips);
+  add_swaps(reading.contents, slips);
+  add_groupings(reading.contents, slips);
+  add_omissions(reading.contents, slips);
+  for (Slip& slip : layout_slips(reading)) slips.push_back(std::move(slip));
+  if (const std::optional<Slip> habit = half_table(reading.contents)) {
+    const Slips alone = slips;
+    slips.insert(slips.begin(), *habit);
+    for (const Slip& slip : alone) slips.push_back(together(slip, *habit));
+  }
+  return slips;
+}
+
+}  // namespace lastbit::cases
