@@ -119,6 +119,12 @@ def residual(tensors, faults):
     return k.store(k.flush(k.round(k.flush(branch * scale)) + k.load("residual")))
 
 
+def residual_stream(tensors, faults):
+    """Rounds the product as if the stream had 16 bits too."""
+    k = Kernel(tensors, faults, tensors["in.branch"].dtype)
+    return k.round(k.load("branch") * k.load("scale")) + k.load("residual")
+
+
 def cast_rope(tensors, faults):
     k = Kernel(tensors, faults, BF16)
     cos, sin = (k.round(k.load(name), "table") for name in ("cos", "sin"))

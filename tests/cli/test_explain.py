@@ -35,6 +35,7 @@ FAULTS = [
     ("rounded_parameters", "residual --parameter-dtype f32", kernels.residual),
     ("rounded_before_activation", SILU, kernels.conv_silu),
     ("rounded_before_residual", f"{SILU} --with residual", kernels.conv_silu),
+    ("rounded_before_residual", "residual --with f32_stream", kernels.residual_stream, ""),
     ("rounded_before_weight", "rms_norm --shape R=64,D=4 --with weight", kernels.rms_norm),
     ("rounded_before_bias", "matmul --order portable --with bias", kernels.matmul),
     ("contracted_fma", "residual --dtype f32", kernels.residual),

@@ -162,7 +162,7 @@ def test_a_bad_recipe_is_refused(arguments, words):
 
 def test_a_tuple_of_outputs_is_checked_in_the_functions_order():
     case = testing.generate("gated_delta_rule", extras="initial_state", framework="torch")
-    y, state = lastbit.gated_delta_rule(**case.inputs, output_final_state=True)
+    y, state = lastbit.gated_delta_rule(**case.inputs, final_state=True)
     testing.assert_case(case, (y, state))
     testing.assert_case(case, {"o": y})
     with pytest.raises(testing.Mismatch, match="transposed_axes: final_state is written"):

@@ -49,6 +49,12 @@ Report check_case(const Case& contents, const Context& context, const CheckOptio
   std::ranges::stable_partition(queue,
                                 [](const TensorReport* tensor) { return tensor->name == "y"; });
   const Deadline deadline(0.9 * options.search_seconds);  // The last step may overrun.
+  const auto y = std::ranges::find(report.tensors, "y", &TensorReport::name);
+  if (y != report.tensors.end() && !is_searched(&*y) && y->comparison.differing > 0 &&
+      std::ranges::any_of(queue, is_searched)) {
+    TensorReport unshown = *y;  // It leads there even if it is within its tolerance.
+    search.explain(results.at("y"), deadline.share(0.4), unshown);
+  }
   for (TensorReport* tensor : queue) {
     const Array& reference = results.at(tensor->name);
     const Deadline own = deadline.share(tensor == queue.back() ? 1 : 0.6);
