@@ -1,6 +1,12 @@
 cmake_minimum_required(VERSION 3.21)
 project(lastbit VERSION 0.1.0 DESCRIPTION "Bit-exact kernels for hybrid and video models" LANGUAGES C CXX)
 
+# The build keeps the bits with GCC's and Clang's options, which these would ignore.
+if(MSVC)
+  message(FATAL_ERROR "lastbit: expected GCC or Clang with GCC's options, such as MinGW-w64's, got "
+                      "${CMAKE_CXX_COMPILER_ID} with MSVC's. See docs/install.md.")
+endif()
+
 # Without an operating system the embedded profile is the default.
 string(COMPARE EQUAL "${CMAKE_SYSTEM_NAME}" Generic bare_metal)
 option(LASTBIT_EMBEDDED "No heap, exceptions, RTTI, threads, stdio or static constructors" ${bare_metal})
@@ -15,14 +21,20 @@ if(LASTBIT_EMBEDDED)
 endif()
 
 option(LASTBIT_SIMD "Build the Highway kernels" ${hosted})
-option(LASTBIT_OPENMP "Use OpenMP threads if the compiler has them" ${hosted})
+option(LASTBIT_THREADS "Spread a call over the processors" ${hosted})
+option(LASTBIT_OPENMP "Take those threads from OpenMP if the compiler has it" ${hosted})
 option(LASTBIT_CUDA "Build the CUDA kernels" OFF)
 option(LASTBIT_TOOLS "Build the command line" ${developing})
 option(LASTBIT_BENCH "Build the benchmark" ${developing})
 option(LASTBIT_TESTS "Build the tests" ${developing})
 option(LASTBIT_PYTHON "Build the Python extension" OFF)
+include(CMakeDependentOption)
+cmake_dependent_option(LASTBIT_ONNXRUNTIME "Build the operator library for ONNX Runtime" ${developing} hosted OFF)
 option(LASTBIT_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
 
+if(LASTBIT_EMBEDDED)
+  set(LASTBIT_THREADS OFF)
+endif()
 if(LASTBIT_EMBEDDED AND (LASTBIT_OPENMP OR LASTBIT_CUDA))
   message(FATAL_ERROR "LASTBIT_EMBEDDED: expected LASTBIT_OPENMP and LASTBIT_CUDA to be OFF, got "
                       "${LASTBIT_OPENMP} and ${LASTBIT_CUDA}")
@@ -44,9 +56,7 @@ include(GNUInstallDirs)
 include(cmake/precompile.cmake)
 include(cmake/simd_targets.cmake)
 include(cmake/dependencies.cmake)
-if(LASTBIT_OPENMP)
-  find_package(OpenMP COMPONENTS CXX)
-endif()
+include(cmake/threads.cmake)
 
 if(LASTBIT_CUDA)
   include(gpu/language.cmake)
@@ -58,6 +68,10 @@ include(cmake/runtime.cmake)
 
 if(LASTBIT_CUDA)
   add_subdirectory(gpu)
+endif()
+
+if(LASTBIT_ONNXRUNTIME)
+  add_subdirectory(engines/onnxruntime)
 endif()
 
 if(LASTBIT_TOOLS OR LASTBIT_TESTS)

@@ -21,6 +21,9 @@ set(lastbit_pin_miniz 3.1.1 https://github.com/richgel999/miniz/archive/refs/tag
   8bb29c7bd6f22356e5583e794bed4a0b3e6dfcbcadb49974fc9270ccca1e5557)
 set(lastbit_pin_benchmark 1.8.4 https://github.com/google/benchmark/archive/v1.8.4.tar.gz
   3e7059b6b11fb1bbe28e33e02519398ca94c1818874ebed18e504dc6f709be45)
+set(lastbit_pin_onnxruntime-cpp 1.20.1
+  https://raw.githubusercontent.com/microsoft/onnxruntime/v1.20.1/include/onnxruntime/core/session/onnxruntime_c_api.h
+  573a117ae6b83ead7f53da6cedaa0d7b7d9cdb45c0ba4726bac9081e67696a82)
 
 # Sets `result` to the folder of a pinned package, which does not exist if it could not be had.
 function(lastbit_fetch result package)
@@ -71,7 +74,7 @@ function(lastbit_find_headers variable package header)
     if(NOT usable)
       list(APPEND CMAKE_IGNORE_PATH "${folder}")
       unset(folder)
-      find_path(folder ${header} PATH_SUFFIXES eigen3 NO_CMAKE_FIND_ROOT_PATH NO_CACHE)
+      find_path(folder ${header} PATH_SUFFIXES eigen3 onnxruntime onnxruntime/core/session NO_CMAKE_FIND_ROOT_PATH NO_CACHE)
       string(REGEX REPLACE "/$" "" folder "${folder}")
       _lastbit_is_usable(usable "${folder}")
     endif()
@@ -79,7 +82,8 @@ function(lastbit_find_headers variable package header)
   if(NOT usable)
     lastbit_fetch(root ${package})
     unset(folder)
-    find_path(folder ${header} PATHS ${root} PATH_SUFFIXES include include/eigen3
+    find_path(folder ${header} PATHS ${root} PATH_SUFFIXES include include/eigen3 include/onnxruntime/core/session
+              Library/include Library/include/eigen3 Library/include/onnxruntime/core/session
               NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH NO_CACHE)
   endif()
   if(NOT folder AND NOT dep_OPTIONAL)

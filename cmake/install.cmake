@@ -5,6 +5,12 @@ include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/lastbit)
 
 install(TARGETS lastbit EXPORT lastbit-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+if(TARGET lastbit_onnxruntime)
+  if(BUILD_SHARED_LIBS)
+    set_property(TARGET lastbit_onnxruntime APPEND PROPERTY INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
+  endif()
+  install(TARGETS lastbit_onnxruntime DESTINATION ${CMAKE_INSTALL_LIBDIR} OPTIONAL)
+endif()
 install(DIRECTORY core/include/lastbit TYPE INCLUDE)
 install(EXPORT lastbit-targets NAMESPACE lastbit:: DESTINATION ${package_dir})
 

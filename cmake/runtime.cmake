@@ -11,7 +11,7 @@ else()
   set(lastbit_cxx_runtime m) # For sqrtf, on a processor without that instruction.
 endif()
 
-if(LASTBIT_OPENMP AND OpenMP_CXX_FOUND)
+if(lastbit_threads STREQUAL openmp)
   foreach(name IN LISTS OpenMP_CXX_LIB_NAMES)
     # Every compiler finds GCC's libraries by name; LLVM's lie where only Clang looks.
     if(name MATCHES "^(gomp|pthread)$")
@@ -20,6 +20,8 @@ if(LASTBIT_OPENMP AND OpenMP_CXX_FOUND)
       list(APPEND lastbit_thread_runtime ${OpenMP_${name}_LIBRARY})
     endif()
   endforeach()
+elseif(lastbit_threads STREQUAL pool AND NOT APPLE)
+  set(lastbit_thread_runtime pthread) # The C library that links may be older than the one that built.
 endif()
 
 foreach(library IN LISTS lastbit_cxx_runtime)

@@ -1,5 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/openmp\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "/src/threads/[^/]*$")
 if(LASTBIT_EMBEDDED)
   add_library(lastbit STATIC ${sources})
 else()
@@ -48,10 +48,17 @@ target_compile_definitions(lastbit PRIVATE
   LASTBIT_WITH_HEAP=$<BOOL:${hosted}>
   LASTBIT_WITH_SIMD=$<BOOL:${LASTBIT_SIMD}>
   LASTBIT_WITH_CUDA=$<BOOL:${LASTBIT_CUDA}>
-  LASTBIT_WITH_OPENMP=$<AND:$<BOOL:${LASTBIT_OPENMP}>,$<BOOL:${OpenMP_CXX_FOUND}>>)
-if(LASTBIT_OPENMP AND OpenMP_CXX_FOUND)
-  target_sources(lastbit PRIVATE src/openmp.cpp)
-  target_link_libraries(lastbit PRIVATE $<BUILD_INTERFACE:OpenMP::OpenMP_CXX>)
+  LASTBIT_WITH_THREADS=$<BOOL:${LASTBIT_THREADS}>)
+if(lastbit_threads STREQUAL openmp)
+  target_sources(lastbit PRIVATE src/threads/openmp.cpp)
+  set_source_files_properties(src/threads/openmp.cpp PROPERTIES
+    COMPILE_FLAGS "${OpenMP_CXX_FLAGS}" INCLUDE_DIRECTORIES "${OpenMP_CXX_INCLUDE_DIRS}" SKIP_PRECOMPILE_HEADERS ON)
+  target_link_libraries(lastbit PRIVATE $<BUILD_INTERFACE:$<LINK_ONLY:OpenMP::OpenMP_CXX>>)
+elseif(lastbit_threads STREQUAL pool)
+  target_sources(lastbit PRIVATE src/threads/pool.cpp)
+  # std::thread has no other way to say that it could not start.
+  set_source_files_properties(src/threads/pool.cpp PROPERTIES COMPILE_OPTIONS -fexceptions SKIP_PRECOMPILE_HEADERS ON)
+  target_link_libraries(lastbit PRIVATE $<BUILD_INTERFACE:Threads::Threads>)
 endif()
 
 if(BUILD_SHARED_LIBS AND hosted)
@@ -59,5 +66,8 @@ if(BUILD_SHARED_LIBS AND hosted)
   set_target_properties(lastbit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
   if(CMAKE_EXECUTABLE_FORMAT STREQUAL ELF)
     target_link_options(lastbit PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+    if(lastbit_threads STREQUAL pool)
+      target_link_options(lastbit PRIVATE LINKER:-z,nodelete) # Its threads outlive a dlclose.
+    endif()
   endif()
 endif()

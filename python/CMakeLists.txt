@@ -1,4 +1,4 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 find_package(nanobind CONFIG REQUIRED)
@@ -8,8 +8,8 @@ if(NOT TARGET lastbit_cases)
 endif()
 
 # NOMINSIZE: this code is most of the time of a small call.
-nanobind_add_module(lastbit_python NOMINSIZE NB_SUPPRESS_WARNINGS
-  src/arrays.cpp src/cases.cpp src/module.cpp src/options.cpp src/plan.cpp)
+nanobind_add_module(lastbit_python NOMINSIZE NB_SUPPRESS_WARNINGS STABLE_ABI
+  src/arrays.cpp src/cases.cpp src/module.cpp src/options.cpp src/plan.cpp src/torch_threads.cpp)
 target_link_libraries(lastbit_python PRIVATE lastbit_cases)
 lastbit_find_headers(LASTBIT_DLPACK_DIR dlpack dlpack/dlpack.h MINIMUM 1.3)
 target_include_directories(lastbit_python SYSTEM PRIVATE ${LASTBIT_DLPACK_DIR})
@@ -17,6 +17,14 @@ set_source_files_properties(src/cases.cpp src/module.cpp PROPERTIES COMPILE_OPTI
 set(package ${CMAKE_CURRENT_BINARY_DIR}/lastbit)
 set_target_properties(lastbit_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY $<1:${package}>)
+
+if(TARGET lastbit_onnxruntime)
+  set_target_properties(lastbit_onnxruntime PROPERTIES LIBRARY_OUTPUT_DIRECTORY $<1:${package}>)
+  add_dependencies(lastbit_python lastbit_onnxruntime)
+  if(SKBUILD)
+    install(TARGETS lastbit_onnxruntime DESTINATION lastbit COMPONENT python)
+  endif()
+endif()
 
 if(SKBUILD)
   # The command lies in the package too, where it finds miniz; __main__.py starts it.

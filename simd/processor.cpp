@@ -15,20 +15,35 @@
 namespace lastbit::detail::simd {
 namespace {
 
-bool processor_has(Target target) {
-#if defined(__x86_64__)
-  __builtin_cpu_init();
+#ifdef __x86_64__
+constexpr bool has_all(unsigned word, unsigned bits) { return (word & bits) == bits; }
+
+/// The compilers' __builtin_cpu_supports needs a runtime library that not every linker brings.
+bool x86_has(Target target) {
   unsigned eax = 0;
   unsigned ebx = 0;
   unsigned ecx = 0;
   unsigned edx = 0;
-  const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
-  const bool avx2 = f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-                    __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
-  if (target == Target::avx2) return avx2;
-  return avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") &&
-         __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
-         __builtin_cpu_supports("avx512bw");
+  if (__get_cpuid(1, &eax, &ebx, &ecx, &edx) == 0 ||
+      !has_all(ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C) ||
+      __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) == 0 ||
+      !has_all(ebx, bit_AVX2 | bit_BMI | bit_BMI2)) {
+    return false;
+  }
+  // The registers that the operating system saves.
+  constexpr unsigned kYmm = 0x06;
+  constexpr unsigned kZmm = 0xE6;
+  unsigned saved = 0;
+  asm volatile("xgetbv" : "=a"(saved), "=d"(edx) : "c"(0));
+  if (target == Target::avx2) return has_all(saved, kYmm);
+  return has_all(saved, kZmm) &&
+         has_all(ebx, bit_AVX512F | bit_AVX512CD | bit_AVX512VL | bit_AVX512DQ | bit_AVX512BW);
+}
+#endif
+
+bool processor_has(Target target) {
+#if defined(__x86_64__)
+  return x86_has(target);
 #elif defined(__aarch64__) && defined(__linux__)
   constexpr unsigned long kSve = 1UL << 22;
   return target == Target::neon || (getauxval(AT_HWCAP) & kSve) != 0;

@@ -49,11 +49,15 @@ if(Python3_FOUND)
 endif()
 
 # A target that this processor lacks shows as a skipped test.
+set(built_names "")
 if(LASTBIT_SIMD)
+  list(JOIN LASTBIT_SIMD_TARGETS " " built_names)
   foreach(target IN LISTS LASTBIT_SIMD_TARGETS)
     _lastbit_add_cases(target-${target} "--test-case=targets: ${target} *")
   endforeach()
 endif()
+set_source_files_properties(targets_test.cpp PROPERTIES COMPILE_DEFINITIONS "LASTBIT_TARGET_NAMES=\"${built_names}\"")
+_lastbit_add_cases(targets-found "--test-case=targets: those *")
 
 function(lastbit_add_tests)
   cmake_parse_arguments(PARSE_ARGV 0 arg "" "" LINK)

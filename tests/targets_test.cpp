@@ -19,6 +19,15 @@ void check_target(Target target) {
 #ifdef __x86_64__
 TEST_CASE("targets: avx2 is tested") { check_target(Target::avx2); }
 TEST_CASE("targets: avx512 is tested") { check_target(Target::avx512); }
+
+#ifdef __linux__
+TEST_CASE("targets: those that the processor has are found") {
+  const std::string_view built = LASTBIT_TARGET_NAMES;
+  const auto is_built = [&](const char* name) { return built.find(name) != built.npos; };
+  CHECK(is_available(Target::avx2) == (is_built("avx2") && __builtin_cpu_supports("avx2")));
+  CHECK(is_available(Target::avx512) == (is_built("avx512") && __builtin_cpu_supports("avx512bw")));
+}
+#endif
 #elif defined(__aarch64__)
 TEST_CASE("targets: neon is tested") { check_target(Target::neon); }
 TEST_CASE("targets: sve is tested") { check_target(Target::sve); }

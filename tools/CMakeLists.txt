@@ -18,7 +18,7 @@ set(options -fno-fast-math -ffp-contract=off $<$<NOT:$<CONFIG:Debug>>:-O1>)
 target_compile_options(lastbit_cases PRIVATE ${options})
 set_source_files_properties(diagnosis/arithmetic.cpp PROPERTIES # A search spends its time here.
   COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O2> SKIP_PRECOMPILE_HEADERS ON)
-set(headers cmath functional map memory sstream string vector)
+set(headers cmath filesystem functional map memory sstream string vector)
 lastbit_precompile(lastbit_cases ${headers})
 
 if(LASTBIT_TOOLS)

@@ -13,7 +13,7 @@
 namespace lastbit::detail {
 
 inline constexpr bool kWithSimd = LASTBIT_WITH_SIMD;
-inline constexpr bool kWithOpenMp = LASTBIT_WITH_OPENMP;
+inline constexpr bool kWithThreads = LASTBIT_WITH_THREADS;
 inline constexpr bool kWithCuda = LASTBIT_WITH_CUDA;
 inline constexpr bool kWithHeap = LASTBIT_WITH_HEAP;
 
@@ -78,14 +78,6 @@ Scratch scratch(const Args& args, Target target) {
 }  // namespace simd
 
 #undef LASTBIT_DECLARE_KERNEL
-
-namespace openmp {
-
-int max_threads();
-/// Uses at most `threads` threads, the caller's among them.
-void parallel_for(int threads, int tasks, void (*task)(void* state, int index), void* state);
-
-}  // namespace openmp
 
 }  // namespace lastbit::detail
 

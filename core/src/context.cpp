@@ -3,6 +3,7 @@
 #include "backends.hpp"
 #include "lastbit/names.hpp"
 #include "operation.hpp"
+#include "threads/threads.hpp"
 
 namespace lastbit {
 
@@ -30,7 +31,7 @@ bool is_available(Backend backend) {
 }
 
 int default_threads() {
-  if constexpr (detail::kWithOpenMp) return detail::openmp::max_threads();
+  if constexpr (detail::kWithThreads) return detail::threads::default_count();
   return 1;
 }
 
@@ -38,8 +39,6 @@ const char* version() { return LASTBIT_VERSION; }
 
 namespace detail {
 namespace {
-
-constexpr int kMaxThreads = 4096;
 
 bool unavailable(Checker& checker, const char* argument, const char* got) {
   checker.expected(argument, Code::unavailable) << "one that this build can run here, got " << got;
@@ -50,8 +49,8 @@ bool unavailable(Checker& checker, const char* argument, const char* got) {
 
 bool choose_backend(Checker& checker, Launch& launch, Backend& backend) {
   const Context& context = launch.context;
-  if (context.threads < 0 || context.threads > kMaxThreads) {
-    return checker.fail("threads", "0 to ", kMaxThreads, context.threads);
+  if (context.threads < 0 || context.threads > threads::kMaxCount) {
+    return checker.fail("threads", "0 to ", threads::kMaxCount, context.threads);
   }
   if (context.min_work_per_thread < 1) {
     return checker.fail("min_work_per_thread", "at least 1", context.min_work_per_thread);

@@ -2,6 +2,11 @@
 
 #include <cstdint>
 
+// MSVC names the processor differently, so it would take the last branch below and keep no mode.
+#if !defined(__GNUC__) && !defined(__clang__)
+#error "lastbit: expected GCC or Clang, since the floating-point mode is set with their assembly"
+#endif
+
 namespace lastbit::detail {
 
 /// Holds the calling thread in IEEE's default mode (round to nearest, subnormals kept, no traps)

@@ -4,6 +4,7 @@
 
 #include "backends.hpp"
 #include "float_mode.hpp"
+#include "threads/threads.hpp"
 
 namespace lastbit::detail {
 namespace {
@@ -44,8 +45,8 @@ void run_ranges(const Launch& launch, int64_t count, int workers, RangeBody body
   Ranges ranges{count, workers, body, state};
   if (launch.context.parallel_for != nullptr) {
     launch.context.parallel_for(launch.context.pool, workers, run_range, &ranges);
-  } else if constexpr (kWithOpenMp) {
-    openmp::parallel_for(launch.threads, workers, run_range, &ranges);
+  } else if constexpr (kWithThreads) {
+    threads::parallel_for(launch.threads, workers, run_range, &ranges);
   } else {
     for (int worker = 0; worker < workers; ++worker) run_range(&ranges, worker);
   }

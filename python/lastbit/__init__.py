@@ -10,6 +10,7 @@ import sys
 
 from lastbit import _functions, _native, _registration, compat, testing, transformers
 from lastbit._as_gpu import GpuReport, UnknownOperationError, as_gpu
+from lastbit._engines import onnxruntime_library
 from lastbit._functions import *  # noqa: F403
 from lastbit._registration import register_torch_operators
 from lastbit._settings import backends, targets, using
@@ -17,6 +18,7 @@ from lastbit._settings import backends, targets, using
 __version__ = _native.version()
 __all__ = ["backends", "compat", "register_torch_operators", "targets", "testing"]
 __all__ += ["transformers", "using", "as_gpu", "GpuReport", "UnknownOperationError"]
+__all__ += ["onnxruntime_library"]
 __all__ += _functions.__all__
 
 # Pickles from version 0.1.0 name the functions by these modules.

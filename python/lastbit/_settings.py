@@ -31,9 +31,9 @@ def using(
 ) -> Iterator[None]:
     """Changes how the calling thread's calls run, within a `with` block.
 
-    `threads=0`, the default, follows PyTorch if it is imported and otherwise OpenMP. With
-    `check_device_indices`, a call with offsets or slots on a GPU waits for its kernels, and raises
-    ValueError if they were bad.
+    `threads=0`, the default, follows PyTorch if it is imported, and otherwise `OMP_NUM_THREADS` or
+    the number of processors. With `check_device_indices`, a call with offsets or slots on a GPU
+    waits for its kernels, and raises ValueError if they were bad.
     """
     before = _native.get_settings()
     for argument, name in (("backend", backend), ("target", target)):

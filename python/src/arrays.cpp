@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "tuples.hpp"
+
 namespace lastbit::python {
 
 namespace {
@@ -34,10 +36,10 @@ nb::object call(nb::handle function, const Handles&... handles) {
 /// Enters a built-in function without arguments directly, which saves a third of its cost.
 nb::object query(nb::handle function) {
   PyObject* builtin = function.ptr();
-  if (!PyCFunction_CheckExact(builtin) || PyCFunction_GET_FLAGS(builtin) != METH_NOARGS) {
+  if (!PyCFunction_CheckExact(builtin) || PyCFunction_GetFlags(builtin) != METH_NOARGS) {
     return call(function);
   }
-  return own(PyCFunction_GET_FUNCTION(builtin)(PyCFunction_GET_SELF(builtin), nullptr));
+  return own(PyCFunction_GetFunction(builtin)(PyCFunction_GetSelf(builtin), nullptr));
 }
 
 /// Calls `allocator` with the arguments of the last allocation, or with new ones from `make`.
@@ -67,7 +69,7 @@ bool is_instance(nb::handle object, nb::handle type) {
 nb::object tuple_of(const int64_t* values, int count, int64_t factor = 1) {
   nb::object tuple = own(PyTuple_New(count));
   for (int i = 0; i < count; ++i) {
-    PyTuple_SET_ITEM(tuple.ptr(), i, own(PyLong_FromLongLong(values[i] * factor)).release().ptr());
+    set_item(tuple, static_cast<size_t>(i), own(PyLong_FromLongLong(values[i] * factor)));
   }
   return tuple;
 }
@@ -169,7 +171,10 @@ Torch::Torch(nb::handle module)
       level_name_(interned("_current_level")),
       requires_grad_(tensor_type_.attr("requires_grad")),
       is_neg_(tensor_type_.attr("is_neg")),
-      storage_offset_(tensor_type_.attr("storage_offset")) {
+      storage_offset_(tensor_type_.attr("storage_offset")),
+      get_requires_grad_(reinterpret_cast<descrgetfunc>(
+          PyType_GetSlot(Py_TYPE(requires_grad_.ptr()), Py_tp_descr_get))),
+      pool_(module.attr("openmp")) {
   constexpr const char* kCapsuleName = "dlpack_exchange_api";
   const nb::object capsule = module.attr("exchange_api");
   if (PyCapsule_IsValid(capsule.ptr(), kCapsuleName) == 0) return;
@@ -206,8 +211,8 @@ bool Torch::is_intercepted() const {
 bool Torch::is_grad_enabled() const { return query(is_grad_enabled_).is(Py_True); }
 
 bool Torch::requires_grad(nb::handle tensor) const {
-  const descrgetfunc get = Py_TYPE(requires_grad_.ptr())->tp_descr_get;
-  return own(get(requires_grad_.ptr(), tensor.ptr(), tensor_type_.ptr())).is(Py_True);
+  return own(get_requires_grad_(requires_grad_.ptr(), tensor.ptr(), tensor_type_.ptr()))
+      .is(Py_True);
 }
 
 int Torch::threads() const { return nb::cast<int>(query(threads_)); }
@@ -278,15 +283,14 @@ void* Torch::data_of_new(nb::handle tensor) const {
 
 void Torch::bump_versions(std::span<PyObject* const> tensors) const {
   const nb::object all = own(PyTuple_New(static_cast<Py_ssize_t>(tensors.size())));
-  Py_ssize_t position = 0;
-  for (PyObject* tensor : tensors) PyTuple_SET_ITEM(all.ptr(), position++, Py_NewRef(tensor));
+  for (size_t i = 0; i < tensors.size(); ++i) set_item(all, i, nb::borrow(tensors[i]));
   call(bump_versions_, all);
 }
 
 nb::object Torch::enter_device(int index) const { return call(enter_device_, nb::int_(index)); }
 
 void Torch::restore_device(nb::handle previous) const noexcept {
-  PyObject* result = PyObject_CallOneArg(restore_device_.ptr(), previous.ptr());
+  PyObject* result = PyObject_CallFunctionObjArgs(restore_device_.ptr(), previous.ptr(), nullptr);
   if (result == nullptr) PyErr_WriteUnraisable(restore_device_.ptr());
   Py_XDECREF(result);
 }

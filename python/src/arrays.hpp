@@ -7,6 +7,7 @@
 
 #include "errors.hpp"
 #include "lastbit/tensor.hpp"
+#include "torch_threads.hpp"
 
 struct DLPackExchangeAPI;
 
@@ -52,6 +53,7 @@ class Torch {
   bool is_grad_enabled() const;
   bool requires_grad(nb::handle tensor) const;
   int threads() const;
+  const TorchThreads& pool() const { return pool_; }
 
   /// False for a tensor whose values are not simply in its memory: meta, wrapped or negated.
   bool view(nb::handle tensor, const Label& label, Tensor& view, Placement& placement) const;
@@ -75,6 +77,8 @@ class Torch {
   nb::object dispatch_modes_, is_tracing_, forward_ad_, is_grad_enabled_, threads_, bump_versions_;
   nb::object enter_device_, restore_device_, current_stream_;
   nb::object level_name_, requires_grad_, is_neg_, storage_offset_;
+  descrgetfunc get_requires_grad_;
+  TorchThreads pool_;
 };
 
 /// Fills `view` from either kind of array, or raises.

@@ -39,6 +39,6 @@ struct Label {
   }
 };
 
-inline std::string type_of(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
+inline std::string type_of(nb::handle object) { return nb::inst_name(object).c_str(); }
 
 }  // namespace lastbit::python

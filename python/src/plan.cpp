@@ -7,6 +7,7 @@
 #include "gil.hpp"
 #include "options.hpp"
 #include "settings.hpp"
+#include "tuples.hpp"
 
 namespace lastbit::python {
 namespace {
@@ -69,10 +70,6 @@ bool is_array(nb::handle output) { return !output.is_none() && !PyBool_Check(out
 
 bool is_new(nb::handle output) { return output.is_none() || output.is(Py_True); }
 
-nb::handle item(const nb::tuple& tuple, size_t index) {
-  return PyTuple_GET_ITEM(tuple.ptr(), static_cast<Py_ssize_t>(index));
-}
-
 }  // namespace
 
 /// The steps of one call.
@@ -124,13 +121,15 @@ class Plan::Invocation {
   nb::object make_outputs(const nb::tuple& outputs) {
     nb::object results = nb::steal(PyTuple_New(static_cast<Py_ssize_t>(plan_.outputs_.size())));
     if (!results.is_valid()) throw nb::python_error();
-    PyObject** const first = PySequence_Fast_ITEMS(outputs.ptr());
-    if (std::any_of(first, first + plan_.outputs_.size(), is_new)) describe(outputs);
+    bool any_new = false;
+    for (size_t i = 0; i < plan_.outputs_.size(); ++i)
+      any_new = any_new || is_new(item(outputs, i));
+    if (any_new) describe(outputs);
     for (size_t i = 0; i < plan_.outputs_.size(); ++i) {
       const nb::handle given = item(outputs, i);
       nb::object result = given.is(Py_False) ? nb::none() : nb::borrow(given);
       if (is_new(given)) result = allocate(plan_.outputs_[i]);
-      PyTuple_SET_ITEM(results.ptr(), static_cast<Py_ssize_t>(i), result.release().ptr());
+      set_item(results, i, std::move(result));
     }
     return results;
   }

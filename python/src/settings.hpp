@@ -18,16 +18,16 @@ inline Settings& settings() {
   return current;
 }
 
-/// The thread's settings, with PyTorch's thread count where they give none.
+/// The thread's settings, on PyTorch's threads unless they ask for more than it has.
 inline Context current_context(bool serial = false) {
   const Settings& chosen = settings();
   Context context{.backend = chosen.backend, .target = chosen.target, .threads = chosen.threads};
-  if (context.threads != 0) return context;
-  if (serial) {
-    context.threads = 1;
-  } else if (const Torch* torch = Torch::get()) {
-    context.threads = torch->threads();
-  }
+  if (serial && context.threads == 0) context.threads = 1;
+  const Torch* torch = context.threads == 1 ? nullptr : Torch::get();
+  if (torch == nullptr) return context;
+  const int offered = torch->threads();
+  if (context.threads == 0) context.threads = offered;
+  if (context.threads <= offered) torch->pool().lend(context);
   return context;
 }
 

@@ -46,7 +46,7 @@ class Page:
     """Runs one page's examples in the current folder."""
 
     def __init__(self, build: Path, with_python: bool) -> None:
-        self.toolchain = json.loads((build / "tests/docs/toolchain.json").read_text())
+        self.build = build
         self.with_python = with_python
         self.passed_python = False
         self.module = sys.modules["example"] = types.ModuleType("example")
@@ -105,7 +105,8 @@ class Page:
     def run_native(self, example: Example, status: int) -> str:
         source = Path(f"line_{example.line}.{example.tag}")
         source.write_text(whole_program(example))
-        commands = {name: shlex.split(command) for name, command in self.toolchain.items()}
+        toolchain = json.loads((self.build / "tests/docs/toolchain.json").read_text())
+        commands = {name: shlex.split(command) for name, command in toolchain.items()}
         run([*commands[example.tag], "-c", str(source), "-o", "example.o"])
         run([*commands["cpp"], "example.o", "-o", "example", *commands["libraries"]])
         return run(["./example"], status)

@@ -170,6 +170,39 @@ def test_an_exported_model_does_not_need_lastbit(ran):
     assert not ran and "torch.ops.aten.conv1d" in program.graph_module.code
 
 
+class Logits(torch.nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, tokens):
+        return self.model(tokens, use_cache=False).logits
+
+
+def test_exported_models_can_keep_the_operators_and_run_in_a_fresh_process(tmp_path):
+    short, long = torch.randint(64, (1, 5)), torch.randint(64, (1, 70))
+    for family, operations in OPERATIONS.items():
+        model = Logits(make_model(family))
+        model.model.set_attn_implementation("eager")
+        with torch.no_grad(), patch(model, export=True):
+            length = {"tokens": {1: torch.export.Dim.DYNAMIC}}
+            program = torch.export.export(model, (short,), dynamic_shapes=length)
+            torch.save([(x, model(x)) for x in (short, long)], tmp_path / f"{family}.pt")
+        for operation in {"causal_conv1d", *operations}:
+            assert f"torch.ops.lastbit.{operation}." in program.graph_module.code
+        torch.export.save(program, tmp_path / f"{family}.pt2")
+    run_python(f"""
+import sys, torch, lastbit
+sys.modules["transformers"] = None
+for family in {list(OPERATIONS)}:
+    model = torch.export.load(f"{tmp_path}/{{family}}.pt2").module()
+    for tokens, logits in torch.load(f"{tmp_path}/{{family}}.pt"):
+        lastbit.testing.assert_equal(model(tokens).detach(), logits)
+""")
+    with pytest.raises(TypeError, match="export: expected a bool, got str"):
+        patch(model, export="no")
+
+
 def test_only_the_patched_model_changes_and_undoing_leaves_no_trace(ran):
     model, other, tokens = make_model("lfm2"), make_model("lfm2"), torch.randint(64, (1, 5))
     modeling = sys.modules[type(model).__module__]

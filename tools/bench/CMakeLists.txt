@@ -18,14 +18,16 @@ endif()
 add_library(lastbit-bench-parts STATIC
   awkward.cpp limits.cpp measure.cpp memory.cpp problem.cpp result.cpp timer.cpp values.cpp verify.cpp workloads.cpp
   ../generated/awkward.cpp ../generated/workloads.cpp)
-target_include_directories(lastbit-bench-parts PUBLIC . ..)
+target_include_directories(lastbit-bench-parts PUBLIC . .. ${PROJECT_SOURCE_DIR}/core/src)
 target_include_directories(lastbit-bench-parts SYSTEM PRIVATE ${LASTBIT_JSON_DIR})
 target_link_libraries(lastbit-bench-parts PUBLIC lastbit::lastbit PRIVATE benchmark::benchmark)
 set_target_properties(lastbit-bench-parts PROPERTIES POSITION_INDEPENDENT_CODE ON)
-if(LASTBIT_OPENMP)
-  find_package(OpenMP QUIET COMPONENTS CXX)
-  if(OpenMP_CXX_FOUND)
-    target_link_libraries(lastbit-bench-parts PUBLIC OpenMP::OpenMP_CXX)
+if(lastbit_threads STREQUAL openmp)
+  target_link_libraries(lastbit-bench-parts PUBLIC OpenMP::OpenMP_CXX)
+elseif(lastbit_threads STREQUAL pool)
+  target_compile_definitions(lastbit-bench-parts PUBLIC LASTBIT_BENCH_POOL)
+  if(BUILD_SHARED_LIBS) # The library hides its own.
+    target_sources(lastbit-bench-parts PRIVATE ${PROJECT_SOURCE_DIR}/core/src/threads/pool.cpp)
   endif()
 endif()
 # The limits are the same in every build type, and their multiply-adds are fused.

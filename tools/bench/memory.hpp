@@ -5,6 +5,7 @@
 
 #include "lastbit/context.hpp"
 #include "lastbit/tensor.hpp"
+#include "threads/threads.hpp"
 
 namespace lastbit::bench {
 
@@ -51,8 +52,14 @@ void on_threads(int threads, const Task& task) {
   if (threads == 1) return task(0);
 #ifdef _OPENMP
 #pragma omp parallel for num_threads(threads) schedule(static, 1)
-#endif
   for (int thread = 0; thread < threads; ++thread) task(thread);
+#elif defined(LASTBIT_BENCH_POOL)
+  detail::threads::parallel_for(
+      threads, threads, [](void* body, int thread) { (*static_cast<Task*>(body))(thread); },
+      const_cast<Task*>(&task));
+#else
+  for (int thread = 0; thread < threads; ++thread) task(thread);
+#endif
 }
 
 }  // namespace lastbit::bench

@@ -54,7 +54,7 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
   app.add_option("--backend", backend, "Where to run")->check(one_of(names(Backend{})));
   app.add_option("--target", target, "The instruction set, such as avx2")
       ->check(one_of(names(Target{})));
-  app.add_option("--threads", options.context.threads, "Default: as many as OpenMP uses")
+  app.add_option("--threads", options.context.threads, "Default: one for each processor")
       ->check(CLI::Range(1, 4096));
   const auto* time =
       app.add_option("--time", options.seconds, "Seconds for a large row; others take a fifth")

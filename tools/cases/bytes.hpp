@@ -19,7 +19,7 @@ struct Bytes {
 
   /// Writable, not initialised, and aligned for any dtype.
   static Bytes allocate(size_t size);
-  /// Read-only. Pages take memory only once they are read.
+  /// Read-only. Pages take memory only once they are read, except on Windows.
   static Bytes map_file(const std::string& path);
 
   size_t size() const { return view.size(); }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "cases/compute.hpp"
+#include "cases/paths.hpp"
 #include "cases/text.hpp"
 #include "lastbit/names.hpp"
 
@@ -40,7 +41,7 @@ struct lb_case {
 )";
 
 std::string identifier_from(const std::string& path) {
-  std::string name = path.substr(path.rfind('/') + 1);
+  std::string name = file_name(path);
   name.resize(name.size() - std::string_view(".h").size());
   for (char& letter : name) {
     const bool kept = (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||

@@ -1,10 +1,10 @@
 #include "cases/case.hpp"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "cases/blueprint.hpp"
 #include "cases/c_header.hpp"
+#include "cases/paths.hpp"
 #include "cases/spelling.hpp"
 #include "cases/text.hpp"
 #include "lastbit/names.hpp"
@@ -203,11 +203,11 @@ std::vector<std::string> find_files(const std::string& path,
                                     const std::vector<std::string>& suffixes) {
   namespace fs = std::filesystem;
   std::error_code error;
-  if (!fs::is_directory(path, error)) return {path};
+  if (!fs::is_directory(system_path(path), error)) return {path};
   std::vector<std::string> files;
-  for (fs::recursive_directory_iterator at(path, error), end; !error && at != end;
+  for (fs::recursive_directory_iterator at(system_path(path), error), end; !error && at != end;
        at.increment(error)) {
-    const std::string name = at->path().string();
+    const std::string name = path_text(at->path());
     std::error_code ignored;  // A broken link is listed, and reported when it is opened.
     if (!at->is_directory(ignored) &&
         std::any_of(suffixes.begin(), suffixes.end(),

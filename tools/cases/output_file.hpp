@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstdint>
+#include <filesystem>
 #include <string>
 #include <string_view>
 
@@ -25,8 +25,8 @@ class OutputFile {
   [[noreturn]] void refuse() const;
 
   std::string path_;
-  std::string destination_;  // With symbolic links followed.
-  std::string temporary_;
+  std::filesystem::path destination_;  // With symbolic links followed.
+  std::filesystem::path temporary_;
   int descriptor_ = -1;
 };
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
 
+#include "cases/paths.hpp"
 #include "cases/spelling.hpp"
 #include "cases/text.hpp"
 #include "cases/widened.hpp"
@@ -20,11 +20,11 @@ using cases::TensorFile;
 
 bool exists(const std::string& path) {
   std::error_code ignored;
-  return std::filesystem::exists(path, ignored);
+  return std::filesystem::exists(cases::system_path(path), ignored);
 }
 
 std::string stem(const std::string& path) {
-  const std::string name = path.substr(path.rfind('/') + 1);
+  const std::string name = cases::file_name(path);
   return name.substr(0, name.rfind('.'));
 }
 
@@ -99,7 +99,7 @@ class Side {
   /// A damaged file of a known format must not pass for one.
   static bool may_be_raw(const std::string& path) {
     const auto is_named = [&](const char* suffix) { return cases::has_suffix(path, suffix); };
-    return exists(path) && std::filesystem::is_regular_file(path) &&
+    return exists(path) && std::filesystem::is_regular_file(cases::system_path(path)) &&
            std::ranges::none_of(std::array{".npy", ".npz", ".safetensors", ".pt", ".pth"},
                                 is_named);
   }

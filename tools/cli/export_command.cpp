@@ -1,3 +1,4 @@
+#include "cases/paths.hpp"
 #include "cases/text.hpp"
 #include "cli/case_source.hpp"
 
@@ -19,7 +20,7 @@ class Export final : public Command {
   int run() override {
     const cases::Case contents = source_.load(paths_);
     const std::string path = output_.value_or("");
-    if (!path.ends_with('/')) {
+    if (path.empty() || !cases::file_name(path).empty()) {
       save_case(path, contents);
       return kSuccess;
     }

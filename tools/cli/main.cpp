@@ -34,6 +34,7 @@ int parse_and_run(int argc, char** argv) {
   app.set_version_flag("--version", version());
   app.footer("Exit status: 0 for success, 1 for a mismatch, 2 for bad input or usage.");
   app.require_subcommand(0, 1);
+  app.allow_windows_style_options(false);  // A path may start with a slash there too.
   for (const Command* command : commands()) {
     CLI::App& subcommand = *app.add_subcommand(command->name, command->summary);
     subcommand.footer([command] { return command->examples; });
@@ -45,7 +46,7 @@ int parse_and_run(int argc, char** argv) {
     }
   }
   try {
-    app.parse(argc, argv);
+    app.parse(argc, app.ensure_utf8(argv));
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) {
       std::ostringstream text;
@@ -71,12 +72,17 @@ extern "C" void discard_and_stop(int signal_number) {
 }
 
 void handle_signals() {
-  for (const int signal_number : {SIGHUP, SIGINT, SIGTERM}) {
+  const auto discard_on = [](int signal_number) {
     if (std::signal(signal_number, discard_and_stop) == SIG_IGN) {
       static_cast<void>(std::signal(signal_number, SIG_IGN));
     }
-  }
+  };
+  discard_on(SIGINT);
+  discard_on(SIGTERM);
+#ifndef _WIN32
+  discard_on(SIGHUP);
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));  // The write then fails, and is reported.
+#endif
 }
 
 int run(int argc, char** argv) {

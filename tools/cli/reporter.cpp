@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "cases/paths.hpp"
 #include "cases/text.hpp"
 #include "cli/flags.hpp"
 
@@ -24,7 +25,7 @@ Progress::Progress(size_t total, bool forced)
 
 void Progress::begin(const std::string& name) {
   clear();
-  const std::string file = cases::escaped(name.substr(name.rfind('/') + 1));
+  const std::string file = cases::escaped(cases::file_name(name));
   const std::string line = concat("[", ++begun_, "/", total_, "] ", file);
   showing_ = on_terminal_ && (forced_ || total_ > 1);
   if (showing_) {

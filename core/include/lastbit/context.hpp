@@ -29,9 +29,9 @@ struct Context {
   Backend backend = Backend::automatic;
   Target target = Target::best;
 
-  /// The most threads to use. 0 is OpenMP's default, or 1 without OpenMP or with `parallel_for`.
+  /// The most threads to use. 0 is `default_threads()`, or 1 with `parallel_for`.
   int threads = 0;
-  /// Replaces OpenMP.
+  /// Replaces the library's own threads.
   ParallelFor parallel_for = nullptr;
   void* pool = nullptr;
 

@@ -3,6 +3,7 @@
 A call has about a microsecond, so these are PyTorch's C functions wherever it has them.
 """
 
+import ctypes
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -51,6 +52,16 @@ def _allocator(device: str) -> Callable[..., Tensor]:
     return getattr(guards, f"_empty_strided_{device}", functools.partial(_empty, device))
 
 
+def _openmp() -> tuple[int | None, ...] | None:
+    """The addresses of what starts a team of PyTorch's threads, if its runtime has GCC's calls."""
+    library = ctypes.CDLL(torch._C.__file__)  # A search covers the libraries that it loaded.
+    names = ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
+    if not torch._C.has_openmp or not all(hasattr(library, name) for name in names):
+        return None
+    return tuple(ctypes.cast(library[name], ctypes.c_void_p).value for name in names)
+
+
+openmp = _openmp()
 empty_cpu = _allocator("cpu")
 empty_cuda = _allocator("cuda")
 dispatch_modes = torch._C._len_torch_dispatch_stack

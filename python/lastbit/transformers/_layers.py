@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._subclasses.fake_tensor import FakeTensor
 
 import lastbit
 from lastbit._form import Form
@@ -21,6 +22,7 @@ from lastbit._ops.fused_rms_norm import FUSED_RMS_NORM
 from lastbit._types import GateFunction, Math
 from lastbit.transformers._setting import reason_to_leave
 
+_PLAIN = (Tensor, nn.Parameter, FakeTensor)  # torch.export traces with the last.
 _EPSILONS = ("variance_epsilon", "eps", "epsilon")
 # The gate's, the value's and the output's projections, by the names that the forward may use.
 _MLPS = {
@@ -66,7 +68,7 @@ class Norm:
         weight = layer.weight if self.has_weight else None
         if reason := reason_to_leave(x):
             return reason
-        if type(x) is not Tensor or type(weight) not in (nn.Parameter, Tensor, type(None)):
+        if type(x) not in _PLAIN or (weight is not None and type(weight) not in _PLAIN):
             return "on a subclass of Tensor"
         if gate is not None and gate.shape != x.shape:
             return "with a gate of another shape"

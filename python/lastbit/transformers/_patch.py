@@ -38,8 +38,9 @@ class Patch:
     shows both.
     """
 
-    def __init__(self, math: Math) -> None:
+    def __init__(self, math: Math, export: bool = False) -> None:
         self.math = math
+        self.export = export
         self.calls: collections.Counter[str] = collections.Counter()
         self.left: collections.Counter[str] = collections.Counter()
         self._hooks: list[torch.utils.hooks.RemovableHandle] = []
@@ -187,7 +188,7 @@ class Patch:
         owners = {
             importlib.import_module(x) if isinstance(x, str) else x for x in state["_modules"]
         }
-        vars(self).update({"left": collections.Counter(), "_marked": []} | state)
+        vars(self).update({"left": collections.Counter(), "_marked": [], "export": False} | state)
         self._own(owners)
 
 
@@ -199,13 +200,18 @@ def _models_around(root: nn.Module, layers: set[nn.Module]) -> list[tuple[nn.Mod
     return [*inner, (root, not inner)]
 
 
-def patch(model: nn.Module, *, math: Math = "portable") -> Patch:
+def patch(model: nn.Module, *, math: Math = "portable", export: bool = False) -> Patch:
     """Speeds up `model` on the CPU, until `unpatch(model)` or the result's `undo()`.
 
     Weights and caches stay as they are. A call that lastbit does not cover, such as one on a GPU
     outside `as_gpu`, goes to the stock function. `math` is the flavour of the exponentials.
+
+    `torch.export` sees the stock functions, so that its program runs anywhere. With `export=True`
+    the program keeps lastbit's operators and their bits, and `import lastbit` lets it load.
     """
-    applied = Patch(_native.canonical("causal_conv1d", "math", math))
+    if not isinstance(export, bool):
+        raise TypeError(f"export: expected a bool, got {type(export).__name__}")
+    applied = Patch(_native.canonical("causal_conv1d", "math", math), export)
     if not isinstance(model, nn.Module):
         raise TypeError(f"model: expected a torch.nn.Module, got {type(model).__name__}")
     switched_in = functools.cache(_switches.switched_in)

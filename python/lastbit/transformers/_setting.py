@@ -26,12 +26,7 @@ def reason_to_leave(x: Tensor) -> str:
     """Why a call on this tensor is PyTorch's; empty if it is not."""
     if not x.is_cpu and not (x.is_cuda and is_as_gpu()):
         return "not on the CPU, nor on CUDA under as_gpu"
-    if x.dtype not in _DTYPES:
-        return f"in {x.dtype}"
-    # An exported program should run where lastbit is not installed. PyTorch 2.11 takes
-    # is_exporting() to be true under torch.compile too, but its flag is right.
-    flag = getattr(torch.compiler, "_is_exporting_flag", None)
-    return "being exported" if (torch.compiler.is_exporting() if flag is None else flag) else ""
+    return "" if x.dtype in _DTYPES else f"in {x.dtype}"
 
 
 @dataclasses.dataclass

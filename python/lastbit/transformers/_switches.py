@@ -74,6 +74,13 @@ def stock_forward(kind: type) -> Function:
         return _originals[kind]["forward"] if kind in _originals else vars(kind)["forward"]
 
 
+def _is_left_out(patch: Any) -> bool:
+    """Whether a program is being exported that should run where lastbit is not installed."""
+    # PyTorch 2.11 takes is_exporting() to be true under torch.compile too, but its flag is right.
+    flag = getattr(torch.compiler, "_is_exporting_flag", None)
+    return (torch.compiler.is_exporting() if flag is None else flag) and not patch.export
+
+
 def _count(patch: Any, name: str, result: Any) -> None:
     if torch.compiler.is_compiling():
         return
@@ -88,7 +95,7 @@ def _function_switch(name: str, kernel: Function, stock: Function) -> Function:
 
     def switched(*args: Any, **kwargs: Any) -> Any:
         patch, setting = running.patch, running.setting
-        if patch is None or setting is None:
+        if patch is None or setting is None or _is_left_out(patch):
             return stock(*args, **kwargs)
         result = kernel(setting, *args, **kwargs)
         if result is DECLINED:
@@ -102,7 +109,7 @@ def _function_switch(name: str, kernel: Function, stock: Function) -> Function:
 def _forward_switch(stock: Function) -> Function:
     def switched(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
         mark = getattr(self, MARK, None)
-        if mark is None:
+        if mark is None or _is_left_out(mark[0]):
             return stock(self, *args, **kwargs)
         patch, form = mark
         if not args or kwargs.keys() - {"gate"}:

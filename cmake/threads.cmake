@@ -1,0 +1,11 @@
+# Sets `lastbit_threads` to where the library's own threads come from: openmp, pool or none.
+set(lastbit_threads none)
+if(LASTBIT_THREADS AND LASTBIT_OPENMP)
+  find_package(OpenMP COMPONENTS CXX)
+endif()
+if(LASTBIT_THREADS AND LASTBIT_OPENMP AND OpenMP_CXX_FOUND)
+  set(lastbit_threads openmp)
+elseif(LASTBIT_THREADS)
+  find_package(Threads REQUIRED)
+  set(lastbit_threads pool)
+endif()
