@@ -6,7 +6,8 @@ set(CMAKE_SYSTEM_NAME Darwin)
 set(CMAKE_SYSTEM_PROCESSOR ${LASTBIT_MACOS_PROCESSOR})
 
 find_program(LASTBIT_ZIG NAMES zig python-zig REQUIRED)
-set(target --target=${LASTBIT_MACOS_PROCESSOR}-macos.13.0)
+# Zig would add UBSan to unoptimised files.
+set(target --target=${LASTBIT_MACOS_PROCESSOR}-macos.13.0 -fno-sanitize=undefined)
 set(CMAKE_C_COMPILER ${LASTBIT_ZIG} cc ${target})
 set(CMAKE_CXX_COMPILER ${LASTBIT_ZIG} c++ ${target})
 foreach(language C CXX)

@@ -1,6 +1,6 @@
 """Times ONNX Runtime with and without lastbit's operators, in turns, and prints a Markdown table.
 
-The sizes are those of Qwen3.5-0.8B, with four layers. Times are medians.
+The sizes are about those of Qwen3.5-0.8B, with four layers. Times are medians.
 """
 
 import argparse
@@ -84,6 +84,10 @@ def measure(model: ModelProto, inputs: Arrays, threads: int, seconds: float) -> 
     return [statistics.median(taken) for taken in times]
 
 
+def milliseconds(seconds: float) -> str:
+    return np.format_float_positional(1000 * seconds, 3, fractional=False, trim="-")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, os.cpu_count() or 1}))
@@ -98,7 +102,7 @@ def main() -> None:
         whole = ("The whole model", hybrid.model, {"x": hybrid.tokens(length)} | hybrid.empty_cache)
         for name, model, inputs in (*operator_rows(length), whole):
             pairs = [measure(model, inputs, count, args.seconds) for count in args.threads]
-            cells = [f"{1e3 * a:.3g}, {1e3 * b:.3g} ms | {a / b:.2f}" for a, b in pairs]
+            cells = [f"{milliseconds(a)}, {milliseconds(b)} ms | {a / b:.2f}" for a, b in pairs]
             print(f"| {name} | {length} |", " | ".join(cells), "|", flush=True)
 
 
