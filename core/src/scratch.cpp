@@ -15,6 +15,13 @@ struct ThreadBuffer {
   ~ThreadBuffer() { std::free(data); }
 };
 thread_local ThreadBuffer thread_buffer;
+
+// MinGW's GCC frees a thread's variables before it runs their destructors (its bug 83562).
+#ifdef __MINGW32__
+constexpr bool kKeepsBuffer = false;
+#else
+constexpr bool kKeepsBuffer = true;
+#endif
 #endif
 
 uint64_t aligned(uint64_t bytes) {
@@ -52,7 +59,7 @@ bool ScratchLease::acquire(Checker& checker, const Scratch& need, Launch& launch
 #if LASTBIT_WITH_HEAP
   if (memory == nullptr) {
     // The thread's buffer is out on loan if a host's pool runs another call while this one waits.
-    if (!thread_buffer.in_use && bytes <= kMaxKeptBytes) {
+    if (kKeepsBuffer && !thread_buffer.in_use && bytes <= kMaxKeptBytes) {
       if (thread_buffer.bytes < bytes) {
         std::free(thread_buffer.data);
         thread_buffer.data = std::malloc(bytes);
