@@ -19,10 +19,11 @@ set_target_properties(lastbit_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY $<1:${package}>)
 
 if(TARGET lastbit_onnxruntime)
-  set_target_properties(lastbit_onnxruntime PROPERTIES LIBRARY_OUTPUT_DIRECTORY $<1:${package}>)
+  # In a folder apart, or what lists the package's modules would try to import it.
+  set_target_properties(lastbit_onnxruntime PROPERTIES LIBRARY_OUTPUT_DIRECTORY $<1:${package}/lib>)
   add_dependencies(lastbit_python lastbit_onnxruntime)
   if(SKBUILD)
-    install(TARGETS lastbit_onnxruntime DESTINATION lastbit COMPONENT python)
+    install(TARGETS lastbit_onnxruntime DESTINATION lastbit/lib COMPONENT python)
   endif()
 endif()
 

@@ -12,7 +12,9 @@ def onnxruntime_library() -> str:
     Sessions made with those options run `LinearAttention` and `CausalConvWithState` in lastbit.
     """
     suffix = {"win32": "dll", "darwin": "dylib"}.get(sys.platform, "so")
-    path = os.path.join(os.path.dirname(_native.__file__), f"liblastbit_onnxruntime.{suffix}")
+    path = os.path.join(
+        os.path.dirname(_native.__file__), "lib", f"liblastbit_onnxruntime.{suffix}"
+    )
     if not os.path.exists(path):
         raise FileNotFoundError(
             "this lastbit was built without ONNX Runtime's header: install a wheel, or build again "

@@ -13,7 +13,11 @@ endforeach()
 
 # The rest needs NumPy, ml_dtypes, safetensors and pytest, and is skipped without them.
 if(NOT CMAKE_CROSSCOMPILING)
-  add_test(NAME cli-python COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run)
-  set_tests_properties(cli-python PROPERTIES SKIP_RETURN_CODE 77
-    ENVIRONMENT "LASTBIT=$<TARGET_FILE:lastbit_cli>;OMP_WAIT_POLICY=passive")
+  file(GLOB files CONFIGURE_DEPENDS test_*.py)
+  foreach(file IN LISTS files)
+    string(REGEX REPLACE ".*/test_(.*)\\.py$" "cli-python/\\1" name ${file})
+    add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ${file})
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77
+      ENVIRONMENT "LASTBIT=$<TARGET_FILE:lastbit_cli>;OMP_WAIT_POLICY=passive")
+  endforeach()
 endif()

@@ -36,8 +36,7 @@ struct Side {
       if (tensors.contains(candidate)) return candidate;
     }
     if (contents) {
-      const std::string meant =
-          concat(kOutputPrefix, cases::output_name(*contents->operation, name));
+      std::string meant = concat(kOutputPrefix, cases::output_name(*contents->operation, name));
       if (tensors.contains(meant)) return meant;
     }
     return std::nullopt;

@@ -82,15 +82,14 @@ class Stages {
     const Deadline deadline = share(0.6);
     try {
       slips_.look_at(unwritten_parts(reading_, errors_, deadline.share(0.3)), deadline);
-    } catch (const Exhausted&) {
-      // The other slips still get their turn.
+    } catch (const Exhausted&) {  // NOLINT(bugprone-empty-catch): the other slips get their turn.
     }
     if (!slips_.alone().empty()) return;
     std::vector<Slip> slips = slips_of(reading_);
-    const auto others = std::ranges::stable_partition(slips, [&](const Slip& slip) {
+    const auto others = std::stable_partition(slips.begin(), slips.end(), [&](const Slip& slip) {
       return std::ranges::find(earlier_, slip.key, &Finding::slip) != earlier_.end();
     });
-    std::ranges::stable_sort(others, {}, &Slip::scope);
+    std::ranges::stable_sort(others, slips.end(), {}, &Slip::scope);
     slips_.look_at(slips, deadline);
   }
 

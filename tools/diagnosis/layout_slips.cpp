@@ -24,7 +24,7 @@ struct Group {
 
   /// "x is read and y is written".
   std::string subject() const {
-    const std::string read = join(inputs, " and ") + (inputs.size() > 1 ? " are read" : " is read");
+    std::string read = join(inputs, " and ") + (inputs.size() > 1 ? " are read" : " is read");
     if (output.empty()) return read;
     return concat(inputs.empty() ? "" : read + " and ", output, " is written");
   }

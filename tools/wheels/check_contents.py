@@ -5,7 +5,7 @@ import sys
 import zipfile
 
 # The last two are optional in a build, which goes on without them if their download fails.
-EXPECTED = ("_native.*.so", "lastbit", "libminiz.so.3", "liblastbit_onnxruntime.so")
+EXPECTED = ("_native.*.so", "lastbit", "libminiz.so.3", "lib/liblastbit_onnxruntime.so")
 
 
 def faults(names: list[str]) -> list[str]:
