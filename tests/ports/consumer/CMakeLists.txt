@@ -8,6 +8,10 @@ if(NOT TARGET lastbit::lastbit)
   include(${ROUTE})
 endif()
 
+if(EXPECTS_ONNXRUNTIME AND NOT EXISTS "${lastbit_ONNXRUNTIME_LIBRARY}")
+  message(FATAL_ERROR "expected find_package to name the installed operator library")
+endif()
+
 set(CMAKE_C_STANDARD 99)
 set(CMAKE_C_EXTENSIONS OFF)
 add_compile_options(-Wall -Wextra -Wpedantic -Werror)
