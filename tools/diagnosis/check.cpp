@@ -46,8 +46,9 @@ Report check_case(const Case& contents, const Context& context, const CheckOptio
     }
   }
   // A scan's y shows a fault from its first token on, and its cause then leads to the states'.
-  std::ranges::stable_partition(queue,
-                                [](const TensorReport* tensor) { return tensor->name == "y"; });
+  // Not the ranges form: Clang 14 cannot compile libstdc++ 12's subrange.
+  std::stable_partition(queue.begin(), queue.end(),
+                        [](const TensorReport* tensor) { return tensor->name == "y"; });
   const Deadline deadline(0.9 * options.search_seconds);  // The last step may overrun.
   const auto y = std::ranges::find(report.tensors, "y", &TensorReport::name);
   if (y != report.tensors.end() && !is_searched(&*y) && y->comparison.differing > 0 &&
