@@ -170,7 +170,7 @@ Torch::Torch(nb::handle module)
       current_stream_(module.attr("current_stream")),
       level_name_(interned("_current_level")),
       requires_grad_(tensor_type_.attr("requires_grad")),
-      is_neg_(tensor_type_.attr("is_neg")),
+      lazy_flags_(module.attr("lazy_flags")),
       storage_offset_(tensor_type_.attr("storage_offset")),
       get_requires_grad_(reinterpret_cast<descrgetfunc>(
           PyType_GetSlot(Py_TYPE(requires_grad_.ptr()), Py_tp_descr_get))),
@@ -243,7 +243,8 @@ bool Torch::exchanged_view(nb::handle tensor, Tensor& view, Placement& placement
       address == nb::cast<uint64_t>(call(storage_offset_, tensor)) * (given.dtype.bits / 8)) {
     return false;
   }
-  return !call(is_neg_, tensor).is(Py_True);
+  // An empty tensor has no sign to lose, and the query would raise for autograd's zeros.
+  return view.size() == 0 || PyObject_Not(call(lazy_flags_, tensor).ptr()) == 1;
 }
 
 bool Torch::view(nb::handle tensor, const Label& label, Tensor& view, Placement& placement) const {

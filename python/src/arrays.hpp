@@ -76,7 +76,7 @@ class Torch {
   nb::object tensor_type_, parameter_type_, describe_, dtypes_, empty_cpu_, empty_cuda_;
   nb::object dispatch_modes_, is_tracing_, forward_ad_, is_grad_enabled_, threads_, bump_versions_;
   nb::object enter_device_, restore_device_, current_stream_;
-  nb::object level_name_, requires_grad_, is_neg_, storage_offset_;
+  nb::object level_name_, requires_grad_, lazy_flags_, storage_offset_;
   descrgetfunc get_requires_grad_;
   TorchThreads pool_;
 };

@@ -141,6 +141,21 @@ import sys; sys.modules['slow'] = SlowExit()
 """)
 
 
+def test_a_small_call_lets_no_other_thread_run():
+    run_python("""
+import sys, threading, torch, lastbit
+x, result = torch.ones(4, 64), torch.empty(4, 32)
+lastbit.swiglu(x, out=result)
+sys.setswitchinterval(1000)  # Only a release of the GIL now lets the other thread in.
+go, ran = threading.Event(), []
+threading.Thread(target=lambda: ran.append(go.wait())).start()
+go.set()
+for _ in range(100_000):
+    lastbit.swiglu(x, out=result)
+assert not ran
+""")
+
+
 @pytest.mark.parametrize("imports", ["lastbit, torch", "torch, lastbit"])
 def test_an_exported_program_loads_in_a_fresh_process(imports, tmp_path):
     class Layer(torch.nn.Module):

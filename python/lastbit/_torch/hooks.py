@@ -66,6 +66,9 @@ empty_cpu = _allocator("cpu")
 empty_cuda = _allocator("cuda")
 dispatch_modes = torch._C._len_torch_dispatch_stack
 is_tracing = torch._C._is_tracing
+# Not empty for a negated view. `is_neg` releases the GIL, so beside a busy thread it takes
+# milliseconds, and in a daemon thread it may abort the interpreter's exit.
+lazy_flags = torch._C._get_tensor_metadata
 is_grad_enabled = torch.is_grad_enabled
 threads = torch.get_num_threads
 bump_versions = torch._C._increment_version
