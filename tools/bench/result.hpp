@@ -48,7 +48,7 @@ struct Result {
     return seconds / static_cast<double>(elements) * static_cast<double>(friendly.elements) /
            friendly.seconds;
   }
-  /// Such as "causal_conv1d BTD large bf16 cuda_fast".
+  /// Such as "mamba3_siso large bf16 cuda_precise".
   std::string name() const;
 };
 

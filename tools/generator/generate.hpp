@@ -52,7 +52,7 @@ Case generate(const Recipe& recipe, const Context& context = {},
 std::string describe_recipes();
 
 struct SuiteCase {
-  std::string name;  // Such as "causal_conv1d-packed-bf16".
+  std::string name;  // Such as "mamba3_siso-packed-bf16".
   Recipe recipe;
 };
 
