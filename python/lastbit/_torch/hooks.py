@@ -68,7 +68,7 @@ dispatch_modes = torch._C._len_torch_dispatch_stack
 is_tracing = torch._C._is_tracing
 # Not empty for a negated view. `is_neg` releases the GIL, so beside a busy thread it takes
 # milliseconds, and in a daemon thread it may abort the interpreter's exit.
-lazy_flags = torch._C._get_tensor_metadata
+lazy_flags = torch._C._get_tensor_metadata  # type: ignore[attr-defined]
 is_grad_enabled = torch.is_grad_enabled
 threads = torch.get_num_threads
 bump_versions = torch._C._increment_version
