@@ -75,7 +75,7 @@ if(LASTBIT_ONNXRUNTIME)
 endif()
 
 if(LASTBIT_TOOLS OR LASTBIT_TESTS)
-  add_subdirectory(tools)
+  add_subdirectory(tools/command)
 endif()
 
 if(LASTBIT_BENCH)

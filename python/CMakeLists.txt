@@ -4,7 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 if(NOT TARGET lastbit_cases)
-  add_subdirectory(${PROJECT_SOURCE_DIR}/tools ${PROJECT_BINARY_DIR}/tools)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/tools/command ${PROJECT_BINARY_DIR}/tools/command)
 endif()
 
 # NOMINSIZE: this code is most of the time of a small call.

@@ -9,7 +9,7 @@ find_package(Threads REQUIRED)
 file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
 add_library(lastbit-test-support STATIC ${support})
 target_link_libraries(lastbit-test-support PUBLIC lastbit::lastbit Threads::Threads)
-target_include_directories(lastbit-test-support PUBLIC . ${PROJECT_SOURCE_DIR}/core/src ${PROJECT_SOURCE_DIR}/tools)
+target_include_directories(lastbit-test-support PUBLIC . ${PROJECT_SOURCE_DIR}/core/src ${PROJECT_SOURCE_DIR}/tools/command)
 target_include_directories(lastbit-test-support SYSTEM PUBLIC ${LASTBIT_DOCTEST_DIR} ${LASTBIT_EIGEN_DIR})
 target_compile_definitions(lastbit-test-support PUBLIC
   DOCTEST_CONFIG_SUPER_FAST_ASSERTS DOCTEST_CONFIG_USE_STD_HEADERS EIGEN_DONT_VECTORIZE EIGEN_DONT_PARALLELIZE)

@@ -1,5 +1,5 @@
-// Finds the constants in simd/logistic/formulas.hpp: ones for which its cheap formulas round as
-// SiLU does on every 16-bit input in their range. Build it against the library with
+// Finds the constants in simd/math/logistic/formulas.hpp: ones for which its cheap formulas round
+// as SiLU does on every 16-bit input in their range. Build it against the library with
 // -ffp-contract=off.
 
 #include <array>

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "math/pow.hpp"
-#include "simd/map.hpp"
-#include "simd/math.hpp"
+#include "simd/loops/map.hpp"
+#include "simd/math/functions.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -16,10 +16,10 @@ void fma_span(const Span& span, const void* /*state*/) {
   auto* y = static_cast<Raw<kType>*>(span.output);
   const int64_t count = span.count;
   const bool stream = span.stream;
-  for (int64_t i = 0; i < count; i += block()) {
-    prefetch_block(a + i);
-    prefetch_block(b + i);
-    prefetch_block(c + i);
+  for (int64_t i = 0; i < count; i += pair_lanes()) {
+    prefetch_pair(a + i);
+    prefetch_pair(b + i);
+    prefetch_pair(c + i);
     VF a0, a1, b0, b1, c0, c1;
     load_pair<kType>(a + i, a0, a1);
     load_pair<kType>(b + i, b0, b1);

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "element.hpp"
-#include "simd/grid.hpp"
+#include "simd/memory/grid.hpp"
 #include "simd/ops/rotary.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -32,7 +32,7 @@ HWY_INLINE bool all_ordinary(VU16 ranks) {
 template <bool kAnyValue>
 bool lay_out_tables(const CastRotation& rotation) {
   VU16 ranks = hn::Zero(du16);
-  for (int64_t c = 0; c < rotation.rotary; c += block()) {
+  for (int64_t c = 0; c < rotation.rotary; c += pair_lanes()) {
     const auto lay_out = [&](const float* from, float* to) HWY_ATTR {
       VF even;
       VF odd;
@@ -42,11 +42,11 @@ bool lay_out_tables(const CastRotation& rotation) {
       const VF factor = splat(kAnyValue ? 1.0F : 65537.0F);
       store_pair<DType::f32, true>(hn::Mul(even, factor), hn::Mul(odd, factor), to);
       store_pair<DType::f32, true>(hn::Mul(even, splat(65536.0F)), hn::Mul(odd, splat(65536.0F)),
-                                   to + 2 * block());
+                                   to + 2 * pair_lanes());
       return hn::And(rounded, hn::Set(du16, 0x7FFF));
     };
     const VU16 a = lay_out(rotation.cos, rotation.tables + 4 * c);
-    const VU16 b = lay_out(rotation.sin, rotation.tables + 4 * c + block());
+    const VU16 b = lay_out(rotation.sin, rotation.tables + 4 * c + pair_lanes());
     // The fast path loses the sign of a zero product, which matters only if both are zero.
     const VU16 larger = hn::Max(a, b);
     const VU16 smaller = hn::Min(a, b);
@@ -94,8 +94,8 @@ HWY_INLINE void rotate_head(const CastRotation& rotation, const uint16_t* x, uin
     write(kAnyValue ? canonical<DType::bf16>(values) : values, du16, y + c, stream);
   };
 #pragma GCC unroll 2
-  for (int64_t c = 0; c < rotation.width; c += block()) {
-    if (c >= 2 * rotation.half && c > kWidth - kMaxBlock) {
+  for (int64_t c = 0; c < rotation.width; c += pair_lanes()) {
+    if (c >= 2 * rotation.half && c > kWidth - kMaxPairLanes) {
       finish(c, hn::Load(du16, x + c));
       continue;
     }
@@ -103,7 +103,7 @@ HWY_INLINE void rotate_head(const CastRotation& rotation, const uint16_t* x, uin
       const float* table = rotation.tables + 4 * c + vector * lanes();
       const VF product = hn::Mul(value, hn::Load(df, table));
       return kAnyValue ? round_to<DType::bf16, true>(product)
-                       : hn::NegMulAdd(value, hn::Load(df, table + 2 * block()), product);
+                       : hn::NegMulAdd(value, hn::Load(df, table + 2 * pair_lanes()), product);
     };
     VU16 low;
     VU16 high;
@@ -145,13 +145,13 @@ bool take_step(const CastRotation& shared_rotation, const Step& shared_step) {
     if (head < step.next.count) {
       const auto* x = static_cast<const Raw<kType>*>(step.next.data) + head * step.next.stride;
       const auto stage_block = [&](int64_t c) HWY_ATTR {
-        prefetch_block(x + c, step.ahead);
+        prefetch_pair(x + c, step.ahead);
         const VU16 values = load_as_bf16<kType>(x + c);
         ranks = hn::Max(ranks, size_rank(values));
         hn::StoreU(values, du16, step.next_stage + head * rotation.width + c);
       };
-      for (int64_t c = 0; c + block() < step.width; c += block()) stage_block(c);
-      stage_block(step.width - block());
+      for (int64_t c = 0; c + pair_lanes() < step.width; c += pair_lanes()) stage_block(c);
+      stage_block(step.width - pair_lanes());
     }
     if (head < step.results.count) {
       rotate_head<kAnyValue, kWidth>(
@@ -179,7 +179,7 @@ class Caster {
         next_stage_(rotation_.spare),
         results_(rotation_.spare + rotation_.group * rotation_.width),
         ahead_(prefetch_distance(args.x, rotation_.group)),
-        dense_(args.x.step() == 1 && args.x.width() >= block()),
+        dense_(args.x.step() == 1 && args.x.width() >= pair_lanes()),
         stream_(stream) {}
 
   void cast_tokens(int64_t begin, int64_t end) {
@@ -234,7 +234,7 @@ class Caster {
     void* const to = head_of(y, place).data;
     const bool whole = y.step() == 1 && y.width() == rotation_.width;
     const bool aligned =
-        reinterpret_cast<uintptr_t>(to) % kCacheLine == 0 && y.strides[2] % kMaxBlock == 0;
+        reinterpret_cast<uintptr_t>(to) % kCacheLine == 0 && y.strides[2] % kMaxPairLanes == 0;
     const bool joined = whole && stream_ && y.strides[2] == y.width();
     const bool direct = whole && (aligned || !joined);
     step.results =

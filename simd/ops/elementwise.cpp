@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "simd/map.hpp"
-#include "simd/math.hpp"
+#include "simd/loops/map.hpp"
+#include "simd/math/functions.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -32,7 +32,7 @@ void keep_span(const Span& span, const void* /*state*/) {
   auto* y = static_cast<uint16_t*>(span.output);
   const int64_t count = span.count;
   const bool stream = span.stream;
-  for (int64_t i = 0; i < count; i += block()) {
+  for (int64_t i = 0; i < count; i += pair_lanes()) {
     prefetch(x + i);
     write(canonical<kType>(hn::LoadU(du16, x + i)), du16, y + i, stream);
   }

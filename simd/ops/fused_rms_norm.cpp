@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "simd/math.hpp"
+#include "simd/math/functions.hpp"
 #include "simd/ops/sums/order.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -24,7 +24,7 @@ struct Plan {
   bool across;
 
   explicit Plan(const Args& args)
-      : a(args), width(group_width(args)), pitch(round_up(width, block())) {
+      : a(args), width(group_width(args)), pitch(round_up(width, pair_lanes())) {
     for (Tensor* t : {&a.x, &a.residual, &a.gate, &a.y, &a.summed}) {
       if (t->rank == 1) *t = t->unsqueeze(0);
     }
@@ -89,7 +89,7 @@ class Lines {
       const float squares = sum_of_row<DType::f32, true>(values_ + line * plan_.pitch, plan_.width);
       scales[line] = mean_plus_eps(a_, squares, plan_.width);
     }
-    apply(Function::rsqrt_approx, scales, scales, round_up(count_, block()));
+    apply(Function::rsqrt_approx, scales, scales, round_up(count_, pair_lanes()));
     finish(scales, weights, stream);
   }
 
@@ -151,7 +151,7 @@ class Lines {
   void finish_across(const float* weights) const {
     const int64_t width = plan_.width;
     HWY_ALIGN float scales[kAcross];
-    for (int64_t line = 0; line < kAcross; line += block()) {
+    for (int64_t line = 0; line < kAcross; line += pair_lanes()) {
       VF a, b;
       sum_across<DType::f32, true>(values_ + line, kAcross, width, a, b);
       store_pair<DType::f32, true>(a, b, scales + line);
@@ -203,13 +203,13 @@ class Lines {
       const auto result = [&](int64_t i) HWY_ATTR {
         return ending(values + i, scale, hn::Load(df, weight + i), gate + i);
       };
-      for (int64_t i = 0; i < pitch; i += block()) {
+      for (int64_t i = 0; i < pitch; i += pair_lanes()) {
         for (const Upcoming& next : inputs) {
           if (next.element == 0) continue;
           const uintptr_t at = next.first + next.line * static_cast<uintptr_t>(line) +
                                next.element * static_cast<uintptr_t>(i);
           prefetch<Cache::second>(at);
-          if (4 * block() > kCacheLine && next.element == 4)
+          if (4 * pair_lanes() > kCacheLine && next.element == 4)
             prefetch<Cache::second>(at + kCacheLine);
         }
         VF a = result(i);

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "carver.hpp"
-#include "simd/copy.hpp"
-#include "simd/ex2.hpp"
-#include "simd/logistic/runs.hpp"
-#include "simd/map.hpp"
+#include "simd/loops/map.hpp"
+#include "simd/math/ex2.hpp"
+#include "simd/math/logistic/runs.hpp"
+#include "simd/memory/copy.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -15,8 +15,8 @@ namespace {
 struct Parameters {
   int64_t heads;
   Carver<> carver;
-  float* dt_bias = carver.take(round_up(heads, kMaxBlock));
-  float* rates = carver.take(round_up(heads, kMaxBlock));  // exp(A_log)
+  float* dt_bias = carver.take(round_up(heads, kMaxPairLanes));
+  float* rates = carver.take(round_up(heads, kMaxPairLanes));  // exp(A_log)
 };
 
 struct Gating {
@@ -59,8 +59,8 @@ void usual_decay_span(const Span& span, const void* state) {
       return hn::Mul(hn::Sub(hn::Zero(df), hn::LoadU(df, rates + i)),
                      hn::IfThenElse(hn::Le(x, threshold), log_of_normal(sum, hn::Zero(di)), x));
     };
-    for (int64_t i = 0; i < size; i += block()) {
-      prefetch_block(a + i);
+    for (int64_t i = 0; i < size; i += pair_lanes()) {
+      prefetch_pair(a + i);
       store_pair<DType::f32>(decay(i), decay(i + lanes()), g + i, stream);
     }
   }
@@ -96,7 +96,7 @@ void decay_span(const Span& span, const void* state) {
                                      hn::Mul(splat(gating.softplus.inverse_beta), log), x);
       return hn::Mul(hn::Sub(hn::Zero(df), hn::LoadU(df, rates + i)), soft);
     };
-    for (int64_t i = 0; i < size; i += block()) {
+    for (int64_t i = 0; i < size; i += pair_lanes()) {
       store_pair<DType::f32>(decay(i), decay(i + lanes()), g + i, stream);
     }
   }
@@ -114,7 +114,7 @@ void run(const GdnGatingArgs& args, const Launch& launch) {
   const auto [heads, carver, dt_bias, rates] = Parameters{args.a.width(), launch.shared_scratch};
   load_floats(run_at(args.dt_bias, 0, args.dt_bias.step()), dt_bias, heads);
   load_floats(run_at(args.A_log, 0, args.A_log.step()), rates, heads);
-  exp(math, rates, rates, round_up(heads, block()));
+  exp(math, rates, rates, round_up(heads, pair_lanes()));
 
   const Gating gating{math, Softplus(args), sigmoid_run(args.b.dtype)};
   const bool is_usual =
@@ -122,7 +122,8 @@ void run(const GdnGatingArgs& args, const Launch& launch) {
   const auto decay = with_dtype(args.a.dtype, [&](auto type) HWY_ATTR {
     return is_usual ? usual_decay_span<decltype(type)::value> : decay_span<decltype(type)::value>;
   });
-  if (args.a.size() == heads && heads % block() == 0 && args.a.step() == 1 && args.g.step() == 1) {
+  if (args.a.size() == heads && heads % pair_lanes() == 0 && args.a.step() == 1 &&
+      args.g.step() == 1) {
     decay({{args.a.data, dt_bias, rates}, args.g.data, heads, false}, &gating);  // A decoding step.
   } else {
     map_elements(launch,

@@ -1,4 +1,4 @@
-#include "simd/map.hpp"
+#include "simd/loops/map.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -12,9 +12,9 @@ void residual_span(const Span& span, const void* /*state*/) {
   auto* y = static_cast<Raw<kType>*>(span.output);
   const int64_t count = span.count;
   const bool stream = span.stream;
-  for (int64_t i = 0; i < count; i += block()) {
-    prefetch_block(branch + i);
-    prefetch_block(residual + i);
+  for (int64_t i = 0; i < count; i += pair_lanes()) {
+    prefetch_pair(branch + i);
+    prefetch_pair(residual + i);
     VF a;
     VF b;
     VF other_a;
@@ -41,9 +41,9 @@ void stream_span(const Span& span, const void* /*state*/) {
     return hn::Add(hn::Mul(load<kType>(branch + i), load<kScaleType>(scale + i)),
                    hn::LoadU(df, residual + i));
   };
-  for (int64_t i = 0; i < count; i += block()) {
-    prefetch_block(branch + i);
-    prefetch_block(residual + i);
+  for (int64_t i = 0; i < count; i += pair_lanes()) {
+    prefetch_pair(branch + i);
+    prefetch_pair(residual + i);
     store_pair<DType::f32>(sum(i), sum(i + lanes()), y + i, stream);
   }
 }

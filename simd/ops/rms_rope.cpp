@@ -3,7 +3,7 @@
 #include <span>
 
 #include "element.hpp"
-#include "simd/math.hpp"
+#include "simd/math/functions.hpp"
 #include "simd/ops/rotary.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -43,7 +43,7 @@ HWY_INLINE void find_scales(const Group<kType>& group, int64_t padded_width, flo
   } else {
     sum_squares<kType, 0>(group, padded_width, partial_sums);
   }
-  const int64_t padded = round_up(group.count, block());
+  const int64_t padded = round_up(group.count, pair_lanes());
   for (int64_t first = 0; first < kMaxGroup; first += lanes()) {
     const VF sums = first < group.count ? fold_each(partial_sums + first * lanes()) : hn::Zero(df);
     hn::Store(hn::Add(hn::Div(sums, splat(width)), splat(eps)), df, scales + first);
@@ -58,7 +58,7 @@ HWY_INLINE void for_each_head(const Group<kType>& group, int64_t c, const Body& 
   const int64_t count = group.count;
   for (int64_t head = 0; head < count; head += 2) {
     const int64_t fetched = std::min(head + kPass, count - 1);
-    prefetch_block(group.heads[fetched] + c, group.ahead[fetched]);
+    prefetch_pair(group.heads[fetched] + c, group.ahead[fetched]);
     body(head);
     if (head + 1 < count) body(head + 1);
   }
@@ -112,13 +112,13 @@ template <DType kType>
 HWY_NOINLINE void normalise(const Rotation<kType>& shared_rotation, const Group<kType>& group,
                             float width, float eps) {
   const Rotation<kType> rotation = shared_rotation;
-  const int64_t rotary = round_up(2 * rotation.half, block());
+  const int64_t rotary = round_up(2 * rotation.half, pair_lanes());
   HWY_ALIGN float scales[kMaxGroup];
   find_scales(group, rotation.width, width, eps, scales);
-  for (int64_t c = 0; c < rotation.width; c += block()) {
+  for (int64_t c = 0; c < rotation.width; c += pair_lanes()) {
     for_each_head<0>(group, c, [&](int64_t head) HWY_ATTR {
       Raw<kType>* x = group.heads[head] + c;
-      if (c >= rotary && head % 2 == 1) prefetch_block(x, group.ahead[head]);
+      if (c >= rotary && head % 2 == 1) prefetch_pair(x, group.ahead[head]);
       VF a;
       VF b;
       load_pair<kType>(x, a, b);
@@ -126,7 +126,7 @@ HWY_NOINLINE void normalise(const Rotation<kType>& shared_rotation, const Group<
                         c < rotary ? rotation.stage + head * rotation.width + c : x);
     });
   }
-  for (int64_t c = 0; c < rotary; c += block()) rotate_block(rotation, group, c);
+  for (int64_t c = 0; c < rotary; c += pair_lanes()) rotate_block(rotation, group, c);
 }
 
 /// Takes the heads of one or two tensors of a dtype in turn, as a fused projection holds them.
@@ -176,7 +176,8 @@ class Normaliser {
       group_.ahead[i] = reinterpret_cast<intptr_t>(homes[i]) + group_.ahead[i] -
                         reinterpret_cast<intptr_t>(group_.heads[i]);
       // The zeros that fill the last block add nothing to the sum of squares.
-      std::memset(group_.heads[i] + rotation_.width - kMaxBlock, 0, kMaxBlock * size_of(kType));
+      std::memset(group_.heads[i] + rotation_.width - kMaxPairLanes, 0,
+                  kMaxPairLanes * size_of(kType));
       copy({homes[i], kType, steps_[i]}, {group_.heads[i], kType}, width);
     }
     group_.count = count;
@@ -211,7 +212,7 @@ void normalise_tokens(const RmsRopeArgs& args, std::span<const Tensor* const> te
 bool takes_tiles(const RmsRopeArgs& args, const Tensor& heads) {
   const int64_t all = args.q.shape[2] + (args.k.present() ? args.k.shape[2] : 0);
   return heads.present() && suits_tiles(heads, heads) &&
-         (heads.step() != 1 || all <= 2 || heads.width() < kMaxBlock);
+         (heads.step() != 1 || all <= 2 || heads.width() < kMaxPairLanes);
 }
 
 }  // namespace

@@ -4,9 +4,9 @@
 #include <type_traits>
 
 #include "carver.hpp"
-#include "simd/grid.hpp"
+#include "simd/memory/grid.hpp"
+#include "simd/memory/row_writer.hpp"
 #include "simd/ops/rotary_tiles.hpp"
-#include "simd/row_writer.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -19,7 +19,7 @@ struct Space {
   const Args& a;
   Carver<> carver;
   int64_t pairs = rotary::pairs_of(a);
-  int64_t padded = round_up(pairs, kMaxBlock);
+  int64_t padded = round_up(pairs, kMaxPairLanes);
   float* cos = carver.take(2, padded);
   float* sin = carver.take(2, padded);
   float* given = carver.take(padded);
@@ -51,7 +51,7 @@ bool takes_tiles(const Args& a) {
   const bool is_f32 = a.x.dtype == DType::f32;
   const bool is_wide = rotary::pairs_of(a) >= (is_f32 ? 8 : 12);
   const bool is_cheap_alone = reads_tables_in_place(a) && !a.positions.present() &&
-                              (is_f32 || a.x.width() >= 2 * kMaxBlock);
+                              (is_f32 || a.x.width() >= 2 * kMaxPairLanes);
   const bool is_plain =
       a.x.step() == 1 && a.y.step() == 1 && is_wide && (a.x.shape[2] >= 4 || is_cheap_alone);
   return !is_plain && suits_tiles(a.x, a.y);
@@ -147,7 +147,7 @@ void rotate_range(const Space& space, int64_t begin, int64_t end, bool stream) {
     const int64_t first = std::max<int64_t>(0, begin - place * heads);
     const int64_t last = std::min(heads, end - place * heads);
     tokens = by_head && last - first == heads
-                 ? std::min({kMaxBlock, a.x.shape[1] - token, end / heads - place})
+                 ? std::min({kMaxPairLanes, a.x.shape[1] - token, end / heads - place})
                  : 1;
     const auto rows_of = [&](const Tensor& table, float* buffer) HWY_ATTR {
       const float* row =

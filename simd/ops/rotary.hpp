@@ -13,13 +13,13 @@
 
 #include "carver.hpp"
 #include "ops/rotary.hpp"
-#include "simd/copy.hpp"
+#include "simd/memory/copy.hpp"
 #include "simd/ops/rotary_tiles.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 
-inline constexpr int64_t kMaxGroup = kMaxBlock;
+inline constexpr int64_t kMaxGroup = kMaxPairLanes;
 
 /// A worker's scratch, which has the same size in every dtype.
 template <DType kType>
@@ -46,8 +46,8 @@ struct Rotation {
 
   Rotation(const Tensor& x, const Tensor& cos_table, std::byte* scratch)
       : half(rotary_half(cos_table)),
-        rotary(round_up(2 * half, kMaxBlock)),
-        width(round_up(std::max<int64_t>(x.width(), 1), kMaxBlock)),
+        rotary(round_up(2 * half, kMaxPairLanes)),
+        width(round_up(std::max<int64_t>(x.width(), 1), kMaxPairLanes)),
         carver(scratch) {
     for (int64_t c = 0; scratch != nullptr && c < rotary; c += kPerFloat * lanes()) {
       hn::Store(hn::Not(hn::VecFromMask(kBits, below(kBits, half - c))), kBits, is_high + c);
@@ -88,7 +88,7 @@ struct Rotation {
  private:
   template <class D>
   static HWY_INLINE auto below(D d, int64_t count) {
-    return hn::FirstN(d, static_cast<size_t>(std::clamp<int64_t>(count, 0, kMaxBlock)));
+    return hn::FirstN(d, static_cast<size_t>(std::clamp<int64_t>(count, 0, kMaxPairLanes)));
   }
 };
 

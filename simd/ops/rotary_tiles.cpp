@@ -4,8 +4,8 @@
 #include <cstring>
 
 #include "carver.hpp"
-#include "simd/grid.hpp"
-#include "simd/math.hpp"
+#include "simd/math/functions.hpp"
+#include "simd/memory/grid.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -28,7 +28,7 @@ struct Space {
   float* is_second = take();  // All ones in the later element of each pair.
   float* is_kept = take();    // All ones beyond the rotary width.
 
-  float* take() { return carver.take(kArea + kMaxBlock + kMaxLanes); }
+  float* take() { return carver.take(kArea + kMaxPairLanes + kMaxLanes); }
 };
 
 /// Whole tokens, or some heads of one.
@@ -153,9 +153,9 @@ void normalise(void* tile, int64_t heads, int64_t width, float eps, float* facto
     const VF mean = hn::Div(fold_each(partial_sums), splat(static_cast<float>(width)));
     hn::Store(hn::Add(mean, splat(eps)), df, scales + first);
   }
-  apply(Function::rsqrt_ftz, scales, scales, round_up(heads, block()));
+  apply(Function::rsqrt_ftz, scales, scales, round_up(heads, pair_lanes()));
   spread_each(scales, heads, width, factors);
-  for (int64_t i = 0; i < heads * width; i += block()) {
+  for (int64_t i = 0; i < heads * width; i += pair_lanes()) {
     VF a, b, scale_a, scale_b;
     load_pair<kType>(x + i, a, b);
     load_pair<DType::f32, kType>(factors + i, scale_a, scale_b);
@@ -173,8 +173,8 @@ class Rotator {
         table_dtype_(p.formula == RotaryFormula::cast ? DType::bf16 : DType::f32),
         stream_(stream) {
     // What is read but not used must still be quick to compute with.
-    const int64_t area = round_up(tiling.tokens * tiling.heads * width_, block());
-    fill_zeros(space_.halo, kWidestHead / 2 + area + block());
+    const int64_t area = round_up(tiling.tokens * tiling.heads * width_, pair_lanes());
+    fill_zeros(space_.halo, kWidestHead / 2 + area + pair_lanes());
     for (float* buffer : {space_.cos, space_.sin, space_.spare}) fill_zeros(buffer, area);
     mark(space_.is_second, area,
          [&](int64_t c) { return p.interleaved ? c % 2 == 1 : c >= p.pairs; });
@@ -186,7 +186,7 @@ class Rotator {
     copy_box(tile.in(p_.x), dense_box(space_.x, dtype_, tile.heads, width_), tile.tokens,
              tile.heads, width_);
     const Box y = tile.in(p_.y);
-    const bool direct = count % block() == 0 && y.grid.step == 1 &&
+    const bool direct = count % pair_lanes() == 0 && y.grid.step == 1 &&
                         (tile.heads == 1 || y.grid.row_step == width_) &&
                         (tile.tokens == 1 || y.plane_step == tile.heads * width_);
     const Operands operands{
@@ -258,7 +258,7 @@ class Rotator {
     }
     const int64_t entries = rows.row_step;
     if (tile.heads == 1 && entries == width_ && rows.data != space_.rows &&
-        rows.data != space_.spare && tile.tokens * entries % block() == 0) {
+        rows.data != space_.spare && tile.tokens * entries % pair_lanes() == 0) {
       return rows.data;
     }
     const Box repeated{{rows.data, rows.dtype, 0}, entries};
@@ -281,7 +281,7 @@ class Rotator {
 
 bool suits_tiles(const Tensor& x, const Tensor& y) {
   const bool awkward =
-      x.width() % kMaxBlock != 0 || x.step() != 1 || y.step() != 1 || x.shape[2] < 8;
+      x.width() % kMaxPairLanes != 0 || x.step() != 1 || y.step() != 1 || x.shape[2] < 8;
   return awkward && x.width() > 0 && x.width() <= kWidestHead && x.rows() >= 16;
 }
 

@@ -9,7 +9,7 @@
 #include <cstdint>
 
 #include "launch.hpp"
-#include "simd/vectors.hpp"
+#include "simd/memory/vectors.hpp"
 
 namespace lastbit::detail::simd {
 

@@ -8,9 +8,9 @@
 
 #include "carver.hpp"
 #include "element.hpp"
-#include "simd/grid.hpp"
-#include "simd/logistic/runs.hpp"
-#include "simd/row_writer.hpp"
+#include "simd/math/logistic/runs.hpp"
+#include "simd/memory/grid.hpp"
+#include "simd/memory/row_writer.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -19,7 +19,7 @@ namespace {
 using Args = SiluPadFramesArgs;
 
 bool has_wide_rows(const Args& args) {
-  return args.x.step() == 1 && args.y.step() == 1 && args.x.width() >= 4 * kMaxBlock;
+  return args.x.step() == 1 && args.y.step() == 1 && args.x.width() >= 4 * kMaxPairLanes;
 }
 
 template <class T>
@@ -60,9 +60,10 @@ void fill_rows(const Args& args, int64_t begin, int64_t end, std::byte* scratch,
         std::memset(target, 0, static_cast<size_t>(y.shape[4]) * sizeof(T));
       } else {
         const T* from = static_cast<const T*>(x.data) + inputs + source * x.strides[3];
-        const int64_t tail = width - block();
-        silu(math, from, target + padding, width & -block(), false);
-        if (width % block() != 0) silu(math, from + tail, target + padding + tail, block(), false);
+        const int64_t tail = width - pair_lanes();
+        silu(math, from, target + padding, width & -pair_lanes(), false);
+        if (width % pair_lanes() != 0)
+          silu(math, from + tail, target + padding + tail, pair_lanes(), false);
         pad_row(args.pad_mode, target + padding, width, padding);
       }
       writer.end_row(y.shape[4]);
@@ -106,7 +107,7 @@ struct Tiling {
     // Where channels lie side by side, a tile takes whole cache lines of them.
     const bool channels_last = args.x.strides[1] == 1 || y.strides[1] == 1;
     const int64_t least =
-        channels_last ? within(4 * kTileArea / width, std::min(kMaxBlock, y.shape[1])) : 1;
+        channels_last ? within(4 * kTileArea / width, std::min(kMaxPairLanes, y.shape[1])) : 1;
     rows = within(kTileArea / width / least, y.shape[3]);
     channels = within(kTileArea / width / rows / least, ceil_div(y.shape[1], least)) * least;
     groups = ceil_div(y.shape[1], channels);
@@ -140,7 +141,7 @@ struct TileSpace {
   const Tensor& y;
   const Tiling& tiling;
   Carver<> carver;
-  int64_t area = saturating_product(tiling.channels * tiling.rows, y.width()) + 2 * kMaxBlock;
+  int64_t area = saturating_product(tiling.channels * tiling.rows, y.width()) + 2 * kMaxPairLanes;
   std::byte* activated = carver.take<std::byte>(area, size_of(y.dtype));
   std::byte* padded = carver.take<std::byte>(area, size_of(y.dtype));
 };
@@ -153,13 +154,13 @@ void activate_rows(const Args& args, const Tile& tile, int64_t first, int64_t ro
   const Box from{grid_at(x, offset_of(x, frame, tile.channel, 0, first), x.strides[3], x.step()),
                  x.strides[1]};
   const int64_t count = tile.channels * rows * x.width();
-  const bool is_run = count % block() == 0 && x.step() == 1 && x.strides[3] == x.width() &&
+  const bool is_run = count % pair_lanes() == 0 && x.step() == 1 && x.strides[3] == x.width() &&
                       (tile.channels == 1 || x.strides[1] == rows * x.width());
   if (!is_run) {
-    std::fill_n(to + (count & -block()), block(), T{});
+    std::fill_n(to + (count & -pair_lanes()), pair_lanes(), T{});
     copy_box(from, dense_box(to, x.dtype, rows, x.width()), tile.channels, rows, x.width());
   }
-  silu_run(x.dtype)(math_of(args), is_run ? from.grid.data : to, to, round_up(count, block()),
+  silu_run(x.dtype)(math_of(args), is_run ? from.grid.data : to, to, round_up(count, pair_lanes()),
                     false);
 }
 
@@ -209,7 +210,7 @@ void fill_tiles(const Args& args, int64_t begin, int64_t end, std::byte* scratch
   T* const padded = reinterpret_cast<T*>(space.padded);
   // Part vectors are slow to store, so many narrow rows go through the buffer.
   const bool direct = !stream && y.step() == 1 && y.strides[3] == y.width() &&
-                      (args.x.width() >= block() || y.rows() <= kMaxBlock);
+                      (args.x.width() >= pair_lanes() || y.rows() <= kMaxPairLanes);
   Tile tile = tiling.tile(y, begin);
   for (int64_t index = begin; index < end; ++index, tile = tiling.after(y, tile)) {
     if (tile.frame < args.front && args.front_frames.present()) {

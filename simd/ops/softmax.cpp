@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "simd/lookahead.hpp"
-#include "simd/math.hpp"
+#include "simd/math/functions.hpp"
+#include "simd/memory/lookahead.hpp"
 #include "simd/ops/sums/order.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -34,7 +34,7 @@ void shift(const void* data, int64_t width, int64_t pitch, float* to) {
     return hn::Max(most, v);  // Whatever a NaN does here, it makes the whole row NaN later.
   };
   int64_t i = 0;
-  for (; i + block() <= width; i += block()) {
+  for (; i + pair_lanes() <= width; i += pair_lanes()) {
     largest = keep(load<kType>(x + i), i, largest);
     other = keep(load<kType>(x + i + lanes()), i + lanes(), other);
   }
@@ -50,7 +50,7 @@ void shift(const void* data, int64_t width, int64_t pitch, float* to) {
 
 float total_of(const float* terms, int64_t pitch) {
   HWY_ALIGN float sums[32];
-  for (int64_t lane = 0; lane < 32; lane += block()) {
+  for (int64_t lane = 0; lane < 32; lane += pair_lanes()) {
     VF low = hn::Zero(df);
     VF high = low;
     for (int64_t i = lane; i < pitch; i += 32) {
@@ -104,7 +104,7 @@ void softmax_across(const RowGroup& group, int64_t width, const Buffers& buffers
     }
   };
   copy({group.x.data, group.x.dtype}, {shifted, DType::f32}, count);
-  for (int64_t row = 0; row < kAcross; row += block()) {
+  for (int64_t row = 0; row < kAcross; row += pair_lanes()) {
     VF a = splat(-infinity());
     VF b = a;
     for (int64_t i = row; i < count; i += kAcross) {
@@ -114,7 +114,7 @@ void softmax_across(const RowGroup& group, int64_t width, const Buffers& buffers
     map_rows(row, [&](VF v, int side) HWY_ATTR { return hn::Sub(v, side == 0 ? a : b); });
   }
   exp(Math::cuda_precise, shifted, buffers.exponentials, count);
-  for (int64_t row = 0; row < kAcross; row += block()) {
+  for (int64_t row = 0; row < kAcross; row += pair_lanes()) {
     VF a, b;
     sum_across<DType::f32>(buffers.exponentials + row, kAcross, width, a, b, INT64_MAX);
     if (buffers.log) {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "simd/logistic/formulas.hpp"
-#include "simd/logistic/runs.hpp"
-#include "simd/map.hpp"
+#include "simd/loops/map.hpp"
+#include "simd/math/logistic/formulas.hpp"
+#include "simd/math/logistic/runs.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -30,7 +30,7 @@ void swiglu_16_bits(const Span& span, const void* state) {
       prefetch(value + i, value_ahead);
       hn::Store(result, du16, activated + (i - first));
     });
-    for (int64_t i = first; i < end; i += block()) {
+    for (int64_t i = first; i < end; i += pair_lanes()) {
       VF silu_a;
       VF silu_b;
       VF a;
@@ -54,9 +54,9 @@ void swiglu_f32(const Span& span, const void* state) {
     const int64_t gate_ahead = span.ahead<DType::f32>(0, first);
     const int64_t value_ahead = span.ahead<DType::f32>(1, first);
     if (math != Math::portable) silu(math, gate + first, activated, end - first);
-    for (int64_t i = first; i < end; i += block()) {
-      prefetch_block(gate + i, gate_ahead);
-      prefetch_block(value + i, value_ahead);
+    for (int64_t i = first; i < end; i += pair_lanes()) {
+      prefetch_pair(gate + i, gate_ahead);
+      prefetch_pair(value + i, value_ahead);
       VF a;
       VF b;
       if (math == Math::portable) {
@@ -87,8 +87,8 @@ void swiglu_with_options(const Span& span, const void* state) {
   for (int64_t first = 0; first < span.count; first += kMathTile) {
     const int64_t count = std::min(kMathTile, span.count - first);
     VF a, b, value_a, value_b;
-    for (int64_t i = 0; i < count; i += block()) {
-      prefetch_block(gate + first + i, span.ahead<kType>(0, first));
+    for (int64_t i = 0; i < count; i += pair_lanes()) {
+      prefetch_pair(gate + first + i, span.ahead<kType>(0, first));
       load_pair<kType>(gate + first + i, a, b);
       a = hn::IfThenElse(hn::Gt(a, highest), highest, a);
       b = hn::IfThenElse(hn::Gt(b, highest), highest, b);
@@ -97,8 +97,8 @@ void swiglu_with_options(const Span& span, const void* state) {
     }
     stays_narrow ? silu_run(kType)(math_of(args), narrow, narrow, count, false)
                  : activate(args.gate_function, math_of(args), wide, wide, count);
-    for (int64_t i = 0; i < count; i += block()) {
-      prefetch_block(value + first + i, span.ahead<kType>(1, first));
+    for (int64_t i = 0; i < count; i += pair_lanes()) {
+      prefetch_pair(value + first + i, span.ahead<kType>(1, first));
       stays_narrow ? load_pair<kType>(narrow + i, a, b) : load_pair<DType::f32>(wide + i, a, b);
       if (rounds && !stays_narrow) a = round_to<kType>(a), b = round_to<kType>(b);
       load_pair<kType>(value + first + i, value_a, value_b);

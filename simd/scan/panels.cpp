@@ -29,7 +29,7 @@ HWY_INLINE void for_each_square(const Lines& lines, int64_t width, const Body& b
 /// A square has a vector of each line. In bf16 that is a block, whose lanes each hold two rows.
 template <DType kType>
 HWY_INLINE int64_t square_width() {
-  return kType == DType::bf16 ? block() : lanes();
+  return kType == DType::bf16 ? pair_lanes() : lanes();
 }
 
 template <DType kType>
@@ -39,12 +39,13 @@ HWY_FLATTEN void read_lines(const Lines lines, float* buffer) {
       lines, square_width<kType>(), [&](int64_t line, int64_t first, auto is_whole) HWY_ATTR {
         RowWalk reader(lines.grid.element<Raw<kType>>(line, first), stride);
         const int64_t count = std::min(square_width<kType>(), lines.length - first);
-        float* const to = buffer + first * block() + line;
+        float* const to = buffer + first * pair_lanes() + line;
         transpose_square(
             [&](int64_t i) HWY_ATTR {
               if (!is_whole && line + i >= lines.count) return hn::Zero(df);
               const Raw<kType>* from = reader.next(i);
-              prefetch<Cache::second>(from, block() * stride * size_of(kType));  // The next panel.
+              prefetch<Cache::second>(from,
+                                      pair_lanes() * stride * size_of(kType));  // The next panel.
               if constexpr (kType == DType::bf16) {
                 return hn::BitCast(df, is_whole
                                            ? hn::LoadU(du16, from)
@@ -58,9 +59,9 @@ HWY_FLATTEN void read_lines(const Lines lines, float* buffer) {
                 VF odd;
                 unpack<kType>(hn::BitCast(du16, v), v, odd);
                 j *= 2;
-                hn::Store(odd, df, to + (j + 1) * block());
+                hn::Store(odd, df, to + (j + 1) * pair_lanes());
               }
-              hn::Store(v, df, to + j * block());
+              hn::Store(v, df, to + j * pair_lanes());
             });
       });
 }
@@ -72,7 +73,7 @@ HWY_FLATTEN void write_lines(const float* buffer, const Lines lines) {
         RowWalk writer(lines.grid.element<Raw<kType>>(line, first), lines.grid.row_step);
         const int64_t count = std::min(square_width<kType>(), lines.length - first);
         const auto row = [&](int64_t j) HWY_ATTR {
-          return is_whole || j < count ? hn::Load(df, buffer + (first + j) * block() + line)
+          return is_whole || j < count ? hn::Load(df, buffer + (first + j) * pair_lanes() + line)
                                        : hn::Zero(df);
         };
         transpose_square(
@@ -97,12 +98,12 @@ HWY_FLATTEN void write_lines(const float* buffer, const Lines lines) {
 }  // namespace
 
 void clear_share(const Tensor& y, const Share& share) {
-  HWY_ALIGN const float zeros[kMaxBlock] = {};
-  const int64_t head_panels = ceil_div(y.width(), block());
+  HWY_ALIGN const float zeros[kMaxPairLanes] = {};
+  const int64_t head_panels = ceil_div(y.width(), pair_lanes());
   for (int64_t panel = share.begin; panel < share.end; ++panel) {
-    const int64_t column = panel % head_panels * block();
+    const int64_t column = panel % head_panels * pair_lanes();
     store_rows(zeros, 0, token_rows(y, share.leg, panel / head_panels, column), share.leg.length(),
-               std::min(block(), y.width() - column));
+               std::min(pair_lanes(), y.width() - column));
   }
 }
 
@@ -118,9 +119,9 @@ StatePanels::StatePanels(const Tensor& state, int row_axis, int64_t rows)
 void StatePanels::read(const PanelIndex& at, float* buffer) const {
   // Columns that pad the panel are computed on too, and must not hold slow subnormals.
   const bool is_fresh = !state_.present() || at.slot < 0;
-  if (is_fresh || at.column + block() > columns_) fill_zeros(buffer, rows_ * block());
+  if (is_fresh || at.column + pair_lanes() > columns_) fill_zeros(buffer, rows_ * pair_lanes());
   if (is_fresh) return;
-  if (!transposed_) return load_rows(view(at), buffer, block(), rows_, columns_at(at));
+  if (!transposed_) return load_rows(view(at), buffer, pair_lanes(), rows_, columns_at(at));
   with_dtype(state_.dtype, [&](auto type) HWY_ATTR {
     read_lines<decltype(type)::value>({view(at).transposed(), columns_at(at), rows_}, buffer);
   });
@@ -128,7 +129,7 @@ void StatePanels::read(const PanelIndex& at, float* buffer) const {
 
 void StatePanels::write(const float* buffer, const PanelIndex& at) const {
   if (!state_.present()) return;
-  if (!transposed_) return store_rows(buffer, block(), view(at), rows_, columns_at(at));
+  if (!transposed_) return store_rows(buffer, pair_lanes(), view(at), rows_, columns_at(at));
   with_dtype(state_.dtype, [&](auto type) HWY_ATTR {
     write_lines<decltype(type)::value>(buffer, {view(at).transposed(), columns_at(at), rows_});
   });

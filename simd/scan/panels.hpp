@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "math/dot.hpp"
-#include "simd/lookahead.hpp"
+#include "simd/memory/lookahead.hpp"
 #include "simd/scan/work.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -31,7 +31,7 @@ struct PanelIndex {
 /// Writes the zeros of a share that is padding.
 void clear_share(const Tensor& y, const Share& share);
 
-/// Presents a state as panels. A buffer has padded(rows) rows of block() floats.
+/// Presents a state as panels. A buffer has padded(rows) rows of pair_lanes() floats.
 class StatePanels {
  public:
   /// `state` is [slots, heads, ., .] or absent.
@@ -42,7 +42,7 @@ class StatePanels {
   void write(const float* buffer, const PanelIndex& at) const;
   /// Whether its view is a whole panel of dense float32 rows.
   bool has_view(const PanelIndex& at) const {
-    return viewable_ && at.slot >= 0 && at.column + block() <= columns_;
+    return viewable_ && at.slot >= 0 && at.column + pair_lanes() <= columns_;
   }
   /// The panel where it lies.
   Grid view(const PanelIndex& at) const {
@@ -51,7 +51,9 @@ class StatePanels {
   }
 
  private:
-  int64_t columns_at(const PanelIndex& at) const { return std::min(block(), columns_ - at.column); }
+  int64_t columns_at(const PanelIndex& at) const {
+    return std::min(pair_lanes(), columns_ - at.column);
+  }
 
   const Tensor& state_;
   int64_t rows_;

@@ -33,7 +33,7 @@ struct PanelChunk {
 template <class Update, int... kVector>
 HWY_INLINE void scan_tile(PanelChunk c, int64_t row, bool begins_run, bool ends_run, Pacer& pacer,
                           std::integer_sequence<int, kVector...> /*vectors*/) {
-  float* const state = c.state + row * block();
+  float* const state = c.state + row * pair_lanes();
   constexpr int64_t kVectors = sizeof...(kVector);
   for (int64_t i = 0; i < kVectors * lanes(); i += kLineFloats) {
     prefetch(state + i, 4 * kVectors * lanes());  // The next tile.
@@ -65,7 +65,7 @@ HWY_INLINE void scan_tile(PanelChunk c, int64_t row, bool begins_run, bool ends_
       c.k += c.key_pitch;
       c.v += c.value_pitch;
       c.y += c.value_pitch;
-      c.runs += block();
+      c.runs += pair_lanes();
     }
     (hn::Store(s, df, state + kVector * lanes()), ...);
   };

@@ -12,7 +12,7 @@
 
 #include "carver.hpp"
 #include "ops/scan.hpp"
-#include "simd/vectors.hpp"
+#include "simd/memory/vectors.hpp"
 
 namespace lastbit::detail::simd {
 

@@ -13,7 +13,7 @@ endfunction()
 expect(0 "equals the recorded checksums.*16777216 inputs each: no difference" rcp_ftz --sample 1 --backend scalar)
 
 # A sample of one is run 63.
-file(READ ${CMAKE_CURRENT_LIST_DIR}/../../tools/cli/math_checksums.json checksums)
+file(READ ${CMAKE_CURRENT_LIST_DIR}/../../tools/command/cli/math_checksums.json checksums)
 string(JSON checksums SET "${checksums}" rcp_ftz 63 "\"1\"")
 file(WRITE ${WORK}/wrong.json "${checksums}")
 set(wrong ex2_ftz rcp_ftz --sample 1 --threads 2 --checksums ${WORK}/wrong.json)

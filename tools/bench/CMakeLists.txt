@@ -18,7 +18,7 @@ endif()
 add_library(lastbit-bench-parts STATIC
   awkward.cpp limits.cpp measure.cpp memory.cpp problem.cpp result.cpp timer.cpp values.cpp verify.cpp workloads.cpp
   ../generated/awkward.cpp ../generated/workloads.cpp)
-target_include_directories(lastbit-bench-parts PUBLIC . .. ${PROJECT_SOURCE_DIR}/core/src)
+target_include_directories(lastbit-bench-parts PUBLIC . .. ../command ${PROJECT_SOURCE_DIR}/core/src)
 target_include_directories(lastbit-bench-parts SYSTEM PRIVATE ${LASTBIT_JSON_DIR})
 target_link_libraries(lastbit-bench-parts PUBLIC lastbit::lastbit PRIVATE benchmark::benchmark)
 set_target_properties(lastbit-bench-parts PROPERTIES POSITION_INDEPENDENT_CODE ON)

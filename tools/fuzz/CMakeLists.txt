@@ -8,7 +8,7 @@ endforeach()
 
 # Most of the build would go into reading the same headers again.
 if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
-  target_precompile_headers(lastbit_cases PRIVATE <algorithm> <set> ../cases/formats.hpp ../diagnosis/report.hpp)
+  target_precompile_headers(lastbit_cases PRIVATE <algorithm> <set> ../command/cases/formats.hpp ../command/diagnosis/report.hpp)
 endif()
 
 add_library(lastbit_fuzz_support OBJECT support.cpp)

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-#include "simd/logistic/estimate.hpp"
+#include "simd/math/logistic/estimate.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -43,7 +43,7 @@ void sigmoids_of(const ConvProblem& p, const float* z, float* sigmoids, int64_t 
 void Epilogue::correct_doubts() {
   // Streamed lines have left the cache.
   for (int64_t i = 0; i < doubts_; i += 2) prefetch(targets_[i / 2], 0);
-  const int64_t count = round_up(doubts_, block());
+  const int64_t count = round_up(doubts_, pair_lanes());
   std::fill(z_ + doubts_, z_ + count, 0.0F);
   std::fill(residuals_ + doubts_, residuals_ + count, 0);
   HWY_ALIGN float sigmoids[kMathPiece];
@@ -65,7 +65,7 @@ void Epilogue::add_doubt(const Outputs& outputs, int64_t i) {
   const int64_t row = static_cast<uint32_t>(i) / static_cast<uint32_t>(outputs.columns);
   const int64_t column = i - row * outputs.columns;
   const bool even_odd = p_.x.dtype == DType::bf16;
-  const float* z = outputs.z + (even_odd ? i - i % block() / 2 : i);
+  const float* z = outputs.z + (even_odd ? i - i % pair_lanes() / 2 : i);
   z_[doubts_] = z[0];
   z_[doubts_ + 1] = z[even_odd ? lanes() : 1];
   if (p_.residual.present()) {

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#include "simd/logistic/table.hpp"
+#include "simd/math/logistic/table.hpp"
 #include "simd/ops/causal_conv1d/gradients.hpp"
 #include "simd/ops/causal_conv1d/tiles.hpp"
 
@@ -41,9 +41,9 @@ struct Plan {
     // rows: a panel's width in [B, T, D], a wave's length in [B, D, T]. More overflows L2.
     const int64_t page = kPageBytes / size_of(a.x.dtype);
     const int64_t block_channels = has_inner_runs(a.x.dtype) ? 256 : 128;
-    const int64_t widest = time_major ? kMaxBlock : block_channels;
-    channels = std::min({widest, sizes.channels, round_up(width, kMaxBlock)});
-    rows = channels <= kMaxBlock ? kLineBytes / size_of(a.x.dtype) : kConvRunTokens;
+    const int64_t widest = time_major ? kMaxPairLanes : block_channels;
+    channels = std::min({widest, sizes.channels, round_up(width, kMaxPairLanes)});
+    rows = channels <= kMaxPairLanes ? kLineBytes / size_of(a.x.dtype) : kConvRunTokens;
     blocks = width == 0 ? 0 : ceil_div(width, channels);
     panel_blocks = time_major || sizes.taps > 8 ? 1 : page / block_channels;
     row_chunks = ceil_div(a.x.shape[1], kConvChunkTokens);
@@ -290,7 +290,7 @@ class Backward {
     const int64_t taken = !tiles_.filter.is_short()
                               ? 0
                               : (p_.activation == Activation::identity ? 1 : 2) + (wanted ? 2 : 0);
-    for (int64_t i = 0; i < (end - begin) * pitch * (4 - taken) / 4; i += block())
+    for (int64_t i = 0; i < (end - begin) * pitch * (4 - taken) / 4; i += pair_lanes())
       tiles_.lookahead.step();
     if (!wanted) return;
     for (int64_t from = begin; from < end;) {

@@ -36,8 +36,8 @@ struct Plan {
 
   Plan(const ConvProblem& p, const TileSizes& sizes, const Launch& launch) {
     const int64_t wanted_rows = is_time_major(p.x) ? std::min<int64_t>(p.tokens(), 128) : kRowGroup;
-    channels = std::min({sizes.channels, kTileArea / wanted_rows / kMaxBlock * kMaxBlock,
-                         round_up(p.channels(), kMaxBlock)});
+    channels = std::min({sizes.channels, kTileArea / wanted_rows / kMaxPairLanes * kMaxPairLanes,
+                         round_up(p.channels(), kMaxPairLanes)});
     rows = std::max(round_up(wanted_rows, kRowGroup),
                     kTileArea / 2 / channels / kRowGroup * kRowGroup);
     rows = std::min(rows, kTileArea / channels);

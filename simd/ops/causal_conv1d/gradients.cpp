@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "simd/logistic/table.hpp"
-#include "simd/math.hpp"
+#include "simd/math/functions.hpp"
+#include "simd/math/logistic/table.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -93,7 +93,7 @@ void add_short_terms(const float* g, const float* u, int64_t rows, const RunSums
                      Lookahead& lookahead) {
   Lookahead ahead = lookahead;
   const int64_t pitch = sums.pitch;
-  for (int64_t i = 0; i < pitch; i += block()) {
+  for (int64_t i = 0; i < pitch; i += pair_lanes()) {
     const int64_t j = i + lanes();
     const auto open = [&](int tap, int64_t at)
                           HWY_ATTR { return open_sum(sums, std::min(tap, kTaps), at); };
@@ -145,7 +145,7 @@ void add_terms(const float* g, const float* u, int64_t taps, int64_t rows, const
 
 void add_terms_of_tap(const float* g, const float* const* inputs, int64_t tap, int64_t rows,
                       const RunSums& sums) {
-  for (int64_t i = 0; i < sums.pitch; i += block()) {
+  for (int64_t i = 0; i < sums.pitch; i += pair_lanes()) {
     VF a = open_sum(sums, tap, i);
     VF b = open_sum(sums, tap, i + lanes());
     for (int64_t row = 0; row < rows; ++row) {

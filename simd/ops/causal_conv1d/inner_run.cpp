@@ -2,7 +2,7 @@
 // run's tokens finds z. A second, for each vector, finds g and feeds it to dx and to the
 // parameters' sums.
 
-#include "simd/logistic/table.hpp"
+#include "simd/math/logistic/table.hpp"
 #include "simd/ops/causal_conv1d/gradients.hpp"
 #include "simd/ops/causal_conv1d/short_filter.hpp"
 
@@ -14,9 +14,9 @@ constexpr int64_t kRows = kConvRunTokens;
 
 /// A block of each row, side by side: in a tensor they may all fall in one set of the cache.
 struct Column {
-  HWY_ALIGN uint16_t x[(kRows + 6) * kMaxBlock];
-  HWY_ALIGN uint16_t dy[kRows * kMaxBlock];
-  HWY_ALIGN uint16_t z[kRows * kMaxBlock];
+  HWY_ALIGN uint16_t x[(kRows + 6) * kMaxPairLanes];
+  HWY_ALIGN uint16_t dy[kRows * kMaxPairLanes];
+  HWY_ALIGN uint16_t z[kRows * kMaxPairLanes];
   HWY_ALIGN float first_dx[kRows * kMaxLanes];
 };
 
@@ -36,7 +36,7 @@ HWY_NOINLINE void find_sums(const Filter filter, const Grid x, const Grid dy, Co
   // The sums are those of the tokens W - 1 after the run's own.
   const auto input = [&](int64_t row) { return x.element<uint16_t>(row + kTaps - 1); };
   for (int64_t row = 0; row < 2 * (kTaps - 1); ++row) {
-    copy_block(x.element<uint16_t>(row), column.x + row * block());
+    copy_block(x.element<uint16_t>(row), column.x + row * pair_lanes());
   }
   VF a1, a2, a3, b1, b2, b3;
   load_pair<kType>(input(0), a3, b3);
@@ -46,11 +46,11 @@ HWY_NOINLINE void find_sums(const Filter filter, const Grid x, const Grid dy, Co
   for (int64_t row = 0; row < kRows; ++row) {
     VF a0, b0;
     load_pair<kType>(input(row + kTaps - 1), a0, b0);
-    copy_block(input(row + kTaps - 1), column.x + (row + 2 * (kTaps - 1)) * block());
-    copy_block(dy.element<uint16_t>(row), column.dy + row * block());
+    copy_block(input(row + kTaps - 1), column.x + (row + 2 * (kTaps - 1)) * pair_lanes());
+    copy_block(dy.element<uint16_t>(row), column.dy + row * pair_lanes());
     store_pair<kType>(chain<kTaps>(start_a, a3, w3_a, a2, w2_a, a1, w1_a, a0, w0_a, end_a),
                       chain<kTaps>(start_b, b3, w3_b, b2, w2_b, b1, w1_b, b0, w0_b, end_b),
-                      column.z + row * block());
+                      column.z + row * pair_lanes());
     a3 = a2, a2 = a1, a1 = a0;
     b3 = b2, b2 = b1, b1 = b0;
   }
@@ -64,7 +64,7 @@ HWY_NOINLINE void find_gradients(const Filter filter, const uint32_t* table, con
   Lookahead ahead = lookahead;
   const int64_t at = channel + kHalf * lanes();
   const auto half = [](const uint16_t* rows, int64_t row)
-                        HWY_ATTR { return load_half<kType, kHalf>(rows + row * block()); };
+                        HWY_ATTR { return load_half<kType, kHalf>(rows + row * pair_lanes()); };
   const auto weight = [&](int age) HWY_ATTR {
     return hn::LoadU(df, weight_of_age<kTaps>(filter, age) + at);
   };
@@ -74,7 +74,7 @@ HWY_NOINLINE void find_gradients(const Filter filter, const uint32_t* table, con
   const auto open = [&](int tap) HWY_ATTR { return open_sum(run.sums, std::min(tap, kTaps), at); };
   const auto gradient = [&](int64_t row) HWY_ATTR {
     constexpr int kStep = kType == DType::bf16 ? 2 : 1;
-    const uint16_t* keys = column.z + row * block() + kHalf * (kStep == 2 ? 1 : lanes());
+    const uint16_t* keys = column.z + row * pair_lanes() + kHalf * (kStep == 2 ? 1 : lanes());
     const VF s = hn::BitCast(df, look_up<kStep>(du, table, keys));
     return silu_gradient(half(column.z, row), s, half(column.dy, row));
   };
@@ -119,7 +119,7 @@ void differentiate_run(const ConvProblem& p, const Filter& filter, const uint32_
     constexpr DType kType = decltype(type)::value == DType::f16 ? DType::f16 : DType::bf16;
     constexpr int kTaps = decltype(taps)::value;
     Column column;
-    for (int64_t i = 0; i < run.sums.pitch; i += block()) {
+    for (int64_t i = 0; i < run.sums.pitch; i += pair_lanes()) {
       find_sums<kType, kTaps>(filter + i, run.x.at(0, i), run.dy.at(0, i), column);
       find_gradients<kType, kTaps, 0>(filter, table, run, i, column, next_x);
       find_gradients<kType, kTaps, 1>(filter, table, run, i, column, next_dy);

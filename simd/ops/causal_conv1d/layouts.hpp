@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "simd/lookahead.hpp"
+#include "simd/memory/lookahead.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -31,7 +31,7 @@ inline Lookahead look_ahead(const Tensor& t, int64_t row, int64_t token, int64_t
   const int64_t element = size_of(t.dtype);
   if (t.size() * element < least_prefetched_bytes()) return {};
   const Grid grid = token_grid(t, row, token, channel);
-  const int64_t step = block() * element;
+  const int64_t step = pair_lanes() * element;
   if (grid.step == 1) return {grid, std::min(channels, t.shape[2] - channel) * element, step};
   if (grid.row_step != 1) return {};
   return {grid.transposed(), std::min(tokens, t.shape[1] - token) * element, step};

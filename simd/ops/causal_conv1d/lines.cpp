@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "simd/copy.hpp"
+#include "simd/memory/copy.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
-constexpr int64_t kFilterChannels = 4 * kMaxBlock;
+constexpr int64_t kFilterChannels = 4 * kMaxPairLanes;
 /// Below this mean length the edges of a line cost more than transposing it.
 constexpr int64_t kShortestLine = 48;
 
@@ -32,7 +32,8 @@ class Lines {
   void run(int64_t begin, int64_t end) {
     // Short lines go several to a tile.
     const int64_t most_lines =
-        p_.cu_seqlens.present() ? 1 : std::max<int64_t>(kArea / round_up(p_.tokens(), block()), 1);
+        p_.cu_seqlens.present() ? 1
+                                : std::max<int64_t>(kArea / round_up(p_.tokens(), pair_lanes()), 1);
     for (int64_t line = begin; line < end; line += tiles_.count()) {
       const int64_t row = line / p_.channels();
       const int64_t first = line % p_.channels();
@@ -65,7 +66,7 @@ class Lines {
 
   void run_tile(const ConvSequence& sequence, int64_t channel, int64_t lines, int64_t token,
                 int64_t count) {
-    const int64_t pitch = round_up(count, block());
+    const int64_t pitch = round_up(count, pair_lanes());
     bool tiny = false;
     for (int64_t line = 0; line < lines; ++line) {
       tiny |= sum_piece(sequence, channel + line, token, count, tiles_.z + line * pitch);
@@ -86,7 +87,7 @@ class Lines {
     const int64_t upcoming = token + 2 * kArea;
     Lookahead lookahead =
         look_ahead(p_.x, sequence.row, 0, channel + upcoming / p_.tokens(), p_.tokens(), 1);
-    lookahead.skip(upcoming % p_.tokens() / block());
+    lookahead.skip(upcoming % p_.tokens() / pair_lanes());
     epilogue_.write({tiles_.z, lines, pitch, to, residual, stream_ && direct, tiny}, lookahead);
     if (direct) return;
     epilogue_.settle();
@@ -101,12 +102,12 @@ class Lines {
     const auto edge = [&](int64_t at) HWY_ATTR {
       return sum_edge(filter, sequence, channel, token + at, x + at, z + at);
     };
-    const int64_t whole = count / block() * block();
+    const int64_t whole = count / pair_lanes() * pair_lanes();
     const int64_t missing = std::max<int64_t>(history_ - (token - sequence.begin), 0);
-    const int64_t head = std::min(whole, round_up(missing, block()));
+    const int64_t head = std::min(whole, round_up(missing, pair_lanes()));
     bool tiny = false;
     if (head < whole) tiny |= sum(filter, x + head - history_, z + head, whole - head);
-    for (int64_t at = 0; at < head; at += block()) tiny |= edge(at);
+    for (int64_t at = 0; at < head; at += pair_lanes()) tiny |= edge(at);
     if (whole < count) tiny |= edge(whole);
     return tiny;
   }
@@ -118,7 +119,8 @@ class Lines {
     };
     bool flush = tiles_.tiny_filter;
     if (p_.order == Order::bias_first) {
-      for (int64_t i = 0; i < history_; i += block()) flush = flush || tiny_from(i, block());
+      for (int64_t i = 0; i < history_; i += pair_lanes())
+        flush = flush || tiny_from(i, pair_lanes());
       flush = flush || tiny_from(history_, count);
     }
     sum_line(filter, u, kType, flush, z, count);
@@ -144,11 +146,11 @@ class Lines {
       }
     }
     const int64_t left = sequence.end - token;
-    for (int64_t i = 0; i < block(); i += static_cast<int64_t>(hn::Lanes(d))) {
-      const auto count = static_cast<size_t>(std::min(left - i, block()));
+    for (int64_t i = 0; i < pair_lanes(); i += static_cast<int64_t>(hn::Lanes(d))) {
+      const auto count = static_cast<size_t>(std::min(left - i, pair_lanes()));
       hn::StoreU(i < left ? hn::LoadN(d, x + i, count) : hn::Zero(d), d, u + i);
     }
-    return sum(filter, u - history_, z, block());
+    return sum(filter, u - history_, z, pair_lanes());
   }
 
   const ConvProblem& p_;

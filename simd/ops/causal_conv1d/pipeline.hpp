@@ -5,14 +5,14 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "simd/lookahead.hpp"
+#include "simd/memory/lookahead.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 
 /// What `begin` leaves for `end` fits a ring of this size, even if it works a piece at a time.
 inline constexpr int64_t kRing = 2 * kMathPiece;
-static_assert(kLagBlocks * kMaxBlock <= kMathPiece);
+static_assert(kLagBlocks * kMaxPairLanes <= kMathPiece);
 
 HWY_INLINE int64_t in_ring(int64_t i) { return i & (kRing - 1); }
 
@@ -23,10 +23,10 @@ HWY_INLINE void pipeline(int64_t rows, int64_t columns, Lookahead& lookahead, co
                          const End& end) {
   Lookahead ahead = lookahead;
   const int64_t count = rows * columns;
-  const int64_t lag = kLagBlocks * block();
-  for (int64_t i = 0; i < std::min(lag, count); i += block()) begin(i);
+  const int64_t lag = kLagBlocks * pair_lanes();
+  for (int64_t i = 0; i < std::min(lag, count); i += pair_lanes()) begin(i);
   for (int64_t row = 0, i = 0; row < rows; ++row) {
-    for (int64_t column = 0; column < columns; column += block(), i += block()) {
+    for (int64_t column = 0; column < columns; column += pair_lanes(), i += pair_lanes()) {
       ahead.step<sizeof(Raw<kType>)>();
       if (HWY_LIKELY(i < count - lag)) begin(i + lag);
       end(i, row, column);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "simd/transpose.hpp"
+#include "simd/memory/transpose.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -92,9 +92,9 @@ HWY_INLINE void load_window(const T* from, int64_t pitch, int64_t count, T* rows
   constexpr int64_t kSide = 16 / sizeof(T);
   constexpr int64_t kWide = kWideSquares * kSide;
   for (int64_t first = 0; first < count; first += kSide) {
-    for (int64_t i = 0; i < block(); i += kWide) {
-      transpose_squares<kWideSquares, Whole::stores>(from + i * pitch + first, pitch,
-                                                     rows + first * block() + i, block(), false);
+    for (int64_t i = 0; i < pair_lanes(); i += kWide) {
+      transpose_squares<kWideSquares, Whole::stores>(
+          from + i * pitch + first, pitch, rows + first * pair_lanes() + i, pair_lanes(), false);
     }
   }
 }
@@ -120,21 +120,21 @@ void sum_windows(const ConvProblem& p, const Operands<Raw<kType>>& given, const 
   const bool interleaved = has_interleaved_weights(p);
   const bool starts_at_bias = p.order == Order::bias_first;
   const int64_t before_wrap = std::min(taps - 1, length - window.oldest);
-  HWY_ALIGN T history[2 * kWindow * kMaxBlock];
-  HWY_ALIGN T weights[kWindow * kMaxBlock];
-  for (int64_t i = 0; i < columns; i += block()) {
+  HWY_ALIGN T history[2 * kWindow * kMaxPairLanes];
+  HWY_ALIGN T weights[kWindow * kMaxPairLanes];
+  for (int64_t i = 0; i < columns; i += pair_lanes()) {
     T* const entries = o.state + i * length;
     load_window(entries + window.oldest, length, before_wrap, history);
-    load_window(entries, length, taps - 1 - before_wrap, history + before_wrap * block());
+    load_window(entries, length, taps - 1 - before_wrap, history + before_wrap * pair_lanes());
     if (interleaved) load_window(o.weight + i * taps, taps, taps, weights);
     const T* const weight = interleaved ? weights : o.weight + i;
-    const int64_t tap_step = interleaved ? block() : o.tap_step;
+    const int64_t tap_step = interleaved ? pair_lanes() : o.tap_step;
     VF bias_a = splat(conv_absent_bias(p.order)), bias_b = bias_a;
     if (o.bias != nullptr) load_pair<kType>(o.bias + i, bias_a, bias_b);
     VF a = starts_at_bias ? bias_a : hn::Zero(df), b = starts_at_bias ? bias_b : hn::Zero(df);
     for (int64_t tap = 0; tap < taps; ++tap) {
       VF u_a, u_b, w_a, w_b;
-      load_pair<kType>(tap + 1 < taps ? history + tap * block() : o.x + i, u_a, u_b);
+      load_pair<kType>(tap + 1 < taps ? history + tap * pair_lanes() : o.x + i, u_a, u_b);
       load_pair<kType>(weight + tap * tap_step, w_a, w_b);
       a = hn::MulAdd(u_a, w_a, a);
       b = hn::MulAdd(u_b, w_b, b);
@@ -142,11 +142,11 @@ void sum_windows(const ConvProblem& p, const Operands<Raw<kType>>& given, const 
     store_pair<DType::f32, true>(starts_at_bias ? a : hn::Add(a, bias_a),
                                  starts_at_bias ? b : hn::Add(b, bias_b), z + i);
     // What moves into a channel's last entry from the next channel is then overwritten.
-    for (int64_t j = 0; window.shifts && j < block() * length;
+    for (int64_t j = 0; window.shifts && j < pair_lanes() * length;
          j += static_cast<int64_t>(hn::Lanes(d))) {
       hn::StoreU(hn::LoadU(d, entries + j + 1), d, entries + j);
     }
-    for (int64_t j = 0; j < block(); j += 8) {
+    for (int64_t j = 0; j < pair_lanes(); j += 8) {
       HWY_UNROLL(8)
       for (int64_t k = j; k < j + 8; ++k) entries[k * length + window.newest] = o.x[i + k];
     }
@@ -226,7 +226,8 @@ class Step {
   template <class OperandsAt>
   bool try_channels(const OperandsAt& operands, int64_t first, int64_t count) const {
     // Windows reach into the channels that follow, so the last ones always go through buffers.
-    const int64_t whole = (is_short_ ? count : std::max<int64_t>(count - kWindow, 0)) & -block();
+    const int64_t whole =
+        (is_short_ ? count : std::max<int64_t>(count - kWindow, 0)) & -pair_lanes();
     if (whole > 0 && might_flush(operands(first), whole)) return false;
     if (whole < count && !try_tail(operands(first + whole), count - whole)) return false;
     if (whole > 0) convolve(operands(first), whole);
@@ -278,11 +279,12 @@ class Step {
 
   /// Less than two blocks, through buffers.
   bool try_tail(const Operands<T>& o, int64_t count) const {
-    constexpr int64_t kMost = 2 * kMaxBlock;
+    constexpr int64_t kMost = 2 * kMaxPairLanes;
     HWY_ALIGN T x[kMost], bias[kMost], residual[kMost], y[kMost];
-    HWY_ALIGN T weight[kWindow * kMost + kMaxBlock], state[kLongestState * kMost + kMaxBlock];
-    const int64_t size = round_up(count, block());
-    const int64_t reach = is_short_ ? 0 : block();
+    HWY_ALIGN T weight[kWindow * kMost + kMaxPairLanes],
+        state[kLongestState * kMost + kMaxPairLanes];
+    const int64_t size = round_up(count, pair_lanes());
+    const int64_t reach = is_short_ ? 0 : pair_lanes();
     if (has_interleaved_weights(p_)) {
       pad(o.weight, count * p_.taps(), weight, p_.taps() * size + reach);
     } else {

@@ -1,6 +1,6 @@
 #include "simd/ops/causal_conv1d/sums.hpp"
 
-#include "simd/math.hpp"
+#include "simd/math/functions.hpp"
 #include "simd/ops/causal_conv1d/short_filter.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -41,7 +41,7 @@ HWY_NOINLINE void sum_groups(const Filter& given, const Raw<kType>* u, int64_t r
   Lookahead ahead = lookahead;
   if (kPitch != 0) row_step = columns = kPitch;
   for (int64_t row = 0; row < rows; row += kRows, u += kRows * row_step, z += kRows * columns) {
-    for (int64_t i = 0; i < columns; i += block()) {
+    for (int64_t i = 0; i < columns; i += pair_lanes()) {
       if (kRows > 1) ahead.step();
       sum_column<kType, kTaps, 0>(filter + i, u + i, row_step, z + i, columns, kRows);
       sum_column<kType, kTaps, 1>(filter + i, u + i, row_step, z + i, columns, kRows);
@@ -56,7 +56,7 @@ HWY_NOINLINE void sum_short_line(const Filter& filter, const Raw<kType>* u, floa
   const auto weight = [&](int age) HWY_ATTR { return splat(*weight_of_age<kTaps>(filter, age)); };
   const VF w0 = weight(0), w1 = weight(1), w2 = weight(2), w3 = weight(3);
   const VF start = splat(*filter.start), end = splat(*filter.end);
-  for (int64_t i = 0; i < tokens; i += block()) {
+  for (int64_t i = 0; i < tokens; i += pair_lanes()) {
     const Raw<kType>* newest = u + i + kTaps - 1;
     VF a0, a1, a2, a3, b0, b1, b2, b3;
     load_pair<kType>(newest, a0, b0);
@@ -81,7 +81,7 @@ HWY_INLINE VF add_tap(VF u, VF weight, VF z, bool flush) {
 
 template <DType kType>
 void sum_any_line(const Filter filter, const Raw<kType>* u, bool flush, float* z, int64_t tokens) {
-  for (int64_t i = 0; i < tokens; i += block()) {
+  for (int64_t i = 0; i < tokens; i += pair_lanes()) {
     VF sum_a = splat(*filter.start);
     VF sum_b = sum_a;
     for (int64_t tap = 0; tap < filter.taps; ++tap) {
@@ -129,10 +129,10 @@ void sum_rows(const Filter& filter, const Grid& u, float* z, int64_t rows, int64
     const int64_t whole = rows / kRowGroup * kRowGroup;
     auto* kernel = sum_groups<kType, kTaps, kRowGroup>;
     if constexpr (kType == DType::f32) {
-      if (u.row_step == columns && columns == kMaxBlock)
-        kernel = sum_groups<kType, kTaps, kRowGroup, kMaxBlock>;
-      if (u.row_step == columns && columns == 4 * kMaxBlock)
-        kernel = sum_groups<kType, kTaps, kRowGroup, 4 * kMaxBlock>;
+      if (u.row_step == columns && columns == kMaxPairLanes)
+        kernel = sum_groups<kType, kTaps, kRowGroup, kMaxPairLanes>;
+      if (u.row_step == columns && columns == 4 * kMaxPairLanes)
+        kernel = sum_groups<kType, kTaps, kRowGroup, 4 * kMaxPairLanes>;
       if (whole < rows) {
         sum_groups<kType, kTaps, 1>(filter, first + whole * u.row_step, u.row_step,
                                     z + whole * columns, rows - whole, columns, lookahead);
@@ -144,7 +144,7 @@ void sum_rows(const Filter& filter, const Grid& u, float* z, int64_t rows, int64
 
 void sum_taps(const Filter& filter, const float* const* inputs, bool flush, float* z,
               int64_t columns) {
-  for (int64_t i = 0; i < columns; i += block()) {
+  for (int64_t i = 0; i < columns; i += pair_lanes()) {
     VF sum_a, sum_b, a, b, weight_a, weight_b;
     load_pair<DType::f32>(filter.start + i, sum_a, sum_b);
     for (int64_t tap = 0; tap < filter.taps; ++tap) {

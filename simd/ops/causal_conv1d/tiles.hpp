@@ -22,9 +22,9 @@ struct TileSizes {
 
   explicit TileSizes(int64_t width)
       : taps(width),
-        channels(width <= 8 ? 512 : (width <= 32 ? 128 : kMaxBlock)),
+        channels(width <= 8 ? 512 : (width <= 32 ? 128 : kMaxPairLanes)),
         // The odd lines keep the buffers from sharing their addresses modulo 4 KB.
-        tile(kTileArea + 2 * width * channels + 5 * kMaxBlock),
+        tile(kTileArea + 2 * width * channels + 5 * kMaxPairLanes),
         filter((width + 2) * channels) {}
 };
 
@@ -71,7 +71,7 @@ class Tiles : public TileSpace {
   void select(int64_t first, int64_t count) {
     first_ = first;
     count_ = count;
-    pitch_ = (count + block() - 1) / block() * block();
+    pitch_ = (count + pair_lanes() - 1) / pair_lanes() * pair_lanes();
   }
   int64_t first() const { return first_; }
   int64_t count() const { return count_; }

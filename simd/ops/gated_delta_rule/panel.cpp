@@ -20,7 +20,7 @@ HWY_INLINE void correct(const DeltaChunk& chunk, int64_t t, VF& a, VF& b) {
   with_dtype(chunk.v.dtype, [&](auto type) HWY_ATTR {
     constexpr DType kType = decltype(type)::value;
     const auto* const v = static_cast<const Raw<kType>*>(row);
-    prefetch_block(v, kLead * chunk.v.row_step * int64_t{sizeof *v});
+    prefetch_pair(v, kLead * chunk.v.row_step * int64_t{sizeof *v});
     a = hn::Mul(splat(chunk.beta[t]), hn::Sub(load<kType>(v), a));
     b = hn::Mul(splat(chunk.beta[t]), hn::Sub(load<kType>(v + lanes()), b));
   });
@@ -31,7 +31,7 @@ HWY_INLINE void store_y(const DeltaChunk& chunk, int64_t t, VF low, VF high) {
   with_dtype(chunk.y.dtype, [&](auto type) HWY_ATTR {
     constexpr DType kType = decltype(type)::value;
     auto* const y = static_cast<Raw<kType>*>(row);
-    prefetch_block(y, kLead * chunk.y.row_step * int64_t{sizeof *y});
+    prefetch_pair(y, kLead * chunk.y.row_step * int64_t{sizeof *y});
     VF a;
     VF b;
     pair_of<kType>(low, high, a, b);
@@ -65,14 +65,14 @@ template <bool kByKey>
 HWY_INLINE void begin_first_token(const DeltaChunk& chunk, PanelRoute route, VF& u_a, VF& u_b) {
   const VF common = splat(chunk.decay[0]);
   dot_rows(chunk.rows, chunk.k, u_a, u_b, [&](int64_t i, VF& a, VF& b) HWY_ATTR {
-    for (int64_t byte = 0; byte < 4 * block(); byte += kCacheLine) {
-      prefetch<Cache::second>(route.from.data, route.upcoming + i * 4 * block() + byte);
+    for (int64_t byte = 0; byte < 4 * pair_lanes(); byte += kCacheLine) {
+      prefetch<Cache::second>(route.from.data, route.upcoming + i * 4 * pair_lanes() + byte);
     }
     load_pair<DType::f32>(route.from.element<float>(i), a, b);
     const VF decay = kByKey ? splat(chunk.decay[i]) : common;
     a = hn::Mul(a, decay);
     b = hn::Mul(b, decay);
-    store_pair<DType::f32, true>(a, b, route.work + i * block());
+    store_pair<DType::f32, true>(a, b, route.work + i * pair_lanes());
   });
   correct(chunk, 0, u_a, u_b);
 }
@@ -101,7 +101,7 @@ HWY_INLINE void finish_and_begin_tokens(const DeltaChunk& chunk, float* HWY_REST
       HWY_UNROLL(16)
       for (int64_t i = 0; i < count; ++i) {
         const int64_t row = first + i;
-        float* const s = work + row * block();
+        float* const s = work + row * pair_lanes();
         VF a = hn::MulAdd(splat(k[row]), u_a, hn::Load(df, s));
         VF b = hn::MulAdd(splat(k[row]), u_b, hn::Load(df, s + lanes()));
         y_run_a = hn::MulAdd(a, splat(q[row]), y_run_a);
@@ -135,7 +135,7 @@ HWY_INLINE void finish_last_token(const DeltaChunk& chunk, PanelRoute route, VF 
   VF y_b;
   dot_rows(chunk.rows, chunk.q + t * chunk.key_pitch, y_a, y_b,
            [&](int64_t i, VF& a, VF& b) HWY_ATTR {
-             load_pair<DType::f32>(route.work + i * block(), a, b);
+             load_pair<DType::f32>(route.work + i * pair_lanes(), a, b);
              a = hn::MulAdd(splat(k[i]), u_a, a);
              b = hn::MulAdd(splat(k[i]), u_b, b);
              store_pair<DType::f32, true>(a, b, route.to.element<float>(i));
@@ -143,7 +143,7 @@ HWY_INLINE void finish_last_token(const DeltaChunk& chunk, PanelRoute route, VF 
   store_y(chunk, t, y_a, y_b);
   // A NaN in the state shows in y, so the stores above need not look for one.
   if (HWY_UNLIKELY(any_nan(y_a, y_b))) {
-    make_canonical(route.to.element<float>(0), route.to.row_step, chunk.rows, block());
+    make_canonical(route.to.element<float>(0), route.to.row_step, chunk.rows, pair_lanes());
   }
 }
 

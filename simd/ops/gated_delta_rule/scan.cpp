@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "simd/math.hpp"
+#include "simd/math/functions.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -24,7 +24,7 @@ class ShareScan {
         incoming_(args.initial_state, 2, args.k.width()),
         outgoing_(args.final_state, 2, args.k.width()),
         log_decay_(args.gk.present() ? args.gk : args.g),
-        head_panels_(ceil_div(args.v.width(), block())),
+        head_panels_(ceil_div(args.v.width(), pair_lanes())),
         group_size_(args.v.shape[2] / args.k.shape[2]) {}
 
   void run() const {
@@ -49,7 +49,7 @@ class ShareScan {
 
  private:
   PanelIndex index_of(int64_t panel) const {
-    return {share_.leg.to, panel / head_panels_, panel % head_panels_ * block()};
+    return {share_.leg.to, panel / head_panels_, panel % head_panels_ * pair_lanes()};
   }
 
   /// The end of `heads` heads, the first being that of the panel `begin`.
@@ -115,7 +115,7 @@ class ShareScan {
     for (int64_t panel = begin; panel < end;) {
       const PanelIndex at = index_of(panel);
       const int64_t count = end_of_heads(panel, 1) - panel;
-      const int64_t width = std::min(count * block(), a_.v.width() - at.column);
+      const int64_t width = std::min(count * pair_lanes(), a_.v.width() - at.column);
       scan_head(tokens, at, width, kept + panel - begin, pacer);
       panel += count;
     }
@@ -129,21 +129,22 @@ class ShareScan {
 
     const bool first = tokens.begin == share_.leg.begin;
     const bool last = tokens.end == share_.leg.end;
-    for (int64_t column = 0; column < width; column += block(), at.column += block(), ++kept) {
-      const int64_t columns = std::min(block(), width - column);
+    for (int64_t column = 0; column < width;
+         column += pair_lanes(), at.column += pair_lanes(), ++kept) {
+      const int64_t columns = std::min(pair_lanes(), width - column);
       const Grid v = token_rows(a_.v, tokens, at.head, at.column);
       const Grid y = token_rows(a_.y, tokens, at.head, at.column);
       DeltaChunk chunk = {count,        a_.k.width(),    space_.q,    space_.k, space_.key_pitch,
                           space_.decay, a_.gk.present(), space_.beta, v,        y};
-      const bool staged = columns < block() || v.step != 1 || y.step != 1;
+      const bool staged = columns < pair_lanes() || v.step != 1 || y.step != 1;
       if (staged) {
-        load_rows(v, space_.values, block(), count, columns);
-        chunk.v = chunk.y = {space_.values, DType::f32, block()};
+        load_rows(v, space_.values, pair_lanes(), count, columns);
+        chunk.v = chunk.y = {space_.values, DType::f32, pair_lanes()};
       }
-      const int64_t offset = first && last ? 0 : kept * padded(chunk.rows) * block();
+      const int64_t offset = first && last ? 0 : kept * padded(chunk.rows) * pair_lanes();
       float* const work = space_.states + offset;
-      const Grid own = {work, DType::f32, block()};
-      PanelRoute route = {own, own, work, 4 * padded(chunk.rows) * block()};
+      const Grid own = {work, DType::f32, pair_lanes()};
+      PanelRoute route = {own, own, work, 4 * padded(chunk.rows) * pair_lanes()};
       const PanelIndex source = at.in(share_.leg.from);
       if (first && incoming_.has_view(source)) {
         route.from = incoming_.view(source);
@@ -154,7 +155,7 @@ class ShareScan {
       }
       if (last && outgoing_.has_view(at)) route.to = outgoing_.view(at);
       scan_panel(chunk, route, pacer);
-      if (staged) store_rows(space_.values, block(), y, count, columns);
+      if (staged) store_rows(space_.values, pair_lanes(), y, count, columns);
       if (last && !outgoing_.has_view(at)) outgoing_.write(work, at);
     }
   }
@@ -171,7 +172,7 @@ class ShareScan {
 
 void prepare_rows(const Grid& from, int64_t rows, int64_t columns, bool l2norm, float scale,
                   float* to, int64_t pitch) {
-  const int64_t filled = round_up(columns, block());
+  const int64_t filled = round_up(columns, pair_lanes());
   const int64_t width = padded(columns);
   load_rows(from, to, pitch, rows, columns);
   for (int64_t first = 0; first < rows; first += lanes()) {
@@ -212,20 +213,20 @@ void prepare_decays(const Args& args, const DeltaSpace& space, const Grid& logar
                     int64_t rows) {
   if (!args.gk.present()) {
     load_floats(logarithms.transposed().row(0), space.decay, rows);
-    return exp(math_of(args), space.decay, space.decay, round_up(rows, block()));
+    return exp(math_of(args), space.decay, space.decay, round_up(rows, pair_lanes()));
   }
   load_rows(logarithms, space.decay, space.key_pitch, rows, args.k.width());
   for (int64_t row = 0; row < rows; ++row) {
     float* const decay = space.decay + row * space.key_pitch;
-    exp(math_of(args), decay, decay, round_up(args.k.width(), block()));
+    exp(math_of(args), decay, decay, round_up(args.k.width(), pair_lanes()));
   }
 }
 
 void run(const Args& args, const Launch& launch) {
   if (is_degenerate(args)) return reference::run(args, launch);
-  const int64_t panels = args.v.shape[2] * ceil_div(args.v.width(), block());
+  const int64_t panels = args.v.shape[2] * ceil_div(args.v.width(), pair_lanes());
   const Schedule schedule(launch, Serving::of(args, args.initial_state), args.cu_seqlens, args.v,
-                          panels, args.k.width() * block());
+                          panels, args.k.width() * pair_lanes());
   schedule.run([&](const Share& share, int worker) HWY_ATTR {
     if (share.leg.is_padding()) return clear_share(args.y, share);
     ShareScan(args, share, launch.worker_scratch(worker)).run();

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "simd/math.hpp"
+#include "simd/math/functions.hpp"
 #include "simd/ops/gated_delta_rule/parts.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -62,7 +62,7 @@ HWY_INLINE void dot_columns(const HeadStep& h, const float* factors, float* tota
       add_run(first, end, column, factors, totals, element,
               std::make_integer_sequence<int, kWide>());
     }
-    for (; column < h.value_width; column += block()) {
+    for (; column < h.value_width; column += pair_lanes()) {
       add_run(first, end, column, factors, totals, element, std::integer_sequence<int, 0, 1>());
     }
   }
@@ -89,9 +89,9 @@ HWY_FLATTEN void step_key_major(HeadStep h) {
     return s;
   });
   // A NaN in the state shows in y, so the stores above need not look for one.
-  for (int64_t j = 0; j < h.value_width; j += block()) {
+  for (int64_t j = 0; j < h.value_width; j += pair_lanes()) {
     if (HWY_UNLIKELY(any_nan(hn::Load(df, h.values + j), hn::Load(df, h.values + j + lanes())))) {
-      make_canonical(to + j, h.to_stride, h.key_width, block());
+      make_canonical(to + j, h.to_stride, h.key_width, pair_lanes());
     }
   }
 }
@@ -191,7 +191,7 @@ bool can_step(const Args& args) {
   const Tensor& in = args.initial_state;
   if (!in.present() || !args.final_state.present() || in.dtype != args.final_state.dtype)
     return false;
-  return is_inner_axis(args, 3) ? holds_working_state(in) && args.v.width() % block() == 0
+  return is_inner_axis(args, 3) ? holds_working_state(in) && args.v.width() % pair_lanes() == 0
                                 : is_inner_axis(args, 2);
 }
 

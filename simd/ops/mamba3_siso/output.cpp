@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <iterator>
 
-#include "simd/logistic/estimate.hpp"
-#include "simd/math.hpp"
+#include "simd/math/functions.hpp"
+#include "simd/math/logistic/estimate.hpp"
 #include "simd/ops/mamba3_siso/parts.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -35,11 +35,11 @@ HWY_FLATTEN void write_estimated(Math math, const MambaSpace& space, int64_t col
   const Tolerance tolerance = Tolerance(math).of_product(kType);
 
   // Later loads would wait for a store whose address depends on a doubt, so the list comes after.
-  const int64_t blocks = width / block();
+  const int64_t blocks = width / pair_lanes();
   bool certain[kChunk * kMaxEstimated / 8];
   bool* next = certain;
   for (int64_t t = 0; t < count; ++t) {
-    for (int64_t p = 0; p < width; p += block()) {
+    for (int64_t p = 0; p < width; p += pair_lanes()) {
       VF a;
       VF b;
       VF z_a;
@@ -63,7 +63,7 @@ HWY_FLATTEN void write_estimated(Math math, const MambaSpace& space, int64_t col
   int64_t doubts = 0;
   for (int64_t i = 0; i < blocks; ++i) {
     for (int64_t t = 0; t < count; ++t) {
-      doubtful[doubts] = {static_cast<uint8_t>(t), static_cast<uint8_t>(i * block())};
+      doubtful[doubts] = {static_cast<uint8_t>(t), static_cast<uint8_t>(i * pair_lanes())};
       doubts += certain[t * blocks + i] ? 0 : 1;
     }
   }
@@ -73,28 +73,28 @@ HWY_FLATTEN void write_estimated(Math math, const MambaSpace& space, int64_t col
     VF a;
     VF b;
     load_pair<kType>(z.element<uint16_t>(doubtful[i].t, doubtful[i].p), a, b);
-    store_pair<DType::f32, true>(a, b, gate + i * block());
+    store_pair<DType::f32, true>(a, b, gate + i * pair_lanes());
   }
-  silu(math, gate, gate, doubts * block());
+  silu(math, gate, gate, doubts * pair_lanes());
   for (int64_t i = 0; i < doubts; ++i) {
     VF a;
     VF b;
     sums(doubtful[i].t, doubtful[i].p, a, b);
-    store_pair<kType>(hn::Mul(a, hn::Load(df, gate + i * block())),
-                      hn::Mul(b, hn::Load(df, gate + i * block() + lanes())),
+    store_pair<kType>(hn::Mul(a, hn::Load(df, gate + i * pair_lanes())),
+                      hn::Mul(b, hn::Load(df, gate + i * pair_lanes() + lanes())),
                       out.element<uint16_t>(doubtful[i].t, doubtful[i].p));
   }
 }
 
 bool can_estimate(const Tensor& z, const Tensor& y, int64_t width) {
   return z.present() && z.dtype == y.dtype && z.dtype != DType::f32 && z.step() == 1 &&
-         y.step() == 1 && width % block() == 0;
+         y.step() == 1 && width % pair_lanes() == 0;
 }
 
 }  // namespace
 
 bool can_stream(const Tensor& y) {
-  return y.dtype == DType::f32 && y.step() == 1 && y.width() % kMaxBlock == 0 &&
+  return y.dtype == DType::f32 && y.step() == 1 && y.width() % kMaxPairLanes == 0 &&
          reinterpret_cast<uintptr_t>(y.data) % kCacheLine == 0 &&
          (y.strides[0] | y.strides[1] | y.strides[2]) % kLineFloats == 0;
 }
@@ -112,7 +112,7 @@ void write_y(const Mamba3SisoArgs& args, const MambaSpace& space, const Stretch&
     return;
   }
   const int64_t count = stretch.count;
-  const int64_t filled = round_up(width, block());
+  const int64_t filled = round_up(width, pair_lanes());
   const bool gated = args.Z.present();
   if (gated) {
     load_rows(stretch.rows(args.Z, column), space.gate, filled, count, width);
@@ -131,7 +131,7 @@ void write_y(const Mamba3SisoArgs& args, const MambaSpace& space, const Stretch&
       const VF sum = ungated(y, v, direct, p);
       return gated ? hn::Mul(sum, hn::Load(df, gate + p)) : sum;
     };
-    for (int64_t p = 0; p < filled; p += block()) {
+    for (int64_t p = 0; p < filled; p += pair_lanes()) {
       store_pair<DType::f32>(finished(p), finished(p + lanes()), to + p, stream);
     }
   }

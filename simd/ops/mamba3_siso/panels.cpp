@@ -13,7 +13,7 @@ namespace {
 bool is_moderate(const float* rows, int64_t count, int64_t pitch, int64_t width) {
   VU16 largest = hn::Zero(du16);
   VU16 smallest = hn::Not(largest);
-  for (int64_t i = 0; i < width; i += block()) {
+  for (int64_t i = 0; i < width; i += pair_lanes()) {
     for (const float* row = rows + i; row < rows + count * pitch; row += pitch) {
       const VU16 bits = top_halves(hn::BitCast(du, hn::Load(df, row)),
                                    hn::BitCast(du, hn::Load(df, row + lanes())));
@@ -50,12 +50,12 @@ struct AddThenDecay {
 void add_term(const MambaSpace& space, float dt, float rest, int64_t width) {
   const float* const k = space.earlier_k;
   const int64_t rows = space.rows;
-  for (int64_t column = 0; column < width; column += block()) {
+  for (int64_t column = 0; column < width; column += pair_lanes()) {
     float* const panel = own_panel(space, column);
     const VF v_a = hn::Load(df, space.last_v + column);
     const VF v_b = hn::Load(df, space.last_v + column + lanes());
     for (int64_t n = 0; n < rows; ++n) {
-      float* const s = panel + n * block();
+      float* const s = panel + n * pair_lanes();
       const auto term = [&](VF v) HWY_ATTR {
         return hn::Mul(hn::Mul(hn::Mul(v, splat(k[n])), splat(dt)), splat(rest));
       };
@@ -70,8 +70,8 @@ void scan_tokens(const Mamba3SisoArgs& args, const MambaSpace& space, int64_t co
   const auto scan = products_are_exact(args, space, count, width) ? scan_tiles<AddThenDecay<true>>
                                                                   : scan_tiles<AddThenDecay<false>>;
   fill_zeros(space.y, count * space.value_pitch);
-  pacer.spread_over(count * (space.rows / kTileRows) * ceil_div(width, block()));
-  for (int64_t column = 0; column < width; column += block()) {
+  pacer.spread_over(count * (space.rows / kTileRows) * ceil_div(width, pair_lanes()));
+  for (int64_t column = 0; column < width; column += pair_lanes()) {
     const PanelChunk chunk = {.state = own_panel(space, column),
                               .q = space.q,
                               .k = space.earlier_k,

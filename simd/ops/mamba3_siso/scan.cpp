@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "simd/math.hpp"
+#include "simd/math/functions.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -82,7 +82,7 @@ class HeadScan {
     read(in.v, at_.column, width_, space_.last_v);
     *space_.last_gamma = in.gamma.present() && slot >= 0 ? get(in.gamma, slot, at_.head) : 0.0F;
     const StatePanels panels(in.ssm, 3, space_.rows);
-    for (int64_t column = 0; column < width_; column += block()) {
+    for (int64_t column = 0; column < width_; column += pair_lanes()) {
       panels.read({slot, at_.head, at_.column + column}, own_panel(space_, column));
     }
   }
@@ -94,7 +94,7 @@ class HeadScan {
     }
     store_rows(space_.last_v, 0, part_rows(out.v, at_), 1, width_);
     const StatePanels panels(out.ssm, 3, space_.rows);
-    for (int64_t column = 0; column < width_; column += block()) {
+    for (int64_t column = 0; column < width_; column += pair_lanes()) {
       panels.write(own_panel(space_, column), {at_.slot, at_.head, at_.column + column});
     }
   }
@@ -177,17 +177,17 @@ void scan_share(const Args& args, const Share& share, const MambaSpace& space) {
   const Leg& sequence = share.leg;
   if (sequence.is_padding()) return clear_share(args.y, share);
   const int64_t length = sequence.length();
-  const int64_t head_panels = ceil_div(args.V.width(), block());
+  const int64_t head_panels = ceil_div(args.V.width(), pair_lanes());
   const bool steps = length == 1 && sequence.from >= 0 && can_step(args);
   const int64_t most_heads = steps ? kChunk : (length > kChunk ? space.heads_together : 1);
   const bool keeps_state = args.final_state.ssm.present();
   for (int64_t panel = share.begin; panel < share.end;) {
-    const PanelIndex at = {sequence.to, panel / head_panels, panel % head_panels * block()};
+    const PanelIndex at = {sequence.to, panel / head_panels, panel % head_panels * pair_lanes()};
     const int64_t heads = std::min(most_heads, (share.end - panel) / head_panels);
     if (at.column > 0 || heads == 0) {
       const int64_t count = std::min(share.end, (at.head + 1) * head_panels) - panel;
       scan_heads(args, space, sequence, at, 1,
-                 std::min(count * block(), args.V.width() - at.column));
+                 std::min(count * pair_lanes(), args.V.width() - at.column));
       // Only a worker's last head can lack its last panels.
       if (keeps_state && at.column == 0) *space.unwritten = {at.slot, at.head};
       panel += count;
@@ -209,9 +209,9 @@ void scan_share(const Args& args, const Share& share, const MambaSpace& space) {
 
 void run(const Args& args, const Launch& launch) {
   if (is_degenerate(args)) return reference::run(args, launch);
-  const int64_t panels = args.V.shape[2] * ceil_div(args.V.width(), block());
+  const int64_t panels = args.V.shape[2] * ceil_div(args.V.width(), pair_lanes());
   const Schedule schedule(launch, Serving::of(args, args.initial_state.ssm), args.cu_seqlens,
-                          args.V, panels, args.K.width() * block());
+                          args.V, panels, args.K.width() * pair_lanes());
   const auto space_of = [&](int worker) { return MambaSpace{args, launch.worker_scratch(worker)}; };
   const int followed = schedule.workers() - 1;
   const bool streams = can_stream(args.y) && launch.streams(4 * args.y.size());

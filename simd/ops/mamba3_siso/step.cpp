@@ -125,7 +125,7 @@ void step_heads(const Args& args, const MambaSpace& space, const Stretch& heads,
     };
     const int64_t keys = i * space.key_pitch;
     const int64_t values = i * space.value_pitch;
-    fill_zeros(space.y + values + width, round_up(width, block()) - width);
+    fill_zeros(space.y + values + width, round_up(width, pair_lanes()) - width);
     (stream ? step_head<false> : step_head<true>)({.from = state_of(in.ssm, leg.from),
                                                    .from_stride = in.ssm.strides[2],
                                                    .to = state_of(out.ssm, leg.to),

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "simd/math.hpp"
+#include "simd/math/functions.hpp"
 #include "simd/ops/mamba3_siso/parts.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -32,7 +32,7 @@ HWY_INLINE VF wrap_angle(VF theta) {
 /// Sets sin and cos.
 void advance_angles(const Args& a, const MambaSpace& space, const Stretch& stretch) {
   const int64_t count = stretch.count;
-  const int64_t pitch = round_up(a.Angles.width(), block());
+  const int64_t pitch = round_up(a.Angles.width(), pair_lanes());
   if (pitch == 0) return;
   float* const angles = space.sin;
   load_rows(stretch.rows(a.Angles), angles, pitch, stretch.count, a.Angles.width());
@@ -42,7 +42,7 @@ void advance_angles(const Args& a, const MambaSpace& space, const Stretch& stret
   }
   const float* const dt = space.dt;
   const int64_t theta_pitch = stretch.along_heads ? space.angle_pitch : 0;
-  for (int64_t i = 0; i < pitch; i += block()) {
+  for (int64_t i = 0; i < pitch; i += pair_lanes()) {
     float* theta = space.theta + i;
     VF low = hn::Load(df, theta);
     VF high = hn::Load(df, theta + lanes());
@@ -103,11 +103,12 @@ Grid dense_keys(const Args& a, const MambaSpace& space, const Tensor& x, Stretch
   const bool grouped = stretch.along_heads && group_size > 1;
   const bool one_group = first_head % group_size + stretch.heads() <= group_size;
   if (grouped && one_group) rows.row_step = 0;
-  if (x.dtype == dtype && x.step() == 1 && space.rows % block() == 0 && (one_group || !grouped)) {
+  if (x.dtype == dtype && x.step() == 1 && space.rows % pair_lanes() == 0 &&
+      (one_group || !grouped)) {
     return rows;
   }
   const Grid staged = {buffer, dtype, space.key_pitch};
-  if (space.rows % block() != 0) fill_zeros(buffer, stretch.count * space.key_pitch);
+  if (space.rows % pair_lanes() != 0) fill_zeros(buffer, stretch.count * space.key_pitch);
   for (int64_t i = 0; i < stretch.count; ++i) {
     copy(rows.row(grouped ? (first_head % group_size + i) / group_size : i), staged.row(i),
          space.rows);
@@ -188,8 +189,8 @@ void prepare_blocks(const Args& a, const MambaSpace& space, const Stretch& stret
                             stretch.count,
                             stretch.along_heads ? space.key_pitch : 0,
                             a.Angles.width(),
-                            round_up(a.Angles.width(), block())};
-  for (int64_t n = 0; n < space.rows; n += block()) {
+                            round_up(a.Angles.width(), pair_lanes())};
+  for (int64_t n = 0; n < space.rows; n += pair_lanes()) {
     const auto prepare =
         n / 2 < source.pairs ? prepare_block<true, Round> : prepare_block<false, Round>;
     prepare(space, source, n, round_q, round_k);
@@ -211,7 +212,7 @@ void load_biases(const Args& args, const MambaSpace& space, const Stretch& stret
 }
 
 void prepare_rates(const Args& args, const MambaSpace& space, const Stretch& stretch) {
-  const int64_t count = round_up(stretch.count, block());
+  const int64_t count = round_up(stretch.count, pair_lanes());
   load_floats(stretch.rates(args.DT), space.dt, stretch.count);
   load_floats(stretch.rates(args.Trap), space.rest, stretch.count);
   load_floats(stretch.rates(args.ADT), space.decay, stretch.count);

@@ -23,7 +23,7 @@ void prepare(const Grid& a, int64_t rows, int64_t depth, std::byte* prepared) {
 template <size_t... kIndex, class... Vectors>
 HWY_INLINE void continue_sums(const float* a, const float* b, int64_t depth, float* sums,
                               Vectors... sum) {
-  for (int64_t k = 0; k < depth; ++k, ++a, b += block()) {
+  for (int64_t k = 0; k < depth; ++k, ++a, b += pair_lanes()) {
     const VF left = hn::Load(df, b);
     const VF right = hn::Load(df, b + lanes());
     ((sum = hn::MulAdd(splat(a[kIndex / 2 * kDepthGrain]), kIndex % 2 == 0 ? left : right, sum)),
@@ -42,7 +42,7 @@ HWY_NOINLINE void multiply_tile(const float* a, const float* b, int64_t depth, f
 template <int64_t kRows>
 HWY_INLINE void multiply_rows(const float* a, int64_t rows, const float* b, int64_t depth,
                               float* sums) {
-  for (; rows >= kRows; rows -= kRows, a += kRows * kDepthGrain, sums += kRows * block()) {
+  for (; rows >= kRows; rows -= kRows, a += kRows * kDepthGrain, sums += kRows * pair_lanes()) {
     multiply_tile(a, b, depth, sums, std::make_index_sequence<2 * kRows>());
   }
   if constexpr (kRows > 1) multiply_rows<(kRows > 4 ? 4 : kRows - 1)>(a, rows, b, depth, sums);
@@ -50,7 +50,7 @@ HWY_INLINE void multiply_rows(const float* a, int64_t rows, const float* b, int6
 
 template <DType kType>
 NextPart multiply(const Panel& panel, NextPart next) {
-  HWY_ALIGN float widened[kDepthGrain * kMaxBlock];
+  HWY_ALIGN float widened[kDepthGrain * kMaxPairLanes];
   const auto* prepared = reinterpret_cast<const float*>(panel.prepared);
   // Few rows wait for their own fmas, and the next slice can be widened meanwhile.
   const int64_t span = panel.rows < 4 ? kSlice : kDepthGrain;
@@ -58,7 +58,7 @@ NextPart multiply(const Panel& panel, NextPart next) {
     const int64_t depth = std::min(span, panel.depth - first);
     for (int64_t k = 0; k < depth; k += kSlice) {
       next.fetch();
-      load_slice<kType>(panel, first + k, FloatSink{widened + k * block()});
+      load_slice<kType>(panel, first + k, FloatSink{widened + k * pair_lanes()});
     }
     const float* a = prepared + (first & -kDepthGrain) * panel.rows + first % kDepthGrain;
     multiply_rows<kTileRows>(a, panel.rows, widened, depth, panel.sums);

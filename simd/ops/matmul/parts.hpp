@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "simd/lookahead.hpp"
+#include "simd/memory/lookahead.hpp"
 
 namespace lastbit::detail::simd {
 

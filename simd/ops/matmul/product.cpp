@@ -43,14 +43,14 @@ struct Plan {
     if (transposed) std::swap(sizes.rows, sizes.columns);
     dense_columns = (transposed ? args.a.step() : product::row_step(args.b)) == 1;
     row_blocks = ceil_div(sizes.rows, kProductRows);
-    panels = ceil_div(sizes.columns, block());
+    panels = ceil_div(sizes.columns, pair_lanes());
     rows = ceil_div(sizes.rows, row_blocks);
     // Memory is read in long runs: many terms at a time, or else many columns.
     const int64_t deepest = dense_columns ? product_operand_area() / rows : 0;
     depth = std::clamp(std::min(deepest & -kDepthGrain, round_up(sizes.depth, kDepthGrain)),
                        kDepthGrain, kProductDepth);
     const int64_t widest = std::min(product_sum_area() / rows, product_operand_area() / 32);
-    group = std::clamp<int64_t>(widest / block(), 1, panels);
+    group = std::clamp<int64_t>(widest / pair_lanes(), 1, panels);
   }
 
   Matrices matrices(int64_t batch) const {
@@ -73,7 +73,7 @@ struct Buffers {
   Carver<> carver;
   std::byte* prepared =
       carver.take<std::byte>(plan.rows * plan.depth / kDepthGrain, plan.method.grain_bytes);
-  float* sums = carver.take(plan.group * plan.rows, block());
+  float* sums = carver.take(plan.group * plan.rows, pair_lanes());
 };
 
 /// Some rows of one product, and a group of panels.
@@ -85,24 +85,26 @@ class Tile {
         matrices_(plan_.matrices(first_item / plan_.panels / plan_.row_blocks)),
         row_(first_item / plan_.panels % plan_.row_blocks * plan_.rows),
         rows_(std::min(plan_.rows, plan_.sizes.rows - row_)),
-        begin_(first_item % plan_.panels * block()),
-        end_(std::min(begin_ + panels * block(), plan_.sizes.columns)) {}
+        begin_(first_item % plan_.panels * pair_lanes()),
+        end_(std::min(begin_ + panels * pair_lanes(), plan_.sizes.columns)) {}
 
   void compute() const {
     if (rows_ <= 0) return;
-    for (int64_t column = begin_; column < end_; column += block()) start(column);
+    for (int64_t column = begin_; column < end_; column += pair_lanes()) start(column);
     for (int64_t term = 0; term < plan_.sizes.depth; term += plan_.depth) add_terms(term);
-    for (int64_t column = begin_; column < end_; column += block()) finish(column);
+    for (int64_t column = begin_; column < end_; column += pair_lanes()) finish(column);
   }
 
  private:
   float* sums(int64_t column) const { return buffers_.sums + (column - begin_) * rows_; }
-  int64_t columns(int64_t column) const { return std::min(block(), plan_.sizes.columns - column); }
+  int64_t columns(int64_t column) const {
+    return std::min(pair_lanes(), plan_.sizes.columns - column);
+  }
   int64_t depth(int64_t term) const { return std::min(plan_.depth, plan_.sizes.depth - term); }
 
   void start(int64_t column) const {
-    if (matrices_.start.data == nullptr) return fill_zeros(sums(column), rows_ * block());
-    load_rows(matrices_.start.at(row_, column), sums(column), block(), rows_, columns(column));
+    if (matrices_.start.data == nullptr) return fill_zeros(sums(column), rows_ * pair_lanes());
+    load_rows(matrices_.start.at(row_, column), sums(column), pair_lanes(), rows_, columns(column));
   }
 
   void add_terms(int64_t term) const {
@@ -117,11 +119,11 @@ class Tile {
     NextPart next;
     if (!plan_.dense_columns && next_begin < plan_.sizes.columns) {
       next = spread(matrices_.b.at(next_term, next_begin), depth(next_term), end_ - begin_,
-                    slices * ceil_div(end_ - begin_, block()));
+                    slices * ceil_div(end_ - begin_, pair_lanes()));
     }
-    for (int64_t column = begin_; column < end_; column += block()) {
-      const bool is_last = column + block() >= end_;
-      const int64_t ahead = is_last ? next_begin : column + block();
+    for (int64_t column = begin_; column < end_; column += pair_lanes()) {
+      const bool is_last = column + pair_lanes() >= end_;
+      const int64_t ahead = is_last ? next_begin : column + pair_lanes();
       if (plan_.dense_columns && ahead < plan_.sizes.columns) {
         const int64_t ahead_term = is_last ? next_term : term;
         next = spread(matrices_.b.at(ahead_term, ahead).transposed(), columns(ahead),
@@ -134,17 +136,17 @@ class Tile {
   }
 
   void finish(int64_t column) const {
-    HWY_ALIGN float bias[kMaxBlock];
+    HWY_ALIGN float bias[kMaxPairLanes];
     float* sum = sums(column);
     for (int64_t row = 0; matrices_.bias.data != nullptr && row < rows_; ++row) {
       if (row == 0 || plan_.transposed) {
         load_rows(matrices_.bias.at(row_ + row, column), bias, 0, 1, columns(column));
       }
-      for (int64_t i = 0; i < block(); i += lanes(), sum += lanes()) {
+      for (int64_t i = 0; i < pair_lanes(); i += lanes(), sum += lanes()) {
         hn::Store(hn::Add(hn::Load(df, sum), hn::Load(df, bias + i)), df, sum);
       }
     }
-    store_rows(sums(column), block(), matrices_.y.at(row_, column), rows_, columns(column));
+    store_rows(sums(column), pair_lanes(), matrices_.y.at(row_, column), rows_, columns(column));
   }
 
   const Plan& plan_;
@@ -165,7 +167,7 @@ Scratch scratch(const MatmulArgs& args) {
 
 void run(const MatmulArgs& args, const Launch& launch) {
   const Plan plan(args);
-  const int64_t cost = saturating_product((plan.rows + 1) * block(), plan.sizes.depth + 1);
+  const int64_t cost = saturating_product((plan.rows + 1) * pair_lanes(), plan.sizes.depth + 1);
   for_each_range(
       launch, plan.sizes.batches * plan.row_blocks * plan.panels, cost,
       [&](int64_t begin, int64_t end, int worker) HWY_ATTR {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "simd/blocks.hpp"
+#include "simd/memory/shuffles.hpp"
 #include "simd/ops/matmul/parts.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -19,11 +19,11 @@ struct FloatSink {
   template <class D>
   HWY_INLINE void put(D d, int64_t term, int64_t column, hn::Vec<D> v0, hn::Vec<D> v1,
                       hn::Vec<D> v2, hn::Vec<D> v3) const {
-    float* to = slice + term * block() + column;
+    float* to = slice + term * pair_lanes() + column;
     hn::Store(v0, d, to);
-    hn::Store(v1, d, to + block());
-    hn::Store(v2, d, to + 2 * block());
-    hn::Store(v3, d, to + 3 * block());
+    hn::Store(v1, d, to + pair_lanes());
+    hn::Store(v2, d, to + 2 * pair_lanes());
+    hn::Store(v3, d, to + 3 * pair_lanes());
   }
 
   template <class D, class Words>
@@ -44,7 +44,7 @@ HWY_INLINE void transpose_slice(const Raw<kType>* from, int64_t pitch, const Sin
   const hn::Repartition<Raw<kType>, decltype(dw)> draw;
   constexpr int64_t kPiece = 16 / sizeof(Raw<kType>);
   const auto count = static_cast<int64_t>(hn::Lanes(dw));
-  for (int64_t column = 0; column < block(); column += count, from += count * pitch) {
+  for (int64_t column = 0; column < pair_lanes(); column += count, from += count * pitch) {
     const auto get = [&](int64_t line, int64_t term) HWY_ATTR {
       return hn::BitCast(dwu, load_blocks(draw, from + line * pitch + term, 4 * pitch));
     };
@@ -84,7 +84,7 @@ HWY_INLINE void transpose_slice(const Raw<kType>* from, int64_t pitch, const Sin
 template <DType kType, class Sink>
 HWY_INLINE void widen_slice(const Raw<kType>* from, int64_t pitch, const Sink& sink) {
   for (int64_t term = 0; term < kSlice; term += 4, from += 4 * pitch) {
-    for (int64_t i = 0; i < block(); i += lanes()) {
+    for (int64_t i = 0; i < pair_lanes(); i += lanes()) {
       sink.put(df, term, i, load<kType>(from + i), load<kType>(from + pitch + i),
                load<kType>(from + 2 * pitch + i), load<kType>(from + 3 * pitch + i));
     }
@@ -95,8 +95,9 @@ HWY_INLINE void widen_slice(const Raw<kType>* from, int64_t pitch, const Sink& s
 template <DType kType>
 HWY_NOINLINE Grid staged_slice(const Panel& panel, int64_t first, Raw<kType>* staged) {
   constexpr Raw<kType> kOne = kType == DType::f32 ? 1 : (kType == DType::f16 ? 0x3C00 : 0x3F80);
-  std::fill_n(staged, kSlice * block(), kOne);
-  const Grid to = panel.b.step == 1 ? Grid{staged, kType, block()} : Grid{staged, kType, 1, kSlice};
+  std::fill_n(staged, kSlice * pair_lanes(), kOne);
+  const Grid to =
+      panel.b.step == 1 ? Grid{staged, kType, pair_lanes()} : Grid{staged, kType, 1, kSlice};
   const int64_t depth = std::min(kSlice, panel.depth - first);
   if (panel.b.step == 1) {
     copy_grid(panel.b.at(first), to, depth, panel.columns);
@@ -109,11 +110,11 @@ HWY_NOINLINE Grid staged_slice(const Panel& panel, int64_t first, Raw<kType>* st
 /// Gives the sink kSlice terms of a block of columns, from the term `first` on.
 template <DType kType, class Sink>
 HWY_INLINE void load_slice(const Panel& panel, int64_t first, const Sink& sink) {
-  HWY_ALIGN Raw<kType> staged[kSlice * kMaxBlock];
+  HWY_ALIGN Raw<kType> staged[kSlice * kMaxPairLanes];
   int64_t row_step = panel.b.row_step;
   int64_t step = panel.b.step;
   const Raw<kType>* from = panel.b.element<Raw<kType>>(first);
-  if (HWY_UNLIKELY(first + kSlice > panel.depth || panel.columns < block() ||
+  if (HWY_UNLIKELY(first + kSlice > panel.depth || panel.columns < pair_lanes() ||
                    (row_step != 1 && step != 1))) {
     const Grid copied = staged_slice<kType>(panel, first, staged);
     from = staged, row_step = copied.row_step, step = copied.step;

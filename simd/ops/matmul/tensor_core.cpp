@@ -10,7 +10,7 @@
 #include <cstring>
 
 #include "float_mode.hpp"
-#include "simd/math.hpp"
+#include "simd/math/functions.hpp"
 #include "simd/ops/matmul/slice.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -93,12 +93,12 @@ void prepare(const Grid& a, int64_t rows, int64_t depth, std::byte* prepared) {
 
 /// A slice of `b`, and for each four terms and each column a word of their biased exponents.
 struct Slice {
-  HWY_ALIGN float values[kSlice * kMaxBlock];
-  HWY_ALIGN uint8_t exponents[kSlice * kMaxBlock];
+  HWY_ALIGN float values[kSlice * kMaxPairLanes];
+  HWY_ALIGN uint8_t exponents[kSlice * kMaxPairLanes];
 
   HWY_INLINE bool is_finite() const {
     auto largest = hn::Load(du8, exponents);
-    for (int64_t i = 4 * lanes(); i < kSlice * block(); i += 4 * lanes()) {
+    for (int64_t i = 4 * lanes(); i < kSlice * pair_lanes(); i += 4 * lanes()) {
       largest = hn::Max(largest, hn::Load(du8, exponents + i));
     }
     return hn::AllFalse(du8, hn::Eq(largest, hn::Set(du8, 255)));
@@ -145,7 +145,7 @@ struct SliceSink {
       fields = hn::IfThenZeroElse(hn::Eq(fields, hn::Zero(db)),
                                   hn::Max(fields, hn::Set(db, 127 + least_exponent(kType))));
     }
-    hn::Store(fields, db, slice.exponents + term * block() + 4 * column);
+    hn::Store(fields, db, slice.exponents + term * pair_lanes() + 4 * column);
   }
 };
 
@@ -159,7 +159,7 @@ HWY_INLINE bool find_scales(const RowStep<kPairs>& a, const uint8_t* exponents, 
     for (int k = 0; k < kPairs; k += 4) {
       uint32_t gaps;
       std::memcpy(&gaps, a.gaps + k, sizeof gaps);
-      const auto four = hn::SaturatedSub(hn::Load(du8, exponents + k * block() + 4 * column),
+      const auto four = hn::SaturatedSub(hn::Load(du8, exponents + k * pair_lanes() + 4 * column),
                                          hn::BitCast(du8, hn::Set(du, gaps)));
       largest = k == 0 ? four : hn::Max(largest, four);
     }
@@ -196,7 +196,7 @@ HWY_INLINE void usual_step(const float* a, const float* b, const float* scales, 
   VI left = truncated(hn::Mul(hn::Load(df, sums), scale_left));
   VI right = truncated(hn::Mul(hn::Load(df, sums + lanes()), scale_right));
   HWY_UNROLL(4)  // Unrolled in full, GCC reorders the additions and runs out of registers.
-  for (int k = 0; k < kPairs; ++k, b += block()) {
+  for (int k = 0; k < kPairs; ++k, b += pair_lanes()) {
     const VF factor = splat(a[k]);
     left = hn::Add(left, truncated(hn::Mul(hn::Mul(factor, hn::Load(df, b)), scale_left)));
     right =
@@ -224,7 +224,7 @@ struct Split {
     hn::Store(hn::IfThenElse(zero, hn::Set(di, -1000), exponent), di, exponents + at);
   }
 };
-using SplitColumns = Split<kSlice * kMaxBlock>;
+using SplitColumns = Split<kSlice * kMaxPairLanes>;
 
 /// significand * 2^(exponent + kKeptBits - top), truncated.
 HWY_INLINE VI term(VF significand, VI exponent, VI top) {
@@ -257,11 +257,12 @@ HWY_NOINLINE void general_step(const float* values, const SplitColumns& b, float
   for (int64_t k = 0; k < kPairs; k += lanes()) {
     a.set(k, load_n<DType::f32>(values + k, kPairs - k), least_exponent(kType));
   }
-  for (int64_t side = 0; side < block(); side += lanes()) {
+  for (int64_t side = 0; side < pair_lanes(); side += lanes()) {
     Split<kMaxLanes> old;
     old.set(0, hn::Load(df, sums + side), least_exponent(DType::f32));
     const auto exponent = [&](int k) HWY_ATTR {
-      return hn::Add(hn::Set(di, a.exponents[k]), hn::Load(di, b.exponents + k * block() + side));
+      return hn::Add(hn::Set(di, a.exponents[k]),
+                     hn::Load(di, b.exponents + k * pair_lanes() + side));
     };
     VI top = hn::Max(hn::Load(di, old.exponents), hn::Set(di, tensor_core::kLeastTop));
     for (int k = 0; k < kPairs; ++k) top = hn::Max(top, exponent(k));
@@ -270,7 +271,7 @@ HWY_NOINLINE void general_step(const float* values, const SplitColumns& b, float
     VI terms = hn::Zero(di);
     for (int k = 0; k < kPairs; ++k) {
       const VF product =
-          hn::Mul(splat(a.significands[k]), hn::Load(df, b.significands + k * block() + side));
+          hn::Mul(splat(a.significands[k]), hn::Load(df, b.significands + k * pair_lanes() + side));
       probe = hn::Add(probe, product);
       terms = hn::Add(terms, term(product, exponent(k), top));
     }
@@ -286,13 +287,13 @@ HWY_NOINLINE void other_steps(const RowStep<pairs_of(kType)>* a, const bool* is_
                               const float* b, bool finite, float* sums) {
   SplitColumns split;
   bool is_split = false;
-  for (int64_t row = 0; row < rows; ++row, ++a, sums += block()) {
+  for (int64_t row = 0; row < rows; ++row, ++a, sums += pair_lanes()) {
     if (is_usual[row]) continue;
     if (finite && a->kind == Kind::zeros) {
-      map(sums, sums, block(), [](VF sum) HWY_ATTR { return hn::Add(sum, hn::Zero(df)); });
+      map(sums, sums, pair_lanes(), [](VF sum) HWY_ATTR { return hn::Add(sum, hn::Zero(df)); });
       continue;
     }
-    for (int64_t i = 0; !is_split && i < pairs_of(kType) * block(); i += lanes()) {
+    for (int64_t i = 0; !is_split && i < pairs_of(kType) * pair_lanes(); i += lanes()) {
       split.set(i, hn::Load(df, b + i), least_exponent(kType));
     }
     is_split = true;
@@ -305,19 +306,20 @@ HWY_NOINLINE void other_steps(const RowStep<pairs_of(kType)>* a, const bool* is_
 template <DType kType>
 HWY_INLINE void step_rows(const RowStep<pairs_of(kType)>* a, int64_t rows, const Slice& slice,
                           int64_t term, bool finite, float* sums) {
-  HWY_ALIGN float scales[kStepRows * kMaxBlock];
+  HWY_ALIGN float scales[kStepRows * kMaxPairLanes];
   bool is_usual[kStepRows];
   bool all_usual = true;
-  const float* b = slice.values + term * block();
+  const float* b = slice.values + term * pair_lanes();
   for (int64_t row = 0; row < rows; ++row) {
     is_usual[row] = finite && a[row].kind == Kind::usual &&
-                    find_scales(a[row], slice.exponents + term * block(), sums + row * block(),
-                                scales + row * block());
+                    find_scales(a[row], slice.exponents + term * pair_lanes(),
+                                sums + row * pair_lanes(), scales + row * pair_lanes());
     all_usual &= is_usual[row];
   }
   for (int64_t row = 0; row < rows; ++row) {
     if (HWY_UNLIKELY(!is_usual[row])) continue;
-    usual_step<pairs_of(kType)>(a[row].values, b, scales + row * block(), sums + row * block());
+    usual_step<pairs_of(kType)>(a[row].values, b, scales + row * pair_lanes(),
+                                sums + row * pair_lanes());
   }
   if (HWY_UNLIKELY(!all_usual)) other_steps<kType>(a, is_usual, rows, b, finite, sums);
 }
@@ -336,7 +338,7 @@ NextPart multiply(const Panel& given, NextPart next) {
     for (int64_t k = 0; k < kSlice && first + k < panel.depth; k += kPairs, a += panel.rows) {
       for (int64_t row = 0; row < panel.rows; row += kStepRows) {
         step_rows<kType>(a + row, std::min(kStepRows, panel.rows - row), slice, k, finite,
-                         panel.sums + row * block());
+                         panel.sums + row * pair_lanes());
       }
     }
   }

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "ops/norms/common.hpp"
-#include "simd/math.hpp"
+#include "simd/math/functions.hpp"
 #include "simd/ops/norms/short_rows.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -163,7 +163,9 @@ struct Widened {
   float* bias = carver.take(padded);
 };
 
-int64_t padded_width(const LayerNormArgs& args) { return round_up(args.x.width(), 2 * kMaxBlock); }
+int64_t padded_width(const LayerNormArgs& args) {
+  return round_up(args.x.width(), 2 * kMaxPairLanes);
+}
 
 Parameters parameters_of(const LayerNormArgs& args, bool centred, std::byte* memory) {
   if (!needs_widening(args, centred)) return {false, args.weight.data, args.bias.data};
@@ -201,8 +203,8 @@ void normalise(const LayerNormArgs& args, const Parameters& parameters, const Ro
     auto* y = group.y.element<Raw<kType>>(row);
     const VF scale = splat(scales[row]);
     const VF mean = splat(kCentred ? means[row] : 0.0F);
-    for (int64_t i = 0; i < width; i += block()) {
-      prefetch_block(x + i, next_group);
+    for (int64_t i = 0; i < width; i += pair_lanes()) {
+      prefetch_pair(x + i, next_group);
       VF a, b, weight_a, weight_b;
       load_pair<kType>(x + i, a, b);
       load_pair<kParameterType, kType>(weight + i, weight_a, weight_b);

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "ops/norms/common.hpp"
-#include "simd/math.hpp"
+#include "simd/math/functions.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -17,8 +17,8 @@ using norms::kRuns;
 
 /// norms::Moments of a block of rows, as pairs. All rows have the same count.
 struct BlockMoments {
-  HWY_ALIGN float mean[kMaxBlock];
-  HWY_ALIGN float squares[kMaxBlock];
+  HWY_ALIGN float mean[kMaxPairLanes];
+  HWY_ALIGN float squares[kMaxPairLanes];
   float count;
 
   /// Of the lane that begins at the first of a tile's `size` columns. `reciprocals` has those of
@@ -57,7 +57,7 @@ struct BlockMoments {
     const VF upper_share = splat(upper.count * reciprocal);
     const VF upper_count = splat(upper.count);
     count += upper.count;
-    for (int64_t i = 0; i < block(); i += lanes()) {
+    for (int64_t i = 0; i < pair_lanes(); i += lanes()) {
       VF q = hn::Add(hn::Load(df, upper.squares + i), hn::Load(df, squares + i));
       if constexpr (kCentred) {
         const VF own = hn::Load(df, mean + i);
@@ -94,7 +94,7 @@ void normalise(const LayerNormArgs& args, const float* weight, const float* bias
   HWY_ALIGN float scales[kAcross];
   // A run is reduced from its own place on, which leaves the results of all runs side by side.
   BlockMoments moments[kRuns + kRun];
-  for (int64_t row = 0; row < group.rows; row += block()) {
+  for (int64_t row = 0; row < group.rows; row += pair_lanes()) {
     const auto* x = static_cast<const Raw<kType>*>(group.x.data) + row;
     auto* y = static_cast<Raw<kType>*>(group.y.data) + row;
     int64_t runs = 0;
@@ -108,11 +108,11 @@ void normalise(const LayerNormArgs& args, const float* weight, const float* bias
     }
     halve_moments<kCentred>(moments, kRuns, runs);
     float* const roots = moments->squares;
-    map(roots, roots, block(), [&](VF squares) HWY_ATTR {
+    map(roots, roots, pair_lanes(), [&](VF squares) HWY_ATTR {
       return hn::Add(hn::Div(squares, splat(static_cast<float>(width))),
                      splat(static_cast<float>(args.eps)));
     });
-    apply(Function::rsqrt_approx, roots, roots, block());
+    apply(Function::rsqrt_approx, roots, roots, pair_lanes());
 
     VF scale_a, scale_b, mean_a = hn::Zero(df), mean_b = mean_a;
     load_pair<DType::f32>(roots, scale_a, scale_b);

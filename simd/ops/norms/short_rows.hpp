@@ -1,7 +1,7 @@
 #pragma once
 
 #include "lastbit/norms.hpp"
-#include "simd/row_groups.hpp"
+#include "simd/loops/row_groups.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {

@@ -44,7 +44,7 @@ struct Strip {
   int64_t width;
 
   /// Of the buffers' rows.
-  int64_t pitch() const { return round_up(width, block()); }
+  int64_t pitch() const { return round_up(width, pair_lanes()); }
 };
 
 /// Reads the state, and the rates if each entry has its own.

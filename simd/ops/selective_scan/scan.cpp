@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "simd/math.hpp"
+#include "simd/math/functions.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -20,13 +20,13 @@ class ShareScan {
         share_(share),
         leg_(share.leg),
         space_{args, scratch},
-        head_panels_(ceil_div(args.x.width(), block())),
+        head_panels_(ceil_div(args.x.width(), pair_lanes())),
         group_size_(args.x.shape[2] / args.B.shape[2]) {}
 
   void run() {
     for (int64_t panel = share_.begin; panel < share_.end;) {
       const Strip strip = strip_at(panel);
-      panel += strip.pitch() / block();
+      panel += strip.pitch() / pair_lanes();
       load_channels(a_.D, strip, space_.skip);
       if (!space_.by_head) load_channels(a_.dt_bias, strip, space_.bias);
       if (can_step(a_, leg_)) {
@@ -41,9 +41,9 @@ class ShareScan {
 
  private:
   Strip strip_at(int64_t panel) const {
-    const int64_t column = panel % head_panels_ * block();
+    const int64_t column = panel % head_panels_ * pair_lanes();
     return {panel / head_panels_, column,
-            std::min({space_.strip, a_.x.width() - column, (share_.end - panel) * block()})};
+            std::min({space_.strip, a_.x.width() - column, (share_.end - panel) * pair_lanes()})};
   }
   Sequence chunk_at(int64_t token) const {
     return {leg_.batch, token, std::min(leg_.end, token + kChunk)};
@@ -100,7 +100,7 @@ class ShareScan {
   }
 
   void prepare_head_steps(const Strip& strip, const Sequence& tokens) const {
-    const int64_t count = round_up(tokens.length(), block());
+    const int64_t count = round_up(tokens.length(), pair_lanes());
     const VF bias = splat(bias_of(a_, strip.head, 0));
     const VF rate = splat(rate_of(a_, strip.head, 0, 0));
     load_floats(steps_of(strip, tokens).transposed().row(0), space_.steps, tokens.length());
@@ -186,8 +186,8 @@ class ShareScan {
 
 void run(const Args& args, const Launch& launch) {
   if (is_degenerate(args)) return reference::run(args, launch);
-  const int64_t panels = args.x.shape[2] * ceil_div(args.x.width(), block());
-  const int64_t cost = args.B.width() * block() * (decays_by_head(args) ? 1 : 6);
+  const int64_t panels = args.x.shape[2] * ceil_div(args.x.width(), pair_lanes());
+  const int64_t cost = args.B.width() * pair_lanes() * (decays_by_head(args) ? 1 : 6);
   const Schedule schedule(launch, Serving::of(args, args.initial_state), args.cu_seqlens, args.x,
                           panels, cost);
   schedule.run([&](const Share& share, int worker) HWY_ATTR {

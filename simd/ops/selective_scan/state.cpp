@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "simd/math.hpp"
+#include "simd/math/functions.hpp"
 #include "simd/ops/selective_scan/parts.hpp"
 #include "simd/scan/tiles.hpp"
 
@@ -42,7 +42,7 @@ HWY_INLINE void advance(const PanelChunk& c, int64_t entries, const BeginRun& be
     VF run_b = run_a;
     HWY_UNROLL(2)
     for (int64_t n = first; n < end; ++n) {
-      float* const s = c.state + n * block();
+      float* const s = c.state + n * pair_lanes();
       const VF b = splat(c.k[n]);
       const VF s_a = DecayAndAdd::next(hn::Load(df, s), input_a, b, decay(n, 0));
       const VF s_b = DecayAndAdd::next(hn::Load(df, s + lanes()), input_b, b, decay(n, 1));
@@ -59,16 +59,16 @@ HWY_INLINE void advance(const PanelChunk& c, int64_t entries, const BeginRun& be
 /// For any flavour and any values.
 HWY_NOINLINE void advance_through_buffer(const PanelChunk& c, Math math, const float* rates,
                                          int64_t entries) {
-  HWY_ALIGN float decays[kDotRun * kMaxBlock];
+  HWY_ALIGN float decays[kDotRun * kMaxPairLanes];
   const auto begin_run = [&](int64_t first, int64_t count) HWY_ATTR {
-    for_each_vector(count * block(), [&](int64_t i) HWY_ATTR {
-      const VF step = hn::Load(df, c.decay + i % block());
-      hn::Store(hn::Mul(step, hn::Load(df, rates + first * block() + i)), df, decays + i);
+    for_each_vector(count * pair_lanes(), [&](int64_t i) HWY_ATTR {
+      const VF step = hn::Load(df, c.decay + i % pair_lanes());
+      hn::Store(hn::Mul(step, hn::Load(df, rates + first * pair_lanes() + i)), df, decays + i);
     });
-    exp(math, decays, decays, count * block());
+    exp(math, decays, decays, count * pair_lanes());
   };
   advance(c, entries, begin_run, [&](int64_t n, int side) HWY_ATTR {
-    return hn::Load(df, decays + n % kDotRun * block() + side * lanes());
+    return hn::Load(df, decays + n % kDotRun * pair_lanes() + side * lanes());
   });
 }
 
@@ -78,7 +78,7 @@ HWY_NOINLINE HWY_FLATTEN void scan_entries(PanelChunk c, Math math, const float*
   // As integers, sizes keep their order and NaNs come last.
   VI largest_a = hn::Zero(di);
   VI largest_b = largest_a;
-  for (const float* row = rates; row < rates + entries * block(); row += block()) {
+  for (const float* row = rates; row < rates + entries * pair_lanes(); row += pair_lanes()) {
     largest_a = hn::Max(largest_a, bits_of(hn::Abs(hn::Load(df, row))));
     largest_b = hn::Max(largest_b, bits_of(hn::Abs(hn::Load(df, row + lanes()))));
   }
@@ -95,7 +95,7 @@ HWY_NOINLINE HWY_FLATTEN void scan_entries(PanelChunk c, Math math, const float*
       advance(
           c, entries, [](int64_t /*first*/, int64_t /*count*/) {},
           [&](int64_t n, int side) HWY_ATTR {
-            const VF rate = hn::Load(df, rates + n * block() + side * lanes());
+            const VF rate = hn::Load(df, rates + n * pair_lanes() + side * lanes());
             return exp_portable_of_moderate(hn::Mul(side == 0 ? step_a : step_b, rate));
           });
     } else {
@@ -157,7 +157,7 @@ int64_t prepare_step_decays(const SelectiveSpace& space, const Strip& strip) {
       grid_at(given, offset_of(given, strip.head), stride_of(given, 1), stride_of(given, 2))
           .at(strip.column);
   const bool is_dense = rows.step == 1 && rows.row_step == space.entries;
-  const int64_t pitch = is_dense ? space.entries : round_up(space.entries, block());
+  const int64_t pitch = is_dense ? space.entries : round_up(space.entries, pair_lanes());
   const int64_t count = strip.width * pitch;
   is_dense ? load_floats(rows.row(0), space.rates, count)
            : load_rows(rows, space.rates, pitch, strip.width, space.entries);
@@ -182,21 +182,22 @@ void open_strip(const SelectiveSpace& space, const Leg& leg, const Strip& strip)
                       {0, stride_of(a.A, 0), stride_of(a.A, 1), stride_of(a.A, 2)});
   const StatePanels states(a.initial_state, 3, space.entries);
   const StatePanels rates(all_rates, 3, space.entries);
-  for (int64_t column = 0; column < strip.width; column += block()) {
+  for (int64_t column = 0; column < strip.width; column += pair_lanes()) {
     const PanelIndex at = {leg.from, strip.head, strip.column + column};
     states.read(at, space.state + column * padded(space.entries));
     if (space.by_head) continue;
     float* const panel = space.rates + column * padded(space.entries);
     rates.read(at.in(0), panel);
-    finish_rates(a, panel, space.entries * block());
+    finish_rates(a, panel, space.entries * pair_lanes());
   }
 }
 
 void scan_tokens(const SelectiveSpace& space, const Strip& strip, int64_t count, Pacer& pacer) {
   const int64_t pitch = strip.pitch();
   if (space.by_head) fill_zeros(space.y, count * pitch);
-  pacer.spread_over(count * (pitch / block()) * (space.by_head ? space.entries / kTileRows : 1));
-  for (int64_t column = 0; column < strip.width; column += block()) {
+  pacer.spread_over(count * (pitch / pair_lanes()) *
+                    (space.by_head ? space.entries / kTileRows : 1));
+  for (int64_t column = 0; column < strip.width; column += pair_lanes()) {
     const int64_t panel = column * padded(space.entries);
     const PanelChunk chunk = {.state = space.state + panel,
                               .q = space.c,
@@ -216,7 +217,7 @@ void scan_tokens(const SelectiveSpace& space, const Strip& strip, int64_t count,
 
 void close_strip(const SelectiveSpace& space, const Leg& leg, const Strip& strip) {
   const StatePanels states(space.a.final_state, 3, space.entries);
-  for (int64_t column = 0; column < strip.width; column += block()) {
+  for (int64_t column = 0; column < strip.width; column += pair_lanes()) {
     states.write(space.state + column * padded(space.entries),
                  {leg.to, strip.head, strip.column + column});
   }

@@ -4,22 +4,22 @@
 
 #include "merge_rows.hpp"
 #include "ops/sums/common.hpp"
-#include "simd/grid.hpp"
+#include "simd/memory/grid.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
-constexpr int64_t kTileLength = kTileArea / kMaxBlock;
+constexpr int64_t kTileLength = kTileArea / kMaxPairLanes;
 static_assert(kTileLength % sums::kTree == 0);
 
 /// Scans one vector's rows of a tile, in runs of `span`. Returns the last sums.
 template <DType kType>
 VF scan_lanes(Raw<kType>* tile, int64_t length, int64_t span, VF carried) {
-  const auto at = [&](int64_t i) HWY_ATTR { return load<kType>(tile + i * kMaxBlock); };
+  const auto at = [&](int64_t i) HWY_ATTR { return load<kType>(tile + i * kMaxPairLanes); };
   const auto add = [&](int64_t i, VF addend) HWY_ATTR {
     const VF sum = round_to<kType>(hn::Add(at(i), addend));
-    store<kType>(sum, tile + i * kMaxBlock);
+    store<kType>(sum, tile + i * kMaxPairLanes);
     return sum;
   };
   for (int64_t first = 0; first < length; first += span) {
@@ -38,9 +38,9 @@ VF scan_lanes(Raw<kType>* tile, int64_t length, int64_t span, VF carried) {
 template <DType kType>
 void scan_rows(const Grid& x, const Grid& y, int64_t rows, int64_t width, int64_t span) {
   HWY_ALIGN Raw<kType> tile[kTileArea];
-  HWY_ALIGN float carried[kMaxBlock] = {};
-  const Grid transposed{tile, kType, 1, kMaxBlock};
-  if (rows % lanes() != 0) std::fill_n(tile, std::min(width, kTileLength) * kMaxBlock, 0);
+  HWY_ALIGN float carried[kMaxPairLanes] = {};
+  const Grid transposed{tile, kType, 1, kMaxPairLanes};
+  if (rows % lanes() != 0) std::fill_n(tile, std::min(width, kTileLength) * kMaxPairLanes, 0);
   for (int64_t first = 0; first < width; first += kTileLength) {
     const int64_t length = std::min(kTileLength, width - first);
     copy_grid(x.at(0, first), transposed, rows, length);
@@ -65,7 +65,7 @@ void run(const CumsumArgs& args, const Launch& launch) {
   const int64_t neighbours = x.shape[x.rank - 2];
   for_each_range(launch, x.rows(), 8 * x.width(), [&](int64_t first, int64_t end, int /*worker*/) {
     for (int64_t rows = 0; first < end; first += rows) {
-      rows = std::min({kMaxBlock, end - first, neighbours - first % neighbours});
+      rows = std::min({kMaxPairLanes, end - first, neighbours - first % neighbours});
       scan(rows_at(x, first), rows_at(y, first), rows, x.width(),
            args.sequential ? 1 : sums::kTree);
     }

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "ops/sums/common.hpp"
-#include "simd/row_groups.hpp"
+#include "simd/loops/row_groups.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -40,8 +40,8 @@ HWY_INLINE void accumulate(const Raw<kType>* x, int64_t width, float* sums) {
   int64_t first = 0;
   for (; first + kCount <= whole; first += kCount) {
     HWY_UNROLL(8)
-    for (int64_t i = 0; i < kCount; i += block()) {
-      if (!kSquares) prefetch_block(x + first + i);
+    for (int64_t i = 0; i < kCount; i += pair_lanes()) {
+      if (!kSquares) prefetch_pair(x + first + i);
       add(i, load<kType>(x + first + i));
       add(i + lanes(), load<kType>(x + first + i + lanes()));
     }
@@ -87,7 +87,7 @@ template <DType kType, bool kSquares = false>
 HWY_INLINE void sum_across(const Raw<kType>* tile, int64_t step, int64_t width, VF& total_a,
                            VF& total_b, int64_t long_row = sums::kLongRow) {
   constexpr int64_t kGroup = sums::group_of(kType);
-  HWY_ALIGN float totals[32 * kMaxBlock];
+  HWY_ALIGN float totals[32 * kMaxPairLanes];
   VF a, b;
   const auto add = [&](int64_t i) HWY_ATTR {
     VF x_a, x_b;
@@ -100,7 +100,7 @@ HWY_INLINE void sum_across(const Raw<kType>* tile, int64_t step, int64_t width, 
   for (int64_t lane = 0; width < long_row && lane < present; ++lane) {
     a = b = hn::Zero(df);
     for (int64_t i = lane; i < width; i += 32) add(i);
-    store_pair<DType::f32, true>(a, b, totals + lane * block());
+    store_pair<DType::f32, true>(a, b, totals + lane * pair_lanes());
   }
   for (int64_t lane = 0; width >= long_row && lane < present; ++lane) {
     total_a = total_b = hn::Zero(df);
@@ -111,7 +111,7 @@ HWY_INLINE void sum_across(const Raw<kType>* tile, int64_t step, int64_t width, 
       total_a = hn::Add(total_a, a);
       total_b = hn::Add(total_b, b);
     }
-    store_pair<DType::f32, true>(total_a, total_b, totals + lane * block());
+    store_pair<DType::f32, true>(total_a, total_b, totals + lane * pair_lanes());
   }
   halve_pairs(totals, present);
   load_pair<DType::f32>(totals, total_a, total_b);

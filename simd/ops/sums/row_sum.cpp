@@ -20,7 +20,7 @@ template <DType kType>
 void sum_short_rows(const RowSumArgs& args, const RowGroup& group) {
   const VF factor = splat(sums::factor_of(args));
   float totals[kAcross];
-  for (int64_t row = 0; row < group.rows; row += block()) {
+  for (int64_t row = 0; row < group.rows; row += pair_lanes()) {
     VF a, b;
     sum_across<kType>(static_cast<const Raw<kType>*>(group.x.data) + row, group.x.step,
                       args.x.width(), a, b);

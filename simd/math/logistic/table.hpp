@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "simd/vectors.hpp"
+#include "simd/memory/vectors.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {

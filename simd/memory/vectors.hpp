@@ -18,7 +18,7 @@ namespace lastbit::detail::simd {
 
 inline constexpr int64_t kMaxLanes = 16;
 /// A multiple of every target's block.
-inline constexpr int64_t kMaxBlock = 2 * kMaxLanes;
+inline constexpr int64_t kMaxPairLanes = 2 * kMaxLanes;
 
 }  // namespace lastbit::detail::simd
 
@@ -42,7 +42,7 @@ using VU16 = hn::Vec<hn::Repartition<uint16_t, DF>>;
 using VHalf = hn::Vec<hn::Rebind<uint16_t, DF>>;
 
 HWY_INLINE int64_t lanes() { return static_cast<int64_t>(hn::Lanes(df)); }
-HWY_INLINE int64_t block() { return 2 * lanes(); }
+HWY_INLINE int64_t pair_lanes() { return 2 * lanes(); }
 
 template <DType kType>
 using Raw = std::conditional_t<kType == DType::f32, float, uint16_t>;
@@ -249,9 +249,9 @@ HWY_INLINE void prefetch(const void* position, int64_t ahead = kPrefetchBytes) {
 
 /// `prefetch` for every line of a block.
 template <class T>
-HWY_INLINE void prefetch_block(const T* position, int64_t ahead = kPrefetchBytes) {
+HWY_INLINE void prefetch_pair(const T* position, int64_t ahead = kPrefetchBytes) {
   prefetch(position, ahead);
-  if (block() * int64_t{sizeof(T)} > kCacheLine) prefetch(position, ahead + kCacheLine);
+  if (pair_lanes() * int64_t{sizeof(T)} > kCacheLine) prefetch(position, ahead + kCacheLine);
 }
 
 /// Two consecutive vectors in the lane order of `kType`'s pairs.

@@ -10,7 +10,7 @@
 #include <cstdint>
 
 #include "math/sfu_tables.hpp"
-#include "simd/vectors.hpp"
+#include "simd/memory/vectors.hpp"
 
 namespace lastbit::detail::simd {
 
@@ -166,12 +166,12 @@ HWY_INLINE VI interpolate_vector(const int32_t* keys, VI key, VU16 square) {
 }
 
 /// The table's 24-bit mantissa for each key: a float's bits, or for ex2 a number with 23 fraction
-/// bits. `count` is a multiple of block().
+/// bits. `count` is a multiple of pair_lanes().
 template <Sfu kSfu>
 HWY_NOINLINE void interpolate(const int32_t* HWY_RESTRICT keys, int32_t* HWY_RESTRICT mantissas,
                               int64_t count) {
   constexpr int kExtraBits = PackedSfu<kSfu>::kPositionBits - 16;
-  for (int64_t i = 0; i < count; i += block()) {
+  for (int64_t i = 0; i < count; i += pair_lanes()) {
     const VI a = hn::LoadU(di, keys + i);
     const VI b = hn::LoadU(di, keys + i + lanes());
     const VU16 squares =

@@ -2,20 +2,21 @@
 
 // The functions of core/src/math on vectors, with the same bits. Those made of IEEE operations are
 // inline. Those that need the GPU's tables work on arrays, in several short passes that keep the
-// processor's pipes full; math.cpp has them.
+// processor's pipes full; functions.cpp has them.
 
 #include <cstdint>
 
 #include "lastbit/math.hpp"
 #include "math/portable.hpp"
 #include "math/special.hpp"
-#include "simd/vectors.hpp"
+#include "simd/memory/vectors.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 
-/// y[i] = f(x[i]) for `count` elements, a multiple of block(). `y` may be `x`. A NaN result may
-/// have any payload. Calls of 64 to 256 elements leave time for memory to work in the background.
+/// y[i] = f(x[i]) for `count` elements, a multiple of pair_lanes(). `y` may be `x`. A NaN result
+/// may have any payload. Calls of 64 to 256 elements leave time for memory to work in the
+/// background.
 void apply(Function function, const float* x, float* y, int64_t count);
 void div_full(const float* a, const float* b, float* y, int64_t count);
 void exp(Math math, const float* x, float* y, int64_t count);
@@ -36,7 +37,7 @@ inline constexpr int64_t kMathTile = 256;
 
 template <class Body>
 HWY_INLINE void for_each_vector(int64_t count, const Body& body) {
-  for (int64_t i = 0; i < count; i += block()) {
+  for (int64_t i = 0; i < count; i += pair_lanes()) {
     body(i);
     body(i + lanes());
   }

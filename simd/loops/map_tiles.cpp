@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "simd/lookahead.hpp"
-#include "simd/map_plan.hpp"
+#include "simd/loops/map_plan.hpp"
+#include "simd/memory/lookahead.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -15,9 +15,9 @@ constexpr int64_t kTileFloats = kTileArea;
 
 /// Gives the elements that fill a run's last block a value that is quick to compute with.
 void clear_last_block(float* buffer, DType dtype, int64_t count) {
-  if (count % block() == 0) return;
-  std::memset((Run{buffer, dtype} + (count & -block())).data, 0,
-              static_cast<size_t>(block() * size_of(dtype)));
+  if (count % pair_lanes() == 0) return;
+  std::memset((Run{buffer, dtype} + (count & -pair_lanes())).data, 0,
+              static_cast<size_t>(pair_lanes() * size_of(dtype)));
 }
 
 class ShortRows {
@@ -30,14 +30,15 @@ class ShortRows {
       if (kinds_[i] != Kind::repeated) continue;
       // So often that a run can start anywhere in the row.
       copy(plan.grid(i, 0).row(0), buffer(i), width_);
-      repeat(buffer(i), width_, round_up(std::min(end - begin, kJoinedElements), block()) + width_);
+      repeat(buffer(i), width_,
+             round_up(std::min(end - begin, kJoinedElements), pair_lanes()) + width_);
     }
   }
 
   void run(int64_t position, int64_t end) {
     while (position < end) {
       int64_t count = std::min(kJoinedElements, end - position);
-      if (count > block()) count &= -block();
+      if (count > pair_lanes()) count &= -pair_lanes();
       run_tile(position, count);
       position += count;
     }
@@ -83,11 +84,11 @@ class ShortRows {
   }
 
   void run_tile(int64_t position, int64_t count) {
-    const bool whole = count % block() == 0;
+    const bool whole = count % pair_lanes() == 0;
     const auto flat = [&](int i) { return run_at(*plan_.tensors[i], position, 1); };
     Span span{{},
               kinds_[0] == Kind::flat && whole ? flat(0).data : buffers_[0],
-              round_up(count, block()),
+              round_up(count, pair_lanes()),
               false};
     span.stream = plan_.stream && span.output != buffers_[0] &&
                   reinterpret_cast<uintptr_t>(span.output) % kCacheLine == 0;
@@ -139,14 +140,15 @@ struct Tiling {
   int64_t down;
 
   explicit Tiling(const MapPlan& plan)
-      : by_row(plan.shape[0] >= 2 * kMaxBlock),
-        whole(by_row ? plan.shape[0] & -block() : plan.shape[0]) {
+      : by_row(plan.shape[0] >= 2 * kMaxPairLanes),
+        whole(by_row ? plan.shape[0] & -pair_lanes() : plan.shape[0]) {
     const bool wide = std::count(plan.wanted, plan.wanted + plan.operands, DType::f32) > 0;
     const int64_t area = (wide ? 1 : 2) * kTileFloats;
-    columns =
-        std::min(whole, area / std::min(plan.shape[1], (wide ? 1 : 2) * kMaxBlock) & -kMaxBlock);
-    rows = std::min(plan.shape[1],
-                    area / columns < kMaxBlock ? area / columns : area / columns & -kMaxBlock);
+    columns = std::min(
+        whole, area / std::min(plan.shape[1], (wide ? 1 : 2) * kMaxPairLanes) & -kMaxPairLanes);
+    rows =
+        std::min(plan.shape[1],
+                 area / columns < kMaxPairLanes ? area / columns : area / columns & -kMaxPairLanes);
     across = ceil_div(whole, columns) + (whole < plan.shape[0] ? 1 : 0);
     down = ceil_div(plan.shape[1], rows);
   }
@@ -178,7 +180,7 @@ void map_tiles(const MapPlan& plan, const Tiling& tiling, const Kernel& kernel, 
       if (next_columns > 0 && (i > 0 || !plan.stream))
         prefetch_rows(own(i).at(0, columns), rows, next_columns);
     }
-    Span span{{}, nullptr, by_row ? columns : round_up(rows * columns, block()), false};
+    Span span{{}, nullptr, by_row ? columns : round_up(rows * columns, pair_lanes()), false};
     uintptr_t steps[kMaxOperands];
     for (int i = 0; i < plan.operands; ++i) steps[i] = grids[i].row_step_bytes();
     for (uintptr_t line = 0; line < static_cast<uintptr_t>(by_row ? rows : 1); ++line) {

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "simd/vectors.hpp"
+#include "simd/memory/vectors.hpp"
 
 namespace lastbit::detail::simd {
 
@@ -37,7 +37,7 @@ namespace lastbit::detail::simd::LASTBIT_TARGET {
 void copy(const Run& from, const Run& to, int64_t count);
 /// As `copy`, but NaNs become canonical in any case: for computed values.
 void store_floats(const float* from, const Run& to, int64_t count);
-/// As `copy`, and then +0 up to the next multiple of kMaxBlock.
+/// As `copy`, and then +0 up to the next multiple of kMaxPairLanes.
 void load_floats(const Run& from, float* to, int64_t count);
 
 /// Repeats the first `period` elements of a dense run until it has `count`.

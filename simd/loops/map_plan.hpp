@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <cstdlib>
 
-#include "simd/grid.hpp"
-#include "simd/map.hpp"
+#include "simd/loops/map.hpp"
+#include "simd/memory/grid.hpp"
 
 namespace lastbit::detail::simd {
 

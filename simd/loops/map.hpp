@@ -8,7 +8,7 @@
 #include <initializer_list>
 
 #include "launch.hpp"
-#include "simd/copy.hpp"
+#include "simd/memory/copy.hpp"
 
 namespace lastbit::detail::simd {
 

@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "element.hpp"
-#include "simd/copy.hpp"
+#include "simd/memory/copy.hpp"
 
 namespace lastbit::detail::simd {
 
@@ -90,7 +90,8 @@ void widen_grid(const Grid& from, DType order, float* tile, int64_t rows, int64_
 void narrow_grid(const float* tile, DType order, const Grid& to, int64_t rows, int64_t columns,
                  bool stream = false);
 
-/// Widens rows of any width and step, in order, and fills each with +0 up to a multiple of block().
+/// Widens rows of any width and step, in order, and fills each with +0 up to a multiple of
+/// pair_lanes().
 void load_rows(const Grid& from, float* to, int64_t pitch, int64_t rows, int64_t columns);
 /// The reverse. NaNs become canonical.
 void store_rows(const float* from, int64_t pitch, const Grid& to, int64_t rows, int64_t columns);

@@ -1,10 +1,10 @@
 // The array functions that go through the special function unit, and the choice of a function.
 
-#include "simd/math.hpp"
+#include "simd/math/functions.hpp"
 
 #include <algorithm>
 
-#include "simd/ex2.hpp"
+#include "simd/math/ex2.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {

@@ -5,8 +5,8 @@
 
 #include <cstdint>
 
-#include "simd/math.hpp"
-#include "simd/sfu.hpp"
+#include "simd/math/functions.hpp"
+#include "simd/math/interpolator.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {

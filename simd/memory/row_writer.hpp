@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "simd/copy.hpp"
+#include "simd/memory/copy.hpp"
 
 namespace lastbit::detail::simd {
 

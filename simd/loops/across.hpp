@@ -6,12 +6,12 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "simd/grid.hpp"
+#include "simd/memory/grid.hpp"
 
 namespace lastbit::detail::simd {
 
 /// The rows of a tile, which are the elements from one of its columns to the next.
-inline constexpr int64_t kAcross = kMaxBlock;
+inline constexpr int64_t kAcross = kMaxPairLanes;
 /// Fewer rows would leave most lanes idle.
 inline constexpr int64_t kFewestAcross = 12;
 /// A longer tile would overflow the caches.
@@ -44,8 +44,8 @@ HWY_INLINE void halve_present(int64_t size, int64_t present, const Join& join) {
 /// Halves up to 32 pairs, none of them -0, into the first.
 HWY_INLINE void halve_pairs(float* pairs, int64_t present) {
   for (int64_t half = 16; half > 0; present = std::min(present, half), half /= 2) {
-    for (int64_t i = 0; i < (present - half) * block(); i += lanes()) {
-      hn::Store(hn::Add(hn::Load(df, pairs + i), hn::Load(df, pairs + half * block() + i)), df,
+    for (int64_t i = 0; i < (present - half) * pair_lanes(); i += lanes()) {
+      hn::Store(hn::Add(hn::Load(df, pairs + i), hn::Load(df, pairs + half * pair_lanes() + i)), df,
                 pairs + i);
     }
   }

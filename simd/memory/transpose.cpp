@@ -1,4 +1,4 @@
-#include "simd/transpose.hpp"
+#include "simd/memory/transpose.hpp"
 
 #include <algorithm>
 #include <cstdlib>
@@ -95,10 +95,10 @@ bool transpose(const T* from, int64_t from_pitch, int64_t lines, int64_t length,
     if (to_pitch != lines || 2 * lines < kSide || length <= kSide) return false;
     return join_short(from, from_pitch, lines, length, to), true;
   }
-  if (to_pitch == kMaxBlock && length >= kWide) {
-    part = transpose_part<kWideSquares, Whole::loads, kMaxBlock, T>;
-  } else if (from_pitch == kMaxBlock && lines >= kWide) {
-    part = transpose_part<kWideSquares, Whole::stores, kMaxBlock, T>;
+  if (to_pitch == kMaxPairLanes && length >= kWide) {
+    part = transpose_part<kWideSquares, Whole::loads, kMaxPairLanes, T>;
+  } else if (from_pitch == kMaxPairLanes && lines >= kWide) {
+    part = transpose_part<kWideSquares, Whole::stores, kMaxPairLanes, T>;
   } else if (lines >= kWide && (length < kWide || std::abs(to_pitch) >= std::abs(from_pitch))) {
     part = transpose_part<kWideSquares, Whole::stores, 0, T>;
   } else if (length >= kWide) {

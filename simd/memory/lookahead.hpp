@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "simd/grid.hpp"
+#include "simd/memory/grid.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -52,7 +52,8 @@ class Lookahead {
   template <size_t kElement = 0>
   HWY_INLINE void step() {
     prefetch(next_);
-    if (block() * 4 > kCacheLine && (kElement == 0 ? step_bytes_ > kCacheLine : kElement == 4)) {
+    if (pair_lanes() * 4 > kCacheLine &&
+        (kElement == 0 ? step_bytes_ > kCacheLine : kElement == 4)) {
       prefetch(next_ + kCacheLine);
     }
     advance();

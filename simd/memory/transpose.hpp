@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "simd/blocks.hpp"
-#include "simd/grid.hpp"
+#include "simd/memory/grid.hpp"
+#include "simd/memory/shuffles.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {

@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "lastbit/math.hpp"
-#include "simd/logistic/estimate.hpp"
+#include "simd/math/logistic/estimate.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -25,7 +25,7 @@ class Logistic16 {
     const auto at = [&](int64_t i) HWY_ATTR { return hn::LoadU(du16, x + i); };
     int64_t i = begin;
     // A loop with a call in it would build its constants anew for every block.
-    for (; i < end && within<kLimit>(at(i)); i += block()) {
+    for (; i < end && within<kLimit>(at(i)); i += pair_lanes()) {
       VF a, b;
       load_pair<kType>(x + i, a, b);
       use(i, by_formula(a, b));
@@ -33,8 +33,8 @@ class Logistic16 {
     if (HWY_LIKELY(i == end)) return;
     // Where one value is large more will be, too many to branch on.
     if (!has_tail_) find_tail();
-    for (; i < end; i += block()) {
-      for (; i < end && within<kLargestFinite>(at(i)); i += block()) {
+    for (; i < end; i += pair_lanes()) {
+      for (; i < end && within<kLargestFinite>(at(i)); i += pair_lanes()) {
         // Large inputs become zeros, lest they overflow into slow subnormals.
         const auto large = hn::RebindMask(du16, hn::Gt(size_of_each(at(i)), hn::Set(di16, kLimit)));
         VF a, b;
@@ -42,7 +42,7 @@ class Logistic16 {
         use(i, saturated(at(i), by_formula(a, b)));
       }
       if (i == end) return;
-      HWY_ALIGN uint16_t exact[kMaxBlock];
+      HWY_ALIGN uint16_t exact[kMaxPairLanes];
       exact_logistic<kType, kSilu>(math_, x + i, exact);
       use(i, hn::Load(du16, exact));
     }
@@ -56,8 +56,9 @@ class Logistic16 {
   static constexpr int16_t kTail = 24;
 
   HWY_NOINLINE void find_tail() {
-    for (int i = 0; i < kMaxBlock; ++i) tail_[i] = static_cast<uint16_t>(0x8000 + kLimit + 1 + i);
-    exact_logistic<kType, kSilu>(math_, tail_, tail_, kMaxBlock);
+    for (int i = 0; i < kMaxPairLanes; ++i)
+      tail_[i] = static_cast<uint16_t>(0x8000 + kLimit + 1 + i);
+    exact_logistic<kType, kSilu>(math_, tail_, tail_, kMaxPairLanes);
     has_tail_ = true;
   }
 
@@ -134,7 +135,7 @@ class Logistic16 {
   Math math_;
   Coefficients c_;
   bool has_tail_ = false;
-  HWY_ALIGN uint16_t tail_[kMaxBlock];
+  HWY_ALIGN uint16_t tail_[kMaxPairLanes];
 };
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

@@ -1,9 +1,9 @@
-#include "simd/logistic/table.hpp"
+#include "simd/math/logistic/table.hpp"
 
 #include <atomic>
 #include <cstring>
 
-#include "simd/math.hpp"
+#include "simd/math/functions.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {

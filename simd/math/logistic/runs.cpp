@@ -1,8 +1,8 @@
-#include "simd/logistic/runs.hpp"
+#include "simd/math/logistic/runs.hpp"
 
 #include <algorithm>
 
-#include "simd/logistic/formulas.hpp"
+#include "simd/math/logistic/formulas.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -21,13 +21,13 @@ void run_16_bits(Math math, const void* input, void* output, int64_t count, bool
     const Tolerance tolerance(math);
     for (int64_t i = 0; i < count;) {
       VU16 result;
-      for (; i < count && try_sigmoid<kType>(tolerance, x + i, result); i += block())
+      for (; i < count && try_sigmoid<kType>(tolerance, x + i, result); i += pair_lanes())
         use(i, result);
       if (HWY_LIKELY(i == count)) return;
       // A doubt comes alone, but a large value seldom does.
       const bool large = !hn::AllTrue(
           du16, hn::Eq(beyond_limit<kType>(tolerance, hn::LoadU(du16, x + i)), hn::Zero(du16)));
-      const int64_t size = large ? std::min(kMathTile, count - i) : block();
+      const int64_t size = large ? std::min(kMathTile, count - i) : pair_lanes();
       exact_logistic<kType, false>(math, x + i, static_cast<uint16_t*>(output) + i, size);
       i += size;
     }
@@ -43,8 +43,8 @@ void run_f32(Math math, const void* input, void* output, int64_t count, bool str
       const VF v = hn::LoadU(df, x + i);
       return kSilu ? silu_portable(v) : keep_nan(v, sigmoid_portable_of_number(v));
     };
-    for (int64_t i = 0; i < count; i += block()) {
-      prefetch_block(x + i);
+    for (int64_t i = 0; i < count; i += pair_lanes()) {
+      prefetch_pair(x + i);
       store_pair<DType::f32>(at(i), at(i + lanes()), y + i, stream);
     }
     return;
@@ -53,8 +53,8 @@ void run_f32(Math math, const void* input, void* output, int64_t count, bool str
   for (int64_t first = 0; first < count; first += kMathPiece) {
     const int64_t size = std::min(kMathPiece, count - first);
     (kSilu ? silu : sigmoid)(math, x + first, results, size);
-    for (int64_t i = 0; i < size; i += block()) {
-      prefetch_block(x + first + i);
+    for (int64_t i = 0; i < size; i += pair_lanes()) {
+      prefetch_pair(x + first + i);
       store_pair<DType::f32>(hn::Load(df, results + i), hn::Load(df, results + i + lanes()),
                              y + first + i, stream);
     }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "simd/math.hpp"
+#include "simd/math/functions.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {

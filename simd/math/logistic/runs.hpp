@@ -3,13 +3,13 @@
 #include <cstdint>
 
 #include "lastbit/math.hpp"
-#include "simd/vectors.hpp"
+#include "simd/memory/vectors.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 
 /// Sigmoid or SiLU from one dense run to another of the same dtype. `count` is a multiple of
-/// block(), and `stream` is as in `write`.
+/// pair_lanes(), and `stream` is as in `write`.
 using LogisticRun = void (*)(Math math, const void* x, void* y, int64_t count, bool stream);
 
 LogisticRun sigmoid_run(DType dtype);

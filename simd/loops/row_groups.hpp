@@ -9,8 +9,8 @@
 
 #include "carver.hpp"
 #include "merge_rows.hpp"
-#include "simd/across.hpp"
-#include "simd/lookahead.hpp"
+#include "simd/loops/across.hpp"
+#include "simd/memory/lookahead.hpp"
 
 namespace lastbit::detail::simd {
 
@@ -126,13 +126,13 @@ template <DType kType>
 HWY_INLINE void load_quads(const Raw<kType>* from, VF& v0, VF& v1, VF& v2, VF& v3) {
   if constexpr (kType == DType::bf16) {
     const VU low = hn::BitCast(du, hn::LoadU(du16, from));
-    const VU high = hn::BitCast(du, hn::LoadU(du16, from + block()));
+    const VU high = hn::BitCast(du, hn::LoadU(du16, from + pair_lanes()));
     unpack<kType>(hn::BitCast(du16, hn::ConcatEven(du, high, low)), v0, v1);
     unpack<kType>(hn::BitCast(du16, hn::ConcatOdd(du, high, low)), v2, v3);
   } else {
     VF low_even, low_odd, high_even, high_odd;
     pair_of<DType::bf16>(load<kType>(from), load<kType>(from + lanes()), low_even, low_odd);
-    from += block();
+    from += pair_lanes();
     pair_of<DType::bf16>(load<kType>(from), load<kType>(from + lanes()), high_even, high_odd);
     pair_of<DType::bf16>(low_even, high_even, v0, v2);
     pair_of<DType::bf16>(low_odd, high_odd, v1, v3);

@@ -1,9 +1,9 @@
-#include "simd/grid.hpp"
+#include "simd/memory/grid.hpp"
 
 #include <algorithm>
 #include <utility>
 
-#include "simd/transpose.hpp"
+#include "simd/memory/transpose.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -37,11 +37,11 @@ void convert_rows(const Grid from, const Grid to, int64_t rows, int64_t columns)
     auto* target = to.element<Raw<kTo>>(row);
     if (columns < lanes()) {
       store_n<kTo>(load_n<kFrom>(source, columns), target, columns);
-    } else if (kTo == DType::f32 || columns < block()) {
+    } else if (kTo == DType::f32 || columns < pair_lanes()) {
       cover(columns, lanes(),
             [&](int64_t i) HWY_ATTR { store<kTo>(load<kFrom>(source + i), target + i); });
     } else {
-      cover(columns, block(), [&](int64_t i) HWY_ATTR {
+      cover(columns, pair_lanes(), [&](int64_t i) HWY_ATTR {
         VF a, b;
         pair_of<kTo>(load<kFrom>(source + i), load<kFrom>(source + i + lanes()), a, b);
         store_pair<kTo>(a, b, target + i);
@@ -77,9 +77,9 @@ void fill_rows(const Grid& from, const Grid& to, int64_t rows, int64_t columns) 
     using T = Raw<decltype(type)::value>;
     const hn::Repartition<T, DF> d;
     const auto size = static_cast<int64_t>(hn::Lanes(d));
-    T values[kMaxBlock];
-    for (int64_t first = 0; first < rows; first += kMaxBlock) {
-      const int64_t count = std::min(kMaxBlock, rows - first);
+    T values[kMaxPairLanes];
+    for (int64_t first = 0; first < rows; first += kMaxPairLanes) {
+      const int64_t count = std::min(kMaxPairLanes, rows - first);
       copy(from.at(first).transposed().row(0), {values, to.dtype}, count);
       for (int64_t row = 0; row < count; ++row) {
         const auto value = hn::Set(d, values[row]);
@@ -97,9 +97,9 @@ void fill_rows(const Grid& from, const Grid& to, int64_t rows, int64_t columns) 
 /// dense rows for it.
 template <class Body>
 HWY_NOINLINE void for_each_part(DType dtype, int64_t rows, int64_t columns, const Body& body) {
-  constexpr int64_t kArea = 2 * kMaxBlock * kMaxBlock;
+  constexpr int64_t kArea = 2 * kMaxPairLanes * kMaxPairLanes;
   HWY_ALIGN float buffer[kArea];
-  const int64_t width = std::min(columns, kArea / std::min(rows, kMaxBlock));
+  const int64_t width = std::min(columns, kArea / std::min(rows, kMaxPairLanes));
   const int64_t height = kArea / width;
   for (int64_t row = 0; row < rows; row += height) {
     for (int64_t column = 0; column < columns; column += width) {
@@ -115,7 +115,7 @@ bool transpose_in_two_steps(const Grid& from, const Grid& to, int64_t rows, int6
   if (from.step != 1 || to.row_step != 1 || std::min(rows, columns) < 2) return false;
   const bool few_rows = rows < columns;
   const bool lines_abut = few_rows ? to.step == rows : from.row_step == columns;
-  if (std::max(rows, columns) <= kMaxBlock / 2 || (from.dtype == to.dtype && lines_abut))
+  if (std::max(rows, columns) <= kMaxPairLanes / 2 || (from.dtype == to.dtype && lines_abut))
     return false;
   const auto by_rows = [&](const Grid& buffer, int64_t row, int64_t column, int64_t height,
                            int64_t width) HWY_ATTR {
@@ -137,7 +137,7 @@ void widen_rows(const Grid& from, float* tile, int64_t rows, int64_t columns) {
   const auto* first = static_cast<const Raw<kType>*>(from.data);
   const int64_t row_step = from.row_step;
   for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t i = 0; i < columns; i += block(), tile += block()) {
+    for (int64_t i = 0; i < columns; i += pair_lanes(), tile += pair_lanes()) {
       const Raw<kType>* source = first + row * row_step + i;
       VF a = load<kType>(source);
       VF b = load<kType>(source + lanes());
@@ -158,7 +158,7 @@ void narrow_rows(const float* tile, const Grid& to, int64_t rows, int64_t column
   auto* first = static_cast<Raw<kType>*>(to.data);
   const int64_t row_step = to.row_step;
   for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t i = 0; i < columns; i += block(), tile += block()) {
+    for (int64_t i = 0; i < columns; i += pair_lanes(), tile += pair_lanes()) {
       Raw<kType>* target = first + row * row_step + i;
       const VF a = hn::LoadU(df, tile);
       const VF b = hn::LoadU(df, tile + lanes());
@@ -179,12 +179,12 @@ void load_dense_rows(Grid from, float* to, int64_t pitch, int64_t rows, int64_t 
   for (int64_t row = 0; row < rows; ++row, to += pitch) {
     const auto* source = from.element<Raw<kType>>(row);
     int64_t i = 0;
-    for (; i + block() <= columns; i += block()) {
+    for (; i + pair_lanes() <= columns; i += pair_lanes()) {
       hn::Store(load<kType>(source + i), df, to + i);
       hn::Store(load<kType>(source + i + lanes()), df, to + i + lanes());
     }
     if (i == columns) continue;
-    fill_zeros(to + i, block());
+    fill_zeros(to + i, pair_lanes());
     for (; i < columns; i += lanes()) hn::Store(load_n<kType>(source + i, columns - i), df, to + i);
   }
 }
@@ -194,7 +194,7 @@ void store_dense_rows(const float* from, int64_t pitch, Grid to, int64_t rows, i
   for (int64_t row = 0; row < rows; ++row, from += pitch) {
     auto* target = to.element<Raw<kType>>(row);
     int64_t i = 0;
-    for (; i + block() <= columns; i += block()) {
+    for (; i + pair_lanes() <= columns; i += pair_lanes()) {
       VF a, b;
       pair_of<kType>(hn::LoadU(df, from + i), hn::LoadU(df, from + i + lanes()), a, b);
       store_pair<kType>(a, b, target + i);
@@ -277,8 +277,8 @@ void load_rows(const Grid& from, float* to, int64_t pitch, int64_t rows, int64_t
       load_dense_rows<decltype(type)::value>(from, to, pitch, rows, columns);
     });
   }
-  for (int64_t row = 0; columns % block() != 0 && row < rows; ++row) {
-    fill_zeros(to + row * pitch + columns / block() * block(), block());
+  for (int64_t row = 0; columns % pair_lanes() != 0 && row < rows; ++row) {
+    fill_zeros(to + row * pitch + columns / pair_lanes() * pair_lanes(), pair_lanes());
   }
   copy_grid(from, {to, DType::f32, pitch}, rows, columns);
 }

@@ -1,4 +1,4 @@
-#include "simd/copy.hpp"
+#include "simd/memory/copy.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -89,9 +89,9 @@ void store_floats(const float* from, const Run& to, int64_t count) {
 }
 
 void load_floats(const Run& from, float* to, int64_t count) {
-  if (count % kMaxBlock != 0) {
-    float* last = to + count / kMaxBlock * kMaxBlock;
-    for (int64_t i = 0; i < kMaxBlock; i += lanes()) hn::StoreU(hn::Zero(df), df, last + i);
+  if (count % kMaxPairLanes != 0) {
+    float* last = to + count / kMaxPairLanes * kMaxPairLanes;
+    for (int64_t i = 0; i < kMaxPairLanes; i += lanes()) hn::StoreU(hn::Zero(df), df, last + i);
   }
   copy(from, {to, DType::f32}, count);
 }

@@ -1,9 +1,9 @@
-#include "simd/map.hpp"
+#include "simd/loops/map.hpp"
 
 #include <algorithm>
 #include <cstring>
 
-#include "simd/map_plan.hpp"
+#include "simd/loops/map_plan.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -26,11 +26,11 @@ class Walker {
           static_cast<int64_t>(reinterpret_cast<uintptr_t>(at(0).data) % kCacheLine);
       if (stream && misalignment != 0) {
         run_partial((kCacheLine - misalignment) / size_of(plan_.wanted[0]));
-      } else if (count < block()) {
+      } else if (count < pair_lanes()) {
         run_partial(count);
       } else {
         if (!plan_.all_dense) count = std::min(count, kStagedElements);
-        run(count & -block(), count & -block(), stream);
+        run(count & -pair_lanes(), count & -pair_lanes(), stream);
       }
     }
     if (plan_.stream) hwy::FlushStream();
@@ -40,8 +40,9 @@ class Walker {
   Run at(int i) const { return run_at(*plan_.tensors[i], cursor_.offsets[i], plan_.strides[0][i]); }
 
   void run_partial(int64_t count) {
-    const int64_t padded = (count + block() - 1) & -block();
-    for (int i = 1; i < plan_.operands; ++i) std::memset(buffers_[i], 0, kMaxBlock * sizeof(float));
+    const int64_t padded = (count + pair_lanes() - 1) & -pair_lanes();
+    for (int i = 1; i < plan_.operands; ++i)
+      std::memset(buffers_[i], 0, kMaxPairLanes * sizeof(float));
     run(count, padded, false);
   }
 
@@ -80,7 +81,7 @@ void map_elements(const Launch& launch, std::initializer_list<Operand> inputs,
                   return input.tensor.data == output.tensor.data;
                 });
   // A decoding step is one short dense run, which costs less than setting up a Walker.
-  if (plan.rank == 1 && plan.all_dense && !plan.stream && count % block() == 0 &&
+  if (plan.rank == 1 && plan.all_dense && !plan.stream && count % pair_lanes() == 0 &&
       launch.workers_for(count, kernel.cost) == 1) {
     Span span{{}, output.tensor.data, count, false};
     for (int i = 1; i < plan.operands; ++i) span.inputs[i - 1] = plan.tensors[i]->data;
@@ -89,7 +90,8 @@ void map_elements(const Launch& launch, std::initializer_list<Operand> inputs,
   }
   if (plan.crossed) return map_crossed(launch, plan, kernel);
   const int64_t width = plan.shape[0];
-  const bool joins = plan.rank > 1 && width < (width % block() == 0 ? kShortRow : kJoinedElements);
+  const bool joins =
+      plan.rank > 1 && width < (width % pair_lanes() == 0 ? kShortRow : kJoinedElements);
   for_each_range(launch, ceil_div(count, kGrain), kGrain * kernel.cost,
                  [&](int64_t begin, int64_t end, int /*worker*/) HWY_ATTR {
                    begin *= kGrain, end = std::min(count, end * kGrain);

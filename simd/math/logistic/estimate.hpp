@@ -9,7 +9,7 @@
 #include <cstring>
 
 #include "lastbit/math.hpp"
-#include "simd/math.hpp"
+#include "simd/math/functions.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -159,7 +159,7 @@ class Certainties {
   }
 
  private:
-  static HWY_INLINE int64_t elements_per_byte() { return std::min<int64_t>(block(), 16); }
+  static HWY_INLINE int64_t elements_per_byte() { return std::min<int64_t>(pair_lanes(), 16); }
   HWY_INLINE uint64_t doubts_at(int64_t at) const {
     uint64_t word = 0;
     std::memcpy(&word, bytes_ + at, sizeof word);
@@ -172,17 +172,17 @@ class Certainties {
 /// silu or sigmoid of up to kMathTile 16-bit values, by the definition.
 template <DType kType, bool kSilu>
 HWY_NOINLINE void exact_logistic(Math math, const uint16_t* x, uint16_t* y,
-                                 int64_t count = block()) {
+                                 int64_t count = pair_lanes()) {
   HWY_ALIGN float values[kMathTile];
   VF a;
   VF b;
   HWY_ASSUME(count > 0);
-  for (int64_t i = 0; i < count; i += block()) {
+  for (int64_t i = 0; i < count; i += pair_lanes()) {
     load_pair<kType>(x + i, a, b);
     store_pair<DType::f32, true>(a, b, values + i);
   }
   (kSilu ? silu : sigmoid)(math, values, values, count);
-  for (int64_t i = 0; i < count; i += block()) {
+  for (int64_t i = 0; i < count; i += pair_lanes()) {
     load_pair<DType::f32>(values + i, a, b);
     store_pair<kType>(a, b, y + i);
   }
