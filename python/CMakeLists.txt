@@ -44,5 +44,5 @@ else()
 endif()
 
 if(TARGET lastbit-bench-parts)
-  add_subdirectory(bench/peers)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/tools/bench/peers peers)
 endif()

@@ -12,8 +12,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("LASTBIT_BUILD", ROOT / "build"))
 sys.path.insert(0, str(ROOT))
 
-from python.bench.peers import tables  # noqa: E402
-from python.bench.peers.rows import Figures, PeerRow  # noqa: E402
+from tools.bench.peers import tables  # noqa: E402
+from tools.bench.peers.rows import Figures, PeerRow  # noqa: E402
 
 needs_module = pytest.mark.skipif(
     not list(BUILD.glob("python/lastbit_peers*")), reason="the target lastbit-peers is not built"
@@ -100,7 +100,7 @@ UNINSTALL_ONNX = "sys.modules.update(onnx=None, onnxruntime=None)"
     ids=["eager, without ONNX Runtime installed", "onnxruntime"],
 )
 def test_a_peer_with_a_wrong_output_is_not_timed(tmp_path, who, fault, without):
-    program = f"import sys; {fault}; from python.bench.peers.__main__ import main; sys.exit(main())"
+    program = f"import sys; {fault}; from tools.bench.peers.__main__ import main; sys.exit(main())"
     done = python(
         *("-c", program, "--build", BUILD, "--output", tmp_path, "--target", "best"),
         *("--op", "softmax", "--size", "decode", "--dtype", "f32", "--steps", "peers"),

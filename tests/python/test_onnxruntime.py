@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from onnx import helper, parser
 from onnx.reference import ReferenceEvaluator
-from python.bench.onnx_engine import onnxruntime, session_of
-from python.bench.onnx_hybrid import MICROSOFT, Hybrid, Sizes, model_of
+from tools.bench.onnx_engine import onnxruntime, session_of
+from tools.bench.onnx_hybrid import MICROSOFT, Hybrid, Sizes, model_of
 
 import lastbit
 

@@ -1,6 +1,6 @@
 """Times a real checkpoint under `lastbit.as_gpu` and without it, and prints a Markdown table.
 
-The sides take turns, and the median is reported. Run it as `python -m python.bench.as_gpu`.
+The sides take turns, and the median is reported. Run it as `python -m tools.bench.as_gpu`.
 """
 
 import argparse
