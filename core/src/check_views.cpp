@@ -38,12 +38,7 @@ bool Checker::view(const TensorField& field, Extent& extent) {
   const Tensor& given = tensor(field);
   if (given.rank < 0) return fail(field.name, "a valid view", "one made with a bad axis or range");
   if (given.rank > kMaxRank) return fail(field.name, "a rank of at most ", kMaxRank, given.rank);
-  const bool index = field.role == Role::index;
-  if (index ? !is_index(given.dtype) : !is_float(given.dtype)) {
-    expected(field.name, Code::invalid_dtype)
-        << (index ? "i32 or i64" : "f32, f16 or bf16") << ", got " << name_of(given.dtype);
-    return false;
-  }
+  if (!field.dtypes.has(given.dtype)) return bad_dtype(field.name, field.dtypes, given.dtype);
   if (first_name_ == nullptr) {
     if (given.device > Device::cuda) return fail(field.name, "a cpu or cuda tensor", "another");
     first_name_ = field.name;

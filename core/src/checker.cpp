@@ -123,8 +123,13 @@ bool Checker::output(const Tensor& tensor, DType dtype, const Dims& dims, const 
   if (!shape(tensor, dims)) return false;
   if (!tensor.present() || tensor.dtype == dtype) return true;
   if (in_place != nullptr && same_view(tensor, *in_place)) return true;
-  expected(name(tensor), Code::invalid_dtype)
-      << "dtype " << name_of(dtype) << ", got " << name_of(tensor.dtype);
+  return bad_dtype(name(tensor), {dtype}, tensor.dtype);
+}
+
+bool Checker::bad_dtype(const char* argument, DTypeSet accepted, DType got) {
+  expected(argument, Code::invalid_dtype) << (accepted == DTypeSet{*accepted} ? "dtype " : "");
+  for (const DType dtype : accepted) status_ << accepted.separator(dtype) << name_of(dtype);
+  status_ << ", got " << name_of(got);
   return false;
 }
 

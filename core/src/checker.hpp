@@ -106,6 +106,7 @@ class Checker {
   template <class SlotAt>
   bool distinct_below(const Tensor& indices, int64_t count, int64_t slots, const SlotAt& slot_at);
   bool view(const TensorField& field, Extent& extent);
+  bool bad_dtype(const char* argument, DTypeSet accepted, DType got);
   bool bad_sizes(const char* argument, const Tensor& tensor);
   bool apart(const TensorField& written, const TensorField& other);
   bool report(Overlap found, const char* argument, const char* other);

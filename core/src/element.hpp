@@ -11,7 +11,20 @@
 
 namespace lastbit::detail {
 
-/// Between float32 and f16 or bf16. A GPU has instructions that give the same bits.
+/// Ends a switch over dtypes, for those that no description lets through. Such a switch has no
+/// `default`, so that the compiler names it when the table gains a row.
+[[noreturn]] LASTBIT_HOST_DEVICE void refused_dtype() {
+#ifdef __CUDA_ARCH__
+  __builtin_unreachable();  // A trap would put a branch around every load.
+#else
+  __builtin_trap();
+#endif
+}
+
+/// For code that tells dtypes apart without a switch: it lists those that it has been checked for.
+constexpr bool is_every_dtype(DTypeSet considered) { return considered == kAllDTypes; }
+
+/// Between float32 and f16 or bf16, and no other dtype. A GPU's instructions give the same bits.
 LASTBIT_HOST_DEVICE float from_16_bits(DType dtype, uint16_t bits) {
 #ifdef __CUDA_ARCH__
   float half;
@@ -40,9 +53,18 @@ LASTBIT_HOST_DEVICE uint16_t to_16_bits(DType dtype, float value) {
 
 /// Rounds to the dtype and widens again.
 LASTBIT_HOST_DEVICE float round_to(DType dtype, float value) {
-  if (dtype == DType::f32) return value;
-  if (dtype == DType::bf16) return from_16_bits(DType::bf16, to_16_bits(DType::bf16, value));
-  return from_16_bits(DType::f16, to_16_bits(DType::f16, value));
+  switch (dtype) {
+    case DType::f32:
+      return value;
+    case DType::f16:
+      return from_16_bits(DType::f16, to_16_bits(DType::f16, value));
+    case DType::bf16:
+      return from_16_bits(DType::bf16, to_16_bits(DType::bf16, value));
+    case DType::i32:
+    case DType::i64:
+      break;
+  }
+  refused_dtype();
 }
 
 /// The offset, in elements, of the given indices on the first axes. A checked view lies within the
@@ -66,28 +88,57 @@ constexpr int64_t row_offset(const Tensor& tensor, int64_t row) {
   return offset + row * tensor.strides[0];
 }
 
+template <DType kType>
+LASTBIT_HOST_DEVICE Raw<kType>& raw_at(const Tensor& tensor, int64_t offset) {
+  return static_cast<Raw<kType>*>(tensor.data)[offset];
+}
+
 LASTBIT_HOST_DEVICE float load(const Tensor& tensor, int64_t offset) {
-  if (tensor.dtype == DType::f32) return static_cast<const float*>(tensor.data)[offset];
-  return from_16_bits(tensor.dtype, static_cast<const uint16_t*>(tensor.data)[offset]);
+  switch (tensor.dtype) {
+    case DType::f32:
+      return raw_at<DType::f32>(tensor, offset);
+    case DType::f16:
+    case DType::bf16:
+      return from_16_bits(tensor.dtype, raw_at<DType::f16>(tensor, offset));
+    case DType::i32:
+    case DType::i64:
+      break;
+  }
+  refused_dtype();
 }
 
 LASTBIT_HOST_DEVICE void store(const Tensor& tensor, int64_t offset, float value) {
-  if (tensor.dtype == DType::f32) {
-    static_cast<float*>(tensor.data)[offset] = is_nan(value) ? not_a_number() : value;
-  } else {
-    static_cast<uint16_t*>(tensor.data)[offset] = to_16_bits(tensor.dtype, value);
+  switch (tensor.dtype) {
+    case DType::f32:
+      raw_at<DType::f32>(tensor, offset) = is_nan(value) ? not_a_number() : value;
+      return;
+    case DType::f16:
+    case DType::bf16:
+      raw_at<DType::f16>(tensor, offset) = to_16_bits(tensor.dtype, value);
+      return;
+    case DType::i32:
+    case DType::i64:
+      break;
   }
+  refused_dtype();
 }
 
 /// Moves an element's bits between tensors of one dtype.
 LASTBIT_HOST_DEVICE void move_bits(const Tensor& from, int64_t from_offset, const Tensor& to,
                                    int64_t to_offset) {
-  if (to.dtype == DType::f32) {
-    static_cast<float*>(to.data)[to_offset] = static_cast<const float*>(from.data)[from_offset];
-  } else {
-    static_cast<uint16_t*>(to.data)[to_offset] =
-        static_cast<const uint16_t*>(from.data)[from_offset];
+  switch (to.dtype) {
+    case DType::f32:
+      raw_at<DType::f32>(to, to_offset) = raw_at<DType::f32>(from, from_offset);
+      return;
+    case DType::f16:
+    case DType::bf16:
+      raw_at<DType::f16>(to, to_offset) = raw_at<DType::f16>(from, from_offset);
+      return;
+    case DType::i32:
+    case DType::i64:
+      break;
   }
+  refused_dtype();
 }
 
 /// `load` and `store` by indices.
@@ -121,8 +172,9 @@ class RowOf {
 template <class... Index>
 LASTBIT_HOST_DEVICE int64_t get_index(const Tensor& tensor, Index... indices) {
   const int64_t offset = offset_of(tensor, indices...);
-  return tensor.dtype == DType::i32 ? static_cast<const int32_t*>(tensor.data)[offset]
-                                    : static_cast<const int64_t*>(tensor.data)[offset];
+  static_assert(kIndexDTypes == DTypeSet{DType::i32, DType::i64});
+  return tensor.dtype == DType::i32 ? raw_at<DType::i32>(tensor, offset)
+                                    : raw_at<DType::i64>(tensor, offset);
 }
 
 }  // namespace lastbit::detail

@@ -6,14 +6,13 @@
 namespace lastbit {
 namespace {
 
-constexpr const char* kDTypes[] = {"f32", "f16", "bf16", "i32", "i64"};
 constexpr const char* kDevices[] = {"cpu", "cuda"};
 constexpr const char* kBackends[] = {"automatic", "scalar", "simd", "cuda"};
 constexpr const char* kTargets[] = {"best", "avx2", "avx512", "neon", "sve", "rvv"};
 
 }  // namespace
 
-std::span<const char* const> names(DType) { return kDTypes; }
+std::span<const char* const> names(DType) { return detail::kDTypeNames; }
 std::span<const char* const> names(Device) { return kDevices; }
 std::span<const char* const> names(Backend) { return kBackends; }
 std::span<const char* const> names(Target) { return kTargets; }

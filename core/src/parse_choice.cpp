@@ -9,11 +9,8 @@ struct Synonym {
   const char* text;
   const char* name;
 };
-constexpr Synonym kSynonyms[] = {{"float32", "f32"},   {"float", "f32"},     {"fp32", "f32"},
-                                 {"float16", "f16"},   {"half", "f16"},      {"fp16", "f16"},
-                                 {"bfloat16", "bf16"}, {"int32", "i32"},     {"int64", "i64"},
-                                 {"swish", "silu"},    {"none", "identity"}, {"auto", "automatic"},
-                                 {"avx3", "avx512"}};
+constexpr Synonym kSynonyms[] = {
+    {"swish", "silu"}, {"none", "identity"}, {"auto", "automatic"}, {"avx3", "avx512"}};
 
 bool same_ignoring_case(std::string_view text, std::string_view lower) {
   return std::equal(text.begin(), text.end(), lower.begin(), lower.end(), [](char got, char want) {
@@ -30,6 +27,12 @@ Status parse_choice(const char* argument, std::string_view text,
   if (name.starts_with(kTorchPrefix)) name.remove_prefix(kTorchPrefix.size());
   for (const Synonym& synonym : kSynonyms) {
     if (same_ignoring_case(name, synonym.text)) name = synonym.name;
+  }
+  for (const DType dtype : kAllDTypes) {
+    const DTypeInfo& info = info_of(dtype);
+    for (const char* synonym : {info.python, info.synonyms[0], info.synonyms[1]}) {
+      if (synonym != nullptr && same_ignoring_case(name, synonym)) name = name_of(dtype);
+    }
   }
   for (size_t choice = 0; choice < choices.size(); ++choice) {
     if (same_ignoring_case(name, choices[choice])) {

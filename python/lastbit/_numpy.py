@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from lastbit._dtypes import PYTHON_NAMES
+
 __all__ = ["dtype_codes", "dtypes", "ndarray"]
 
-_NAMES = ("float32", "float16", "bfloat16", "int32", "int64")
+_NAMES = tuple(PYTHON_NAMES.values())
 
 
 class _Codes(dict[np.dtype[Any], int | None]):
@@ -19,11 +21,11 @@ class _Codes(dict[np.dtype[Any], int | None]):
 
 class _Dtypes(dict[int, np.dtype[Any]]):
     def __missing__(self, code: int) -> np.dtype[Any]:
-        if _NAMES[code] != "bfloat16":
+        if hasattr(np, _NAMES[code]):
             return self.setdefault(code, np.dtype(_NAMES[code]))
         import ml_dtypes
 
-        return self.setdefault(code, np.dtype(ml_dtypes.bfloat16))
+        return self.setdefault(code, np.dtype(getattr(ml_dtypes, _NAMES[code])))
 
 
 dtype_codes = _Codes()

@@ -85,11 +85,9 @@ void check_rank(size_t rank, const Label& label) {
 }
 
 std::optional<DType> dtype_of(const DLDataType& type) {
-  if (type.code == kDLFloat && type.bits == 32) return DType::f32;
-  if (type.code == kDLFloat && type.bits == 16) return DType::f16;
-  if (type.code == kDLBfloat && type.bits == 16) return DType::bf16;
-  if (type.code == kDLInt && type.bits == 32) return DType::i32;
-  if (type.code == kDLInt && type.bits == 64) return DType::i64;
+  for (const DType dtype : kAllDTypes) {
+    if (type.code == info_of(dtype).dlpack && type.bits == 8 * info_of(dtype).bytes) return dtype;
+  }
   return std::nullopt;
 }
 

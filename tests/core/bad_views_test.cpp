@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "core/calls.hpp"
+#include "lastbit/names.hpp"
 
 namespace lastbit::test {
 namespace {
@@ -42,17 +43,34 @@ TEST_CASE("bad views: null, misaligned and missing") {
   });
 }
 
-TEST_CASE("bad views: dtypes of the wrong kind, and unknown ones") {
-  const Damage other_kind = [](Tensor& tensor, auto&...) {
-    tensor.dtype = is_float(tensor.dtype) ? DType::i32 : DType::f32;
-    return true;
-  };
-  const Damage unknown = [](Tensor& tensor, auto&...) {
-    tensor.dtype = static_cast<DType>(99);
-    return true;
-  };
-  check_damage("32", other_kind, Code::invalid_dtype);
-  check_damage("got unknown", unknown, Code::invalid_dtype);
+TEST_CASE("bad views: each dtype that the description does not list, and unknown ones") {
+  for (const DType dtype : kAllDTypes) {
+    const Damage unlisted = [&](Tensor& tensor, const TensorField& field, auto&) {
+      tensor.dtype = dtype;
+      return !field.dtypes.has(dtype);
+    };
+    check_damage((std::string(", got ") + name_of(dtype)).c_str(), unlisted, Code::invalid_dtype);
+  }
+  for (const int number : {kAllDTypes.size(), DTypeSet::kCapacity, 255}) {
+    const Damage unknown = [&](Tensor& tensor, auto&...) {
+      tensor.dtype = static_cast<DType>(number);
+      return true;
+    };
+    check_damage("got unknown", unknown, Code::invalid_dtype);
+  }
+}
+
+TEST_CASE("bad views: the dtype of an absent tensor is ignored") {
+  for_each_generated_call(25, [](const Call& original, Source& /*source*/) {
+    Call call = original;
+    for (const TensorField& field : call.operation().tensors) {
+      if (!call.tensor(field).present()) call.tensor(field).dtype = static_cast<DType>(255);
+    }
+    const Sample expected = result_of(original);
+    for (const Setting& setting : backend_settings()) {
+      CHECK_OK(outputs_fault(result_of(call, setting).call, expected.call));
+    }
+  });
 }
 
 TEST_CASE("bad views: sizes that are negative or overflow") {

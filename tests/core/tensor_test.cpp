@@ -1,3 +1,6 @@
+#include <cmath>
+
+#include "lastbit/names.hpp"
 #include "support/expect.hpp"
 
 namespace lastbit::test {
@@ -15,6 +18,29 @@ TEST_CASE("tensor: views select the elements that they name") {
   CHECK(values_of(x.select(1, 0).unsqueeze(-1, 2)) == Values{1, 1, 4, 4});
   CHECK(values_of(x.select(1, 0).unsqueeze(0, 2)) == Values{1, 4, 1, 4});
   CHECK(x.slice(1, 3, 3).size() == 0);
+}
+
+TEST_CASE("tensor: a set of dtypes is visited and listed in the table's order") {
+  const auto listed = [](DTypeSet set) {
+    std::string text;
+    for (const DType dtype : set) text.append(set.separator(dtype)).append(name_of(dtype));
+    return text;
+  };
+  CHECK(listed({}).empty());
+  CHECK(listed({DType::i64}) == "i64");
+  CHECK(listed({DType::i64, DType::f16}) == "f16 or i64");
+  CHECK(listed(kUsualFloats) == "f32, f16 or bf16");
+  CHECK(kUsualFloats.preferring(DType::bf16) == DType::bf16);
+  CHECK(kIndexDTypes.preferring(DType::bf16) == DType::i32);
+}
+
+TEST_CASE("tensor: the table's layouts are those of the conversions") {
+  for (const DType dtype : kUsualFloats) {
+    const DTypeInfo& info = info_of(dtype);
+    const Array smallest_normal = array_of_bits(dtype, {}, {uint64_t{1} << info.fraction_bits});
+    CHECK(value_at(smallest_normal, 0) == std::ldexp(1.0, info.least_exponent()));
+    CHECK(info.bytes == size_of(dtype));
+  }
 }
 
 TEST_CASE("tensor: sizes and contiguity") {

@@ -151,9 +151,10 @@ TEST_CASE("cast_rope, rms_rope: bad input") {
   using Args = RmsRopeArgs;
   const Array q = full(DType::f32, {1, 3, 4, 8}, 1);
   const Array k = full(DType::f32, {1, 3, 2, 8}, 1);
+  const Array y = blank(DType::bf16, {1, 3, 4, 8});
   CHECK_REFUSED((CastRopeArgs{.x = q, .y = q}), {"y: expected dtype bf16, got f32"},
                 Code::invalid_dtype);
-  CHECK_REFUSED((CastRopeArgs{.x = q.select(0, 0), .y = k}), {"x: expected shape [B, T, H, D]"});
+  CHECK_REFUSED((CastRopeArgs{.x = q.select(0, 0), .y = y}), {"x: expected shape [B, T, H, D]"});
   CHECK_REFUSED((Args{.q = q}), {"eps: expected a number, got none"});
   CHECK_REFUSED((Args{.q = q, .eps = -1e-6}), {"eps: expected at least 0, got a negative number"});
   CHECK_REFUSED((Args{.q = q, .eps = __builtin_nan("")}), {"eps", "got NaN"});

@@ -74,7 +74,7 @@ TEST_CASE("elementwise: every NaN is stored as the GPU's") {
   const Array x = array_of_bits(DType::f32, {3}, {0x7FC00000, 0xFFC00001, 0x7F800001});
   for (size_t index = 0; index < names(Function{}).size(); ++index) {
     for (const DType to : kFloatTypes) {
-      const uint64_t nan = to == DType::f32 ? 0x7FFFFFFF : 0x7FFF;
+      const uint64_t nan = (uint64_t{1} << (8 * size_of(to) - 1)) - 1;
       CHECK_OK(golden_fault(make(static_cast<Function>(index), x, x, to), "y",
                             array_of_bits(to, {3}, {nan, nan, nan})));
     }

@@ -15,7 +15,7 @@ Dims with_matrix(Dims batch, int64_t rows, int64_t columns) {
 
 /// Values of any size, with runs of zeros, so that steps leave the kernels' usual range.
 void scatter_exponents(Source& source, const Tensor& tensor) {
-  const int64_t reach = tensor.dtype == DType::f16 ? 14 : 126;
+  const int64_t reach = -info_of(tensor.dtype).least_exponent();
   const int64_t centre = source.between(-reach, reach) / source.pick({1, 2});
   const int64_t spread = source.pick({0, 3, 30});
   const double zeros = source.pick({0.0, 0.5, 0.97});

@@ -10,39 +10,49 @@
 namespace lastbit::test {
 namespace {
 
-template <class Word>
-Word read_as(const std::byte* address) {
-  Word word = 0;
-  std::memcpy(&word, address, sizeof word);
-  return word;
-}
+static_assert(std::endian::native == std::endian::little);
 
 uint64_t read(DType dtype, const std::byte* address) {
-  if (size_of(dtype) == 2) return read_as<uint16_t>(address);
-  return size_of(dtype) == 4 ? read_as<uint32_t>(address) : read_as<uint64_t>(address);
+  uint64_t bits = 0;
+  std::memcpy(&bits, address, static_cast<size_t>(size_of(dtype)));
+  return bits;
 }
 
 void write(DType dtype, std::byte* address, uint64_t bits) {
-  static_assert(std::endian::native == std::endian::little);
-  if (size_of(dtype) == 2) std::memcpy(address, &bits, 2);
-  if (size_of(dtype) == 4) std::memcpy(address, &bits, 4);
-  if (size_of(dtype) == 8) std::memcpy(address, &bits, 8);
+  std::memcpy(address, &bits, static_cast<size_t>(size_of(dtype)));
 }
 
 double decode(DType dtype, uint64_t bits) {
-  if (dtype == DType::f32) return std::bit_cast<float>(static_cast<uint32_t>(bits));
-  if (dtype == DType::f16) return f16_to_float(static_cast<uint16_t>(bits));
-  if (dtype == DType::bf16) return bf16_to_float(static_cast<uint16_t>(bits));
-  if (dtype == DType::i32) return static_cast<int32_t>(bits);
-  return static_cast<double>(static_cast<int64_t>(bits));
+  switch (dtype) {
+    case DType::f32:
+      return std::bit_cast<float>(static_cast<uint32_t>(bits));
+    case DType::f16:
+      return f16_to_float(static_cast<uint16_t>(bits));
+    case DType::bf16:
+      return bf16_to_float(static_cast<uint16_t>(bits));
+    case DType::i32:
+      return static_cast<int32_t>(bits);
+    case DType::i64:
+      return static_cast<double>(static_cast<int64_t>(bits));
+  }
+  throw std::invalid_argument("an unknown dtype");
 }
 
 /// A NaN keeps its sign and part of its payload, unlike in the library's conversions.
 uint64_t encode_float(DType dtype, float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
-  if (dtype == DType::f32) return bits;
-  if (__builtin_isnan(value) != 0) return ((bits >> 16) & 0x8041) | 0x7F82;
-  return dtype == DType::f16 ? float_to_f16(value) : float_to_bf16(value);
+  switch (dtype) {
+    case DType::f32:
+      return bits;
+    case DType::f16:
+    case DType::bf16:
+      if (__builtin_isnan(value) != 0) return ((bits >> 16) & 0x8041) | 0x7F82;
+      return dtype == DType::f16 ? float_to_f16(value) : float_to_bf16(value);
+    case DType::i32:
+    case DType::i64:
+      break;
+  }
+  throw std::invalid_argument("expected a float dtype");
 }
 
 uint64_t encode(DType dtype, double value) {

@@ -35,7 +35,8 @@ std::string unwritten_fault(const Call& call) {
   for (const TensorField& field : call.operation().tensors) {
     if (field.role != Role::output) continue;
     const Tensor& output = call.tensor(field);
-    const uint64_t canary = size_of(output.dtype) == 2 ? kCanary : kCanary * uint64_t{0x10001};
+    const uint64_t canary =
+        kCanary * uint64_t{0x0001000100010001} >> (64 - 8 * size_of(output.dtype));
     const std::vector<uint64_t> bits = bits_of(output);
     const auto found = std::ranges::find(bits, canary);
     if (found != bits.end())

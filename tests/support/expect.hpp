@@ -44,10 +44,7 @@ Call described(Call call);
 inline const double kStoredNan = std::bit_cast<float>(uint32_t{0x7FFFFFFF});
 
 /// Half a unit in the last place of 1.
-constexpr double rounding_error(DType dtype) {
-  if (dtype == DType::f32) return 0x1p-24;
-  return dtype == DType::f16 ? 0x1p-11 : 0x1p-8;
-}
+constexpr double rounding_error(DType dtype) { return 0.5 / (1 << info_of(dtype).fraction_bits); }
 
 /// Records one doctest assertion, and returns whether it passed.
 bool report(const std::string& fault, const char* file, int line);

@@ -11,6 +11,7 @@
 namespace lastbit::test {
 
 inline constexpr DType kFloatTypes[] = {DType::f32, DType::f16, DType::bf16};
+static_assert(std::ssize(kFloatTypes) == kUsualFloats.size());
 inline constexpr Math kFlavours[] = {Math::cuda_fast, Math::cuda_precise, Math::portable};
 
 class Random {

@@ -1,6 +1,6 @@
 """For each operation: its tables, its routine checks and its public functions, in C++."""
 
-from .description import DTYPES, Choice, Operation, Tensor, names_in
+from .description import DTYPE_TABLE, Choice, Operation, Tensor, names_in
 from .headers import option_types
 from .sizes import Size, leading_sources, sizes_of
 
@@ -147,10 +147,10 @@ def _input(op: Operation, tensor: Tensor) -> list[str]:
 
 def _output(op: Operation, tensor: Tensor) -> str:
     dtype = f"DType::{tensor.dtype}"
-    if tensor.dtype not in DTYPES:
+    if tensor.dtype not in DTYPE_TABLE.rows:
         models = [op.input(name) for name in tensor.dtype.split(" or ")]
         dtype = _first_present(models, [f"{_ref(model)}.dtype" for model in models])
-    if tensor.any_dtype:
+    if tensor.accepts:
         dtype = f"c.describing() ? {dtype} : {_ref(tensor)}.dtype"
     state = f", &{_ref(op.input(tensor.succeeds))}" if tensor.succeeds else ""
     check = f"c.output({_ref(tensor)}, {dtype}, {_dims(op, tensor)}{state})"
@@ -211,9 +211,8 @@ def _tables(op: Operation) -> list[str]:
     for x in op.tensors:
         partners = ", ".join(f'"{name}"' for name in x.replaceable)
         place = f'"{x.name}", offsetof(Args, {x.member})'
-        lines.append(
-            f"    {{{place}, Role::{x.role}, {presence(not x.optional)}, {{{partners}}}}},"
-        )
+        rules = f"{presence(not x.optional)}, {{{partners}}}, {DTYPE_TABLE.cpp_set(x.accepted)}"
+        lines.append(f"    {{{place}, Role::{x.role}, {rules}}},")
     if not op.options:
         return [*lines, "};", "constexpr std::span<const OptionField> kOptions;"]
     lines += ["};", "constexpr OptionField kOptions[] = {"]

@@ -10,10 +10,14 @@ from typing import Any
 
 import tomllib
 
+from .dtypes import Table
+
 ROOT = Path(__file__).resolve().parents[2]
 OPS = ROOT / "core/src/ops"
 USUAL_AXES = {"B": "batch", "T": "token", "L": "token", "H": "head", "D": "channel"}
-DTYPES = ("f32", "f16", "bf16")
+DTYPE_TABLE = Table(tomllib.loads((OPS / "dtypes.toml").read_text()))
+#: Those in which the self-test and the benchmark run every operation.
+DTYPES = DTYPE_TABLE.sets["usual_floats"]
 #: By their name in lastbit::OptionType: the C++ type, the C type, Python's and the default.
 NUMBERS: dict[str, tuple[str, str, str, Any]] = {
     "boolean": ("bool", "bool", "bool", False),
@@ -58,6 +62,8 @@ class Tensor:
     needs: list[str] = field(default_factory=list)
     excludes: list[str] = field(default_factory=list)
     dtype: str = ""
+    accepts: str = ""
+    accepted: list[str] = field(default_factory=list, init=False)  # Every dtype that it may have.
     moves: list[str] = field(default_factory=list)
     member: str = ""  # In the struct of arguments.
     added: int = 0
@@ -72,7 +78,6 @@ class Tensor:
     pool: str = ""
     most: str = ""
     # Of an output:
-    any_dtype: bool = False
     in_place: list[str] = field(default_factory=list)
     in_front_of: str = ""
     succeeds: str = ""
@@ -198,6 +203,18 @@ def _check_names(op: Operation) -> None:
                 op.input(name)
     if not op.trials:
         raise ValueError("expected a trial for the self-test, got none")
+    if wrong := [x["digests"] for x in op.trials if len(x["digests"]) != len(DTYPES)]:
+        raise ValueError(f"digests: expected one for each of {DTYPES}, got {len(wrong[0])}")
+
+
+def _accepted(op: Operation, tensor: Tensor) -> list[str]:
+    """The set that it names, or else the dtypes that its rule can give."""
+    if tensor.accepts or not tensor.dtype:
+        default = "index_dtypes" if tensor.indices else "usual_floats"
+        return DTYPE_TABLE.members(tensor.accepts or default)
+    models = filter(None, [*tensor.dtype.split(" or "), tensor.succeeds])
+    given = [[x] if x in DTYPE_TABLE.rows else _accepted(op, op.input(x)) for x in models]
+    return DTYPE_TABLE.ordered([x for each in given for x in each] + ["f32"] * tensor.may_be_f32)
 
 
 def _serving(pool: str) -> dict[str, Any]:
@@ -244,6 +261,9 @@ def _load(path: Path, paths: dict[str, Path], choices: dict[str, Choice]) -> Ope
         grouped = part != tensor.name and part in op.group.get("parts", ())
         struct = "final_state" if tensor.is_output else "initial_state"
         tensor.member = f"{struct}.{part}" if grouped else tensor.name
+        if not tensor.is_output and tensor.dtype in DTYPE_TABLE.rows:
+            tensor.accepts, tensor.dtype = tensor.dtype, ""  # It is tied to no other input.
+        tensor.accepted = _accepted(op, tensor)
     _check_names(op)
     return op
 

@@ -1,11 +1,11 @@
-"""The public C++ and C headers."""
+"""The public C++ and C headers, and Python's table of dtypes."""
 
 import re
 import textwrap
 from itertools import groupby
 
 from . import prose
-from .description import NUMBERS, Choice, Operation, Option, Tensor
+from .description import DTYPE_TABLE, NUMBERS, Choice, Operation, Option, Tensor
 
 INCLUDE = "core/include/lastbit"
 
@@ -87,7 +87,7 @@ def _c_type(op: Operation, member: Tensor | Option) -> str:
 
 
 def _c_header(operations: list[Operation], choices: list[Choice]) -> str:
-    text = "/* A part of lastbit.h: include that. */\n\n"
+    text = "/* A part of lastbit.h: include that. */\n\n" + DTYPE_TABLE.c()
     for choice in choices:
         values = ",\n".join(f"  LB_{choice.name}_{value}".upper() for value in choice.values)
         text += f"typedef uint8_t lb_{choice.name};\nenum {{\n{values}\n}};\n\n"
@@ -114,5 +114,9 @@ def files(operations: list[Operation], choices: list[Choice]) -> dict[str, str]:
     written["operations"] = _namespace(includes, _cpp_list(operations))
     includes = ["<cstdint>", "<span>", '"lastbit/export.h"']
     written["choices"] = _namespace(includes, _cpp_choices(choices))
+    written["dtypes"] = _namespace(['"lastbit/dtype_info.hpp"'], DTYPE_TABLE.cpp())
     named = {f"{INCLUDE}/{name}.hpp": text for name, text in written.items()}
-    return named | {f"{INCLUDE}/operations.h": _c_header(operations, choices)}
+    return named | {
+        f"{INCLUDE}/operations.h": _c_header(operations, choices),
+        "python/lastbit/_dtypes.py": DTYPE_TABLE.python(),
+    }

@@ -1,6 +1,6 @@
 """What a description says of each argument, in words: for the headers and for the manual."""
 
-from .description import DTYPES, Operation, Option, Tensor, names_in
+from .description import DTYPE_TABLE, Operation, Option, Tensor, names_in
 
 _INDICES = {
     "offsets": "Offsets from 0 to the length, which cut a batch of one into sequences.",
@@ -18,13 +18,10 @@ def _either(names: list[str], word: str = "or") -> str:
 
 
 def dtype_of(tensor: Tensor) -> str:
-    if tensor.indices:
-        return "int32 or int64"
-    if tensor.any_dtype or not tensor.dtype:
-        return "any float"
-    if tensor.may_be_f32:
-        return f"as `{tensor.dtype}`, or f32"
-    return tensor.dtype if tensor.dtype in DTYPES else f"as {_either(tensor.dtype.split(' or '))}"
+    if tensor.accepts or not tensor.dtype or tensor.dtype in DTYPE_TABLE.rows:
+        *others, last = [tensor.dtype] if tensor.dtype and not tensor.accepts else tensor.accepted
+        return f"{', '.join(others)} or {last}" if others else last
+    return f"as {_either(tensor.dtype.split(' or '))}" + ", or f32" * tensor.may_be_f32
 
 
 def tensor_notes(op: Operation, tensor: Tensor) -> str:

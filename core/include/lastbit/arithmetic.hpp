@@ -10,24 +10,24 @@ namespace lastbit {
 
 /// y = a * b + c with one rounding to float32.
 struct FmaArgs {
-  /// [...], any float.
+  /// [...], f32, f16 or bf16.
   Tensor a{};
-  /// [...], any float.
+  /// [...], f32, f16 or bf16.
   Tensor b{};
-  /// [...], any float.
+  /// [...], f32, f16 or bf16.
   Tensor c{};
-  /// Output: [...], any float. May be `c` or `a`.
+  /// Output: [...], f32, f16 or bf16. May be `c` or `a`.
   Tensor y{};
 };
 LASTBIT_DECLARE_OPERATION(fma, FmaArgs);
 
 /// y = base^exponent, as CUDA's powf computes it.
 struct PowerArgs {
-  /// [...], any float.
+  /// [...], f32, f16 or bf16.
   Tensor base{};
-  /// [...], any float.
+  /// [...], f32, f16 or bf16.
   Tensor exponent{};
-  /// Output: [...], any float. May be `base` or `exponent`.
+  /// Output: [...], f32, f16 or bf16. May be `base` or `exponent`.
   Tensor y{};
 };
 LASTBIT_DECLARE_OPERATION(power, PowerArgs);

@@ -11,11 +11,11 @@ namespace lastbit {
 /// Rounds x to bf16 and rotates the two halves of its first C channels, in bf16 arithmetic. C is
 /// even and is at most D.
 struct CastRopeArgs {
-  /// [B, T, H, D], any float.
+  /// [B, T, H, D], f32, f16 or bf16.
   Tensor x{};
-  /// [B or 1, T, 1, C], any float. Optional. Needs `sin`.
+  /// [B or 1, T, 1, C], f32, f16 or bf16. Optional. Needs `sin`.
   Tensor cos{};
-  /// [B or 1, T, 1, C], any float. Optional. Needs `cos`.
+  /// [B or 1, T, 1, C], f32, f16 or bf16. Optional. Needs `cos`.
   Tensor sin{};
   /// Output: [B, T, H, D], bf16. May be `x`.
   Tensor y{};

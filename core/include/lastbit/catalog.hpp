@@ -13,7 +13,7 @@ namespace lastbit {
 
 enum class Role : uint8_t {
   input,
-  index,  // An int32 or int64 input.
+  index,  // An input of offsets, slots or other indices.
   output,
   inout,
 };
@@ -25,6 +25,7 @@ struct TensorField {
   Role role;
   Presence presence = Presence::required;
   const char* in_place_of[2] = {};  // The inputs whose very view this output may be.
+  DTypeSet dtypes = kUsualFloats;   // Any other is refused. One may be tied to another tensor's.
 
   constexpr bool is_read() const { return role != Role::output; }
   constexpr bool is_written() const { return role == Role::output || role == Role::inout; }

@@ -12,20 +12,20 @@ namespace lastbit {
 /// least 1. S is at least W - 1. Without `cu_seqlens`, sequences = B. Without `state_indices`, N =
 /// sequences.
 struct CausalConv1dArgs {
-  /// [B, T, D], any float.
+  /// [B, T, D], f32, f16 or bf16.
   Tensor x{};
-  /// [W, D], any float. The oldest tap first.
+  /// [W, D], f32, f16 or bf16. The oldest tap first.
   Tensor weight{};
-  /// [D], any float. Optional.
+  /// [D], f32, f16 or bf16. Optional.
   Tensor bias{};
   /// [B, T, D], as `x`. Optional. Added after the activation.
   Tensor residual{};
-  /// [N, D, S], any float. Optional. The inputs before each sequence, newest last.
+  /// [N, D, S], f32, f16 or bf16. Optional. The inputs before each sequence, newest last.
   Tensor initial_state{};
-  /// [sequences + 1], int32 or int64. Optional. Offsets from 0 to the length, which cut a batch of
-  /// one into sequences.
+  /// [sequences + 1], i32 or i64. Optional. Offsets from 0 to the length, which cut a batch of one
+  /// into sequences.
   Tensor cu_seqlens{};
-  /// [B, T], int32 or int64. Optional. Each token's sequence; a negative id is padding. Excludes
+  /// [B, T], i32 or i64. Optional. Each token's sequence; a negative id is padding. Excludes
   /// `cu_seqlens`.
   Tensor seq_idx{};
   /// Output: [B, T, D], as `x`.
@@ -39,14 +39,14 @@ struct CausalConv1dArgs {
   Math math = Math::automatic;
   /// S. If unset it is that of the first state given, else W.
   std::optional<int64_t> state_len{};
-  /// [sequences], int32 or int64. Optional. Each sequence's slot in `initial_state`, all distinct;
-  /// a negative one is padding (y = 0). Needs `initial_state`.
+  /// [sequences], i32 or i64. Optional. Each sequence's slot in `initial_state`, all distinct; a
+  /// negative one is padding (y = 0). Needs `initial_state`.
   Tensor state_indices{};
-  /// [sequences], int32 or int64. Optional. 0 starts a sequence from zeros, whatever its state
-  /// holds. Needs `initial_state`.
+  /// [sequences], i32 or i64. Optional. 0 starts a sequence from zeros, whatever its state holds.
+  /// Needs `initial_state`.
   Tensor has_initial_state{};
-  /// [sequences], int32 or int64. Optional. How many of the previous call's tokens stand, from 1
-  /// on. At most S - W + 2. Needs `state_indices`. Excludes `seq_idx`.
+  /// [sequences], i32 or i64. Optional. How many of the previous call's tokens stand, from 1 on. At
+  /// most S - W + 2. Needs `state_indices`. Excludes `seq_idx`.
   Tensor num_accepted{};
   /// A slot that marks padding, as the negative ones do.
   std::optional<int64_t> pad_slot{};
@@ -55,11 +55,11 @@ LASTBIT_DECLARE_OPERATION(causal_conv1d, CausalConv1dArgs);
 
 /// The convolution's final states, without convolving. Without `cu_seqlens`, N = B.
 struct CausalConv1dStatesArgs {
-  /// [B, T, D], any float.
+  /// [B, T, D], f32, f16 or bf16.
   Tensor x{};
-  /// [N, D, S], any float. Optional. The inputs before each sequence, newest last.
+  /// [N, D, S], f32, f16 or bf16. Optional. The inputs before each sequence, newest last.
   Tensor initial_state{};
-  /// [N + 1], int32 or int64. Optional. Offsets from 0 to the length, which cut a batch of one into
+  /// [N + 1], i32 or i64. Optional. Offsets from 0 to the length, which cut a batch of one into
   /// sequences.
   Tensor cu_seqlens{};
   /// Output: [N, D, S], as `x`. May be the input `initial_state`, which keeps its dtype.
@@ -72,20 +72,20 @@ LASTBIT_DECLARE_OPERATION(causal_conv1d_states, CausalConv1dStatesArgs);
 /// Decoding: convolves new tokens and advances `state` in place. W is at least 1. S is at least W -
 /// 1. Without `state_indices`, N = B.
 struct CausalConv1dUpdateArgs {
-  /// [B, T, D], any float.
+  /// [B, T, D], f32, f16 or bf16.
   Tensor x{};
-  /// [W, D], any float. The oldest tap first.
+  /// [W, D], f32, f16 or bf16. The oldest tap first.
   Tensor weight{};
-  /// [D], any float. Optional.
+  /// [D], f32, f16 or bf16. Optional.
   Tensor bias{};
   /// [B, T, D], as `x`. Optional. Added after the activation.
   Tensor residual{};
-  /// [N, D, S], any float. Changed in place.
+  /// [N, D, S], f32, f16 or bf16. Changed in place.
   Tensor state{};
-  /// [B], int32 or int64. Optional. Each sequence's slot in `state`, all distinct; a negative one
-  /// is padding (y = 0).
+  /// [B], i32 or i64. Optional. Each sequence's slot in `state`, all distinct; a negative one is
+  /// padding (y = 0).
   Tensor state_indices{};
-  /// [B], int32 or int64. Optional. Not negative. Makes the state a ring.
+  /// [B], i32 or i64. Optional. Not negative. Makes the state a ring.
   Tensor cache_seqlens{};
   /// Output: [B, T, D], as `x`.
   Tensor y{};
@@ -99,25 +99,25 @@ LASTBIT_DECLARE_OPERATION(causal_conv1d_update, CausalConv1dUpdateArgs);
 /// The gradients of `causal_conv1d`. W is at least 1. S is at least W - 1. Without `cu_seqlens`, N
 /// = B.
 struct CausalConv1dBackwardArgs {
-  /// [B, T, D], any float.
+  /// [B, T, D], f32, f16 or bf16.
   Tensor x{};
-  /// [W, D], any float. The oldest tap first.
+  /// [W, D], f32, f16 or bf16. The oldest tap first.
   Tensor weight{};
-  /// [D], any float. Optional.
+  /// [D], f32, f16 or bf16. Optional.
   Tensor bias{};
   /// [B, T, D], as `x`. Optional. Never read: with it, `d_residual` is described.
   Tensor residual{};
-  /// [N, D, S], any float. Optional. The inputs before each sequence, newest last.
+  /// [N, D, S], f32, f16 or bf16. Optional. The inputs before each sequence, newest last.
   Tensor initial_state{};
-  /// [N + 1], int32 or int64. Optional. Offsets from 0 to the length, which cut a batch of one into
+  /// [N + 1], i32 or i64. Optional. Offsets from 0 to the length, which cut a batch of one into
   /// sequences.
   Tensor cu_seqlens{};
-  /// [B, T], int32 or int64. Optional. Each token's sequence; a negative id is padding. Excludes
+  /// [B, T], i32 or i64. Optional. Each token's sequence; a negative id is padding. Excludes
   /// `cu_seqlens`.
   Tensor seq_idx{};
   /// [B, T, D], as `x`.
   Tensor dy{};
-  /// [N, D, S], any float. Optional.
+  /// [N, D, S], f32, f16 or bf16. Optional.
   Tensor d_final_state{};
   /// Output: [B, T, D], as `x`.
   Tensor dx{};

@@ -10,11 +10,11 @@ namespace lastbit {
 
 /// y = function(x), computed in float32. `identity` converts between dtypes.
 struct ElementwiseArgs {
-  /// [...], any float.
+  /// [...], f32, f16 or bf16.
   Tensor x{};
   /// [...], as `x`. Optional. For `div_full` only.
   Tensor divisor{};
-  /// Output: [...], any float. May be `x` or `divisor`.
+  /// Output: [...], f32, f16 or bf16. May be `x` or `divisor`.
   Tensor y{};
   Function function = Function::identity;
 };

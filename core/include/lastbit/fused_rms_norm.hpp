@@ -10,15 +10,15 @@ namespace lastbit {
 
 /// RMSNorm as models write it, with the residual and the gate around it.
 struct FusedRmsNormArgs {
-  /// [..., D], any float.
+  /// [..., D], f32, f16 or bf16.
   Tensor x{};
-  /// [D], any float. Optional.
+  /// [D], f32, f16 or bf16. Optional.
   Tensor weight{};
   /// [..., D], as `x`, or f32. Optional. Added to `x` first.
   Tensor residual{};
-  /// [..., D], any float. Optional.
+  /// [..., D], f32, f16 or bf16. Optional.
   Tensor gate{};
-  /// Output: [..., D], any float. May be `x` or `gate`.
+  /// Output: [..., D], f32, f16 or bf16. May be `x` or `gate`.
   Tensor y{};
   /// Output: [..., D], as `residual` or `x`. Optional. `x + residual`. Needs `residual`. May be
   /// `residual`.

@@ -11,24 +11,24 @@ namespace lastbit {
 /// The recurrence of Gated DeltaNet and of Kimi's KDA, for prefill and decoding alike. H divides
 /// HV. Without `cu_seqlens`, sequences = B. Without `state_indices`, N = sequences.
 struct GatedDeltaRuleArgs {
-  /// [B, T, H, K], any float.
+  /// [B, T, H, K], f32, f16 or bf16.
   Tensor q{};
-  /// [B, T, H, K], any float.
+  /// [B, T, H, K], f32, f16 or bf16.
   Tensor k{};
-  /// [B, T, HV, V], any float.
+  /// [B, T, HV, V], f32, f16 or bf16.
   Tensor v{};
-  /// [B, T, HV], any float. Optional. The logarithm of the decay.
+  /// [B, T, HV], f32, f16 or bf16. Optional. The logarithm of the decay.
   Tensor g{};
-  /// [B, T, HV], any float.
+  /// [B, T, HV], f32, f16 or bf16.
   Tensor beta{};
-  /// [N, HV, K, V], any float. Optional. For [N, HV, V, K] pass a transposed view.
+  /// [N, HV, K, V], f32, f16 or bf16. Optional. For [N, HV, V, K] pass a transposed view.
   Tensor initial_state{};
-  /// [sequences + 1], int32 or int64. Optional. Offsets from 0 to the length, which cut a batch of
-  /// one into sequences.
+  /// [sequences + 1], i32 or i64. Optional. Offsets from 0 to the length, which cut a batch of one
+  /// into sequences.
   Tensor cu_seqlens{};
-  /// [sequences], int32 or int64. Optional. Each sequence's slot in `initial_state`, all distinct;
-  /// a negative one is padding (y = 0). A second axis gives each token a slot, for speculation.
-  /// Needs `initial_state`.
+  /// [sequences], i32 or i64. Optional. Each sequence's slot in `initial_state`, all distinct; a
+  /// negative one is padding (y = 0). A second axis gives each token a slot, for speculation. Needs
+  /// `initial_state`.
   Tensor state_indices{};
   /// Output: [B, T, HV, V], as `v`.
   Tensor y{};
@@ -41,13 +41,14 @@ struct GatedDeltaRuleArgs {
   bool l2norm = false;
   /// `automatic` is `cuda_fast`.
   Math math = Math::automatic;
-  /// [B, T, HV, K], any float. Optional. In place of `g`: that of each key channel. Excludes `g`.
+  /// [B, T, HV, K], f32, f16 or bf16. Optional. In place of `g`: that of each key channel. Excludes
+  /// `g`.
   Tensor gk{};
-  /// [sequences], int32 or int64. Optional. 0 starts a sequence from zeros, whatever its state
-  /// holds. Needs `initial_state`.
+  /// [sequences], i32 or i64. Optional. 0 starts a sequence from zeros, whatever its state holds.
+  /// Needs `initial_state`.
   Tensor has_initial_state{};
-  /// [sequences], int32 or int64. Optional. How many of the previous call's tokens stand, from 1
-  /// on. Needs `state_indices`.
+  /// [sequences], i32 or i64. Optional. How many of the previous call's tokens stand, from 1 on.
+  /// Needs `state_indices`.
   Tensor num_accepted{};
   /// A slot that marks padding, as the negative ones do.
   std::optional<int64_t> pad_slot{};

@@ -10,13 +10,13 @@ namespace lastbit {
 
 /// g = -exp(A_log) * softplus(a + dt_bias) and beta_out = sigmoid(b).
 struct GdnGatingArgs {
-  /// [rows, H], any float.
+  /// [rows, H], f32, f16 or bf16.
   Tensor a{};
-  /// [rows, H], any float.
+  /// [rows, H], f32, f16 or bf16.
   Tensor b{};
-  /// [H], any float.
+  /// [H], f32, f16 or bf16.
   Tensor A_log{};
-  /// [H], any float.
+  /// [H], f32, f16 or bf16.
   Tensor dt_bias{};
   /// Output: [rows, H], f32.
   Tensor g{};

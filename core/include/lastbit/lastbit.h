@@ -39,8 +39,7 @@ typedef struct lb_error {
 /* ---- Tensors ---- */
 
 /* Enumerations have fixed types, since the size of an enum depends on compiler flags. */
-typedef uint8_t lb_dtype;
-enum { LB_F32, LB_F16, LB_BF16, LB_I32, LB_I64 };
+typedef uint8_t lb_dtype; /* LB_F32, LB_BF16 and the others that operations.h begins with. */
 
 typedef uint8_t lb_device;
 enum { LB_DEVICE_CPU, LB_DEVICE_CUDA };

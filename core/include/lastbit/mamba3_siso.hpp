@@ -27,30 +27,30 @@ struct Mamba3State {
 /// The single-input, single-output scan of Mamba-3. Hq divides H. A is at most N / 2. Without
 /// `cu_seqlens`, sequences = B. Without `state_indices`, S = sequences.
 struct Mamba3SisoArgs {
-  /// [B, L, Hq, N], any float.
+  /// [B, L, Hq, N], f32, f16 or bf16.
   Tensor Q{};
-  /// [B, L, Hq, N], any float.
+  /// [B, L, Hq, N], f32, f16 or bf16.
   Tensor K{};
-  /// [B, L, H, P], any float.
+  /// [B, L, H, P], f32, f16 or bf16.
   Tensor V{};
-  /// [B, H, L], any float. The logarithm of the decay.
+  /// [B, H, L], f32, f16 or bf16. The logarithm of the decay.
   Tensor ADT{};
-  /// [B, H, L], any float. The time step.
+  /// [B, H, L], f32, f16 or bf16. The time step.
   Tensor DT{};
-  /// [B, H, L], any float. Its sigmoid is the trapezoid's share of the new token.
+  /// [B, H, L], f32, f16 or bf16. Its sigmoid is the trapezoid's share of the new token.
   Tensor Trap{};
-  /// [H, N], any float.
+  /// [H, N], f32, f16 or bf16.
   Tensor Q_bias{};
-  /// [H, N], any float.
+  /// [H, N], f32, f16 or bf16.
   Tensor K_bias{};
-  /// [B, L, H, A], any float.
+  /// [B, L, H, A], f32, f16 or bf16.
   Tensor Angles{};
-  /// [H], any float. Optional. The skip connection.
+  /// [H], f32, f16 or bf16. Optional. The skip connection.
   Tensor D{};
-  /// [B, L, H, P], any float. Optional. `y` is multiplied by its SiLU.
+  /// [B, L, H, P], f32, f16 or bf16. Optional. `y` is multiplied by its SiLU.
   Tensor Z{};
-  /// [sequences + 1], int32 or int64. Optional. Offsets from 0 to the length, which cut a batch of
-  /// one into sequences.
+  /// [sequences + 1], i32 or i64. Optional. Offsets from 0 to the length, which cut a batch of one
+  /// into sequences.
   Tensor cu_seqlens{};
   Mamba3State initial_state{};
   /// Output: [B, L, H, P], as `V`.
@@ -59,15 +59,15 @@ struct Mamba3SisoArgs {
   AngleMode angles = AngleMode::raw;
   /// `automatic` is `cuda_precise`.
   Math math = Math::automatic;
-  /// [sequences], int32 or int64. Optional. Each sequence's slot in `ssm_state`, all distinct; a
+  /// [sequences], i32 or i64. Optional. Each sequence's slot in `ssm_state`, all distinct; a
   /// negative one is padding (y = 0). A second axis gives each token a slot, for speculation. Needs
   /// `ssm_state`.
   Tensor state_indices{};
-  /// [sequences], int32 or int64. Optional. 0 starts a sequence from zeros, whatever its state
-  /// holds. Needs `ssm_state`.
+  /// [sequences], i32 or i64. Optional. 0 starts a sequence from zeros, whatever its state holds.
+  /// Needs `ssm_state`.
   Tensor has_initial_state{};
-  /// [sequences], int32 or int64. Optional. How many of the previous call's tokens stand, from 1
-  /// on. Needs `state_indices`.
+  /// [sequences], i32 or i64. Optional. How many of the previous call's tokens stand, from 1 on.
+  /// Needs `state_indices`.
   Tensor num_accepted{};
   /// A slot that marks padding, as the negative ones do.
   std::optional<int64_t> pad_slot{};

@@ -10,15 +10,15 @@ namespace lastbit {
 
 /// y = (accumulator + a @ b) + bias, rounded once.
 struct MatmulArgs {
-  /// [..., M, K], any float.
+  /// [..., M, K], f32, f16 or bf16.
   Tensor a{};
   /// [..., K, N], as `a`. Without the leading axes it serves the whole batch.
   Tensor b{};
-  /// [N], any float. Optional. Added to the finished sum.
+  /// [N], f32, f16 or bf16. Optional. Added to the finished sum.
   Tensor bias{};
-  /// [..., M, N], any float. Optional. Where the sum starts, in place of +0.
+  /// [..., M, N], f32, f16 or bf16. Optional. Where the sum starts, in place of +0.
   Tensor accumulator{};
-  /// Output: [..., M, N], any float. May be `accumulator`.
+  /// Output: [..., M, N], f32, f16 or bf16. May be `accumulator`.
   Tensor y{};
   ProductOrder order = ProductOrder::gpu;
 };

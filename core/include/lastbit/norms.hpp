@@ -10,9 +10,9 @@ namespace lastbit {
 
 /// y = weight * (x / sqrt(mean(x * x) + eps)).
 struct RmsNormArgs {
-  /// [..., D], any float.
+  /// [..., D], f32, f16 or bf16.
   Tensor x{};
-  /// [D], any float. Optional.
+  /// [D], f32, f16 or bf16. Optional.
   Tensor weight{};
   /// Output: [..., D], as `x`. May be `x`.
   Tensor y{};
@@ -23,11 +23,11 @@ LASTBIT_DECLARE_OPERATION(rms_norm, RmsNormArgs);
 
 /// y = weight * ((x - mean(x)) / sqrt(variance(x) + eps)) + bias.
 struct LayerNormArgs {
-  /// [..., D], any float.
+  /// [..., D], f32, f16 or bf16.
   Tensor x{};
-  /// [D], any float. Optional.
+  /// [D], f32, f16 or bf16. Optional.
   Tensor weight{};
-  /// [D], any float. Optional. Needs `weight`.
+  /// [D], f32, f16 or bf16. Optional. Needs `weight`.
   Tensor bias{};
   /// Output: [..., D], as `x`. May be `x`.
   Tensor y{};

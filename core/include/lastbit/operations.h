@@ -3,6 +3,8 @@
 /* NOLINTBEGIN(modernize-*, readability-identifier-naming) */
 /* A part of lastbit.h: include that. */
 
+enum { LB_F32, LB_F16, LB_BF16, LB_I32, LB_I64 };
+
 typedef uint8_t lb_math;
 enum {
   LB_MATH_AUTOMATIC,

@@ -10,9 +10,9 @@ namespace lastbit {
 
 /// y = round(branch * scale) + residual.
 struct ResidualArgs {
-  /// [..., D], any float.
+  /// [..., D], f32, f16 or bf16.
   Tensor branch{};
-  /// [D], any float.
+  /// [D], f32, f16 or bf16.
   Tensor scale{};
   /// [..., D], as `branch`, or f32.
   Tensor residual{};

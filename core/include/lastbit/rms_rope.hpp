@@ -11,13 +11,13 @@ namespace lastbit {
 /// In place: RMS-normalises each head of q and k and rotates the halves of its first C channels. C
 /// is even and is at most D.
 struct RmsRopeArgs {
-  /// [B, T, H, D], any float. Changed in place.
+  /// [B, T, H, D], f32, f16 or bf16. Changed in place.
   Tensor q{};
-  /// [B, T, Hk, D], any float. Optional. Changed in place.
+  /// [B, T, Hk, D], f32, f16 or bf16. Optional. Changed in place.
   Tensor k{};
-  /// [B or 1, T, 1, C], any float. Optional. Needs `sin`.
+  /// [B or 1, T, 1, C], f32, f16 or bf16. Optional. Needs `sin`.
   Tensor cos{};
-  /// [B or 1, T, 1, C], any float. Optional. Needs `cos`.
+  /// [B or 1, T, 1, C], f32, f16 or bf16. Optional. Needs `cos`.
   Tensor sin{};
   /// Required. At least 0.
   std::optional<double> eps{};

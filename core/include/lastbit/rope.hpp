@@ -10,13 +10,13 @@ namespace lastbit {
 
 /// Rotates the first 2F channels of each head, and copies the others.
 struct RopeArgs {
-  /// [B, T, H, D], any float.
+  /// [B, T, H, D], f32, f16 or bf16.
   Tensor x{};
-  /// [B or 1, P, F], any float.
+  /// [B or 1, P, F], f32, f16 or bf16.
   Tensor cos{};
   /// [B or 1, P, F], as `cos`.
   Tensor sin{};
-  /// [B, T], int32 or int64. Optional. Each token's row of the tables. At most P - 1. Without them
+  /// [B, T], i32 or i64. Optional. Each token's row of the tables. At most P - 1. Without them
   /// token t takes row t.
   Tensor positions{};
   /// Output: [B, T, H, D], as `x`. May be `x`.

@@ -11,26 +11,26 @@ namespace lastbit {
 /// The selective scan of Mamba-1 and Mamba-2, for prefill and decoding alike. G divides H. Without
 /// `cu_seqlens`, sequences = B. Without `state_indices`, S = sequences.
 struct SelectiveScanArgs {
-  /// [B, T, H, P], any float.
+  /// [B, T, H, P], f32, f16 or bf16.
   Tensor x{};
-  /// [B, T, H, P or 1], any float. The time step.
+  /// [B, T, H, P or 1], f32, f16 or bf16. The time step.
   Tensor dt{};
-  /// [H, P or 1, N or 1], any float. The logarithm of the decay for a step of 1.
+  /// [H, P or 1, N or 1], f32, f16 or bf16. The logarithm of the decay for a step of 1.
   Tensor A{};
-  /// [B, T, G, N], any float. Writes to the state.
+  /// [B, T, G, N], f32, f16 or bf16. Writes to the state.
   Tensor B{};
-  /// [B, T, G, N], any float. Reads it.
+  /// [B, T, G, N], f32, f16 or bf16. Reads it.
   Tensor C{};
-  /// [H, P or 1], any float. Optional. The skip connection.
+  /// [H, P or 1], f32, f16 or bf16. Optional. The skip connection.
   Tensor D{};
-  /// [B, T, H, P], any float. Optional. `y` is multiplied by its SiLU.
+  /// [B, T, H, P], f32, f16 or bf16. Optional. `y` is multiplied by its SiLU.
   Tensor z{};
-  /// [H, P or 1], any float. Optional.
+  /// [H, P or 1], f32, f16 or bf16. Optional.
   Tensor dt_bias{};
-  /// [S, H, P, N], any float. Optional.
+  /// [S, H, P, N], f32, f16 or bf16. Optional.
   Tensor initial_state{};
-  /// [sequences + 1], int32 or int64. Optional. Offsets from 0 to the length, which cut a batch of
-  /// one into sequences.
+  /// [sequences + 1], i32 or i64. Optional. Offsets from 0 to the length, which cut a batch of one
+  /// into sequences.
   Tensor cu_seqlens{};
   /// Output: [B, T, H, P], as `x`.
   Tensor y{};
@@ -47,15 +47,15 @@ struct SelectiveScanArgs {
   bool log_rates = false;
   /// `automatic` is `portable`.
   Math math = Math::automatic;
-  /// [sequences], int32 or int64. Optional. Each sequence's slot in `initial_state`, all distinct;
-  /// a negative one is padding (y = 0). A second axis gives each token a slot, for speculation.
-  /// Needs `initial_state`.
+  /// [sequences], i32 or i64. Optional. Each sequence's slot in `initial_state`, all distinct; a
+  /// negative one is padding (y = 0). A second axis gives each token a slot, for speculation. Needs
+  /// `initial_state`.
   Tensor state_indices{};
-  /// [sequences], int32 or int64. Optional. 0 starts a sequence from zeros, whatever its state
-  /// holds. Needs `initial_state`.
+  /// [sequences], i32 or i64. Optional. 0 starts a sequence from zeros, whatever its state holds.
+  /// Needs `initial_state`.
   Tensor has_initial_state{};
-  /// [sequences], int32 or int64. Optional. How many of the previous call's tokens stand, from 1
-  /// on. Needs `state_indices`.
+  /// [sequences], i32 or i64. Optional. How many of the previous call's tokens stand, from 1 on.
+  /// Needs `state_indices`.
   Tensor num_accepted{};
   /// A slot that marks padding, as the negative ones do.
   std::optional<int64_t> pad_slot{};

@@ -10,7 +10,7 @@ namespace lastbit {
 
 /// SiLU of video frames, padded all round, after `front` frames of zeros or from a cache.
 struct SiluPadFramesArgs {
-  /// [batch * frames, C, 1, H, W], any float.
+  /// [batch * frames, C, 1, H, W], f32, f16 or bf16.
   Tensor x{};
   /// Output: [batch, C, front + frames, H + 2 * padding, W + 2 * padding], as `x`.
   Tensor y{};

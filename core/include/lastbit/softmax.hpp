@@ -10,9 +10,9 @@ namespace lastbit {
 
 /// The softmax of each row, or its logarithm.
 struct SoftmaxArgs {
-  /// [..., D], any float.
+  /// [..., D], f32, f16 or bf16.
   Tensor x{};
-  /// Output: [..., D], any float. May be `x`.
+  /// Output: [..., D], f32, f16 or bf16. May be `x`.
   Tensor y{};
   /// Gives the logarithm.
   bool log = false;

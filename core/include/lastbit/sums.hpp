@@ -10,9 +10,9 @@ namespace lastbit {
 
 /// The sum or the mean of each row.
 struct RowSumArgs {
-  /// [..., D], any float.
+  /// [..., D], f32, f16 or bf16.
   Tensor x{};
-  /// Output: [...], any float.
+  /// Output: [...], f32, f16 or bf16.
   Tensor y{};
   /// Multiplies the unrounded sum by 1 / D.
   bool mean = false;
@@ -21,7 +21,7 @@ LASTBIT_DECLARE_OPERATION(row_sum, RowSumArgs);
 
 /// The running sums of each row. Every addition is rounded to the dtype.
 struct CumsumArgs {
-  /// [..., D], any float.
+  /// [..., D], f32, f16 or bf16.
   Tensor x{};
   /// Output: [..., D], as `x`. May be `x`.
   Tensor y{};

@@ -10,9 +10,10 @@ namespace lastbit {
 
 /// y = round(silu(gate)) * value. Give either `x`, or `gate` and `value`.
 struct SwigluArgs {
-  /// [..., 2 * D], any float. Optional. The gate, then the value. Excludes `gate` and `value`.
+  /// [..., 2 * D], f32, f16 or bf16. Optional. The gate, then the value. Excludes `gate` and
+  /// `value`.
   Tensor x{};
-  /// [..., D], any float. Optional. Needs `value`.
+  /// [..., D], f32, f16 or bf16. Optional. Needs `value`.
   Tensor gate{};
   /// [..., D], as `gate`. Optional. Needs `gate`.
   Tensor value{};

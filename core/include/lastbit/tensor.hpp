@@ -4,17 +4,16 @@
 #include <cstdint>
 #include <initializer_list>
 
+#include "lastbit/dtypes.hpp"
+
 namespace lastbit {
 
-enum class DType : uint8_t { f32, f16, bf16, i32, i64 };
 enum class Device : uint8_t { cpu, cuda };
 
-constexpr int64_t size_of(DType dtype) {
-  if (dtype == DType::f16 || dtype == DType::bf16) return 2;
-  return dtype == DType::i64 ? 8 : 4;
-}
-constexpr bool is_float(DType dtype) { return dtype <= DType::bf16; }
-constexpr bool is_index(DType dtype) { return dtype == DType::i32 || dtype == DType::i64; }
+/// `dtype` must be an enumerator.
+constexpr const DTypeInfo& info_of(DType dtype) { return kDTypeInfos[static_cast<size_t>(dtype)]; }
+constexpr bool is_float(DType dtype) { return kAllFloats.has(dtype); }
+constexpr bool is_index(DType dtype) { return kIndexDTypes.has(dtype); }
 
 inline constexpr int kMaxRank = 6;
 

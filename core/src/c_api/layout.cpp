@@ -38,7 +38,7 @@ constexpr bool same(int c, auto cpp) { return c == static_cast<int>(cpp); }
 
 // Enumerators only ever join at the end, so the last one of each stands for all; a test has the
 // rest.
-static_assert(same(LB_SELF_TEST_FAILED, Code::self_test_failed) && same(LB_I64, DType::i64) &&
+static_assert(same(LB_SELF_TEST_FAILED, Code::self_test_failed) &&
               same(LB_DEVICE_CUDA, Device::cuda) && same(LB_BACKEND_CUDA, Backend::cuda) &&
               same(LB_TARGET_RVV, Target::rvv));
 static_assert(same(LB_RANK_ABSENT, Tensor::kAbsent) &&

@@ -15,10 +15,10 @@ static_assert(offsetof(lb_cast_rope_args, sin) == sizeof(uint64_t) + offsetof(Ar
 static_assert(offsetof(lb_cast_rope_args, y) == sizeof(uint64_t) + offsetof(Args, y));
 
 constexpr TensorField kTensors[] = {
-    {"x", offsetof(Args, x), Role::input, Presence::required, {}},
-    {"cos", offsetof(Args, cos), Role::input, Presence::optional, {}},
-    {"sin", offsetof(Args, sin), Role::input, Presence::optional, {}},
-    {"y", offsetof(Args, y), Role::output, Presence::required, {"x"}},
+    {"x", offsetof(Args, x), Role::input, Presence::required, {}, kUsualFloats},
+    {"cos", offsetof(Args, cos), Role::input, Presence::optional, {}, kUsualFloats},
+    {"sin", offsetof(Args, sin), Role::input, Presence::optional, {}, kUsualFloats},
+    {"y", offsetof(Args, y), Role::output, Presence::required, {"x"}, {DType::bf16}},
 };
 constexpr std::span<const OptionField> kOptions;
 

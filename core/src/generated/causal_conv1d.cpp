@@ -28,18 +28,18 @@ static_assert(offsetof(lb_causal_conv1d_args, num_accepted) == sizeof(uint64_t) 
 static_assert(offsetof(lb_causal_conv1d_args, pad_slot) == sizeof(uint64_t) + offsetof(Args, pad_slot));
 
 constexpr TensorField kTensors[] = {
-    {"x", offsetof(Args, x), Role::input, Presence::required, {}},
-    {"weight", offsetof(Args, weight), Role::input, Presence::required, {}},
-    {"bias", offsetof(Args, bias), Role::input, Presence::optional, {}},
-    {"residual", offsetof(Args, residual), Role::input, Presence::optional, {}},
-    {"initial_state", offsetof(Args, initial_state), Role::input, Presence::optional, {}},
-    {"cu_seqlens", offsetof(Args, cu_seqlens), Role::index, Presence::optional, {}},
-    {"seq_idx", offsetof(Args, seq_idx), Role::index, Presence::optional, {}},
-    {"state_indices", offsetof(Args, state_indices), Role::index, Presence::optional, {}},
-    {"has_initial_state", offsetof(Args, has_initial_state), Role::index, Presence::optional, {}},
-    {"num_accepted", offsetof(Args, num_accepted), Role::index, Presence::optional, {}},
-    {"y", offsetof(Args, y), Role::output, Presence::required, {}},
-    {"final_state", offsetof(Args, final_state), Role::output, Presence::optional, {"initial_state"}},
+    {"x", offsetof(Args, x), Role::input, Presence::required, {}, kUsualFloats},
+    {"weight", offsetof(Args, weight), Role::input, Presence::required, {}, kUsualFloats},
+    {"bias", offsetof(Args, bias), Role::input, Presence::optional, {}, kUsualFloats},
+    {"residual", offsetof(Args, residual), Role::input, Presence::optional, {}, kUsualFloats},
+    {"initial_state", offsetof(Args, initial_state), Role::input, Presence::optional, {}, kUsualFloats},
+    {"cu_seqlens", offsetof(Args, cu_seqlens), Role::index, Presence::optional, {}, kIndexDTypes},
+    {"seq_idx", offsetof(Args, seq_idx), Role::index, Presence::optional, {}, kIndexDTypes},
+    {"state_indices", offsetof(Args, state_indices), Role::index, Presence::optional, {}, kIndexDTypes},
+    {"has_initial_state", offsetof(Args, has_initial_state), Role::index, Presence::optional, {}, kIndexDTypes},
+    {"num_accepted", offsetof(Args, num_accepted), Role::index, Presence::optional, {}, kIndexDTypes},
+    {"y", offsetof(Args, y), Role::output, Presence::required, {}, kUsualFloats},
+    {"final_state", offsetof(Args, final_state), Role::output, Presence::optional, {"initial_state"}, kUsualFloats},
 };
 constexpr OptionField kOptions[] = {
     {"activation", offsetof(Args, activation), OptionType::activation, Presence::optional},

@@ -16,10 +16,10 @@ static_assert(offsetof(lb_causal_conv1d_states_args, final_state) == sizeof(uint
 static_assert(offsetof(lb_causal_conv1d_states_args, state_len) == sizeof(uint64_t) + offsetof(Args, state_len));
 
 constexpr TensorField kTensors[] = {
-    {"x", offsetof(Args, x), Role::input, Presence::required, {}},
-    {"initial_state", offsetof(Args, initial_state), Role::input, Presence::optional, {}},
-    {"cu_seqlens", offsetof(Args, cu_seqlens), Role::index, Presence::optional, {}},
-    {"final_state", offsetof(Args, final_state), Role::output, Presence::required, {"initial_state"}},
+    {"x", offsetof(Args, x), Role::input, Presence::required, {}, kUsualFloats},
+    {"initial_state", offsetof(Args, initial_state), Role::input, Presence::optional, {}, kUsualFloats},
+    {"cu_seqlens", offsetof(Args, cu_seqlens), Role::index, Presence::optional, {}, kIndexDTypes},
+    {"final_state", offsetof(Args, final_state), Role::output, Presence::required, {"initial_state"}, kUsualFloats},
 };
 constexpr OptionField kOptions[] = {
     {"state_len", offsetof(Args, state_len), OptionType::optional_integer, Presence::optional},

@@ -22,14 +22,14 @@ static_assert(offsetof(lb_causal_conv1d_update_args, order) == sizeof(uint64_t) 
 static_assert(offsetof(lb_causal_conv1d_update_args, math) == sizeof(uint64_t) + offsetof(Args, math));
 
 constexpr TensorField kTensors[] = {
-    {"x", offsetof(Args, x), Role::input, Presence::required, {}},
-    {"weight", offsetof(Args, weight), Role::input, Presence::required, {}},
-    {"bias", offsetof(Args, bias), Role::input, Presence::optional, {}},
-    {"residual", offsetof(Args, residual), Role::input, Presence::optional, {}},
-    {"state", offsetof(Args, state), Role::inout, Presence::required, {}},
-    {"state_indices", offsetof(Args, state_indices), Role::index, Presence::optional, {}},
-    {"cache_seqlens", offsetof(Args, cache_seqlens), Role::index, Presence::optional, {}},
-    {"y", offsetof(Args, y), Role::output, Presence::required, {}},
+    {"x", offsetof(Args, x), Role::input, Presence::required, {}, kUsualFloats},
+    {"weight", offsetof(Args, weight), Role::input, Presence::required, {}, kUsualFloats},
+    {"bias", offsetof(Args, bias), Role::input, Presence::optional, {}, kUsualFloats},
+    {"residual", offsetof(Args, residual), Role::input, Presence::optional, {}, kUsualFloats},
+    {"state", offsetof(Args, state), Role::inout, Presence::required, {}, kUsualFloats},
+    {"state_indices", offsetof(Args, state_indices), Role::index, Presence::optional, {}, kIndexDTypes},
+    {"cache_seqlens", offsetof(Args, cache_seqlens), Role::index, Presence::optional, {}, kIndexDTypes},
+    {"y", offsetof(Args, y), Role::output, Presence::required, {}, kUsualFloats},
 };
 constexpr OptionField kOptions[] = {
     {"activation", offsetof(Args, activation), OptionType::activation, Presence::optional},

@@ -14,8 +14,8 @@ static_assert(offsetof(lb_cumsum_args, y) == sizeof(uint64_t) + offsetof(Args, y
 static_assert(offsetof(lb_cumsum_args, sequential) == sizeof(uint64_t) + offsetof(Args, sequential));
 
 constexpr TensorField kTensors[] = {
-    {"x", offsetof(Args, x), Role::input, Presence::required, {}},
-    {"y", offsetof(Args, y), Role::output, Presence::required, {"x"}},
+    {"x", offsetof(Args, x), Role::input, Presence::required, {}, kUsualFloats},
+    {"y", offsetof(Args, y), Role::output, Presence::required, {"x"}, kUsualFloats},
 };
 constexpr OptionField kOptions[] = {
     {"sequential", offsetof(Args, sequential), OptionType::boolean, Presence::optional},

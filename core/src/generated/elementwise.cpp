@@ -15,9 +15,9 @@ static_assert(offsetof(lb_elementwise_args, y) == sizeof(uint64_t) + offsetof(Ar
 static_assert(offsetof(lb_elementwise_args, function) == sizeof(uint64_t) + offsetof(Args, function));
 
 constexpr TensorField kTensors[] = {
-    {"x", offsetof(Args, x), Role::input, Presence::required, {}},
-    {"divisor", offsetof(Args, divisor), Role::input, Presence::optional, {}},
-    {"y", offsetof(Args, y), Role::output, Presence::required, {"x", "divisor"}},
+    {"x", offsetof(Args, x), Role::input, Presence::required, {}, kUsualFloats},
+    {"divisor", offsetof(Args, divisor), Role::input, Presence::optional, {}, kUsualFloats},
+    {"y", offsetof(Args, y), Role::output, Presence::required, {"x", "divisor"}, kUsualFloats},
 };
 constexpr OptionField kOptions[] = {
     {"function", offsetof(Args, function), OptionType::function, Presence::optional},

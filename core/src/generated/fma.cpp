@@ -15,10 +15,10 @@ static_assert(offsetof(lb_fma_args, c) == sizeof(uint64_t) + offsetof(Args, c));
 static_assert(offsetof(lb_fma_args, y) == sizeof(uint64_t) + offsetof(Args, y));
 
 constexpr TensorField kTensors[] = {
-    {"a", offsetof(Args, a), Role::input, Presence::required, {}},
-    {"b", offsetof(Args, b), Role::input, Presence::required, {}},
-    {"c", offsetof(Args, c), Role::input, Presence::required, {}},
-    {"y", offsetof(Args, y), Role::output, Presence::required, {"c", "a"}},
+    {"a", offsetof(Args, a), Role::input, Presence::required, {}, kUsualFloats},
+    {"b", offsetof(Args, b), Role::input, Presence::required, {}, kUsualFloats},
+    {"c", offsetof(Args, c), Role::input, Presence::required, {}, kUsualFloats},
+    {"y", offsetof(Args, y), Role::output, Presence::required, {"c", "a"}, kUsualFloats},
 };
 constexpr std::span<const OptionField> kOptions;
 

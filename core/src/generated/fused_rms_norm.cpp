@@ -24,12 +24,12 @@ static_assert(offsetof(lb_fused_rms_norm_args, gate_function) == sizeof(uint64_t
 static_assert(offsetof(lb_fused_rms_norm_args, math) == sizeof(uint64_t) + offsetof(Args, math));
 
 constexpr TensorField kTensors[] = {
-    {"x", offsetof(Args, x), Role::input, Presence::required, {}},
-    {"weight", offsetof(Args, weight), Role::input, Presence::optional, {}},
-    {"residual", offsetof(Args, residual), Role::input, Presence::optional, {}},
-    {"gate", offsetof(Args, gate), Role::input, Presence::optional, {}},
-    {"y", offsetof(Args, y), Role::output, Presence::required, {"x", "gate"}},
-    {"summed", offsetof(Args, summed), Role::output, Presence::optional, {"residual"}},
+    {"x", offsetof(Args, x), Role::input, Presence::required, {}, kUsualFloats},
+    {"weight", offsetof(Args, weight), Role::input, Presence::optional, {}, kUsualFloats},
+    {"residual", offsetof(Args, residual), Role::input, Presence::optional, {}, kUsualFloats},
+    {"gate", offsetof(Args, gate), Role::input, Presence::optional, {}, kUsualFloats},
+    {"y", offsetof(Args, y), Role::output, Presence::required, {"x", "gate"}, kUsualFloats},
+    {"summed", offsetof(Args, summed), Role::output, Presence::optional, {"residual"}, kUsualFloats},
 };
 constexpr OptionField kOptions[] = {
     {"eps", offsetof(Args, eps), OptionType::real, Presence::optional},

@@ -28,19 +28,19 @@ static_assert(offsetof(lb_gated_delta_rule_args, num_accepted) == sizeof(uint64_
 static_assert(offsetof(lb_gated_delta_rule_args, pad_slot) == sizeof(uint64_t) + offsetof(Args, pad_slot));
 
 constexpr TensorField kTensors[] = {
-    {"q", offsetof(Args, q), Role::input, Presence::required, {}},
-    {"k", offsetof(Args, k), Role::input, Presence::required, {}},
-    {"v", offsetof(Args, v), Role::input, Presence::required, {}},
-    {"g", offsetof(Args, g), Role::input, Presence::optional, {}},
-    {"beta", offsetof(Args, beta), Role::input, Presence::required, {}},
-    {"initial_state", offsetof(Args, initial_state), Role::input, Presence::optional, {}},
-    {"cu_seqlens", offsetof(Args, cu_seqlens), Role::index, Presence::optional, {}},
-    {"state_indices", offsetof(Args, state_indices), Role::index, Presence::optional, {}},
-    {"gk", offsetof(Args, gk), Role::input, Presence::optional, {}},
-    {"has_initial_state", offsetof(Args, has_initial_state), Role::index, Presence::optional, {}},
-    {"num_accepted", offsetof(Args, num_accepted), Role::index, Presence::optional, {}},
-    {"y", offsetof(Args, y), Role::output, Presence::required, {}},
-    {"final_state", offsetof(Args, final_state), Role::output, Presence::optional, {"initial_state"}},
+    {"q", offsetof(Args, q), Role::input, Presence::required, {}, kUsualFloats},
+    {"k", offsetof(Args, k), Role::input, Presence::required, {}, kUsualFloats},
+    {"v", offsetof(Args, v), Role::input, Presence::required, {}, kUsualFloats},
+    {"g", offsetof(Args, g), Role::input, Presence::optional, {}, kUsualFloats},
+    {"beta", offsetof(Args, beta), Role::input, Presence::required, {}, kUsualFloats},
+    {"initial_state", offsetof(Args, initial_state), Role::input, Presence::optional, {}, kUsualFloats},
+    {"cu_seqlens", offsetof(Args, cu_seqlens), Role::index, Presence::optional, {}, kIndexDTypes},
+    {"state_indices", offsetof(Args, state_indices), Role::index, Presence::optional, {}, kIndexDTypes},
+    {"gk", offsetof(Args, gk), Role::input, Presence::optional, {}, kUsualFloats},
+    {"has_initial_state", offsetof(Args, has_initial_state), Role::index, Presence::optional, {}, kIndexDTypes},
+    {"num_accepted", offsetof(Args, num_accepted), Role::index, Presence::optional, {}, kIndexDTypes},
+    {"y", offsetof(Args, y), Role::output, Presence::required, {}, kUsualFloats},
+    {"final_state", offsetof(Args, final_state), Role::output, Presence::optional, {"initial_state"}, kUsualFloats},
 };
 constexpr OptionField kOptions[] = {
     {"scale", offsetof(Args, scale), OptionType::optional_real, Presence::optional},

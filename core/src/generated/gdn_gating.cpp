@@ -20,12 +20,12 @@ static_assert(offsetof(lb_gdn_gating_args, threshold) == sizeof(uint64_t) + offs
 static_assert(offsetof(lb_gdn_gating_args, math) == sizeof(uint64_t) + offsetof(Args, math));
 
 constexpr TensorField kTensors[] = {
-    {"a", offsetof(Args, a), Role::input, Presence::required, {}},
-    {"b", offsetof(Args, b), Role::input, Presence::required, {}},
-    {"A_log", offsetof(Args, A_log), Role::input, Presence::required, {}},
-    {"dt_bias", offsetof(Args, dt_bias), Role::input, Presence::required, {}},
-    {"g", offsetof(Args, g), Role::output, Presence::required, {}},
-    {"beta_out", offsetof(Args, beta_out), Role::output, Presence::required, {}},
+    {"a", offsetof(Args, a), Role::input, Presence::required, {}, kUsualFloats},
+    {"b", offsetof(Args, b), Role::input, Presence::required, {}, kUsualFloats},
+    {"A_log", offsetof(Args, A_log), Role::input, Presence::required, {}, kUsualFloats},
+    {"dt_bias", offsetof(Args, dt_bias), Role::input, Presence::required, {}, kUsualFloats},
+    {"g", offsetof(Args, g), Role::output, Presence::required, {}, {DType::f32}},
+    {"beta_out", offsetof(Args, beta_out), Role::output, Presence::required, {}, kUsualFloats},
 };
 constexpr OptionField kOptions[] = {
     {"beta", offsetof(Args, beta), OptionType::real, Presence::optional},

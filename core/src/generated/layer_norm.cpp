@@ -18,12 +18,12 @@ static_assert(offsetof(lb_layer_norm_args, rstd) == sizeof(uint64_t) + offsetof(
 static_assert(offsetof(lb_layer_norm_args, eps) == sizeof(uint64_t) + offsetof(Args, eps));
 
 constexpr TensorField kTensors[] = {
-    {"x", offsetof(Args, x), Role::input, Presence::required, {}},
-    {"weight", offsetof(Args, weight), Role::input, Presence::optional, {}},
-    {"bias", offsetof(Args, bias), Role::input, Presence::optional, {}},
-    {"y", offsetof(Args, y), Role::output, Presence::required, {"x"}},
-    {"mean", offsetof(Args, mean), Role::output, Presence::optional, {}},
-    {"rstd", offsetof(Args, rstd), Role::output, Presence::optional, {}},
+    {"x", offsetof(Args, x), Role::input, Presence::required, {}, kUsualFloats},
+    {"weight", offsetof(Args, weight), Role::input, Presence::optional, {}, kUsualFloats},
+    {"bias", offsetof(Args, bias), Role::input, Presence::optional, {}, kUsualFloats},
+    {"y", offsetof(Args, y), Role::output, Presence::required, {"x"}, kUsualFloats},
+    {"mean", offsetof(Args, mean), Role::output, Presence::optional, {}, {DType::f32}},
+    {"rstd", offsetof(Args, rstd), Role::output, Presence::optional, {}, {DType::f32}},
 };
 constexpr OptionField kOptions[] = {
     {"eps", offsetof(Args, eps), OptionType::real, Presence::optional},

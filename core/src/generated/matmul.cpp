@@ -17,11 +17,11 @@ static_assert(offsetof(lb_matmul_args, y) == sizeof(uint64_t) + offsetof(Args, y
 static_assert(offsetof(lb_matmul_args, order) == sizeof(uint64_t) + offsetof(Args, order));
 
 constexpr TensorField kTensors[] = {
-    {"a", offsetof(Args, a), Role::input, Presence::required, {}},
-    {"b", offsetof(Args, b), Role::input, Presence::required, {}},
-    {"bias", offsetof(Args, bias), Role::input, Presence::optional, {}},
-    {"accumulator", offsetof(Args, accumulator), Role::input, Presence::optional, {}},
-    {"y", offsetof(Args, y), Role::output, Presence::required, {"accumulator"}},
+    {"a", offsetof(Args, a), Role::input, Presence::required, {}, kUsualFloats},
+    {"b", offsetof(Args, b), Role::input, Presence::required, {}, kUsualFloats},
+    {"bias", offsetof(Args, bias), Role::input, Presence::optional, {}, kUsualFloats},
+    {"accumulator", offsetof(Args, accumulator), Role::input, Presence::optional, {}, kUsualFloats},
+    {"y", offsetof(Args, y), Role::output, Presence::required, {"accumulator"}, kUsualFloats},
 };
 constexpr OptionField kOptions[] = {
     {"order", offsetof(Args, order), OptionType::product_order, Presence::optional},

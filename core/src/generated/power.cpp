@@ -14,9 +14,9 @@ static_assert(offsetof(lb_power_args, exponent) == sizeof(uint64_t) + offsetof(A
 static_assert(offsetof(lb_power_args, y) == sizeof(uint64_t) + offsetof(Args, y));
 
 constexpr TensorField kTensors[] = {
-    {"base", offsetof(Args, base), Role::input, Presence::required, {}},
-    {"exponent", offsetof(Args, exponent), Role::input, Presence::required, {}},
-    {"y", offsetof(Args, y), Role::output, Presence::required, {"base", "exponent"}},
+    {"base", offsetof(Args, base), Role::input, Presence::required, {}, kUsualFloats},
+    {"exponent", offsetof(Args, exponent), Role::input, Presence::required, {}, kUsualFloats},
+    {"y", offsetof(Args, y), Role::output, Presence::required, {"base", "exponent"}, kUsualFloats},
 };
 constexpr std::span<const OptionField> kOptions;
 

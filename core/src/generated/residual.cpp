@@ -15,10 +15,10 @@ static_assert(offsetof(lb_residual_args, residual) == sizeof(uint64_t) + offseto
 static_assert(offsetof(lb_residual_args, y) == sizeof(uint64_t) + offsetof(Args, y));
 
 constexpr TensorField kTensors[] = {
-    {"branch", offsetof(Args, branch), Role::input, Presence::required, {}},
-    {"scale", offsetof(Args, scale), Role::input, Presence::required, {}},
-    {"residual", offsetof(Args, residual), Role::input, Presence::required, {}},
-    {"y", offsetof(Args, y), Role::output, Presence::required, {"branch", "residual"}},
+    {"branch", offsetof(Args, branch), Role::input, Presence::required, {}, kUsualFloats},
+    {"scale", offsetof(Args, scale), Role::input, Presence::required, {}, kUsualFloats},
+    {"residual", offsetof(Args, residual), Role::input, Presence::required, {}, kUsualFloats},
+    {"y", offsetof(Args, y), Role::output, Presence::required, {"branch", "residual"}, kUsualFloats},
 };
 constexpr std::span<const OptionField> kOptions;
 

@@ -15,9 +15,9 @@ static_assert(offsetof(lb_rms_norm_args, y) == sizeof(uint64_t) + offsetof(Args,
 static_assert(offsetof(lb_rms_norm_args, eps) == sizeof(uint64_t) + offsetof(Args, eps));
 
 constexpr TensorField kTensors[] = {
-    {"x", offsetof(Args, x), Role::input, Presence::required, {}},
-    {"weight", offsetof(Args, weight), Role::input, Presence::optional, {}},
-    {"y", offsetof(Args, y), Role::output, Presence::required, {"x"}},
+    {"x", offsetof(Args, x), Role::input, Presence::required, {}, kUsualFloats},
+    {"weight", offsetof(Args, weight), Role::input, Presence::optional, {}, kUsualFloats},
+    {"y", offsetof(Args, y), Role::output, Presence::required, {"x"}, kUsualFloats},
 };
 constexpr OptionField kOptions[] = {
     {"eps", offsetof(Args, eps), OptionType::real, Presence::optional},

@@ -16,10 +16,10 @@ static_assert(offsetof(lb_rms_rope_args, sin) == sizeof(uint64_t) + offsetof(Arg
 static_assert(offsetof(lb_rms_rope_args, eps) == sizeof(uint64_t) + offsetof(Args, eps));
 
 constexpr TensorField kTensors[] = {
-    {"q", offsetof(Args, q), Role::inout, Presence::required, {}},
-    {"k", offsetof(Args, k), Role::inout, Presence::optional, {}},
-    {"cos", offsetof(Args, cos), Role::input, Presence::optional, {}},
-    {"sin", offsetof(Args, sin), Role::input, Presence::optional, {}},
+    {"q", offsetof(Args, q), Role::inout, Presence::required, {}, kUsualFloats},
+    {"k", offsetof(Args, k), Role::inout, Presence::optional, {}, kUsualFloats},
+    {"cos", offsetof(Args, cos), Role::input, Presence::optional, {}, kUsualFloats},
+    {"sin", offsetof(Args, sin), Role::input, Presence::optional, {}, kUsualFloats},
 };
 constexpr OptionField kOptions[] = {
     {"eps", offsetof(Args, eps), OptionType::optional_real, Presence::required},

@@ -19,11 +19,11 @@ static_assert(offsetof(lb_rope_args, full_width) == sizeof(uint64_t) + offsetof(
 static_assert(offsetof(lb_rope_args, round_products) == sizeof(uint64_t) + offsetof(Args, round_products));
 
 constexpr TensorField kTensors[] = {
-    {"x", offsetof(Args, x), Role::input, Presence::required, {}},
-    {"cos", offsetof(Args, cos), Role::input, Presence::required, {}},
-    {"sin", offsetof(Args, sin), Role::input, Presence::required, {}},
-    {"positions", offsetof(Args, positions), Role::index, Presence::optional, {}},
-    {"y", offsetof(Args, y), Role::output, Presence::required, {"x"}},
+    {"x", offsetof(Args, x), Role::input, Presence::required, {}, kUsualFloats},
+    {"cos", offsetof(Args, cos), Role::input, Presence::required, {}, kUsualFloats},
+    {"sin", offsetof(Args, sin), Role::input, Presence::required, {}, kUsualFloats},
+    {"positions", offsetof(Args, positions), Role::index, Presence::optional, {}, kIndexDTypes},
+    {"y", offsetof(Args, y), Role::output, Presence::required, {"x"}, kUsualFloats},
 };
 constexpr OptionField kOptions[] = {
     {"interleaved", offsetof(Args, interleaved), OptionType::boolean, Presence::optional},

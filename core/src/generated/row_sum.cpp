@@ -14,8 +14,8 @@ static_assert(offsetof(lb_row_sum_args, y) == sizeof(uint64_t) + offsetof(Args, 
 static_assert(offsetof(lb_row_sum_args, mean) == sizeof(uint64_t) + offsetof(Args, mean));
 
 constexpr TensorField kTensors[] = {
-    {"x", offsetof(Args, x), Role::input, Presence::required, {}},
-    {"y", offsetof(Args, y), Role::output, Presence::required, {}},
+    {"x", offsetof(Args, x), Role::input, Presence::required, {}, kUsualFloats},
+    {"y", offsetof(Args, y), Role::output, Presence::required, {}, kUsualFloats},
 };
 constexpr OptionField kOptions[] = {
     {"mean", offsetof(Args, mean), OptionType::boolean, Presence::optional},

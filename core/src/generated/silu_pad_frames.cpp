@@ -20,9 +20,9 @@ static_assert(offsetof(lb_silu_pad_frames_args, front_frames) == sizeof(uint64_t
 static_assert(offsetof(lb_silu_pad_frames_args, pad_mode) == sizeof(uint64_t) + offsetof(Args, pad_mode));
 
 constexpr TensorField kTensors[] = {
-    {"x", offsetof(Args, x), Role::input, Presence::required, {}},
-    {"front_frames", offsetof(Args, front_frames), Role::input, Presence::optional, {}},
-    {"y", offsetof(Args, y), Role::output, Presence::required, {}},
+    {"x", offsetof(Args, x), Role::input, Presence::required, {}, kUsualFloats},
+    {"front_frames", offsetof(Args, front_frames), Role::input, Presence::optional, {}, kUsualFloats},
+    {"y", offsetof(Args, y), Role::output, Presence::required, {}, kUsualFloats},
 };
 constexpr OptionField kOptions[] = {
     {"batch", offsetof(Args, batch), OptionType::integer, Presence::required},

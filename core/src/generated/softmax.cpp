@@ -14,8 +14,8 @@ static_assert(offsetof(lb_softmax_args, y) == sizeof(uint64_t) + offsetof(Args, 
 static_assert(offsetof(lb_softmax_args, log) == sizeof(uint64_t) + offsetof(Args, log));
 
 constexpr TensorField kTensors[] = {
-    {"x", offsetof(Args, x), Role::input, Presence::required, {}},
-    {"y", offsetof(Args, y), Role::output, Presence::required, {"x"}},
+    {"x", offsetof(Args, x), Role::input, Presence::required, {}, kUsualFloats},
+    {"y", offsetof(Args, y), Role::output, Presence::required, {"x"}, kUsualFloats},
 };
 constexpr OptionField kOptions[] = {
     {"log", offsetof(Args, log), OptionType::boolean, Presence::optional},

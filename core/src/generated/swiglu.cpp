@@ -19,10 +19,10 @@ static_assert(offsetof(lb_swiglu_args, gate_function) == sizeof(uint64_t) + offs
 static_assert(offsetof(lb_swiglu_args, single_rounding) == sizeof(uint64_t) + offsetof(Args, single_rounding));
 
 constexpr TensorField kTensors[] = {
-    {"x", offsetof(Args, x), Role::input, Presence::optional, {}},
-    {"gate", offsetof(Args, gate), Role::input, Presence::optional, {}},
-    {"value", offsetof(Args, value), Role::input, Presence::optional, {}},
-    {"y", offsetof(Args, y), Role::output, Presence::required, {"gate", "value"}},
+    {"x", offsetof(Args, x), Role::input, Presence::optional, {}, kUsualFloats},
+    {"gate", offsetof(Args, gate), Role::input, Presence::optional, {}, kUsualFloats},
+    {"value", offsetof(Args, value), Role::input, Presence::optional, {}, kUsualFloats},
+    {"y", offsetof(Args, y), Role::output, Presence::required, {"gate", "value"}, kUsualFloats},
 };
 constexpr OptionField kOptions[] = {
     {"math", offsetof(Args, math), OptionType::math, Presence::optional},

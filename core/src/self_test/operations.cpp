@@ -6,9 +6,9 @@
 #include <new>
 
 #include "backends.hpp"
+#include "element.hpp"
 #include "generated/trials.hpp"
 #include "lastbit/catalog.hpp"
-#include "lastbit/convert.hpp"
 #include "lastbit/names.hpp"
 #include "lastbit/self_test.hpp"
 #include "self_test/mismatch.hpp"
@@ -55,7 +55,7 @@ class TrialRun {
     Call& call = *new (&workspace_.call) Call(operation);
     used_ = 0;
     for (const TrialInput& input : trial_.inputs) {
-      if (!generate(input, *call.input(input.name))) return false;
+      if (!generate(input, call)) return false;
     }
     for (const TrialOption& option : trial_.options) {
       if (!set(option)) return false;
@@ -85,22 +85,17 @@ class TrialRun {
                                            : call.set_number(option.name, option.number));
   }
 
-  [[gnu::noinline]] bool generate(const TrialInput& input, Tensor& tensor) {
+  [[gnu::noinline]] bool generate(const TrialInput& input, Call& call) {
     Dims dims;
     for (const uint8_t length : input.shape) {
       if (length != 0) dims.values[dims.rank++] = length;
     }
-    tensor = Tensor::contiguous(nullptr, dtype_, dims);
+    const TensorField* field = call.operation().tensors.data();
+    Tensor& tensor = *call.input(input.name);
+    while (&call.tensor(*field) != &tensor) ++field;
+    tensor = Tensor::contiguous(nullptr, field->dtypes.preferring(dtype_), dims);
     if (!allocate(tensor)) return false;
-    for (int64_t i = 0; i < tensor.size(); ++i) {
-      const auto value = std::bit_cast<float>(next_bits());
-      if (dtype_ == DType::f32) {
-        static_cast<float*>(tensor.data)[i] = value;
-      } else {
-        static_cast<uint16_t*>(tensor.data)[i] =
-            dtype_ == DType::f16 ? float_to_f16(value) : float_to_bf16(value);
-      }
-    }
+    for (int64_t i = 0; i < tensor.size(); ++i) store(tensor, i, from_bits(next_bits()));
     return true;
   }
 
@@ -134,10 +129,10 @@ class TrialRun {
 
   /// FNV-1a over whole elements, with a rotation so that sign bits reach the low bits.
   void absorb(const Tensor& tensor) {
+    static_assert(is_every_dtype({DType::f32, DType::f16, DType::bf16, DType::i32, DType::i64}));
     for (int64_t i = 0; i < tensor.size(); ++i) {
-      const uint32_t bits = tensor.dtype == DType::f32
-                                ? std::bit_cast<uint32_t>(static_cast<const float*>(tensor.data)[i])
-                                : static_cast<const uint16_t*>(tensor.data)[i];
+      const uint32_t bits = tensor.dtype == DType::f32 ? to_bits(raw_at<DType::f32>(tensor, i))
+                                                       : raw_at<DType::f16>(tensor, i);
       digest_ = std::rotl((digest_ ^ bits) * 0x01000193, 13);
     }
   }
@@ -153,10 +148,11 @@ class TrialRun {
 
 void run_trials(void* memory, const Context& context, Status& status) {
   for (const Trial& trial : kTrials) {
-    for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
+    const uint32_t* digest = trial.digests;
+    for (const DType dtype : kUsualFloats) {
       TrialRun run(trial, dtype, *static_cast<Workspace*>(memory), status);
       if (!run.run(context)) return;
-      const uint32_t expected = trial.digests[static_cast<int>(dtype)];
+      const uint32_t expected = *digest++;
       if (run.digest() != expected) {
         status = mismatch(trial.operation, name_of(dtype), expected, run.digest());
         return;

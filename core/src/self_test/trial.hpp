@@ -26,7 +26,7 @@ struct Trial {
   std::span<const TrialOption> options;
   const char* swept;    // An option that takes each of its values in turn, or null.
   bool special_values;  // Whether the inputs include subnormals, infinities and the like.
-  uint32_t digests[3];  // In f32, f16 and bf16.
+  uint32_t digests[kUsualFloats.size()];
 };
 
 }  // namespace lastbit::detail

@@ -16,15 +16,26 @@ from torch import Tensor
 
 from lastbit._catalog import CATALOG
 from lastbit._convention import Convention
+from lastbit._dtypes import PYTHON_NAMES
 from lastbit._torch import gradients, shapes
 
-_DTYPES = (None, torch.float32, torch.float16, torch.bfloat16)
+#: Indexed by an output's code. 0 leaves the dtype to the operation.
+_DTYPES = (None, *[getattr(torch, name) for name in PYTHON_NAMES.values()])
+MOST_OUTPUTS = 10
 
 
 def dtype_codes(outputs: Sequence[Any]) -> int:
-    """Two bits for each output: the dtype of a tensor, or 0 to leave it to the operation."""
+    """Packs a code of six bits for each output. The two low bits of all the codes come first,
+    which is all that the first four codes have, and where saved programs hold them."""
     codes = [_DTYPES.index(x.dtype) if isinstance(x, Tensor) else 0 for x in outputs]
-    return sum([code << 2 * position for position, code in enumerate(codes)])
+    low = sum([(code & 3) << 2 * i for i, code in enumerate(codes)])
+    return low | sum([(code >> 2) << 4 * i for i, code in enumerate(codes)]) << 2 * MOST_OUTPUTS
+
+
+def dtype_at(codes: int, position: int) -> torch.dtype | None:
+    """The reverse, for one output."""
+    high = codes >> 2 * MOST_OUTPUTS + 4 * position & 15
+    return _DTYPES[high << 2 | codes >> 2 * position & 3]
 
 
 def mask_of(flags: Sequence[bool]) -> int:
@@ -128,8 +139,7 @@ class Operator:
         return outputs
 
     def _given_dtypes(self, given: int | None) -> dict[str, torch.dtype]:
-        codes = given or 0
-        found = {name: _DTYPES[codes >> 2 * i & 3] for i, name in enumerate(self.form.outputs)}
+        found = {name: dtype_at(given or 0, i) for i, name in enumerate(self.form.outputs)}
         return {name: dtype for name, dtype in found.items() if dtype is not None}
 
     def _define_functional(self) -> Any:
