@@ -174,13 +174,17 @@ def generate(
     tables: str = "random",
     seed: int = 0,
     framework: Framework = "numpy",
+    max_bytes: int = 4 << 30,
     **options: Any,
 ) -> Case:
     """The case that `lastbit gen` writes, with its golden outputs.
 
-    `extras` names optional inputs, as `--with` does, and `options` are the operation's.
+    `extras` names optional inputs, as `--with` does, and `options` are the operation's. A case
+    whose inputs and outputs together need more than `max_bytes` raises ValueError.
     """
-    settings = _flags(op=op, shape=shape, dtype=dtype, parameter_dtype=parameter_dtype)
+    settings = _flags(
+        op=op, shape=shape, dtype=dtype, parameter_dtype=parameter_dtype, max_bytes=max_bytes
+    )
     settings |= _flags(extras=extras, seqlens=seqlens, values=values, tables=tables, seed=seed)
     given = _flags(**{name: value for name, value in options.items() if value is not None})
     case = _from_file(*_native.generate_case(settings, given, _wants_torch(framework)))

@@ -160,7 +160,7 @@ nb::tuple generate_case(const nb::dict& settings, const nb::dict& options, bool 
     recipe.values = choice<cases::Values>("values", texts["values"], cases::kValuesNames);
     recipe.tables = choice<cases::Tables>("tables", texts["tables"], cases::kTablesNames);
     recipe.seed = cases::parse_integer("seed", texts["seed"]);
-    return cases::generate(recipe, context);
+    return cases::generate(recipe, context, cases::parse_integer("max_bytes", texts["max_bytes"]));
   });
   return to_python(made, as_torch);
 }

@@ -5,7 +5,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from command_line import BF16, CASE, bits, generate, lastbit, load, needs_npz, refusal, same
+from command_line import (
+    BF16,
+    CASE,
+    bits,
+    generate,
+    lastbit,
+    load,
+    needs_npz,
+    peak_memory,
+    refusal,
+    same,
+)
 
 OPS = json.loads(lastbit("info --json").stdout)["ops"]
 
@@ -82,6 +93,45 @@ def test_values_land_next_to_ties():
 def test_a_bad_recipe_is_refused(flags, cause):
     assert cause in refusal(f"gen {flags} -o out")
     assert os.listdir() == []
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "residual --shape 4096,4096 --max-bytes 1000000",
+        "residual --shape 1000000,1000000",
+        "row_sum --shape 100000,100000",
+        "matmul --shape 100000,1,100000",
+        "causal_conv1d --shape 100000,100000,0 --with seq_idx",
+        "--suite --max-bytes 20000",
+    ],
+)
+def test_a_case_past_the_limit_is_refused_before_memory_is_taken(flags):
+    assert "raise it with --max-bytes" in refusal(f"gen {flags} -o out", timeout=20)
+    assert peak_memory(f"gen {flags} -o out", 2) < 40 << 20
+    assert os.listdir() == []
+
+
+@pytest.mark.parametrize(
+    "recipe", ["residual", "rms_rope", "gated_delta_rule --seqlens 3,2 --with num_accepted"]
+)
+def test_the_limit_counts_the_inputs_and_the_outputs_together(recipe):
+    size = sum(tensor.nbytes for tensor in generate(recipe).values())
+    generate(f"{recipe} --max-bytes {size}")
+    assert f"need {size} bytes" in refusal(f"gen {recipe} --max-bytes {size - 1} -o out")
+
+
+@needs_npz
+def test_the_files_of_a_case_share_the_limit_on_inflating():
+    for name in "abc":
+        np.savez_compressed(name, **{name: np.zeros(1000, np.float32)})
+    for command in (
+        "run --op fma a.npz b.npz c.npz -o out.npz",
+        "export --op fma a.npz --in b.npz --in c=c.npz -o out.npz",
+        "compare a.npz b.npz",
+    ):
+        assert "raise it with --max-bytes" in refusal(f"{command} --max-bytes 5000")
+        lastbit(f"{command} --max-bytes 15000")
 
 
 @needs_npz

@@ -183,3 +183,10 @@ def test_tuples_are_compared_entry_by_entry():
             testing.compare(actual, reference)
     with pytest.raises(TypeError, match="actual"):
         testing.compare((x, None), (x, x))
+
+
+def test_a_generated_case_keeps_its_limit():
+    with pytest.raises(ValueError, match="past the limit of 1000000;"):
+        testing.generate("residual", (4096, 4096), max_bytes=1_000_000)
+    with pytest.raises(ValueError, match=f"past the limit of {4 << 30};"):
+        testing.generate("row_sum", (100_000, 100_000))

@@ -24,7 +24,7 @@ int64_t checked_size(const Dims& shape) {
 }
 
 void require_size(size_t bytes, DType dtype, const Dims& shape) {
-  const auto needed = static_cast<uint64_t>(checked_size(shape) * size_of(dtype));
+  const auto needed = static_cast<uint64_t>(checked_bytes(dtype, shape));
   if (bytes == needed) return;
   fail("expected ", needed, " bytes of data for ", dtype, " ", shape, ", got ", bytes,
        bytes < needed ? " (truncated)" : "");
@@ -45,7 +45,7 @@ bool same_shape(const Tensor& first, const Tensor& second) {
 }
 
 Array Array::allocate(DType dtype, const Dims& shape) {
-  const int64_t size = checked_size(shape) * size_of(dtype);
+  const int64_t size = checked_bytes(dtype, shape);
   if (size > PTRDIFF_MAX) fail("out of memory: cannot address ", size, " bytes");
   return over(Bytes::allocate(static_cast<size_t>(size)), dtype, shape);
 }
@@ -80,7 +80,7 @@ Array Array::gather(const Tensor& source) {
 }
 
 Array Array::borrow(const Tensor& source) {
-  const int64_t size = checked_size(source.dims()) * size_of(source.dtype);
+  const int64_t size = checked_bytes(source.dtype, source.dims());
   if (!source.is_contiguous()) return gather(source);
   return over({{static_cast<const char*>(source.data), static_cast<size_t>(size)}}, source.dtype,
               source.dims());

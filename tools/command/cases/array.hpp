@@ -29,6 +29,9 @@ inline uint32_t bits_of(DType dtype, float value) {
 
 /// The number of elements. Refuses a negative length, too many axes and a size past the limit.
 int64_t checked_size(const Dims& shape);
+inline int64_t checked_bytes(DType dtype, const Dims& shape) {
+  return checked_size(shape) * size_of(dtype);
+}
 /// Refuses any other number of bytes than a dense tensor has.
 void require_size(size_t bytes, DType dtype, const Dims& shape);
 /// The indices of the element at a row-major position.

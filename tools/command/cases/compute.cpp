@@ -113,31 +113,34 @@ void require_fit(const Case& contents, const std::string& name, const Tensor& re
        ", got ", held.dtype(), " ", held.view.dims());
 }
 
-void check_budget(const Case& contents, const Call& call, const Context& context,
-                  int64_t max_bytes) {
-  // A GPU's scratch is its own affair, and a few megabytes are every call's.
+/// The memory that the call's outputs take, and its scratch space beyond a few megabytes.
+int64_t bytes_to_run(const Call& call, const Context& context) {
   constexpr size_t kFreeScratch = size_t{64} << 20;
-  size_t scratch = 0;
+  size_t scratch = 0;  // A GPU's scratch is its own affair.
   if (context.backend != Backend::cuda) require(call.scratch_size(context, scratch));
-  auto beyond =
+  auto bytes =
       static_cast<int64_t>(std::clamp<size_t>(scratch, kFreeScratch, INT64_MAX / 2) - kFreeScratch);
   for (const TensorField& field : call.operation().tensors) {
     const Tensor& view = call.tensor(field);
     if (!field.is_written() || !view.present()) continue;
-    beyond += within(field.name, [&] { return checked_size(view.dims()); }) * size_of(view.dtype);
+    bytes += within(field.name, [&] { return checked_bytes(view.dtype, view.dims()); });
   }
+  return bytes;
+}
+
+int64_t bytes_held(const Case& contents) {
+  int64_t bytes = 0;
   for (const Arrays* arrays : {&contents.inputs, &contents.outputs}) {
-    for (const auto& entry : *arrays) beyond -= static_cast<int64_t>(entry.second.bytes.size());
+    for (const auto& [name, array] : *arrays)
+      bytes += checked_bytes(array.dtype(), array.view.dims());
   }
-  if (beyond > max_bytes) {
-    fail("the outputs need ", beyond, " bytes more than the case holds, past the limit of ",
-         max_bytes, "; raise it with --max-bytes");
-  }
+  return bytes;
 }
 
 Arrays execute(const Case& contents, Plan plan, const Context& context, int64_t max_bytes) {
   Call& call = plan.call;
-  check_budget(contents, call, context, max_bytes);
+  const int64_t beyond = bytes_to_run(call, context) - bytes_held(contents);
+  require_within(max_bytes, beyond, "the outputs need ", beyond, " bytes more than the case holds");
   Arrays results;
   for (const TensorField& field : call.operation().tensors) {
     Tensor& view = call.tensor(field);
@@ -199,6 +202,16 @@ std::optional<Tensor> described_output(const Case& contents, const std::string& 
   } catch (const Error&) {
     return std::nullopt;
   }
+}
+
+int64_t bytes_to_complete(const Case& contents, const Context& context) {
+  const Plan plan = make_plan(contents, {});
+  int64_t bytes = bytes_held(contents) + bytes_to_run(plan.call, context);
+  for (const auto& [field, input] : plan.overwritten) {  // A case has these under both names.
+    const Tensor& view = plan.call.tensor(*field);
+    if (input != field->name) bytes += checked_bytes(view.dtype, view.dims());
+  }
+  return bytes;
 }
 
 Arrays recompute(const Case& contents, const Context& context, int64_t max_bytes) {

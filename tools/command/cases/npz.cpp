@@ -102,8 +102,7 @@ Bytes whole_entry(Archive& archive, const Entry& entry, const Bytes& file) {
   return bytes;
 }
 
-void check_sizes(const Entry& entry, uint64_t& stored_left, uint64_t& inflated_left,
-                 int64_t max_bytes) {
+void check_sizes(const Entry& entry, uint64_t& stored_left, const ReadOptions& options) {
   if (entry.m_is_encrypted != 0) fail("it is encrypted");
   if (entry.m_method != 0 && entry.m_method != MZ_DEFLATED) {
     fail("expected it stored or deflated, got the compression method ", entry.m_method);
@@ -116,11 +115,9 @@ void check_sizes(const Entry& entry, uint64_t& stored_left, uint64_t& inflated_l
          " that it claims");
   }
   if (entry.m_method == 0) return;
-  if (entry.m_uncomp_size > inflated_left) {
-    fail("inflating its ", entry.m_uncomp_size, " bytes goes past the limit of ", max_bytes,
-         "; raise it with --max-bytes");
-  }
-  inflated_left -= entry.m_uncomp_size;
+  const int64_t total = *options.inflated += static_cast<int64_t>(entry.m_uncomp_size);
+  require_within(std::min<int64_t>(options.max_bytes, PTRDIFF_MAX), total, "inflating its ",
+                 entry.m_uncomp_size, " bytes makes ", total, " in all");
 }
 
 std::string tensor_name(const Entry& entry) {
@@ -131,7 +128,6 @@ std::string tensor_name(const Entry& entry) {
 
 /// Those that `options` asks for.
 std::vector<Entry> list_entries(Archive& archive, size_t file_size, const ReadOptions& options) {
-  const int64_t max_bytes = options.max_bytes;
   const mz_uint count = mz_zip_reader_get_num_files(&archive.zip);
   if (count > kMaxZipEntries) fail(count, " zip entries are past the limit of ", kMaxZipEntries);
   std::vector<Entry> entries;
@@ -147,10 +143,8 @@ std::vector<Entry> list_entries(Archive& archive, size_t file_size, const ReadOp
     std::erase_if(entries, [&](const Entry& entry) { return tensor_name(entry) != *sole; });
   }
   uint64_t stored_left = file_size;
-  uint64_t inflated_left = std::min<uint64_t>(static_cast<uint64_t>(max_bytes), PTRDIFF_MAX);
   for (const Entry& entry : entries) {
-    within("entry " + quote(entry.m_filename),
-           [&] { check_sizes(entry, stored_left, inflated_left, max_bytes); });
+    within("entry " + quote(entry.m_filename), [&] { check_sizes(entry, stored_left, options); });
   }
   return entries;
 }

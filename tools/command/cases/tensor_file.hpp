@@ -17,6 +17,8 @@ struct ReadOptions {
   /// The float dtype whose bits a uint16 or int16 tensor holds. Without it they are refused.
   std::optional<DType> int16_as{};
   int64_t max_bytes = kDefaultMaxBytes;
+  /// What zip entries have been inflated to. Copies share it, so that several files keep one limit.
+  std::shared_ptr<int64_t> inflated = std::make_shared<int64_t>(0);
   /// The first of these names that a file has is read alone: its other entries may be anything.
   std::vector<std::string> wanted{};
 };

@@ -168,11 +168,11 @@ std::string CaseSource::describe(const Texts& paths) const {
   return cases::join(parts, " ");
 }
 
-Case CaseSource::load_loose(const Texts& paths) const {
+Case CaseSource::load_loose(const Texts& paths, const cases::ReadOptions& options) const {
   Case contents{&cases::operation_named(op_.value_or(""))};
   for (const std::string& path : paths) {
     for (const std::string& name : cases::find_files(path, {".safetensors", ".npz", ".npy"})) {
-      const TensorFile file = read_tensor_file(name, read_options());
+      const TensorFile file = read_tensor_file(name, options);
       const Arrays tensors = named_tensors(name, file);
       cases::within(name, [&] {
         if (is_case(file)) {
@@ -191,15 +191,15 @@ Case CaseSource::load_loose(const Texts& paths) const {
   return contents;
 }
 
-Case CaseSource::load_paths(const Texts& paths) const {
+Case CaseSource::load_paths(const Texts& paths, const cases::ReadOptions& options) const {
   if (!is_loose() && paths.size() != 1) {
     fail("expected one case file, or --op with loose tensors, got ", paths.size(), " paths");
   }
-  return is_loose() ? load_loose(paths) : read_case(paths[0], read_options());
+  return is_loose() ? load_loose(paths, options) : read_case(paths[0], options);
 }
 
-Case CaseSource::with_flags(Case contents) const {
-  const Side inputs(*contents.operation, cases::kInputPrefix, inputs_, read_options());
+Case CaseSource::with_flags(Case contents, const cases::ReadOptions& options) const {
+  const Side inputs(*contents.operation, cases::kInputPrefix, inputs_, options);
   for (const auto& [name, array] : inputs.tensors) contents.inputs[name] = array;
   for (const auto& [name, dump] : inputs.dumps) {
     if (!contents.inputs.contains(name)) {
@@ -210,7 +210,7 @@ Case CaseSource::with_flags(Case contents) const {
     const Array typed = cases::narrowed(flat, replaced.dtype).value_or(flat);
     contents.inputs[name] = Array::over(typed.bytes, typed.dtype(), replaced.dims());
   }
-  const Side outputs(*contents.operation, cases::kOutputPrefix, outputs_, read_options());
+  const Side outputs(*contents.operation, cases::kOutputPrefix, outputs_, options);
   if (!outputs_.empty()) {
     contents.outputs = outputs.tensors;
     contents.origin.clear();
@@ -220,11 +220,15 @@ Case CaseSource::with_flags(Case contents) const {
   return contents;
 }
 
-Case CaseSource::load(const Texts& paths) const { return with_flags(load_paths(paths)); }
+Case CaseSource::load(const Texts& paths) const {
+  const cases::ReadOptions options = read_options();
+  return with_flags(load_paths(paths, options), options);
+}
 
 Case CaseSource::load_to_check(const Texts& paths) const {
-  const Case stored = load_paths(paths);
-  Case contents = with_flags(stored);
+  const cases::ReadOptions options = read_options();
+  const Case stored = load_paths(paths, options);
+  Case contents = with_flags(stored, options);
   if (forms_.has_dtype() || (!is_loose() && !has_tensor_flags())) return contents;
   Case narrow = contents;
   const Texts names = cases::narrow_if_evident(narrow);

@@ -32,9 +32,9 @@ class CaseSource {
   cases::Case load_to_check(const Texts& paths) const;
 
  private:
-  cases::Case load_loose(const Texts& paths) const;
-  cases::Case load_paths(const Texts& paths) const;
-  cases::Case with_flags(cases::Case contents) const;
+  cases::Case load_loose(const Texts& paths, const cases::ReadOptions& options) const;
+  cases::Case load_paths(const Texts& paths, const cases::ReadOptions& options) const;
+  cases::Case with_flags(cases::Case contents, const cases::ReadOptions& options) const;
 
   Text op_;
   Texts inputs_;

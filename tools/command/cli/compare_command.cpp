@@ -102,8 +102,9 @@ class Compare final : public Command {
 
   int run() override {
     reporter_.validate();
-    const Side actual(actual_.value_or(""), read_flags_.options());
-    const Side reference(reference_.value_or(""), read_flags_.options());
+    const cases::ReadOptions options = read_flags_.options();
+    const Side actual(actual_.value_or(""), options);
+    const Side reference(reference_.value_or(""), options);
     const auto& contents = reference.contents ? reference.contents : actual.contents;
     cases::Report report{concat(actual_.value_or(""), " against ", reference_.value_or(""))};
     const auto pairs = pair_up(actual, reference);

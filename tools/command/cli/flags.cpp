@@ -104,8 +104,8 @@ std::map<std::string, std::string> OptionFlags::given() const {
 }
 
 MemoryFlag::MemoryFlag(std::vector<Flag>& flags) {
-  flags.push_back(
-      {"--max-bytes", "N", "The most memory that a small case may ask for (4 GiB)", &max_bytes_});
+  flags.push_back({"--max-bytes", "N",
+                   "The most memory that a case may take beyond its files (4 GiB)", &max_bytes_});
 }
 
 int64_t MemoryFlag::max_bytes() const {

@@ -112,6 +112,10 @@ class Gen final : public Command {
     uint8_t format = 0;
     if (format_) cases::require(parse_choice("--format", *format_, kFormats, format));
     const std::vector<cases::SuiteCase> chosen = chosen_cases();
+    for (const cases::SuiteCase& entry : chosen) {
+      cases::within(entry.name,
+                    [&] { require_affordable(entry.recipe, context, limit_.max_bytes()); });
+    }
     cases::make_folder(folder);
     Progress progress(chosen.size(), progress_);
     for (const auto& [name, recipe] : chosen) {

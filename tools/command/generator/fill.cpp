@@ -181,16 +181,17 @@ std::vector<int64_t> random_lengths(int64_t tokens, int64_t seed) {
   return {first, 0, third, tokens - first - third};
 }
 
-Array random_sequence_ids(int64_t rows, int64_t tokens, int64_t seed) {
+Array random_sequence_ids(const Dims& shape, int64_t seed) {
   Random random(seed, "seq_idx");
-  std::vector<int64_t> ids(static_cast<size_t>(checked_size({rows, tokens})));
+  const int64_t tokens = shape.values[1];
+  std::vector<int64_t> ids(static_cast<size_t>(checked_size(shape)));
   int64_t id = 0;
   for (size_t i = 0; i < ids.size(); ++i) {
     const int64_t token = static_cast<int64_t>(i) % tokens;
     id = token == 0 ? 0 : id + (random.below(6) == 0 ? 1 : 0);
     ids[i] = token < tokens - tokens / 8 ? id : -1;
   }
-  return index_array(ids, {rows, tokens});
+  return index_array(ids, shape);
 }
 
 Array random_slots(const Dims& shape, int64_t slots, int64_t pad_slot, int64_t seed) {

@@ -28,7 +28,7 @@ Array offsets_of(const std::vector<int64_t>& lengths);
 /// Four lengths that add up to `tokens`; the second is 0.
 std::vector<int64_t> random_lengths(int64_t tokens, int64_t seed);
 /// Runs of equal ids, and padding at the end of each row.
-Array random_sequence_ids(int64_t rows, int64_t tokens, int64_t seed);
+Array random_sequence_ids(const Dims& shape, int64_t seed);
 /// Distinct slots other than `pad_slot`. From three rows on, the second is padding.
 Array random_slots(const Dims& shape, int64_t slots, int64_t pad_slot, int64_t seed);
 /// Each is one of the `count` numbers from `least` on.

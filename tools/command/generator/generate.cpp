@@ -31,8 +31,12 @@ int64_t parse_size(std::string_view argument, const std::string& text) {
 
 class Generator {
  public:
-  explicit Generator(const Recipe& recipe)
-      : recipe_(recipe), blueprint_(blueprint_of(*recipe.operation)), result_{recipe.operation} {
+  /// Without `draws_values` the tensors have their shapes and dtypes, but take no memory.
+  Generator(const Recipe& recipe, bool draws_values)
+      : recipe_(recipe),
+        blueprint_(blueprint_of(*recipe.operation)),
+        draws_values_(draws_values),
+        result_{recipe.operation} {
     for (const std::string& size : split(blueprint_.sizes, ',')) names_.push_back(name_in(size));
     read_options();
     read_extras();
@@ -46,11 +50,12 @@ class Generator {
       if (!holds(plan.condition)) continue;
       std::vector<int64_t> shape;
       for (const std::string& length : split(plan.shape, ',')) shape.push_back(evaluate(length));
-      result_.inputs[plan.name] = within(plan.name, [&] {
-        const Dims dims(shape.data(), static_cast<int>(shape.size()));
+      const Dims dims(shape.data(), static_cast<int>(shape.size()));
+      const DType dtype = dtype_of(plan.storage);
+      add(plan.name, dtype, dims, [&] {
         return plan.is_table() && recipe_.tables == Tables::model
-                   ? model_table(plan.fill, dtype_of(plan.storage), dims, repetition(plan))
-                   : random_input(plan, dtype_of(plan.storage), dims, aim);
+                   ? model_table(plan.fill, dtype, dims, repetition(plan))
+                   : random_input(plan, dtype, dims, aim);
       });
     }
     add_indices();
@@ -172,21 +177,31 @@ class Generator {
                                          : recipe_.dtype;
   }
 
+  void add(const std::string& name, DType dtype, const Dims& shape,
+           const std::function<Array()>& draw) {
+    static constexpr int64_t kUnread = 0;  // An address, by which work in place is recognised.
+    within(name, [&] { checked_size(shape); });
+    result_.inputs[name] =
+        draws_values_ ? draw() : Array{Tensor::contiguous(&kUnread, dtype, shape), {}};
+  }
+
   void add_indices() {
-    Arrays& inputs = result_.inputs;
     const int64_t rows = sizes_.at("sequences");
-    if (!lengths_.empty()) inputs["cu_seqlens"] = offsets_of(lengths_);
+    if (!lengths_.empty()) result_.inputs["cu_seqlens"] = offsets_of(lengths_);
     if (extras_.contains("seq_idx")) {
-      inputs["seq_idx"] = random_sequence_ids(sizes_.at("B"), sizes_.at("T"), recipe_.seed);
+      const Dims shape{sizes_.at("B"), sizes_.at("T")};
+      add("seq_idx", DType::i32, shape, [&] { return random_sequence_ids(shape, recipe_.seed); });
     }
     if (extras_.contains("state_indices")) {
-      const Json* const pad_slot = result_.params.find("pad_slot");
-      inputs["state_indices"] = random_slots(
-          has_drafts() ? Dims{rows, longest()} : Dims{rows}, sizes_.at("slots"),
-          pad_slot != nullptr ? parse_integer("pad_slot", pad_slot->dump()) : -1, recipe_.seed);
+      const Json* const option = result_.params.find("pad_slot");
+      const int64_t pad_slot = option != nullptr ? parse_integer("pad_slot", option->dump()) : -1;
+      const Dims shape = has_drafts() ? Dims{rows, longest()} : Dims{rows};
+      add("state_indices", DType::i32, shape,
+          [&] { return random_slots(shape, sizes_.at("slots"), pad_slot, recipe_.seed); });
     }
     const auto draw = [&](const char* name, const Dims& shape, int64_t least, int64_t count) {
-      inputs[name] = random_indices(name, shape, least, count, recipe_.seed);
+      add(name, DType::i32, shape,
+          [&] { return random_indices(name, shape, least, count, recipe_.seed); });
     };
     if (extras_.contains("cache_seqlens")) draw("cache_seqlens", {rows}, 0, 1000);
     if (extras_.contains("has_initial_state")) draw("has_initial_state", {rows}, 0, 2);
@@ -198,6 +213,7 @@ class Generator {
 
   const Recipe& recipe_;
   const Blueprint& blueprint_;
+  bool draws_values_;
   Case result_;
   std::vector<std::string> names_;
   std::set<std::string> extras_;
@@ -232,14 +248,20 @@ bool has_tables(const Operation& operation) {
   return std::ranges::any_of(blueprint_of(operation).inputs, &InputPlan::is_table);
 }
 
-Case generate(const Recipe& recipe, const Context& context, int64_t max_bytes) {
+void require_affordable(const Recipe& recipe, const Context& context, int64_t max_bytes) {
   for (const DType dtype : {recipe.dtype, recipe.parameter_dtype.value_or(recipe.dtype)}) {
     if (!is_float(dtype)) fail("dtype: expected f32, f16 or bf16, got ", dtype);
   }
   if (recipe.tables != Tables::random && !has_tables(*recipe.operation)) {
     fail("tables: expected an operation with cos and sin, got ", recipe.operation->name);
   }
-  Case result = complete(Generator(recipe).inputs(), context, max_bytes);
+  const int64_t bytes = bytes_to_complete(Generator(recipe, false).inputs(), context);
+  require_within(max_bytes, bytes, "the inputs and outputs need ", bytes, " bytes");
+}
+
+Case generate(const Recipe& recipe, const Context& context, int64_t max_bytes) {
+  require_affordable(recipe, context, max_bytes);
+  Case result = complete(Generator(recipe, true).inputs(), context, max_bytes);
   result.origin = command_of(recipe);
   return result;
 }

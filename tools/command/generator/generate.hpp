@@ -44,6 +44,10 @@ struct Recipe {
 
 bool has_tables(const Operation& operation);
 
+/// Refuses a recipe that `generate` would, before any value is drawn. `max_bytes` limits the inputs
+/// and the outputs together.
+void require_affordable(const Recipe& recipe, const Context& context, int64_t max_bytes);
+
 /// A complete case, whose origin is the command that makes it again.
 Case generate(const Recipe& recipe, const Context& context = {},
               int64_t max_bytes = kDefaultMaxBytes);
