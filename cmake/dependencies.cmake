@@ -2,7 +2,11 @@
 # The library itself uses headers only.
 
 option(LASTBIT_DOWNLOAD "Download dependencies that are not installed" ON)
-set(LASTBIT_DEPS_DIR ${PROJECT_BINARY_DIR}/deps CACHE PATH "Where downloaded dependencies are kept")
+set(downloads ${PROJECT_BINARY_DIR}/deps)
+if(DEFINED ENV{LASTBIT_CACHE})
+  set(downloads $ENV{LASTBIT_CACHE}/.deps)
+endif()
+set(LASTBIT_DEPS_DIR ${downloads} CACHE PATH "Where downloaded dependencies are kept")
 
 # By their names on conda-forge: the version, its makers' archive and that archive's SHA-256.
 set(lastbit_pin_libhwy 1.4.0 https://github.com/google/highway/archive/refs/tags/1.4.0.tar.gz
@@ -21,9 +25,11 @@ set(lastbit_pin_miniz 3.1.1 https://github.com/richgel999/miniz/archive/refs/tag
   8bb29c7bd6f22356e5583e794bed4a0b3e6dfcbcadb49974fc9270ccca1e5557)
 set(lastbit_pin_benchmark 1.8.4 https://github.com/google/benchmark/archive/v1.8.4.tar.gz
   3e7059b6b11fb1bbe28e33e02519398ca94c1818874ebed18e504dc6f709be45)
-set(lastbit_pin_onnxruntime-cpp 1.20.1
-  https://raw.githubusercontent.com/microsoft/onnxruntime/v1.20.1/include/onnxruntime/core/session/onnxruntime_c_api.h
-  573a117ae6b83ead7f53da6cedaa0d7b7d9cdb45c0ba4726bac9081e67696a82)
+# In place of a very large archive, single headers with their SHA-256.
+set(headers https://raw.githubusercontent.com/microsoft/onnxruntime/v1.24.2/include/onnxruntime/core/session)
+set(lastbit_pin_onnxruntime-cpp 1.24.2
+  ${headers}/onnxruntime_c_api.h 9ed0d7054a4e74249467365b25b415d36f51a44a6349e2a994a1812e4723d1e2
+  ${headers}/onnxruntime_ep_c_api.h e94ac3490697bdb107844fa9d403952ee7136134132a057eae5c1207b57ce352)
 
 # Sets `result` to the folder of a pinned package, which does not exist if it could not be had.
 function(lastbit_fetch result package)
@@ -52,12 +58,14 @@ function(_lastbit_is_usable result folder)
   set(defines "")
   foreach(file IN LISTS header dep_VERSION_IN)
     if(EXISTS "${folder}/${file}")
-      file(STRINGS "${folder}/${file}" lines REGEX "^#define [A-Z0-9_]+_M(AJ|IN)OR(_VERSION)? +[0-9]+")
+      file(STRINGS "${folder}/${file}" lines REGEX "^#define [A-Z0-9_]+_(M(AJ|IN)OR(_VERSION)?|API_VERSION) +[0-9]+")
       string(APPEND defines "${lines} ")
     endif()
   endforeach()
-  string(REGEX MATCH "MAJOR[A-Z_]* +([0-9]+)[^#]*#define [A-Z0-9_]+MINOR[A-Z_]* +([0-9]+)" _ "${defines}")
-  if(dep_MINIMUM AND "${CMAKE_MATCH_1}.${CMAKE_MATCH_2}" VERSION_LESS dep_MINIMUM)
+  string(REGEX MATCHALL " [0-9]+" version "${defines}")
+  list(TRANSFORM version STRIP)
+  list(JOIN version . version)
+  if(dep_MINIMUM AND "${version}" VERSION_LESS dep_MINIMUM)
     message(STATUS "Skipping the ${package} in ${folder}: older than ${dep_MINIMUM}")
   else()
     set(${result} TRUE PARENT_SCOPE)

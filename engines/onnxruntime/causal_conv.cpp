@@ -1,21 +1,35 @@
 // CausalConvWithState.
 
+#include <vector>
+
 #include "lastbit/causal_conv1d.hpp"
-#include "node.hpp"
+#include "operators.hpp"
 
 namespace lastbit::onnxruntime {
 namespace {
 
+constexpr std::string_view kServed[] = {"activation", "channels_last", "dilation"};
+constexpr FixedAttribute kFixed[] = {{"ndim", 1},
+                                     {"state_channels_last", -1},
+                                     {"state_window", 0},
+                                     {"state_length", 0},
+                                     {"input_channels", 0},
+                                     {"input_channel_offset", 0},
+                                     {"state_update_capacity", 0}};
+
+/// The times `first`, `first + step` and so on of a [batch, time, channels]. An absent one stays
+/// so.
+Tensor every(const Tensor& tensor, int64_t first, int64_t step) {
+  if (!tensor.present()) return tensor;
+  Tensor view = tensor.slice(1, std::min(first, tensor.shape[1]), tensor.shape[1]);
+  view.shape[1] = view.shape[1] == 0 ? 0 : (view.shape[1] - 1) / step + 1;
+  if (view.shape[1] > 1) view.strides[1] *= step;
+  return view;
+}
+
 class CausalConv final : public Kernel {
  public:
-  explicit CausalConv(const Attributes& attributes) {
-    attributes.require_default("ndim", 1);
-    attributes.require_default("dilation", 1);
-    attributes.require_default("state_channels_last", -1);
-    for (const char* name : {"state_window", "state_length", "state_update_capacity",
-                             "input_channels", "input_channel_offset"}) {
-      attributes.require_default(name, 0);
-    }
+  explicit CausalConv(const Attributes& attributes) : dilation_(attributes.count("dilation", 1)) {
     const int64_t channels_last = attributes.integer("channels_last").value_or(0);
     if (channels_last != 0 && channels_last != 1) {
       refuse("channels_last", "0 or 1", std::to_string(channels_last));
@@ -33,7 +47,7 @@ class CausalConv final : public Kernel {
     const Tensor input = run.input(0);
     const Tensor weight = run.input(1);
     const Tensor bias = run.input(2);
-    const Tensor past = run.input(3);
+    Tensor past = run.input(3);
     if (!channels_last_ || input.rank < 3) {
       require_rank("input", input, 3,
                    channels_last_ ? "[batch, length, channels...]" : "[batch, channels, length]");
@@ -45,19 +59,39 @@ class CausalConv final : public Kernel {
     require_shape("weight", weight, {channels, 1, width});
     require_shape("bias", bias, {channels});
     Dims state_shape = input.dims();
-    state_shape.values[channels_last_ ? 1 : 2] = width - 1;
+    if (__builtin_mul_overflow(width - 1, dilation_, &state_shape.values[channels_last_ ? 1 : 2])) {
+      refuse("dilation", "a history whose length fits in 64 bits", std::to_string(dilation_));
+    }
     require_shape("past_state", past, state_shape);
+    if (run.output(2, {0}).present()) refuse("state_update", "no name, as it needs CUDA", "one");
 
-    const CausalConv1dArgs args{
-        .x = by_time(input),
-        .weight = weight.select(1, 0).transpose(0, 1),
-        .bias = bias,
-        .initial_state = past.present() ? by_time(past).transpose(1, 2) : past,
-        .y = by_time(run.output(0, input.dims())),
-        .final_state = by_time(run.output(1, state_shape)).transpose(1, 2),
-        .activation = activation_,
-    };
-    require(causal_conv1d(args, run.context()));
+    const Tensor x = by_time(input);
+    const Tensor y = by_time(run.output(0, input.dims()));
+    const Tensor present = run.output(1, state_shape);
+    // Times that are `step` apart form an undilated convolution of their own. Its part of the
+    // state moves with the length, so it could overwrite another's in a state that is shared.
+    const int64_t step = width == 1 || channels == 0 || x.shape[0] == 0 ? 1 : dilation_;
+    std::vector<std::byte> copy;
+    if (step > 1 && past.data == present.data) {
+      const auto* const bytes = static_cast<const std::byte*>(past.data);
+      copy.assign(bytes, bytes + past.size() * size_of(past.dtype));
+      past.data = copy.data();
+    }
+    const Context context = run.context();
+    for (int64_t phase = 0; phase < step; ++phase) {
+      const int64_t later_phase = (phase + step - x.shape[1] % step) % step;
+      const CausalConv1dArgs args{
+          .x = every(x, phase, step),
+          .weight = weight.select(1, 0).transpose(0, 1),
+          .bias = bias,
+          .initial_state =
+              past.present() ? every(by_time(past), phase, step).transpose(1, 2) : past,
+          .y = every(y, phase, step),
+          .final_state = every(by_time(present), later_phase, step).transpose(1, 2),
+          .activation = activation_,
+      };
+      require(causal_conv1d(args, context));
+    }
   }
 
  private:
@@ -69,14 +103,14 @@ class CausalConv final : public Kernel {
     return reshaped(tensor, {tensor.shape[0], tensor.shape[1], channels});
   }
 
+  int64_t dilation_;
   bool channels_last_ = false;
   Activation activation_ = Activation::identity;
 };
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_causal_conv(const Attributes& attributes) {
-  return std::make_unique<CausalConv>(attributes);
-}
+const Operator kCausalConv = {"CausalConvWithState",  4, 2, false, kServed, kFixed,
+                              make_kernel<CausalConv>};
 
 }  // namespace lastbit::onnxruntime

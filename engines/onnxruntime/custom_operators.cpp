@@ -60,11 +60,13 @@ class Registration : public OrtCustomOp {
                                                       : INPUT_OUTPUT_OPTIONAL;
     };
     GetOutputCharacteristic = [](Op, size_t index) {
- return index <= kStateOutput ? INPUT_OUTPUT_REQUIRED : INPUT_OUTPUT_OPTIONAL; };
+      return index <= kStateOutput ? INPUT_OUTPUT_REQUIRED : INPUT_OUTPUT_OPTIONAL;
+    };
     GetInputMemoryType = [](Op, size_t) { return OrtMemTypeDefault; };
     CreateKernelV2 = create;
     KernelComputeV2 = [](void* node, OrtKernelContext* engine) {
- return static_cast<Node*>(node)->compute(engine); };
+      return static_cast<Node*>(node)->compute(engine);
+    };
     KernelDestroy = [](void* node) { delete static_cast<Node*>(node); };
   }
 

@@ -1,63 +1,18 @@
-// LinearAttention. Each of its update rules is the gated delta rule with suitable inputs.
+// LinearAttention, on the gated delta rule.
 
 #include <algorithm>
-#include <cmath>
-#include <forward_list>
 
-#include "lastbit/arithmetic.hpp"
-#include "lastbit/gated_delta_rule.hpp"
-#include "node.hpp"
+#include "copies.hpp"
+#include "operators.hpp"
+#include "without_delta.hpp"
 
 namespace lastbit::onnxruntime {
 namespace {
 
-// The rules without a delta add k v to the state. The delta rule adds k beta (v - S k), so with v
-// times 2^60 and beta = 2^-60 it adds the same: S k is then far below the last bit.
-constexpr float kValueFactor = 0x1p60F;
-constexpr float kVanishingBeta = 1 / kValueFactor;
+constexpr std::string_view kServed[] = {"q_num_heads", "kv_num_heads", "v_num_heads",
+                                        "update_rule", "scale",        "chunk_size"};
+constexpr FixedAttribute kFixed[] = {{"state_window", 0}};
 constexpr float kNoDecay = 0;
-
-Tensor filled(const float& value, const Dims& shape) {
-  Dims strides;
-  strides.rank = shape.rank;
-  return Tensor::strided(&value, DType::f32, shape, strides);
-}
-
-/// The float32 copies that one run needs.
-class Copies {
- public:
-  explicit Copies(const Context& context) : context_(context) {}
-
-  Tensor empty(const Dims& shape) {
-    Tensor copy = Tensor::contiguous(nullptr, DType::f32, shape);
-    memory_.emplace_front(new float[static_cast<size_t>(copy.size())]);
-    copy.data = memory_.front().get();
-    return copy;
-  }
-
-  void scale_into(const Tensor& result, const Tensor& source, float factor) const {
-    constexpr float kNothing = -0.0F;
-    const Dims shape = source.dims();
-    require(fma({source, filled(factor, shape), filled(kNothing, shape), result}, context_));
-  }
-
-  Tensor scaled(const Tensor& source, float factor) {
-    const Tensor copy = empty(source.dims());
-    scale_into(copy, source, factor);
-    return copy;
-  }
-
-  /// [B, T, H, K] with each head repeated, so that there are `heads`.
-  Tensor with_heads(const Tensor& source, int64_t heads) {
-    if (source.shape[2] == heads) return source;
-    return reshaped(scaled(source.unsqueeze(3, heads / source.shape[2]), 1),
-                    {source.shape[0], source.shape[1], heads, source.width()});
-  }
-
- private:
-  const Context& context_;
-  std::forward_list<std::unique_ptr<float[]>> memory_;
-};
 
 /// [B, T, heads * width] as [B, T, heads, width].
 Tensor split_heads(const char* name, const Tensor& packed, int64_t heads) {
@@ -74,21 +29,20 @@ Tensor member_of_groups(const Tensor& heads, int64_t size, int64_t member) {
   return reshaped(heads, {shape[0], shape[1], shape[2] / size, size, shape[3]}).select(3, member);
 }
 
-int64_t head_count(const Attributes& attributes, const char* name) {
-  const std::optional<int64_t> count = attributes.integer(name);
-  if (count.value_or(0) < 1) refuse(name, "at least 1", count ? std::to_string(*count) : "none");
-  return count.value_or(0);
-}
-
 class LinearAttention final : public Kernel {
  public:
   explicit LinearAttention(const Attributes& attributes)
-      : query_heads_(head_count(attributes, "q_num_heads")),
-        state_heads_(head_count(attributes, "kv_num_heads")),
+      : query_heads_(attributes.count("q_num_heads")),
+        state_heads_(attributes.count("kv_num_heads")),
         scale_(attributes.real("scale").value_or(0)) {
-    attributes.require_default("state_window", 0);
     if (attributes.integer("v_num_heads").value_or(0) != 0) {
-      attributes.require_default("v_num_heads", state_heads_);
+      const int64_t value_heads = attributes.count("v_num_heads");
+      if (value_heads != state_heads_ &&
+          (query_heads_ != state_heads_ || value_heads % state_heads_ != 0)) {
+        refuse("v_num_heads", "a multiple of kv_num_heads, which equals q_num_heads",
+               spelled({value_heads, state_heads_, query_heads_}));
+      }
+      state_heads_ = value_heads;
     }
     if (query_heads_ % state_heads_ != 0 && state_heads_ % query_heads_ != 0) {
       refuse("q_num_heads", "a multiple or a divisor of kv_num_heads",
@@ -111,7 +65,7 @@ class LinearAttention final : public Kernel {
     const Tensor past = run.input(3);
     require_shape("past_state", past, state_shape);
     set_decay(run.input(4), args);
-    set_beta(run.input(5), args, copies);
+    if (has_delta_) set_beta(run.input(5), args);
     if (scale_ != 0) args.scale = scale_;
 
     // The kernel reads a state with one query, so each query of a group takes a pass.
@@ -123,6 +77,7 @@ class LinearAttention final : public Kernel {
     const Tensor output = reshaped(run.output(0, {v[0], v[1], state_heads_ * passes * v[3]}),
                                    {v[0], v[1], state_heads_ * passes, v[3]});
     const Tensor present = run.output(1, state_shape);
+    const Tensor states = run.output(2, {v[0], v[1], state_heads_, args.k.width(), v[3]});
     // Only in place does the kernel write a 16-bit state.
     const bool in_place = present.dtype != DType::f32;
     if (in_place) start_from(past, present);
@@ -131,7 +86,11 @@ class LinearAttention final : public Kernel {
       args.q = member_of_groups(queries, passes, pass);
       args.y = member_of_groups(output, passes, pass);
       if (pass == passes - 1) args.final_state = present;
-      run_pass(args, context, copies);
+      if (pass == passes - 1 && states.size() > 0) {
+        scan_keeping_states(args, states, context, copies);
+      } else {
+        scan(args, context);
+      }
     }
   }
 
@@ -173,29 +132,35 @@ class LinearAttention final : public Kernel {
     }
   }
 
-  void set_beta(const Tensor& beta, GatedDeltaRuleArgs& args, Copies& copies) const {
-    const Dims each_head(args.v.shape, 3);
-    if (!has_delta_) {
-      args.beta = filled(kVanishingBeta, each_head);
-      args.v = copies.scaled(args.v, kValueFactor);
-      const auto* const values = static_cast<const float*>(args.v.data);
-      if (std::count_if(values, values + args.v.size(), [](float x) { return std::isinf(x); }) >
-          0) {
-        refuse("value", "magnitudes below 2^68 under a rule without a delta", "a larger one");
-      }
-      return;
-    }
+  void set_beta(const Tensor& beta, GatedDeltaRuleArgs& args) const {
     require_rank("beta", beta, 3, "[batch, length, heads] or [batch, length, 1]");
     args.beta = beta.width() == 1 ? beta.select(2, 0).unsqueeze(2, state_heads_) : beta;
-    require_shape("beta", args.beta, each_head);
+    require_shape("beta", args.beta, Dims(args.v.shape, 3));
   }
 
-  /// The kernel's output has the type of v, which differs if that is a copy.
-  static void run_pass(GatedDeltaRuleArgs args, const Context& context, Copies& copies) {
-    const Tensor output = args.y;
-    if (output.dtype != args.v.dtype) args.y = copies.empty(output.dims());
-    require(gated_delta_rule(args, context));
-    if (args.y.data != output.data) copies.scale_into(output, args.y, 1);
+  void scan(const GatedDeltaRuleArgs& args, const Context& context) const {
+    if (has_delta_) {
+      require(gated_delta_rule(args, context));
+    } else {
+      scan_without_delta(args, context);
+    }
+  }
+
+  /// Token by token on a float32 state, which gives the bits of one call.
+  void scan_keeping_states(const GatedDeltaRuleArgs& args, const Tensor& states,
+                           const Context& context, Copies& copies) const {
+    const Tensor state = copies.empty(args.final_state.dims());
+    for (int64_t t = 0; t < states.shape[1]; ++t) {
+      GatedDeltaRuleArgs token = args;
+      for (Tensor* x : {&token.q, &token.k, &token.v, &token.g, &token.gk, &token.beta, &token.y}) {
+        if (x->present()) *x = x->slice(1, t, t + 1);
+      }
+      if (t > 0) token.initial_state = state;
+      token.final_state = state;
+      scan(token, context);
+      copies.scale_into(states.select(1, t), state, 1);
+    }
+    copies.scale_into(args.final_state, state, 1);
   }
 
   int64_t query_heads_;
@@ -207,8 +172,7 @@ class LinearAttention final : public Kernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_linear_attention(const Attributes& attributes) {
-  return std::make_unique<LinearAttention>(attributes);
-}
+const Operator kLinearAttention = {"LinearAttention",           6, 3, true, kServed, kFixed,
+                                   make_kernel<LinearAttention>};
 
 }  // namespace lastbit::onnxruntime

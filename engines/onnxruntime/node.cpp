@@ -1,6 +1,7 @@
 #include "node.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 #include <thread>
 
@@ -19,6 +20,12 @@ void check(const OrtApi& api, OrtStatus* status) {
   const std::string message = api.GetErrorMessage(status);
   api.ReleaseStatus(status);
   throw std::runtime_error(message);
+}
+
+void inform(const OrtApi& api, const OrtLogger* logger, const std::string& message) {
+  const std::string line = std::string("lastbit ") + version() + " " + message;
+  check(api, api.Logger_LogMessage(logger, ORT_LOGGING_LEVEL_INFO, line.c_str(),
+                                   ORT_TSTR("lastbit"), 0, ""));
 }
 
 std::string spelled(const Dims& shape) {
@@ -68,6 +75,13 @@ std::optional<int64_t> Attributes::integer(const char* name) const {
   return std::nullopt;
 }
 
+int64_t Attributes::count(const char* name, std::optional<int64_t> fallback) const {
+  const std::optional<int64_t> given = integer(name);
+  const int64_t value = given.value_or(fallback.value_or(0));
+  if (value < 1) refuse(name, "at least 1", given ? std::to_string(value) : "none");
+  return value;
+}
+
 std::optional<float> Attributes::real(const char* name) const {
   float value = 0;
   if (found(api_.KernelInfoGetAttribute_float(info_, name, &value))) return value;
@@ -109,8 +123,7 @@ Tensor Run::view(const OrtValue* value) const {
   if (value == nullptr) return {};
   OrtTensorTypeAndShapeInfo* info = nullptr;
   check(api_.GetTensorTypeAndShape(value, &info));
-  const std::unique_ptr<OrtTensorTypeAndShapeInfo, decltype(api_.ReleaseTensorTypeAndShapeInfo)>
-      owner(info, api_.ReleaseTensorTypeAndShapeInfo);
+  const auto owner = owned(info, api_.ReleaseTensorTypeAndShapeInfo);
   size_t rank = 0;
   check(api_.GetDimensionsCount(info, &rank));
   if (rank > kMaxRank) {
@@ -121,13 +134,13 @@ Tensor Run::view(const OrtValue* value) const {
   check(api_.GetDimensions(info, shape.values, rank));
   ONNXTensorElementDataType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
   check(api_.GetTensorElementType(info, &type));
-  // The engine chose the kernel by these types, so there is no fourth.
-  DType dtype = DType::f32;
-  if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16) dtype = DType::f16;
-  if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16) dtype = DType::bf16;
+  const ElementType* const known = std::ranges::find(kElementTypes, type, &ElementType::onnx);
+  if (known == std::end(kElementTypes)) {
+    refuse("a tensor", "a float type", "ONNX's type " + std::to_string(type));
+  }
   void* data = nullptr;
   check(api_.GetTensorMutableData(const_cast<OrtValue*>(value), &data));
-  return Tensor::contiguous(data, dtype, shape);
+  return Tensor::contiguous(data, known->dtype, shape);
 }
 
 Tensor Run::input(size_t index) const {
@@ -139,28 +152,60 @@ Tensor Run::input(size_t index) const {
 }
 
 Tensor Run::output(size_t index, const Dims& shape) const {
+  size_t count = 0;
+  check(api_.KernelContext_GetOutputCount(engine_, &count));
+  if (index >= count) return {};
   OrtValue* value = nullptr;
   check(api_.KernelContext_GetOutput(engine_, index, shape.values, static_cast<size_t>(shape.rank),
                                      &value));
   return view(value);
 }
 
+namespace {
+int processors() {
+  static const int kCount = std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+  return kCount;
+}
+}  // namespace
+
 Context Run::context() {
-  // The engine does not say how many threads it has. It runs these tasks on those that there are.
-  static const int kTasks = std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
-  return {.threads = kTasks, .parallel_for = parallel_for, .pool = this};
+  if (threads_ == 0) count_threads();
+  // Spare tasks let a thread show itself that was busy or slow to wake when they were counted.
+  const int tasks = std::min(2 * threads_, processors());
+  return {.threads = tasks, .parallel_for = parallel_for, .pool = this};
+}
+
+// The engine does not say how many threads a session has, and a call that is cut for all of a large
+// host's processors is slow on a few. So each thread is held in a task for a moment, and counted.
+void Run::count_threads() {
+  auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(500);
+  const auto wait = [](void* until, int) {
+    std::this_thread::sleep_until(*static_cast<decltype(end)*>(until));
+  };
+  parallel_for(this, processors(), wait, &end);
+  const OrtLogger* logger = nullptr;
+  check(api_.KernelContext_GetLogger(engine_, &logger));
+  inform(api_, logger, "counts the session's threads: " + std::to_string(threads_));
 }
 
 void Run::parallel_for(void* run, int tasks, void (*task)(void*, int), void* state) {
   const auto& self = *static_cast<const Run*>(run);
-  auto body = [&](size_t index) { task(state, static_cast<int>(index)); };
+  std::atomic<int> working = 0;
+  auto body = [&](size_t index) {
+    const int together = ++working;
+    int most = self.threads_;
+    while (most < together && !self.threads_.compare_exchange_weak(most, together)) {
+    }
+    task(state, static_cast<int>(index));
+    --working;
+  };
   OrtStatus* const status = self.api_.KernelContext_ParallelFor(
       self.engine_, [](void* each, size_t index) { (*static_cast<decltype(body)*>(each))(index); },
       static_cast<size_t>(tasks), 0, &body);
   if (status == nullptr) return;
   // It fails only before it has run any, and no exception may pass through the kernels.
   self.api_.ReleaseStatus(status);
-  for (int index = 0; index < tasks; ++index) task(state, index);
+  for (int index = 0; index < tasks; ++index) body(static_cast<size_t>(index));
 }
 
 }  // namespace lastbit::onnxruntime

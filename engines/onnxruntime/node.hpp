@@ -4,6 +4,7 @@
 
 #include <onnxruntime_c_api.h>
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -15,12 +16,33 @@
 
 namespace lastbit::onnxruntime {
 
+struct ElementType {
+  ONNXTensorElementDataType onnx;
+  DType dtype;
+};
+/// The types that kernels are registered for.
+inline constexpr ElementType kElementTypes[] = {
+    {ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, DType::f32},
+    {ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16, DType::f16},
+    {ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16, DType::bf16},
+};
+
+/// An object of the engine's, with the function that releases it.
+template <class Object>
+using Owned = std::unique_ptr<Object, void (*)(Object*)>;
+template <class Object>
+Owned<Object> owned(Object* object, void (*release)(Object*)) {
+  return {object, release};
+}
+
 /// Throws std::invalid_argument, which reaches the user as the engine's error.
 [[noreturn]] void refuse(const std::string& argument, const std::string& expected,
                          const std::string& got);
 void require(const Status& status);
 /// Throws the engine's own error, if there is one.
 void check(const OrtApi& api, OrtStatus* status);
+/// Writes "lastbit VERSION " and `message` to the engine's log, at its INFO level.
+void inform(const OrtApi& api, const OrtLogger* logger, const std::string& message);
 /// "[2, 3]".
 std::string spelled(const Dims& shape);
 /// An absent tensor passes.
@@ -36,6 +58,8 @@ class Attributes {
   Attributes(const OrtApi& api, const OrtKernelInfo* info) : api_(api), info_(info) {}
 
   std::optional<int64_t> integer(const char* name) const;
+  /// An integer of at least 1, which is required unless it has a `fallback`.
+  int64_t count(const char* name, std::optional<int64_t> fallback = std::nullopt) const;
   std::optional<float> real(const char* name) const;
   std::optional<std::string> text(const char* name) const;
   /// Refuses any other value of an attribute whose meaning lastbit does not compute.
@@ -52,9 +76,10 @@ class Attributes {
 
 class Run {
  public:
-  Run(const OrtApi& api, OrtKernelContext* engine) : api_(api), engine_(engine) {}
+  Run(const OrtApi& api, OrtKernelContext* engine, std::atomic<int>& threads)
+      : api_(api), engine_(engine), threads_(threads) {}
 
-  /// Absent if the node leaves it out.
+  /// Each is absent if the node leaves it out.
   Tensor input(size_t index) const;
   Tensor output(size_t index, const Dims& shape) const;
   /// Runs a call on the engine's threads.
@@ -62,11 +87,13 @@ class Run {
 
  private:
   static void parallel_for(void* run, int tasks, void (*task)(void*, int), void* state);
+  void count_threads();
   void check(OrtStatus* status) const { onnxruntime::check(api_, status); }
   Tensor view(const OrtValue* value) const;
 
   const OrtApi& api_;
   OrtKernelContext* engine_;
+  std::atomic<int>& threads_;
 };
 
 /// One node's computation. Several runs may use it at once.
@@ -76,7 +103,9 @@ class Kernel {
   virtual void compute(Run& run) const = 0;
 };
 
-std::unique_ptr<Kernel> make_linear_attention(const Attributes& attributes);
-std::unique_ptr<Kernel> make_causal_conv(const Attributes& attributes);
+template <class Kind>
+std::unique_ptr<Kernel> make_kernel(const Attributes& attributes) {
+  return std::make_unique<Kind>(attributes);
+}
 
 }  // namespace lastbit::onnxruntime

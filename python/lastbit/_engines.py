@@ -7,9 +7,10 @@ from lastbit import _native
 
 
 def onnxruntime_library() -> str:
-    """The path to give to ONNX Runtime's `SessionOptions.register_custom_ops_library`.
+    """The path of the library that runs `LinearAttention` and `CausalConvWithState` in lastbit.
 
-    Sessions made with those options run `LinearAttention` and `CausalConvWithState` in lastbit.
+    Give it to `onnxruntime.register_execution_provider_library`, and then name
+    `LastbitExecutionProvider` among a session's providers.
     """
     suffix = {"win32": "dll", "darwin": "dylib"}.get(sys.platform, "so")
     path = os.path.join(

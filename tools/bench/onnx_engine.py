@@ -5,9 +5,9 @@ The sizes are about those of Qwen3.5-0.8B, with four layers. Times are medians.
 
 import argparse
 import os
-import statistics
-import time
 from collections.abc import Iterator
+from functools import partial
+from itertools import chain
 from typing import Any
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Or the library uploads events, from when it loads.
@@ -19,20 +19,28 @@ from onnx import ModelProto, TensorProto, helper
 import lastbit
 
 from .onnx_hybrid import CONV_WIDTH, MICROSOFT, Arrays, Hybrid, Sizes, model_of
+from .turns import duration, in_turns, markdown, medians, timed
 
 SIZES = Sizes(layers=4, hidden=1024, heads=16, head=128, mlp=3584)
 LENGTHS = (512, 1)
+PROVIDER = "LastbitExecutionProvider"
 Row = tuple[str, ModelProto, Arrays]
 
 
-def session_of(model: ModelProto, with_lastbit: bool, threads: int = 0) -> Any:
+def providers(with_lastbit: bool) -> list[str]:
+    if PROVIDER not in onnxruntime.get_available_providers():
+        onnxruntime.register_execution_provider_library("lastbit", lastbit.onnxruntime_library())
+    return [PROVIDER] * with_lastbit + ["CPUExecutionProvider"]
+
+
+def session_of(model: ModelProto, with_lastbit: bool, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     # The threads of the session that waits for its turn must not spin.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    if with_lastbit:
-        options.register_custom_ops_library(lastbit.onnxruntime_library())
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return onnxruntime.InferenceSession(
+        model.SerializeToString(), options, providers(with_lastbit), enable_fallback=False
+    )
 
 
 def one_node(op: str, inputs: Arrays, names: list[str], **attributes: Any) -> ModelProto:
@@ -71,21 +79,12 @@ def operator_rows(length: int) -> Iterator[Row]:
 
 def measure(model: ModelProto, inputs: Arrays, threads: int, seconds: float) -> list[float]:
     """The engine's own time, then that with lastbit."""
-    sessions = [session_of(model, with_lastbit, threads) for with_lastbit in (False, True)]
-    stock, ours = (session.run(None, inputs) for session in sessions)
+    runs = [partial(session_of(model, ours, threads).run, None, inputs) for ours in (False, True)]
+    stock, ours = (run() for run in runs)
     for theirs, mine in zip(stock, ours, strict=True):
         np.testing.assert_allclose(mine, theirs, rtol=0, atol=1e-4 * abs(theirs).max())
-    times: list[list[float]] = [[], []]
-    while len(times[0]) < 5 or sum(map(sum, times)) < seconds:
-        for session, taken in zip(sessions, times, strict=True):
-            start = time.perf_counter()
-            session.run(None, inputs)
-            taken.append(time.perf_counter() - start)
-    return [statistics.median(taken) for taken in times]
-
-
-def milliseconds(seconds: float) -> str:
-    return np.format_float_positional(1000 * seconds, 3, fractional=False, trim="-")
+    contenders = dict(enumerate(map(timed, runs)))
+    return [*medians(in_turns(contenders, rounds=5, seconds=seconds)).values()]
 
 
 def main() -> None:
@@ -93,17 +92,16 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, os.cpu_count() or 1}))
     parser.add_argument("--seconds", type=float, default=1, help="for each cell")
     args = parser.parse_args()
-    columns = [
-        f"{count} thread{'s' * (count > 1)}: stock, lastbit | Ratio" for count in args.threads
-    ]
-    print("| | Tokens |", " | ".join(columns), "|\n|---|" + "--:|" * (2 * len(columns) + 1))
+    titles = [f"{count} thread{'s' * (count > 1)}: stock, lastbit" for count in args.threads]
+    rows = []
     hybrid = Hybrid(SIZES, MICROSOFT)
     for length in LENGTHS:
         whole = ("The whole model", hybrid.model, {"x": hybrid.tokens(length)} | hybrid.empty_cache)
         for name, model, inputs in (*operator_rows(length), whole):
             pairs = [measure(model, inputs, count, args.seconds) for count in args.threads]
-            cells = [f"{milliseconds(a)}, {milliseconds(b)} ms | {a / b:.2f}" for a, b in pairs]
-            print(f"| {name} | {length} |", " | ".join(cells), "|", flush=True)
+            cells = [(f"{duration(a)}, {duration(b)}", f"{a / b:.2f}") for a, b in pairs]
+            rows.append([name, str(length), *chain(*cells)])
+    print(markdown([""], ["Tokens", *chain(*((title, "Ratio") for title in titles))], rows))
 
 
 if __name__ == "__main__":
