@@ -155,11 +155,11 @@ def _flag(value: Any) -> str:
         return ",".join(f"{name}={size}" for name, size in value.items())
     if isinstance(value, (list, tuple)):
         return ",".join(map(_flag, value))
-    return "" if value is None else str(getattr(value, "__name__", value))
+    return str(getattr(value, "__name__", value))
 
 
 def _flags(**values: Any) -> dict[str, str]:
-    return {name: _flag(value) for name, value in values.items()}
+    return {name: _flag(value) for name, value in values.items() if value is not None}
 
 
 def generate(
@@ -182,13 +182,11 @@ def generate(
     `extras` names optional inputs, as `--with` does, and `options` are the operation's. A case
     whose inputs and outputs together need more than `max_bytes` raises ValueError.
     """
-    settings = _flags(
-        op=op, shape=shape, dtype=dtype, parameter_dtype=parameter_dtype, max_bytes=max_bytes
-    )
-    settings |= _flags(extras=extras, seqlens=seqlens, values=values, tables=tables, seed=seed)
-    given = _flags(**{name: value for name, value in options.items() if value is not None})
-    case = _from_file(*_native.generate_case(settings, given, _wants_torch(framework)))
-    case.name = "-".join(filter(None, [case.op, settings["shape"], settings["dtype"]]))
+    settings = _flags(op=op, shape=shape, dtype=dtype, parameter_dtype=parameter_dtype, seed=seed)
+    settings |= _flags(seqlens=seqlens, values=values, tables=tables, max_bytes=max_bytes)
+    settings["with"] = _flag(extras or ())
+    case = _from_file(*_native.generate_case(settings, _flags(**options), _wants_torch(framework)))
+    case.name = "-".join(filter(None, [case.op, settings.get("shape"), settings.get("dtype")]))
     return case
 
 

@@ -27,10 +27,10 @@ nb::str text_of(const std::string& text) {
 
 std::string string_of(nb::handle text) { return nb::cast<const char*>(text); }
 
-using Texts = std::map<std::string, std::string>;
+using Settings = std::map<std::string, std::string>;
 
-Texts texts_of(const nb::dict& items) {
-  Texts texts;
+Settings settings_of(const nb::dict& items) {
+  Settings texts;
   for (const auto& [key, value] : items) texts[string_of(key)] = string_of(value);
   return texts;
 }
@@ -47,7 +47,8 @@ auto unlocked(const Body& body) {
 }
 
 Array borrowed(nb::handle array, const std::string& name) {
-  const Label label{"lastbit.testing", name.c_str(), "float32, float16, bfloat16, int32 or int64"};
+  static const std::string kDTypes = cases::python_names();
+  const Label label{"lastbit.testing", name.c_str(), kDTypes.c_str()};
   Tensor tensor;
   view_of(array, label, tensor);
   if (tensor.device != Device::cpu) label.refuse(PyExc_ValueError, "a host tensor", "a device one");
@@ -68,7 +69,7 @@ nb::object copied(const Array& array, bool as_torch) {
 
 Case from_python(const nb::dict& metadata, const nb::dict& tensors) {
   cases::TensorFile file;
-  file.metadata = texts_of(metadata);
+  file.metadata = settings_of(metadata);
   for (const auto& [key, array] : tensors) {
     file.tensors[string_of(key)] = borrowed(array, string_of(key));
   }
@@ -125,57 +126,35 @@ nb::tuple check_case(const nb::dict& metadata, const nb::dict& tensors, const ch
   cases::Report report = unlocked(
       [&] { return cases::check_case(contents, context, {.search_seconds = search_seconds}); });
   report.path = title;
-  return nb::make_tuple(report.passed(), text_of(to_text(report)), text_of(to_json(report).dump()));
+  return nb::make_tuple(report.passed(), text_of(to_text(report)), text_of(to_json(report)));
 }
 
-template <class Enum, size_t kCount>
-Enum choice(const char* argument, const std::string& text, const char* const (&names)[kCount]) {
-  uint8_t index = 0;
-  cases::require(parse_choice(argument, text, names, index));
-  return static_cast<Enum>(index);
+/// `settings` has the texts of `lastbit gen`'s own flags, by the names of the recipe's members.
+cases::Recipe recipe_of(const Settings& settings) {
+  cases::Recipe recipe;
+  for (const auto& [name, text] : settings) recipe.set(name, text);
+  return recipe;
 }
 
-DType dtype_named(const char* argument, const std::string& text) {
-  DType dtype{};
-  cases::require(parse(argument, text, dtype));
-  return dtype;
-}
-
-/// `settings` has the text of each of `lastbit gen`'s own flags.
 nb::tuple generate_case(const nb::dict& settings, const nb::dict& options, bool as_torch) {
-  Texts texts = texts_of(settings);
-  cases::Recipe recipe{.options = texts_of(options)};
+  Settings texts = settings_of(settings);
+  const Settings given = settings_of(options);
   const Context context = current_context();
   const Case made = unlocked([&] {
+    cases::Recipe recipe = recipe_of(texts);
     recipe.operation = &cases::operation_named(texts["op"]);
-    recipe.dtype = dtype_named("dtype", texts["dtype"]);
-    if (!texts["parameter_dtype"].empty()) {
-      recipe.parameter_dtype = dtype_named("parameter_dtype", texts["parameter_dtype"]);
-    }
-    recipe.shape = texts["shape"];
-    recipe.with = cases::split(texts["extras"], ',');
-    for (const std::string& length : cases::split(texts["seqlens"], ',')) {
-      recipe.seqlens.push_back(cases::parse_integer("seqlens", length));
-    }
-    recipe.values = choice<cases::Values>("values", texts["values"], cases::kValuesNames);
-    recipe.tables = choice<cases::Tables>("tables", texts["tables"], cases::kTablesNames);
-    recipe.seed = cases::parse_integer("seed", texts["seed"]);
+    recipe.options = given;
     return cases::generate(recipe, context, cases::parse_integer("max_bytes", texts["max_bytes"]));
   });
   return to_python(made, as_torch);
 }
 
 nb::dict generate_suite(const nb::dict& settings, bool as_torch) {
-  Texts texts = texts_of(settings);
+  Settings texts = settings_of(settings);
   const Context context = current_context();
   const std::vector<cases::SuiteCase> entries = unlocked([&] {
-    std::vector<DType> dtypes;
-    for (const std::string& name : cases::split(texts["dtypes"], ',')) {
-      dtypes.push_back(dtype_named("dtypes", name));
-    }
-    return cases::suite(cases::parse_integer("seed", texts["seed"]),
-                        cases::split(texts["ops"], ','), dtypes,
-                        choice<cases::Tables>("tables", texts["tables"], cases::kTablesNames));
+    return cases::suite(recipe_of(texts), cases::split(texts["ops"], ','),
+                        cases::split(texts["dtypes"], ','));
   });
   nb::dict made;
   for (const cases::SuiteCase& entry : entries) {
@@ -208,7 +187,7 @@ nb::tuple compare(const char* name, nb::handle actual, nb::handle reference, boo
     return cases::compare_tensors(name, theirs, ours, rule);
   });
   return nb::make_tuple(report.comparison.passed(), text_of(to_text(report)),
-                        text_of(to_json(report).dump()));
+                        text_of(to_json(report)));
 }
 
 }  // namespace

@@ -6,15 +6,14 @@
 
 #include <cmath>
 
-#include "lastbit/convert.hpp"
 #include "measure.hpp"
 #include "workloads.hpp"
 
 namespace lastbit::bench {
 namespace {
 
-constexpr int64_t kRows = 10;
-constexpr int64_t kWidth = 8;
+constexpr int64_t kRows = 12;  // Of residual's row within the cache.
+constexpr int64_t kWidth = 2048;
 
 /// Residual, with a fault on every backend but the reference.
 template <void (*kFault)(const Tensor& y), bool kRuns = true>
@@ -37,18 +36,21 @@ int64_t verify_residual(decltype(Operation::run) run, const std::vector<Cut>& cu
   Operation operation = *find_operation("residual");
   operation.run = run;
   arena.clear();
-  Problem problem(operation, DType::bf16, arena);
-  problem.input("branch", "RD", problem.random({kRows, kWidth}));
-  problem.input("scale", "D", problem.random({kWidth}));
-  problem.input("residual", "RD", problem.random({kRows, kWidth}));
-  problem.output("y", "RD");
+  const std::vector<Row> rows = cpu_rows();
+  Problem problem(
+      *std::ranges::find_if(
+          rows, [](const Row& row) { return describe(row, {}).name() == "residual cache bf16"; }),
+      arena);
+  Call faulty(operation);
+  faulty.at<ResidualArgs>() = problem.call.at<ResidualArgs>();
+  problem.call = faulty;
   problem.verified_cuts = cuts;
-  return verify(problem, {}, arena);
+  return verify(problem, {});
 }
 
 TEST_CASE("bench: verification finds one wrong bit, at either end") {
   Arena arena;
-  for (const auto& cuts : {std::vector<Cut>{}, std::vector<Cut>{{'R', kRows}}}) {
+  for (const auto& cuts : {std::vector<Cut>{}, std::vector<Cut>{{{"R"}, kRows}}}) {
     CHECK(verify_residual(faulty_residual<no_fault>, cuts, arena) ==
           (cuts.empty() ? kRows : 3) * kWidth);
     CHECK_THROWS_AS(verify_residual(faulty_residual<flip_last_bit<0>>, cuts, arena), Mismatch);
@@ -65,18 +67,19 @@ TEST_CASE("bench: a right result left by an earlier row does not pass for a new 
 
 TEST_CASE("bench: the default flavours are the library's") {
   Arena arena;
-  for (const Row& row : all_rows()) {
-    const bool is_default = row.math && row.has_default_math();
-    if (!is_default || row.dtype != DType::f32 || row.workload->size != Size::cache) continue;
+  for (const Row& row : cpu_rows()) {
+    const bool is_default = !row.math.empty() && row.has_default_math();
+    if (!is_default || row.dtype != DType::f32 || row.workload->size != "cache") continue;
     CAPTURE(row.workload->op);
-    const Problem problem = build(row, arena);
-    Call call = problem.call();
+    arena.clear();
+    const Problem problem(row, arena);
+    Call call = problem.call;
     const auto outputs = [&] {
       require(call.run());
-      std::vector<std::byte> bytes;
+      std::string bytes;
       for (const TensorField& field : call.operation().tensors) {
         if (!field.is_written() || !call.tensor(field).present()) continue;
-        for_each_element(call.tensor(field), [&](std::byte* value) { bytes.push_back(*value); });
+        bytes += cases::Array::gather(call.tensor(field)).bytes.view;
       }
       return bytes;
     };
@@ -92,29 +95,28 @@ int64_t count_extreme_outputs(const Call& call) {
   for (const TensorField& field : call.operation().tensors) {
     const Tensor& tensor = call.tensor(field);
     if (!field.is_written() || !tensor.present()) continue;
-    for_each_element(tensor, [&](const void* element) {
-      const float value = tensor.dtype == DType::f32
-                              ? *static_cast<const float*>(element)
-                              : bf16_to_float(*static_cast<const uint16_t*>(element));
+    const cases::Array array = cases::Array::gather(tensor);
+    for (int64_t i = 0; i < array.size(); ++i) {
+      const auto value = static_cast<float>(array.value(i));
       if (value != 0 && !std::isnormal(value * value)) ++count;
-    });
+    }
   }
   return count;
 }
 
 TEST_CASE("bench: rows that work in place do not drift towards subnormals") {
   Arena arena;
-  for (const Row& row : all_rows()) {
+  for (const Row& row : cpu_rows()) {
     const Workload& workload = *row.workload;
-    const bool rotates =
-        std::string_view(workload.op) == "rms_rope" && workload.size != Size::large;
+    const bool rotates = workload.op == "rms_rope" && !workload.is_large();
     if (row.dtype != DType::bf16 || !(rotates || workload.variant == kFixedCost)) continue;
     CAPTURE(describe(row, {}).name());
-    const Problem problem = build(row, arena);
-    Contender contender = contender_for(problem, problem.call(), {.threads = 1});
+    arena.clear();
+    const Problem problem(row, arena);
+    Contender contender = contender_for(problem, problem.call, {.threads = 1});
     contender.prepare();
     contender.repeat(kMostCallsInARow);
-    CHECK(count_extreme_outputs(problem.call()) == 0);
+    CHECK(count_extreme_outputs(problem.call) == 0);
   }
 }
 

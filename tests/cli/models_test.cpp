@@ -32,7 +32,7 @@ int64_t model_errors(const Case& contents, const std::string& name) {
 
 TEST_CASE("models: without faults they give the kernels' bits, on the whole suite") {
   std::set<const Operation*> covered;
-  for (const SuiteCase& entry : suite(1)) {
+  for (const SuiteCase& entry : suite({.seed = 1})) {
     const Case contents = generate(entry.recipe);
     covered.insert(contents.operation);
     for (const auto& output : contents.outputs) {
@@ -44,7 +44,7 @@ TEST_CASE("models: without faults they give the kernels' bits, on the whole suit
 }
 
 TEST_CASE("models: in float64 they are within float32's rounding of the kernels") {
-  for (const SuiteCase& entry : suite(2)) {
+  for (const SuiteCase& entry : suite({.seed = 2})) {
     const Recipe& recipe = entry.recipe;
     if (recipe.dtype != DType::f32 || recipe.values != Values::normal) continue;
     const Case contents = generate(recipe);

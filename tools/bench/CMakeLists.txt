@@ -15,12 +15,14 @@ if(NOT TARGET benchmark::benchmark)
   return()
 endif()
 
-add_library(lastbit-bench-parts STATIC
-  awkward.cpp limits.cpp measure.cpp memory.cpp problem.cpp result.cpp timer.cpp values.cpp verify.cpp workloads.cpp
-  ../generated/awkward.cpp ../generated/workloads.cpp)
-target_include_directories(lastbit-bench-parts PUBLIC . .. ../command ${PROJECT_SOURCE_DIR}/core/src)
-target_include_directories(lastbit-bench-parts SYSTEM PRIVATE ${LASTBIT_JSON_DIR})
-target_link_libraries(lastbit-bench-parts PUBLIC lastbit::lastbit PRIVATE benchmark::benchmark)
+if(NOT TARGET lastbit_cases)
+  add_subdirectory(../command ../command)
+endif()
+add_library(lastbit-bench-parts STATIC limits.cpp measure.cpp memory.cpp problem.cpp result.cpp timer.cpp verify.cpp workloads.cpp)
+lastbit_embed(lastbit-bench-parts workloads.jsonc kWorkloadsJson)
+lastbit_embed(lastbit-bench-parts awkward.jsonc kAwkwardJson)
+target_include_directories(lastbit-bench-parts PUBLIC .)
+target_link_libraries(lastbit-bench-parts PUBLIC lastbit_cases PRIVATE benchmark::benchmark)
 set_target_properties(lastbit-bench-parts PROPERTIES POSITION_INDEPENDENT_CODE ON)
 if(lastbit_threads STREQUAL openmp)
   target_link_libraries(lastbit-bench-parts PUBLIC OpenMP::OpenMP_CXX)
@@ -33,8 +35,7 @@ endif()
 # The limits are the same in every build type, and their multiply-adds are fused.
 set_source_files_properties(limits.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
 # Nothing here is timed, and their headers are slow to optimise.
-set_source_files_properties(options.cpp result.cpp ../generated/awkward.cpp ../generated/workloads.cpp
-  PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(options.cpp result.cpp workloads.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(lastbit-bench main.cpp options.cpp)
 target_include_directories(lastbit-bench SYSTEM PRIVATE ${LASTBIT_CLI11_DIR})

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "cuda_timer.hpp"
-#include "lastbit/names.hpp"
 #include "measure.hpp"
 #include "verify.hpp"
 
@@ -26,7 +25,7 @@ class Replicas {
     memory_ = allocate_on_device(count * apart);
     for (std::byte* base = memory_.get(); calls_.size() < count; base += apart) {
       require(cudaMemcpy(base, calls_.empty() ? begin : memory_.get(), bytes, cudaMemcpyDefault));
-      Call& call = calls_.emplace_back(problem.call());
+      Call& call = calls_.emplace_back(problem.call);
       for (const TensorField& field : call.operation().tensors) {
         Tensor& tensor = call.tensor(field);
         if (!tensor.present()) continue;
@@ -64,17 +63,18 @@ class DeviceBench {
 
   Result measure(const Row& row) {
     const Workload& workload = *row.workload;
-    const bool large = workload.size == Size::large;
+    const bool large = workload.is_large();
     Result result = describe(row, {});
     result.backend = name_of(Backend::cuda);
     result.target = card_.name;
     result.threads = 0;
 
-    const Problem problem = build(row, arena_);
+    arena_.clear();
+    const Problem problem(row, arena_);
     const Replicas replicas(problem, arena_.begin(), arena_.allocate(0), large);
     result.bytes = problem.bytes_moved();
     // Offloading keeps strides and alignment, so this runs the kernels that are timed.
-    result.verified_values = verify(problem, options_.context, arena_);
+    result.verified_values = verify(problem, options_.context);
 
     const bool scan = workload.is_scan();
     double limit_work = 2.0 * kCopyBytes;
@@ -109,17 +109,6 @@ class DeviceBench {
 };
 
 }  // namespace
-
-std::vector<Row> device_rows() {
-  std::vector<Row> rows;
-  for (const Workload& workload : gpu_workloads()) {
-    rows.push_back(default_row(workload, DType::bf16));
-    if (workload.size != Size::large) continue;
-    if (workload.precise_target > 0) rows.push_back({&workload, DType::bf16, Math::cuda_precise});
-    for (const DType dtype : {DType::f16, DType::f32}) rows.push_back(default_row(workload, dtype));
-  }
-  return rows;
-}
 
 std::function<Result(const Row&)> device_bench(const Options& options) {
   return std::bind_front(&DeviceBench::measure, std::make_shared<DeviceBench>(options));

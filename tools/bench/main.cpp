@@ -3,7 +3,6 @@
 #include <cstdio>
 #include <exception>
 
-#include "lastbit/names.hpp"
 #include "measure.hpp"
 #include "verify.hpp"
 
@@ -16,14 +15,11 @@ std::vector<Row> selected(std::vector<Row> rows, const Options& options) {
 }
 
 std::vector<Draw> selected_draws(const Options& options) {
-  std::vector<DType> dtypes;
-  for (const std::string& name : options.dtypes)
-    require(parse("--dtype", name, dtypes.emplace_back()));
   std::vector<Draw> draws;
   for (const AwkwardKind& kind : awkward_kinds()) {
-    if (!options.matches(kind.common)) continue;
+    if (!options.matches(kind.awkward)) continue;
     for (int index = 0; index < options.draws; ++index) {
-      draws.push_back(draw(kind, options.seed, index, dtypes));
+      draws.push_back(draw(kind, options.seed, index, options.dtypes));
     }
   }
   return draws;
@@ -33,20 +29,22 @@ template <class RowOrDraw, class Measure>
 void measure_all(const std::vector<RowOrDraw>& rows, const Options& options,
                  const Measure& measure_row) {
   if (rows.empty()) throw std::runtime_error("no row matches the selection; --list names them all");
-  Report report(options.json, options.targets);
+  std::vector<Result> results;
   for (const RowOrDraw& row : rows) {
     const std::string name = describe(row, options.context).name();
+    if (options.list) {
+      std::puts(name.c_str());
+      continue;
+    }
     try {
-      if (options.list) {
-        std::puts(name.c_str());
-      } else {
-        report.add(measure_row(row));
-      }
+      results.push_back(measure_row(row));
     } catch (const Mismatch& mismatch) {
       throw Mismatch(name + ": " + mismatch.what());
     }
+    if (!options.json) print_row(results.back(), results.size() == 1, options.targets);
   }
-  if (!options.list) report.finish();
+  if (options.list) return;
+  options.json ? print_json(results) : print_summary(results, options.targets);
 }
 
 template <class Choice>
@@ -63,7 +61,7 @@ int run(int argc, char** argv) {
   require_available("--target", options.context.target);
 #ifdef LASTBIT_BENCH_WITH_CUDA
   if (options.context.backend == Backend::cuda) {
-    measure_all(selected(device_rows(), options), options, device_bench(options));
+    measure_all(selected(gpu_rows(), options), options, device_bench(options));
     return 0;
   }
 #endif
@@ -72,7 +70,7 @@ int run(int argc, char** argv) {
   if (options.awkward) {
     measure_all(selected_draws(options), options, on_cpu);
   } else {
-    measure_all(selected(all_rows(), options), options, on_cpu);
+    measure_all(selected(cpu_rows(), options), options, on_cpu);
   }
   return 0;
 }

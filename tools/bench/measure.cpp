@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "lastbit/names.hpp"
 #include "limits.hpp"
 #include "verify.hpp"
 
@@ -25,7 +24,7 @@ struct Limit {
 };
 
 /// Copies half of the bytes, which reads and writes as many as the operation.
-Limit copy_limit(const Problem& problem, Size size, int threads, Arena& arena) {
+Limit copy_limit(const Problem& problem, const Workload& workload, int threads, Arena& arena) {
   const size_t bytes = static_cast<size_t>(problem.bytes_moved()) / 2 / 64 * 64;
   const std::byte* from = arena.begin();
   std::byte* to = arena.allocate(bytes);
@@ -34,7 +33,7 @@ Limit copy_limit(const Problem& problem, Size size, int threads, Arena& arena) {
     limit.contenders.push_back(repeated([=] { copy_on_threads(copy, to, from, bytes, count); }));
   };
   for (const Copy copy : plain_copies()) add(copy, threads);
-  if (size == Size::cache && threads > 1) add(plain_copies().front(), 1);
+  if (!workload.is_large() && threads > 1) add(plain_copies().front(), 1);
   return limit;
 }
 
@@ -57,32 +56,34 @@ struct Comparison {
   Check check;
 };
 
-Call first_tenth(const Problem& problem) { return problem.part({{'T', 10}}, 0); }
+Call first_tenth(const Row& row, const Problem& problem) {
+  return problem.part({{row.workload->token_axes, 10}}, 0);
+}
 
 bool is_f32_in_cuda_flavour(const Row& row) {
-  return row.dtype == DType::f32 && row.math && row.math != Math::portable;
+  return row.dtype == DType::f32 && row.math.starts_with("cuda");
 }
 
 std::vector<Comparison> comparisons_of_large(const Row& row, const Problem& problem,
                                              const Context& context, bool scaling) {
   if (row.workload->is_tenfold()) {
-    return {{contender_for(problem, first_tenth(problem), context),
+    return {{contender_for(problem, first_tenth(row, problem), context),
              {"x a tenth", 0, kMostTimesTenth, true}}};
   }
   std::vector<Comparison> comparisons;
   const bool scan = row.workload->is_scan();
   if (is_f32_in_cuda_flavour(row) && !scan) {
-    Call portable = problem.call();
+    Call portable = problem.call;
     require(portable.set_choice("math", "portable"));
     comparisons.push_back(
         {contender_for(problem, portable, context), {"x portable", 0, kMostTimesPortable, true}});
   }
   const bool compute_bound =
-      scan ? row.dtype == DType::bf16 : row.dtype == DType::f32 && row.math == Math::cuda_fast;
+      scan ? row.dtype == DType::bf16 : row.dtype == DType::f32 && row.math == "cuda_fast";
   if (scaling && compute_bound && context.threads > 1) {
     Context alone = context;
     alone.threads = 1;
-    comparisons.push_back({contender_for(problem, problem.call(), alone),
+    comparisons.push_back({contender_for(problem, problem.call, alone),
                            {"thread speedup", 0, kLeastSpeedupPerThread * context.threads}});
   }
   return comparisons;
@@ -94,9 +95,9 @@ size_t scratch_of(const Call& call, const Context& context) {
   return bytes;
 }
 
-void check_scratch(const Problem& problem, const Context& context, Result& result) {
-  const auto whole = static_cast<double>(scratch_of(problem.call(), context));
-  const auto tenth = static_cast<double>(scratch_of(first_tenth(problem), context));
+void check_scratch(const Row& row, const Problem& problem, const Context& context, Result& result) {
+  const auto whole = static_cast<double>(scratch_of(problem.call, context));
+  const auto tenth = static_cast<double>(scratch_of(first_tenth(row, problem), context));
   result.checks.push_back({"more scratch bytes", whole - tenth, 0, true});
 }
 
@@ -105,16 +106,14 @@ void check_scratch(const Problem& problem, const Context& context, Result& resul
 Result describe(const Row& row, const Context& context) {
   const Target target = context.target == Target::best ? best_target() : context.target;
   const bool simd = context.backend != Backend::scalar && target != Target::best;
-  Result result;
-  result.op = row.workload->op;
-  result.variant = row.workload->variant;
-  result.dtype = name_of(row.dtype);
-  result.math = row.math ? name_of(*row.math) : "";
-  result.size = kSizeNames[static_cast<size_t>(row.workload->size)];
-  result.backend = name_of(simd ? Backend::simd : Backend::scalar);
-  result.target = simd ? name_of(target) : "";
-  result.threads = context.threads > 0 ? context.threads : default_threads();
-  return result;
+  return {.op = row.workload->op,
+          .variant = row.workload->variant,
+          .dtype = name_of(row.dtype),
+          .math = row.math,
+          .size = row.workload->size,
+          .backend = name_of(simd ? Backend::simd : Backend::scalar),
+          .target = simd ? name_of(target) : "",
+          .threads = context.threads > 0 ? context.threads : default_threads()};
 }
 
 Contender contender_for(const Problem& problem, const Call& call, const Context& context) {
@@ -130,24 +129,25 @@ std::vector<double> time_row(const std::vector<Contender>& contenders, bool larg
 
 Result measure(const Row& row, const Options& options, Arena& arena) {
   const Workload& workload = *row.workload;
-  const bool large = workload.size == Size::large;
+  const bool large = workload.is_large();
   Result result = describe(row, options.context);
-  const Problem problem = build(row, arena);
+  arena.clear();
+  const Problem problem(row, arena);
   result.bytes = problem.bytes_moved();
-  result.verified_values = verify(problem, options.context, arena);
+  result.verified_values = verify(problem, options.context);
 
   Context context = options.context;
   context.threads = result.threads;
   const bool scan = row.workload->is_scan();
   Limit limit;
-  if (workload.size != Size::decode) {
+  if (workload.size != "decode") {
     limit = scan ? peak_limit(workload, context)
-                 : copy_limit(problem, workload.size, context.threads, arena);
+                 : copy_limit(problem, workload, context.threads, arena);
   }
   std::vector<Comparison> comparisons;
   if (large) comparisons = comparisons_of_large(row, problem, context, options.scaling);
 
-  std::vector<Contender> contenders{contender_for(problem, problem.call(), options.context)};
+  std::vector<Contender> contenders{contender_for(problem, problem.call, options.context)};
   for (const Comparison& comparison : comparisons) contenders.push_back(comparison.contender);
   contenders.insert(contenders.end(), limit.contenders.begin(), limit.contenders.end());
   const auto seconds = time_row(contenders, large, options.seconds);
@@ -168,7 +168,8 @@ Result measure(const Row& row, const Options& options, Arena& arena) {
     check.value = check.at_most ? ratio : 1 / ratio;
     result.checks.push_back(check);
   }
-  if (workload.is_tenfold() && !workload.scratch_grows) check_scratch(problem, context, result);
+  if (workload.is_tenfold() && !workload.scratch_grows)
+    check_scratch(row, problem, context, result);
   if (workload.variant == kFixedCost) {
     result.checks.push_back({"ns", result.seconds * 1e9, kMostFixedNanoseconds, true});
   }
@@ -176,24 +177,32 @@ Result measure(const Row& row, const Options& options, Arena& arena) {
 }
 
 Result describe(const Draw& draw, const Context& context) {
-  Result result = describe(default_row(draw.awkward.workload, draw.dtype), context);
-  result.drawn = draw.awkward.text;
-  result.elements = draw.awkward.elements;
-  result.friendly = {draw.friendly.text, draw.friendly.elements};
+  const auto drawn = [&](const Row& row) -> Result::Drawn {
+    const auto assigned = [&](const auto& size) {
+      return cases::concat(size.first, "=", row.sizes.at(size.first));
+    };
+    return {cases::join(cases::texts_of(row.workload->sizes, assigned), ","),
+            cases::evaluate_length(draw.kind->work, row.sizes)};
+  };
+  Result result = describe(draw.awkward, context);
+  result.awkward = drawn(draw.awkward);
+  result.friendly = drawn(draw.friendly);
+  if (!draw.kind->note.empty()) result.awkward.text += "; " + draw.kind->note;
   return result;
 }
 
 Result measure(const Draw& draw, const Options& options, Arena& arena) {
   Result result = describe(draw, options.context);
-  const Problem awkward = build(default_row(draw.awkward.workload, draw.dtype), arena);
-  const Problem friendly = build_beside(default_row(draw.friendly.workload, draw.dtype), arena);
+  arena.clear();
+  const Problem awkward(draw.awkward, arena);
+  const Problem friendly(draw.friendly, arena);
   result.bytes = awkward.bytes_moved();
-  result.verified_values = verify(awkward, options.context, arena);
-  const auto seconds = time_row({contender_for(awkward, awkward.call(), options.context),
-                                 contender_for(friendly, friendly.call(), options.context)},
+  result.verified_values = verify(awkward, options.context);
+  const auto seconds = time_row({contender_for(awkward, awkward.call, options.context),
+                                 contender_for(friendly, friendly.call, options.context)},
                                 false, options.seconds);
   result.seconds = seconds.front();
-  result.friendly.seconds = seconds.back();
+  result.friendly_seconds = seconds.back();
   return result;
 }
 

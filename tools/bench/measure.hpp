@@ -2,11 +2,10 @@
 
 #include <functional>
 
-#include "awkward.hpp"
 #include "options.hpp"
+#include "problem.hpp"
 #include "result.hpp"
 #include "timer.hpp"
-#include "workloads.hpp"
 
 namespace lastbit::bench {
 
@@ -27,8 +26,7 @@ Result describe(const Draw& draw, const Context& context);
 /// Builds and verifies the awkward call, then times it in turns with the friendly one.
 Result measure(const Draw& draw, const Options& options, Arena& arena);
 
-/// The rows of `--backend cuda`, and what measures one. Only a build with CUDA has them.
-std::vector<Row> device_rows();
+/// What measures a row of `--backend cuda`. Only a build with CUDA has it.
 std::function<Result(const Row&)> device_bench(const Options& options);
 
 }  // namespace lastbit::bench

@@ -32,20 +32,6 @@ class Arena {
 
 inline int64_t bytes_of(const Tensor& tensor) { return tensor.size() * size_of(tensor.dtype); }
 
-/// Calls `visit(address)` for each element, in row-major order.
-template <class Visit>
-void for_each_element(const Tensor& tensor, const Visit& visit) {
-  if (tensor.rank > 1) {
-    for (int64_t index = 0; index < tensor.shape[0]; ++index) {
-      for_each_element(tensor.select(0, index), visit);
-    }
-    return;
-  }
-  for (int64_t index = 0; index < tensor.width(); ++index) {
-    visit(static_cast<std::byte*>(tensor.data) + index * tensor.step() * size_of(tensor.dtype));
-  }
-}
-
 /// Calls `task(thread)` on each of the threads that the library itself would use.
 template <class Task>
 void on_threads(int threads, const Task& task) {

@@ -3,17 +3,15 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
-#include "lastbit/names.hpp"
-
 namespace lastbit::bench {
 namespace {
 
-bool allows(const std::vector<std::string>& wanted, std::string_view value) {
-  return wanted.empty() || std::ranges::find(wanted, value) != wanted.end();
+bool allows(const Texts& wanted, std::string_view value) {
+  return wanted.empty() || cases::contains(wanted, value);
 }
 
 CLI::Validator one_of(std::span<const char* const> names) {
-  return CLI::IsMember(std::vector<std::string>(names.begin(), names.end()));
+  return CLI::IsMember(Texts(names.begin(), names.end()));
 }
 
 }  // namespace
@@ -25,8 +23,8 @@ bool Options::matches(const Workload& workload) const {
 
 bool Options::selects(const Row& row) const {
   const Workload& workload = *row.workload;
-  return matches(workload) && allows(sizes, kSizeNames[static_cast<size_t>(workload.size)]) &&
-         allows(dtypes, name_of(row.dtype)) && (!row.math || allows(maths, name_of(*row.math))) &&
+  return matches(workload) && allows(sizes, workload.size) && allows(dtypes, name_of(row.dtype)) &&
+         (row.math.empty() || allows(maths, row.math)) &&
          (!quick || (workload.quick && row.dtype == DType::bf16)) &&
          (scaling || !variants.empty() || !workload.is_tenfold());
 }
@@ -34,9 +32,11 @@ bool Options::selects(const Row& row) const {
 std::optional<int> parse_options(int argc, char** argv, Options& options) {
   CLI::App app{"Times lastbit's kernels against this machine's limits, after checking their bits.",
                "lastbit-bench"};
-  const auto add_list = [&](const char* name, std::vector<std::string>& list, const char* help) {
+  const auto add_list = [&](const char* name, Texts& list, const char* help) {
     return app.add_option(name, list, help)->delimiter(',');
   };
+  Texts dtypes;
+  for (const DType dtype : kUsualFloats) dtypes.emplace_back(name_of(dtype));
   std::string backend = name_of(Backend::automatic);
   std::string target = name_of(Target::best);
   app.add_flag("--json", options.json, "Print a JSON list instead of a table");
@@ -45,7 +45,7 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
   add_list("--variant", options.variants,
            "Only these, as --list names them: BTD, B32, 'fixed cost' and so on, or '' for none");
   add_list("--size", options.sizes, "Only these sizes")->check(one_of(kSizeNames));
-  add_list("--dtype", options.dtypes, "Only these dtypes")->check(one_of(names(DType{}).first(3)));
+  add_list("--dtype", options.dtypes, "Only these dtypes")->check(CLI::IsMember(dtypes));
   add_list("--math", options.maths, "Only these flavours, where an operation has any")
       ->check(one_of(names(Math{}).subspan(1)));
   app.add_flag("--quick", options.quick, "Only a few bf16 rows, in a few seconds");
@@ -79,8 +79,8 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  require(parse("--backend", backend, options.context.backend));
-  require(parse("--target", target, options.context.target));
+  cases::require(parse("--backend", backend, options.context.backend));
+  cases::require(parse("--target", target, options.context.target));
   if (options.awkward) {
     if (options.context.backend == Backend::cuda) {
       throw std::runtime_error("--awkward: expected a backend on the CPU, got cuda");

@@ -2,7 +2,6 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "lastbit/context.hpp"
 #include "workloads.hpp"
@@ -26,10 +25,10 @@ struct Options {
   std::string filter;
   std::string op;
   /// An empty list selects everything.
-  std::vector<std::string> variants;
-  std::vector<std::string> sizes;
-  std::vector<std::string> dtypes;
-  std::vector<std::string> maths;
+  Texts variants;
+  Texts sizes;
+  Texts dtypes;
+  Texts maths;
 
   /// By its operation and variant alone.
   bool matches(const Workload& workload) const;

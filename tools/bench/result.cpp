@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <nlohmann/json.hpp>
+
+#include "cases/json.hpp"
 
 namespace lastbit::bench {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using cases::Json;
 
 Json to_json(const Result& result) {
   Json checks = Json::array();
@@ -33,11 +34,11 @@ Json to_json(const Result& result) {
                {"verified_values", result.verified_values},
                {"checks", checks}};
   if (result.is_awkward()) {
-    json["drawn"] = result.drawn;
-    json["elements"] = result.elements;
-    json["friendly"] = {{"drawn", result.friendly.drawn},
+    json["drawn"] = result.awkward.text;
+    json["elements"] = result.awkward.elements;
+    json["friendly"] = {{"drawn", result.friendly.text},
                         {"elements", result.friendly.elements},
-                        {"seconds", result.friendly.seconds}};
+                        {"seconds", result.friendly_seconds}};
     json["ratio"] = result.ratio();
   }
   return json;
@@ -70,11 +71,14 @@ void print_time(double seconds) {
 void print_awkward_row(const Result& result) {
   std::printf("%-22s %-28s %-5s ", result.op.c_str(), result.variant.c_str(), result.dtype.c_str());
   print_time(result.seconds);
-  std::printf(" %7.2f  %s\n", result.ratio(), result.drawn.c_str());
+  std::printf(" %7.2f  %s\n", result.ratio(), result.awkward.text.c_str());
   std::fflush(stdout);
 }
 
-void print_row(const Result& result, bool with_targets) {
+}  // namespace
+
+void print_row(const Result& result, bool is_first, bool with_targets) {
+  if (is_first) print_header(result);
   if (result.is_awkward()) return print_awkward_row(result);
   std::printf("%-32s %-6s %-5s %-12s ", (result.op + " " + result.variant).c_str(),
               result.size.c_str(), result.dtype.c_str(), result.math.c_str());
@@ -95,10 +99,8 @@ void print_row(const Result& result, bool with_targets) {
   std::fflush(stdout);
 }
 
-}  // namespace
-
 std::string Result::name() const {
-  if (is_awkward()) return op + " " + variant + " " + dtype + ": " + drawn;
+  if (is_awkward()) return op + " " + variant + " " + dtype + ": " + awkward.text;
   std::string text = op;
   for (const std::string& word : {variant, size, dtype, math}) {
     if (!word.empty()) text += " " + word;
@@ -106,33 +108,27 @@ std::string Result::name() const {
   return text;
 }
 
-void Report::add(const Result& result) {
-  if (!json_ && results_.empty()) print_header(result);
-  if (!json_) print_row(result, targets_);
-  results_.push_back(result);
+void print_json(const std::vector<Result>& results) {
+  Json list = Json::array();
+  for (const Result& result : results) list.push_back(to_json(result));
+  std::puts(list.dump(1).c_str());
 }
 
-void Report::finish() const {
-  if (json_) {
-    Json list = Json::array();
-    for (const Result& result : results_) list.push_back(to_json(result));
-    std::puts(list.dump(1).c_str());
-    return;
-  }
-  if (!results_.empty() && results_.front().is_awkward()) {
-    const Result& worst = *std::ranges::max_element(results_, {}, &Result::ratio);
+void print_summary(const std::vector<Result>& results, bool with_targets) {
+  if (results.front().is_awkward()) {
+    const Result& worst = *std::ranges::max_element(results, {}, &Result::ratio);
     std::printf("\nThe worst ratio is %.2f:\n", worst.ratio());
     print_awkward_row(worst);
   }
   int targets = 0;
   int held = 0;
-  for (const Result& result : results_) {
+  for (const Result& result : results) {
     for (const Check& check : result.checks) {
       ++targets;
       if (check.holds()) ++held;
     }
   }
-  if (targets_) std::printf("\n%d of %d targets hold.\n", held, targets);
+  if (with_targets) std::printf("\n%d of %d targets hold.\n", held, targets);
 }
 
 }  // namespace lastbit::bench

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "cases/array.hpp"
+
 namespace lastbit::bench {
 
 /// A measured figure, and the bound that it should keep.
@@ -28,41 +30,32 @@ struct Result {
   int threads = 0;
 
   double seconds = 0;
-  std::optional<double> limit_seconds;  // None for decoding.
+  std::optional<double> limit_seconds{};  // None for decoding.
   int64_t bytes = 0;
   int64_t verified_values = 0;
-  std::vector<Check> checks;
+  std::vector<Check> checks{};
 
-  // Of an awkward call:
-  std::string drawn;
-  int64_t elements = 0;
-  struct Friendly {
-    std::string drawn;
+  struct Drawn {
+    std::string text;  // Its sizes, and what is awkward about its tensors.
     int64_t elements = 0;
-    double seconds = 0;
-  } friendly;
+  };
+  Drawn awkward{};
+  Drawn friendly{};
+  double friendly_seconds = 0;
 
-  bool is_awkward() const { return !drawn.empty(); }
+  bool is_awkward() const { return !awkward.text.empty(); }
   /// Its time for each element, over the friendly call's.
   double ratio() const {
-    return seconds / static_cast<double>(elements) * static_cast<double>(friendly.elements) /
-           friendly.seconds;
+    return seconds / friendly_seconds * cases::ratio(friendly.elements, awkward.elements);
   }
   /// Such as "mamba3_siso large bf16 cuda_precise".
   std::string name() const;
 };
 
-/// Prints results: as a table, each as it comes, or as one JSON list at the end.
-class Report {
- public:
-  Report(bool json, bool targets) : json_(json), targets_(targets) {}
-  void add(const Result& result);
-  void finish() const;
-
- private:
-  bool json_;
-  bool targets_;
-  std::vector<Result> results_;
-};
+/// A line of the table, after its header if it is the first.
+void print_row(const Result& result, bool is_first, bool with_targets);
+/// What ends the table.
+void print_summary(const std::vector<Result>& results, bool with_targets);
+void print_json(const std::vector<Result>& results);
 
 }  // namespace lastbit::bench

@@ -1,65 +1,108 @@
 #include "workloads.hpp"
 
-#include "lastbit/names.hpp"
+#include <nlohmann/json.hpp>
+
+#include "awkward.jsonc.hpp"
+#include "generator/random.hpp"
+#include "workloads.jsonc.hpp"
 
 namespace lastbit::bench {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(WorkloadTensor, name, is_output, order, part, parts,
+                                                sliced, values, numbers, scaled, spiked, dtype,
+                                                restored, successor)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cut, axes, parts)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Workload, op, variant, size, sizes, tensors,
+                                                options, default_math, cuts, token_axes,
+                                                lane_operations, multiplying_share, scratch_grows,
+                                                quick, targets, precise_target)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AwkwardKind, note, work, fitted, friendly, awkward)
+
 namespace {
 
-/// `whole` is the memory of the input before, which holds this one too unless that is a first part.
-void add_input(Problem& problem, const WorkloadTensor& input, Tensor& whole) {
-  if (input.layout.part == 0) {
-    whole = problem.random(input.layout.array_shape(input.shape), input.values,
-                           input.dtype.value_or(problem.dtype()));
-    if (input.restored) problem.save(whole);
+using cases::evaluate_length;
+using cases::Random;
+
+nlohmann::json table(const char* text, const char* name) {
+  return nlohmann::json::parse(text, nullptr, true, /*ignore_comments=*/true)[name];
+}
+
+std::string pick(const Texts& choices, Random& random) {
+  return choices[static_cast<size_t>(random.below(std::ssize(choices)))];
+}
+
+/// In the operation's default flavour, with the sizes that are not given. Each size has its own
+/// stream, so an awkward call and its friendly one draw alike what they share.
+Row make_row(const Workload& workload, DType dtype, int64_t seed = 0, Sizes sizes = {}) {
+  for (const auto& [name, choices] : workload.sizes) {
+    Random random(seed, name);
+    const Texts words = cases::split(pick(cases::split(choices, '|'), random), ' ');
+    const Texts ends = cases::split(words.front(), '.');
+    const int64_t step = words.size() > 1 ? evaluate_length(words.back(), sizes) : 1;
+    const int64_t least = evaluate_length(ends.front(), sizes);
+    const int64_t steps = (evaluate_length(ends.back(), sizes) - least) / step;
+    sizes.emplace(name, least + step * random.below(steps + 1));
   }
-  problem.input(input.name, input.axes, input.layout.view_of(whole));
+  sizes["sequences"] = sizes["slots"] = sizes.at(workload.sizes.front().first);
+  const auto& math = workload.default_math;
+  return {&workload, dtype, math.empty() ? "" : math.at(name_of(dtype)), sizes, seed};
+}
+
+void add_row(std::vector<Row>& rows, const Workload& workload, DType dtype,
+             const char* math = nullptr) {
+  rows.push_back(make_row(workload, dtype));
+  if (math != nullptr) rows.back().math = math;
 }
 
 }  // namespace
 
-Row default_row(const Workload& workload, DType dtype) {
-  if (workload.default_math.empty()) return {&workload, dtype, std::nullopt};
-  return {&workload, dtype, workload.default_math[static_cast<size_t>(dtype)]};
-}
-
-std::vector<Row> all_rows() {
+std::vector<Row> cpu_rows() {
+  static const std::vector<Workload> kWorkloads = table(kWorkloadsJson, "cpu");
   std::vector<Row> rows;
-  for (const Workload& workload : cpu_workloads()) {
-    rows.push_back(default_row(workload, DType::bf16));
+  for (const Workload& workload : kWorkloads) {
+    add_row(rows, workload, DType::bf16);
     if (workload.variant == kFixedCost || workload.is_tenfold()) continue;
-    rows.push_back(default_row(workload, DType::f16));
-    if (workload.default_math.empty()) rows.push_back(default_row(workload, DType::f32));
-    for (const Math math : {Math::portable, Math::cuda_fast, Math::cuda_precise}) {
-      if (!workload.default_math.empty()) rows.push_back({&workload, DType::f32, math});
+    add_row(rows, workload, DType::f16);
+    if (workload.default_math.empty()) add_row(rows, workload, DType::f32);
+    for (const char* math : {"portable", "cuda_fast", "cuda_precise"}) {
+      if (!workload.default_math.empty()) add_row(rows, workload, DType::f32, math);
     }
   }
   return rows;
 }
 
-Problem build(const Row& row, Arena& arena) {
-  arena.clear();
-  return build_beside(row, arena);
+std::vector<Row> gpu_rows() {
+  static const std::vector<Workload> kWorkloads = table(kWorkloadsJson, "gpu");
+  std::vector<Row> rows;
+  for (const Workload& workload : kWorkloads) {
+    add_row(rows, workload, DType::bf16);
+    if (!workload.is_large()) continue;
+    if (workload.precise_target > 0) add_row(rows, workload, DType::bf16, "cuda_precise");
+    for (const DType dtype : {DType::f16, DType::f32}) add_row(rows, workload, dtype);
+  }
+  return rows;
 }
 
-Problem build_beside(const Row& row, Arena& arena) {
-  const Workload& workload = *row.workload;
-  Problem problem(*find_operation(workload.op), row.dtype, arena, workload.seed);
-  Call& call = problem.call();
-  if (row.math) require(call.set_choice("math", name_of(*row.math)));
-  for (const auto& [name, choice, number] : workload.options) {
-    require(choice != nullptr ? call.set_choice(name, choice) : call.set_number(name, number));
+const std::vector<AwkwardKind>& awkward_kinds() {
+  static const std::vector<AwkwardKind> kKinds = table(kAwkwardJson, "kinds");
+  return kKinds;
+}
+
+Draw draw(const AwkwardKind& kind, int64_t seed, int index, Texts dtypes) {
+  Random random(seed, cases::concat(kind.awkward.op, "/", kind.awkward.variant, "/", index));
+  const int64_t own_seed = random.below(int64_t{1} << 62);
+  // Many slow paths exist only in 16 bits, so no kind goes without bf16.
+  if (dtypes.empty()) dtypes = index == 0 ? Texts{"bf16"} : Texts{"bf16", "f16", "f32"};
+  const DType dtype = cases::parse_float_dtype("--dtype", pick(dtypes, random));
+  const Row friendly = make_row(kind.friendly, dtype, own_seed);
+  Sizes fitted;
+  if (!kind.fitted.empty()) {
+    const Row least = make_row(kind.awkward, dtype, own_seed, {{kind.fitted, 1}});
+    const int64_t each = evaluate_length(kind.work, least.sizes);
+    const int64_t elements = evaluate_length(kind.work, friendly.sizes);
+    fitted[kind.fitted] = std::max<int64_t>(1, (elements + each / 2) / each);
   }
-  Tensor whole;
-  for (const WorkloadTensor& tensor : workload.tensors) {
-    if (tensor.is_output) {
-      problem.output(tensor.name, tensor.axes, tensor.layout);
-    } else {
-      add_input(problem, tensor, whole);
-      if (!tensor.successor.empty()) problem.replace(tensor.name, tensor.successor, tensor.axes);
-    }
-  }
-  if (workload.size == Size::large) problem.verified_cuts = workload.cuts;
-  return problem;
+  return {&kind, friendly, make_row(kind.awkward, dtype, own_seed, fitted)};
 }
 
 }  // namespace lastbit::bench

@@ -1,90 +1,112 @@
 #pragma once
 
+// What the benchmark times. workloads.jsonc and awkward.jsonc have the values, which come from
+// tools/ops/FAMILY/NAME.toml. The tensors' shapes are the case generator's.
+
 #include <array>
-#include <cstdint>
-#include <optional>
-#include <span>
+#include <map>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "problem.hpp"
+#include "generator/sizes.hpp"
 
 namespace lastbit::bench {
 
-enum class Size : uint8_t { large, cache, decode };
-inline constexpr std::array kSizeNames{"large", "cache", "decode"};
+using cases::Sizes;
+using cases::Texts;
 
+inline constexpr std::array kSizeNames{"large", "cache", "decode"};
 inline constexpr std::string_view kFixedCost = "fixed cost";
-inline constexpr std::string_view kTenfold = "10x length";
 
 struct WorkloadTensor {
-  std::string_view name;
-  std::string_view axes;  // As `Problem` takes them.
-  bool is_output;
-  Layout layout{};
+  std::string name;
+  bool is_output = false;
+  /// Its axes in memory, outermost first, such as "021"; empty for their own order.
+  std::string order;
+  /// It is one of `parts` that lie side by side in each row of an array.
+  int part = 0;
+  int parts = 1;
+  bool sliced = false;  // Whether the size `margin` widens that array's rows.
   // Of an input:
-  Values values{};
-  std::optional<DType> dtype{};  // If it is not the row's.
-  bool restored = false;         // Whether it is reset between calls, lest it drift.
-  std::string_view successor{};  // The output that replaces it.
-  Dims shape{};
+  std::string values = "normal";  // Or uniform, cosine or sine.
+  std::vector<float> numbers;     // The deviation, or the lowest and the highest value.
+  bool scaled = false;            // Whether those are multiplied by the size `times`.
+  bool spiked = false;            // Whether one value in a hundred is from 80 to 160 instead.
+  std::string dtype;              // If it is not the row's.
+  bool restored = false;          // Whether it is reset between calls, lest it drift.
+  std::string successor;          // The output that replaces it.
 };
 
-struct WorkloadOption {
-  const char* name;
-  const char* choice;  // Null for a number.
-  double number = 0;
+/// Axes whose equal parts can be computed apart from each other, by the names of their sizes.
+struct Cut {
+  Texts axes;
+  int64_t parts = 1;
 };
 
-/// generated/workloads.cpp has them, from tools/ops/FAMILY/NAME.toml.
 struct Workload {
-  std::string_view op;
-  std::string_view variant;
-  Size size;
-  std::vector<WorkloadTensor> tensors{};
-  std::vector<WorkloadOption> options;
-  std::vector<Math> default_math;  // For each float DType; empty if there are no flavours.
-  std::vector<Cut> cuts{};
+  std::string op;
+  std::string variant;
+  std::string size;
+  /// Each may refer to those before it. An awkward call's are drawn: "8|16", or "72..120 by 16".
+  cases::Assignments sizes;
+  std::vector<WorkloadTensor> tensors;
+  std::map<std::string, std::string> options;       // A value may be the name of a size.
+  std::map<std::string, std::string> default_math;  // By dtype; empty if there are no flavours.
+  std::vector<Cut> cuts;
+  Texts token_axes;
   /// For a scan, the least lane operations that its formula needs, and the share that multiply.
   double lane_operations = 0;
   double multiplying_share = 0;
   bool scratch_grows = false;  // Whether it may, with the length.
   bool quick = false;
-  /// For each float DType, the least share of the limit that a large row should reach; for a scan
-  /// on a GPU, the most milliseconds.
-  std::array<double, 3> targets{};
+  /// By dtype, the least share of the limit that a large row should reach; for a scan on a GPU, the
+  /// most milliseconds.
+  std::map<std::string, double> targets;
   double precise_target = 0;  // If not 0, a GPU also runs bf16 in cuda_precise.
-  int64_t seed = 0;           // Of its values.
 
+  bool is_large() const { return size == "large"; }
   /// Whether it is there to be compared with its own first tenth.
-  bool is_tenfold() const { return variant.ends_with(kTenfold); }
+  bool is_tenfold() const { return variant.ends_with("10x length"); }
   bool is_scan() const { return lane_operations > 0; }
 };
-
-const std::vector<Workload>& cpu_workloads();
-const std::vector<Workload>& gpu_workloads();
 
 /// One line of the results.
 struct Row {
   const Workload* workload;
   DType dtype;
-  std::optional<Math> math;  // Never `automatic`; empty if the operation has no flavours.
+  std::string math;  // Never `automatic`; empty if the operation has no flavours.
+  Sizes sizes;
+  int64_t seed = 0;  // Of its values.
 
   /// Whether its flavour is the one that `Math::automatic` stands for.
   bool has_default_math() const {
-    return !math || math == workload->default_math[static_cast<size_t>(dtype)];
+    return math.empty() || math == workload->default_math.at(name_of(dtype));
   }
-  double target() const { return workload->targets[static_cast<size_t>(dtype)]; }
+  double target() const { return workload->targets.at(name_of(dtype)); }
 };
 
-/// In the operation's default flavour.
-Row default_row(const Workload& workload, DType dtype);
-/// Every CPU workload in each of its dtypes and flavours.
-std::vector<Row> all_rows();
-/// Clears the arena and builds the row's tensors in it.
-Problem build(const Row& row, Arena& arena);
-/// Keeps what the arena holds.
-Problem build_beside(const Row& row, Arena& arena);
+/// Every workload in each of its dtypes and flavours.
+std::vector<Row> cpu_rows();
+std::vector<Row> gpu_rows();
+
+/// Calls with odd shapes, layouts or values, and friendly ones to compare them with.
+struct AwkwardKind {
+  std::string note;  // What it does to the tensors.
+  std::string work;  // The number of elements, as an expression of the sizes.
+  /// The size that gives the awkward call about as much work as the friendly one; empty to decode.
+  std::string fitted;
+  Workload friendly;
+  Workload awkward;
+};
+
+struct Draw {
+  const AwkwardKind* kind;
+  Row friendly;
+  Row awkward;
+};
+
+const std::vector<AwkwardKind>& awkward_kinds();
+/// A kind's draw number `index`, which depends on no other. Without `dtypes` the first is bf16.
+Draw draw(const AwkwardKind& kind, int64_t seed, int index, Texts dtypes);
 
 }  // namespace lastbit::bench

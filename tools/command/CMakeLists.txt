@@ -1,7 +1,16 @@
 # lastbit_cases: tensor files, cases, their generation, comparison and diagnosis.
 include(miniz.cmake)
+
+# lastbit_embed(TARGET FILE CONSTANT) writes the header FILE.hpp, with the file's text as that constant.
+function(lastbit_embed target file constant)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} text)
+  cmake_path(GET file FILENAME name)
+  file(CONFIGURE OUTPUT embedded/${name}.hpp @ONLY CONTENT "constexpr char @constant@[] = R\"json(@text@)json\";\n")
+  target_include_directories(${target} SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded)
+endfunction()
+
 file(GLOB sources CONFIGURE_DEPENDS cases/*.cpp diagnosis/*.cpp generator/*.cpp ../ops/*/*.cpp)
-list(APPEND sources ../generated/blueprints.cpp)
 if(miniz_target)
   list(FILTER sources EXCLUDE REGEX /npz_absent.cpp$)
 else()
@@ -9,7 +18,8 @@ else()
 endif()
 add_library(lastbit_cases STATIC EXCLUDE_FROM_ALL ${sources})
 target_include_directories(lastbit_cases PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/tools ${PROJECT_SOURCE_DIR}/core/src)
-target_include_directories(lastbit_cases SYSTEM PRIVATE ${LASTBIT_JSON_DIR})
+target_include_directories(lastbit_cases SYSTEM PUBLIC ${LASTBIT_JSON_DIR})
+lastbit_embed(lastbit_cases cases/blueprints.jsonc kBlueprintsJson)
 target_link_libraries(lastbit_cases PUBLIC lastbit::lastbit PRIVATE ${miniz_target})
 set_target_properties(lastbit_cases PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)

@@ -3,7 +3,7 @@ from torch import Tensor
 
 from .peer import Node, Tensors
 
-FIRST_POSITION = 1000  # As in tools/bench/values.hpp.
+FIRST_POSITION = 1000  # As in tools/bench/problem.hpp.
 
 
 def rotate_in_place(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:

@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "values.hpp"
+#include "generator/fill.hpp"
 
 namespace lastbit::bench {
 namespace {
@@ -15,7 +15,9 @@ using Nodes = std::vector<ggml_tensor*>;
 constexpr size_t kMostNodes = 64;
 constexpr float kEpsilon = 1e-6F;
 /// Indexed by DType.
-constexpr std::array kTypes{GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_I32};
+constexpr std::array kTypes{GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_I32,
+                            GGML_TYPE_I64};
+static_assert(std::ssize(kTypes) == kAllDTypes.size());
 
 /// ggml counts axes from the innermost.
 ggml_tensor* to_ggml(ggml_context* c, const Tensor& view) {
@@ -43,7 +45,8 @@ Tensor from_ggml(const ggml_tensor* node) {
 ggml_tensor* rotate(ggml_context* c, ggml_tensor* x, ggml_tensor* positions, bool in_place) {
   const auto rope = in_place ? ggml_rope_ext_inplace : ggml_rope_ext;
   const auto rotary = static_cast<int>(x->ne[0] * 3 / 4);
-  return rope(c, x, positions, nullptr, rotary, GGML_ROPE_TYPE_NEOX, 0, kRotaryBase, 1, 0, 1, 0, 0);
+  return rope(c, x, positions, nullptr, rotary, GGML_ROPE_TYPE_NEOX, 0, cases::kRotaryBase, 1, 0, 1,
+              0, 0);
 }
 
 ggml_tensor* convolve(ggml_context* c, ggml_tensor* padded, ggml_tensor* weight,

@@ -6,9 +6,6 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
-
-#include "lastbit/names.hpp"
 #include "measure.hpp"
 #include "verify.hpp"
 
@@ -22,9 +19,9 @@ namespace {
 namespace nb = nanobind;
 using Array = nb::ndarray<nb::pytorch>;
 
-/// Indexed by DType.
-constexpr std::array<nb::dlpack::dtype, 4> kDTypes{
-    {{2, 32, 1}, {2, 16, 1}, {4, 16, 1}, {0, 32, 1}}};
+nb::dlpack::dtype to_dlpack(DType dtype) {
+  return {static_cast<uint8_t>(info_of(dtype).dlpack), static_cast<uint8_t>(8 * size_of(dtype)), 1};
+}
 
 /// Holds one problem at a time: tensors die with the making of the next.
 Arena& arena() {
@@ -35,14 +32,14 @@ Arena& arena() {
 nb::object to_torch(const Tensor& tensor) {
   const std::vector<size_t> shape(tensor.shape, tensor.shape + tensor.rank);
   return Array(tensor.data, shape.size(), shape.data(), nb::handle(), tensor.strides,
-               kDTypes.at(static_cast<size_t>(tensor.dtype)))
+               to_dlpack(tensor.dtype))
       .cast(nb::rv_policy::reference);
 }
 
 nb::dict tensors(const Problem& problem, bool written) {
   nb::dict named;
-  for (const TensorField& field : problem.call().operation().tensors) {
-    const Tensor& tensor = problem.call().tensor(field);
+  for (const TensorField& field : problem.call.operation().tensors) {
+    const Tensor& tensor = problem.call.tensor(field);
     if (tensor.present() && (written ? field.is_written() : field.is_read())) {
       named[field.name] = to_torch(tensor);
     }
@@ -52,7 +49,7 @@ nb::dict tensors(const Problem& problem, bool written) {
 
 nb::list describe_rows() {
   nb::list list;
-  for (const Row& row : all_rows()) {
+  for (const Row& row : cpu_rows()) {
     const Result result = describe(row, {});
     list.append(nb::make_tuple(result.op, result.variant, result.size, result.dtype, result.math,
                                row.has_default_math()));
@@ -67,22 +64,25 @@ Context context_of(const std::string& target, int threads) {
 }
 
 Call in_flavour(const Problem& problem, const std::string& math) {
-  Call call = problem.call();
+  Call call = problem.call;
   if (!math.empty()) require(call.set_choice("math", math));
   return call;
 }
 
 void bind_problem(nb::module_& module) {
   nb::class_<Problem>(module, "Problem")
-      .def("__init__", [](Problem* self,
-                          size_t row) { new (self) Problem(build(all_rows().at(row), arena())); })
+      .def("__init__",
+           [](Problem* self, size_t row) {
+             arena().clear();
+             new (self) Problem(cpu_rows().at(row), arena());
+           })
       .def("inputs", [](const Problem& self) { return tensors(self, false); })
       .def("outputs", [](const Problem& self) { return tensors(self, true); })
       .def("restore", &Problem::restore)
       .def("verify",
            [](Problem& self, const std::string& math, const std::string& target, int threads) {
-             self.call() = in_flavour(self, math);
-             verify(self, context_of(target, threads), arena());
+             self.call = in_flavour(self, math);
+             verify(self, context_of(target, threads));
            })
       .def(
           "contender",
@@ -95,9 +95,12 @@ void bind_problem(nb::module_& module) {
 #ifdef LASTBIT_BENCH_WITH_GGML
 Tensor from_torch(const Array& array) {
   const auto rank = static_cast<int>(array.ndim());
-  const auto dtype = std::ranges::find(kDTypes, array.dtype()) - kDTypes.begin();
-  return Tensor::strided(array.data(), static_cast<DType>(dtype), {array.shape_ptr(), rank},
-                         {array.stride_ptr(), rank});
+  for (const DType dtype : kAllDTypes) {
+    if (to_dlpack(dtype) != array.dtype()) continue;
+    return Tensor::strided(array.data(), dtype, {array.shape_ptr(), rank},
+                           {array.stride_ptr(), rank});
+  }
+  cases::fail("expected ", cases::python_names(), ", got another dtype");
 }
 
 void bind_ggml(nb::module_& module) {

@@ -7,6 +7,13 @@
 
 namespace lastbit::cases {
 
+std::string python_names() {
+  std::string text;
+  for (const DType dtype : kAllDTypes)
+    text += concat(kAllDTypes.separator(dtype), info_of(dtype).python);
+  return text;
+}
+
 int64_t checked_size(const Dims& shape) {
   if (shape.rank < 0 || shape.rank > kMaxRank) {
     fail("expected at most ", kMaxRank, " axes, got ", shape.rank);

@@ -7,24 +7,54 @@
 #include <string>
 
 #include "cases/bytes.hpp"
+#include "cases/text.hpp"
 #include "lastbit/convert.hpp"
 #include "lastbit/tensor.hpp"
 
 namespace lastbit::cases {
 
+/// Every dtype as NumPy and PyTorch name it, for a message.
+std::string python_names();
+
 /// The number that the bits of a dtype stand for.
 inline double value_of(DType dtype, uint64_t bits) {
-  if (dtype == DType::f32) return std::bit_cast<float>(static_cast<uint32_t>(bits));
-  if (dtype == DType::bf16) return bf16_to_float(static_cast<uint16_t>(bits));
-  if (dtype == DType::f16) return f16_to_float(static_cast<uint16_t>(bits));
-  if (dtype == DType::i32) return static_cast<int32_t>(bits);
-  return static_cast<double>(static_cast<int64_t>(bits));
+  switch (dtype) {
+    case DType::f32:
+      return std::bit_cast<float>(static_cast<uint32_t>(bits));
+    case DType::f16:
+      return f16_to_float(static_cast<uint16_t>(bits));
+    case DType::bf16:
+      return bf16_to_float(static_cast<uint16_t>(bits));
+    case DType::i32:
+      return static_cast<int32_t>(bits);
+    case DType::i64:
+      return static_cast<double>(static_cast<int64_t>(bits));
+  }
+  fail("expected a dtype, got ", dtype);
 }
 
 /// The bits of `value` in a float dtype, rounded to nearest even.
 inline uint32_t bits_of(DType dtype, float value) {
-  if (dtype == DType::f32) return std::bit_cast<uint32_t>(value);
-  return dtype == DType::bf16 ? float_to_bf16(value) : float_to_f16(value);
+  switch (dtype) {
+    case DType::f32:
+      return std::bit_cast<uint32_t>(value);
+    case DType::f16:
+      return float_to_f16(value);
+    case DType::bf16:
+      return float_to_bf16(value);
+    case DType::i32:
+    case DType::i64:
+      break;
+  }
+  fail("expected a float dtype, got ", dtype);
+}
+
+inline float smallest_normal(DType dtype) {
+  return std::bit_cast<float>((127 + info_of(dtype).least_exponent()) << 23);
+}
+
+inline double ratio(int64_t part, int64_t whole) {
+  return static_cast<double>(part) / static_cast<double>(whole);
 }
 
 /// The number of elements. Refuses a negative length, too many axes and a size past the limit.
@@ -64,12 +94,16 @@ struct Array {
     if (formula) return (*formula)(position);
     const auto at = static_cast<size_t>(position);
     if (size_of(dtype()) == 2) return bytes.load<uint16_t>(2 * at);
-    return size_of(dtype()) == 4 ? bytes.load<uint32_t>(4 * at) : bytes.load<uint64_t>(8 * at);
+    if (size_of(dtype()) == 4) return bytes.load<uint32_t>(4 * at);
+    uint64_t bits = 0;
+    const auto width = static_cast<size_t>(size_of(dtype()));
+    std::memcpy(&bits, bytes.view.data() + width * at, width);
+    return bits;
   }
   double value(int64_t position) const { return value_of(dtype(), bits(position)); }
   int64_t integer(int64_t position) const {
-    return dtype() == DType::i32 ? static_cast<int32_t>(bits(position))
-                                 : static_cast<int64_t>(bits(position));
+    const int64_t unused = 64 - 8 * size_of(dtype());
+    return static_cast<int64_t>(bits(position) << unused) >> unused;
   }
   void set_bits(int64_t position, uint64_t bits) const {
     const int64_t width = size_of(dtype());

@@ -1,13 +1,15 @@
 #pragma once
 
-// What the tools take from each operation's description. generated/blueprints.cpp has the values.
+// What the tools take from each operation's description. blueprints.jsonc has the values.
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "cases/text.hpp"
 #include "lastbit/catalog.hpp"
 
 namespace lastbit::cases {
@@ -29,56 +31,52 @@ enum class Fill : uint8_t {
 /// A `stream` is like `main`, unless the recipe is with "f32_stream".
 enum class Storage : uint8_t { main, parameter, f32, stream };
 
+/// Names with their values, in order.
+using Assignments = std::vector<std::pair<std::string, std::string>>;
+
 struct InputPlan {
-  const char* name;
-  /// Sums of numbers, sizes, options, and products or quotients of two. `sequences` and `slots` are
-  /// sizes too.
-  const char* shape;
-  const char* nouns;  // What a report calls its axes.
+  std::string name;
+  Texts nouns;  // What a report calls its axes.
   Fill fill;
-  Storage storage = Storage::main;
-  /// Any of a list brings it: a word of Recipe::with, the absence of one ("!word"), a size that is
-  /// not 0, or "function=NAME". With an empty list it is always there.
-  const char* condition = "";
+  Storage storage;
+  /// Any of these brings it: a word of Recipe::with, the absence of one ("!word"), a size that is
+  /// not 0, or "function=NAME". Without any it is always there.
+  Texts condition;
 
   bool is_table() const { return fill == Fill::cosine || fill == Fill::sine; }
 };
 
 struct OutputPlan {
-  std::string_view name;
-  const char* nouns;  // What a report calls its axes.
-  /// An input whose rows it may overwrite in their first half.
-  std::string_view in_front_of;
-};
-
-struct SuiteRow {
-  const char* label;
-  /// The shape; then optional inputs, OPTION=VALUE, a kind of values, `f32_parameters` or
-  /// `seqlens=1+0+2`.
-  const char* words;
+  std::string name;
+  Texts nouns;
+  std::string in_front_of;  // An input whose rows it may overwrite in their first half.
 };
 
 struct Blueprint {
-  const char* sizes;    // With their defaults. For sequences, batch and tokens come first.
-  const char* extras;   // What Recipe::with may name.
-  const char* options;  // Defaults, for the options that need one.
+  std::string op;
+  Assignments sizes;    // With their defaults. For sequences, batch and tokens come first.
+  Texts extras;         // What Recipe::with may name.
+  Assignments options;  // Defaults, for the options that need one.
   /// Options that repeat a size. Each follows the other, whichever is given.
-  std::vector<std::pair<const char*, const char*>> size_options;
+  Assignments size_options;
+  Texts length_options;  // Those that an input's shape names.
   bool rounds_to_bf16;
   bool has_draft_slots;  // Whether `num_accepted` comes with a slot for each token.
-  std::vector<InputPlan> inputs;
+  /// Each tensor's lengths, for `evaluate_length`. `sequences` and `slots` are sizes too.
+  std::map<std::string, Texts> shapes;
+  std::vector<InputPlan> inputs;  // Without those of indices.
   std::vector<OutputPlan> outputs;
-  std::vector<SuiteRow> suite;
+  /// Each case's label, and its words: the shape; then optional inputs, OPTION=VALUE, a kind of
+  /// values, `f32_parameters` or `seqlens=1+0+2`.
+  Assignments suite;
 };
 
-/// In the catalog's order.
-const std::vector<Blueprint>& blueprints();
 const Blueprint& blueprint_of(const Operation& operation);
 /// The output that may be the front of `input`, or an empty name.
 std::string_view output_in_front_of(const Operation& operation, std::string_view input);
 /// A name for each axis of a tensor of that rank: the plan's nouns if they are as many.
-std::vector<std::string> nouns_of(std::string_view nouns, int rank);
+Texts nouns_of(const Texts& nouns, int rank);
 /// For an output as a case names it.
-std::vector<std::string> output_nouns(const Operation& operation, std::string_view name, int rank);
+Texts output_nouns(const Operation& operation, std::string_view name, int rank);
 
 }  // namespace lastbit::cases

@@ -1,22 +1,14 @@
-#include "cases/c_header.hpp"
-
 #include <algorithm>
-#include <utility>
 
-#include "cases/compute.hpp"
+#include "cases/case.hpp"
+#include "cases/json.hpp"
 #include "cases/paths.hpp"
 #include "cases/text.hpp"
-#include "lastbit/names.hpp"
 
 namespace lastbit::cases {
 namespace {
 
-constexpr std::string_view kTypes = R"(#include <stdint.h>
-
-#ifndef LB_CASE_TYPES
-#define LB_CASE_TYPES
-enum { LB_CASE_F32, LB_CASE_F16, LB_CASE_BF16, LB_CASE_I32, LB_CASE_I64 };
-struct lb_case_tensor {
+constexpr std::string_view kTypes = R"(struct lb_case_tensor {
   const char* name;
   int dtype;
   int rank;
@@ -39,6 +31,8 @@ struct lb_case {
 };
 #endif
 )";
+
+std::string enumerator_of(const DTypeInfo& dtype) { return concat("LB_CASE_", dtype.safetensors); }
 
 std::string identifier_from(const std::string& path) {
   std::string name = file_name(path);
@@ -77,13 +71,12 @@ std::string write_table(OutputFile& file, const char* type, const std::string& n
 }
 
 std::string write_tensors(OutputFile& file, const std::string& prefix, const Arrays& arrays) {
-  constexpr const char* kDTypes[] = {"F32", "F16", "BF16", "I32", "I64"};
   std::string rows;
   for (const auto& [name, array] : arrays) {
     const std::string variable = concat(prefix, "_", name);
     write_array(file, variable, array);
     const std::string shape = concat(array.view.rank == 0 ? Dims{0} : array.view.dims());
-    rows += concat("  {\"", name, "\", LB_CASE_", kDTypes[static_cast<size_t>(array.dtype())], ", ",
+    rows += concat("  {\"", name, "\", ", enumerator_of(info_of(array.dtype())), ", ",
                    array.view.rank, ", {", shape.substr(1, shape.size() - 2), "}, ",
                    array.bytes.size(), ", ", variable, "},\n");
   }
@@ -93,16 +86,17 @@ std::string write_tensors(OutputFile& file, const std::string& prefix, const Arr
 /// Only the catalog's own names are written, never a file's text.
 std::string option_rows(const Case& contents, int& count) {
   const Call call = bind_inputs(contents);
+  Json params = parse_json(contents.params);
   std::string rows;
   for (const OptionField& field : contents.operation->options) {
-    const Json* const value = contents.params.find(field.name);
-    if (value == nullptr || value->kind == Json::Kind::null) continue;
+    if (params[field.name].is_null()) continue;
     ++count;
     if (const auto known = choices(field.type); !known.empty()) {
       const auto index = call.at<uint8_t>(field.offset);
       rows += concat("  {\"", field.name, "\", \"", known[index], "\", ", index, "},\n");
     } else {
-      rows += concat("  {\"", field.name, "\", 0, ", Json(value->real).dump(), "},\n");
+      rows +=
+          concat("  {\"", field.name, "\", 0, ", one_line(number_of(params[field.name])), "},\n");
     }
   }
   return rows;
@@ -116,9 +110,12 @@ void write_c_header(const std::string& path, const Case& contents) {
   for (const auto& output : contents.outputs) require_output(*contents.operation, output.first);
   const std::string name = identifier_from(path);
   OutputFile file(path);
-  file.write(concat("/* A case of ", contents.operation->name,
-                    ", written by lastbit. Values are bit patterns. */\n#ifndef LB_CASE_H_", name,
-                    "\n#define LB_CASE_H_", name, "\n\n", kTypes, "\n"));
+  file.write(
+      concat("/* A case of ", contents.operation->name,
+             ", written by lastbit. Values are bit patterns. */\n#ifndef LB_CASE_H_", name,
+             "\n#define LB_CASE_H_", name,
+             "\n\n#include <stdint.h>\n\n#ifndef LB_CASE_TYPES\n#define LB_CASE_TYPES\nenum { ",
+             join(texts_of(kDTypeInfos, enumerator_of)), " };\n", kTypes, "\n"));
   const std::string options = write_table(file, "lb_case_option", name + "_options", rows);
   const std::string inputs = write_tensors(file, name + "_in", contents.inputs);
   const std::string outputs = write_tensors(file, name + "_out", contents.outputs);

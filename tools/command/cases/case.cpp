@@ -3,20 +3,17 @@
 #include <algorithm>
 
 #include "cases/blueprint.hpp"
-#include "cases/c_header.hpp"
+#include "cases/json.hpp"
 #include "cases/paths.hpp"
 #include "cases/spelling.hpp"
 #include "cases/text.hpp"
-#include "lastbit/names.hpp"
 
 namespace lastbit::cases {
 namespace {
 
 [[noreturn]] void refuse_name(const Operation& operation, std::string_view name, bool input) {
-  std::vector<std::string> known;
-  for (const TensorField& field : operation.tensors) {
-    if (input ? field.is_read() : field.is_written()) known.emplace_back(field.name);
-  }
+  const Texts known =
+      tensor_names(operation, input ? &TensorField::is_read : &TensorField::is_written);
   fail(operation.name, ": got the ", input ? "input " : "output ", quote(name),
        ", expected one of ", join(known));
 }
@@ -35,21 +32,23 @@ void read_metadata(const std::map<std::string, std::string>& metadata, Case& int
   into.operation = &operation_named(*text("op"));
   if (const std::string* const origin = text("origin")) into.origin = *origin;
   if (const std::string* const params = text("params")) {
-    into.params = within("params", [&] { return Json::parse(*params); });
-    into.params.expect(Json::Kind::object, "params");
-    for (std::string& key : into.params.keys) {
+    const Json given = within("params", [&] { return parse_json(*params); });
+    Json::object_t spelled;
+    for (const auto& [key, value] : expect(given, Kind::object, "params").items()) {
       const std::string name = option_name(*into.operation, key);
-      if (name != key && into.params.find(name) != nullptr)
+      if (name != key && (given.contains(name) || spelled.count(name) > 0)) {
         fail("params: ", name, " is given twice");
-      key = name;
+      }
+      spelled.emplace_back(name, value);
     }
+    into.params = one_line(spelled);
   }
   if (const std::string* const inexact = text("inexact")) {
-    const Json list = within("inexact", [&] { return Json::parse(*inexact); });
-    for (const Json& item : list.expect(Json::Kind::array, "inexact").items) {
-      item.expect(Json::Kind::string, "inexact");
+    const Json list = within("inexact", [&] { return parse_json(*inexact); });
+    for (const Json& item : expect(list, Kind::array, "inexact")) {
+      const std::string name = expect(item, Kind::string, "inexact");
       into.inexact.push_back(
-          within("inexact", [&] { return require_output(*into.operation, item.text); }));
+          within("inexact", [&] { return require_output(*into.operation, name); }));
     }
   }
   if (const std::string* const tolerance = text("tolerance")) {
@@ -59,9 +58,7 @@ void read_metadata(const std::map<std::string, std::string>& metadata, Case& int
 
 Json option_value(const OptionField& field, const std::string& text) {
   if (const auto known = choices(field.type); !known.empty()) {
-    uint8_t index = 0;
-    require(parse_choice(field.name, text, known, index));
-    return known[index];
+    return known[parse_name<uint8_t>(field.name, text, known)];
   }
   if (field.type == OptionType::boolean) {
     if (text == "true" || text == "True" || text == "1") return true;
@@ -76,25 +73,53 @@ Json option_value(const OptionField& field, const std::string& text) {
 
 }  // namespace
 
-bool Case::is_inexact(const std::string& output) const {
-  return std::find(inexact.begin(), inexact.end(), output) != inexact.end();
+std::string Case::option(const std::string& name) const {
+  const Json value = parse_json(params)[name];
+  if (value.is_null()) return "";
+  return value.is_string() ? value.get<std::string>() : one_line(value);
 }
 
-void Case::set_option(const std::string& name, const std::string& text) {
-  for (const OptionField& field : operation->options) {
-    if (option_name(*operation, name) == field.name) {
-      params.set(field.name, option_value(field, text));
-      return;
+void Case::set_option(const std::string& name, const std::optional<std::string>& text) {
+  const std::string spelled = option_name(*operation, name);
+  const auto field = std::ranges::find(operation->options, spelled, &OptionField::name);
+  // The library's error lists the options.
+  if (field == operation->options.end()) return require(Call(*operation).set_choice(name, ""));
+  Json values = parse_json(params);
+  values[spelled] = text ? option_value(*field, *text) : Json();
+  params = one_line(values);
+}
+
+Call bind_inputs(const Case& contents) {
+  const Operation& operation = *contents.operation;
+  Call call(operation);
+  Json params = parse_json(contents.params);
+  for (const auto& [name, value] : params.items()) {
+    const auto field = std::ranges::find(operation.options, name, &OptionField::name);
+    const bool is_flag = field != operation.options.end() && field->type == OptionType::boolean;
+    if (value.is_string()) {
+      require(call.set_choice(name, value.get<std::string>()));
+    } else if (value.is_number() || (value.is_boolean() && is_flag)) {
+      require(call.set_number(name, number_of(value)));
+    } else if (!value.is_null()) {
+      fail(operation.name, ": option ", quote(name), ": expected a name or a number, got ",
+           quote(one_line(value)));
     }
   }
-  require(Call(*operation).set_choice(name, text));  // Its error lists the options.
+  for (const OptionField& field : operation.options) {
+    if (field.presence == Presence::required && params[field.name].is_null()) {
+      fail(operation.name, ": ", field.name, ": expected a value (it has no default), got none");
+    }
+  }
+  for (const auto& [name, array] : contents.inputs) {
+    require_input(operation, name);
+    *call.input(name) = array.view;
+  }
+  return call;
 }
 
 const Operation& operation_named(std::string_view name) {
   if (const Operation* const operation = find_operation(operation_name(name))) return *operation;
-  std::vector<std::string> known;
-  for (const Operation* operation : operations()) known.emplace_back(operation->name);
-  fail("op: got ", quote(name), ", expected one of ", join(known));
+  fail("op: got ", quote(name), ", expected one of ", join(operation_names()));
 }
 
 const TensorField* input_field(const Operation& operation, std::string_view name) {
@@ -166,10 +191,10 @@ TensorFile case_to_file(const Case& contents) {
   TensorFile file;
   file.metadata = {{"format", std::string(kCaseFormat)},
                    {"op", contents.operation->name},
-                   {"params", contents.params.dump()},
+                   {"params", contents.params},
                    {"origin", contents.origin},
-                   {"inexact", Json(contents.inexact).dump()}};
-  if (contents.tolerance) file.metadata["tolerance"] = Json(*contents.tolerance).dump();
+                   {"inexact", one_line(contents.inexact)}};
+  if (contents.tolerance) file.metadata["tolerance"] = one_line(*contents.tolerance);
   for (const auto& [name, array] : contents.inputs)
     file.tensors[concat(kInputPrefix, name)] = array;
   for (const auto& [name, array] : contents.outputs) {
@@ -199,12 +224,11 @@ void write_case(const std::string& path, const Case& contents) {
   }
 }
 
-std::vector<std::string> find_files(const std::string& path,
-                                    const std::vector<std::string>& suffixes) {
+Texts find_files(const std::string& path, const Texts& suffixes) {
   namespace fs = std::filesystem;
   std::error_code error;
   if (!fs::is_directory(system_path(path), error)) return {path};
-  std::vector<std::string> files;
+  Texts files;
   for (fs::recursive_directory_iterator at(system_path(path), error), end; !error && at != end;
        at.increment(error)) {
     const std::string name = path_text(at->path());

@@ -7,7 +7,6 @@
 #include <string_view>
 #include <vector>
 
-#include "cases/json.hpp"
 #include "cases/tensor_file.hpp"
 #include "lastbit/catalog.hpp"
 
@@ -19,17 +18,23 @@ inline constexpr std::string_view kOutputPrefix = "out.";
 
 struct Case {
   const Operation* operation = nullptr;
-  Json params{Json::Kind::object};
-  Arrays inputs{};  // Without their prefixes.
+  std::string params = "{}";  // The options, as a JSON object.
+  Arrays inputs{};            // Without their prefixes.
   Arrays outputs{};
   std::string origin{};
-  std::vector<std::string> inexact{};
+  Texts inexact{};
   std::optional<double> tolerance{};
 
-  bool is_inexact(const std::string& output) const;
+  bool is_inexact(const std::string& output) const { return contains(inexact, output); }
+  /// An option as a command line has it; empty if it is at its default.
+  std::string option(const std::string& name) const;
   /// Sets an option from its text on a command line. Refuses one that the operation lacks.
-  void set_option(const std::string& name, const std::string& text);
+  /// Without a text it gets its default.
+  void set_option(const std::string& name, const std::optional<std::string>& text);
 };
+
+/// A call with the case's options and inputs, and no outputs yet.
+Call bind_inputs(const Case& contents);
 
 /// The error lists the operations.
 const Operation& operation_named(std::string_view name);
@@ -55,13 +60,14 @@ TensorFile case_to_file(const Case& contents);
 Case read_case(const std::string& path, const ReadOptions& options = {});
 /// Writes .npz or a C header (.h) if the path ends so, else safetensors; whole or not at all.
 void write_case(const std::string& path, const Case& contents);
+/// C99 constants that need only <stdint.h>: an array of bit patterns for each tensor, and a
+/// `struct lb_case` that lists them. Names begin with the file's stem.
+void write_c_header(const std::string& path, const Case& contents);
 /// What to tell a user whose path does not name the format that `write_case` gives it.
 std::optional<std::string> format_warning(const std::string& path);
 
 /// The path itself, or for a folder the files in and below it that end in one of `suffixes`,
 /// sorted. A folder without any is an error.
-std::vector<std::string> find_files(const std::string& path,
-                                    const std::vector<std::string>& suffixes = {".safetensors",
-                                                                                ".npz"});
+Texts find_files(const std::string& path, const Texts& suffixes = {".safetensors", ".npz"});
 
 }  // namespace lastbit::cases

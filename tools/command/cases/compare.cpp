@@ -109,7 +109,7 @@ std::string inexact_failure(const Comparison& result, double tolerance, double m
     return concat("the largest difference, ", result.max_abs_error, ", is past the tolerance of ",
                   tolerance, " x ", magnitudes.largest);
   }
-  if (size_of(result.dtype) == 2 && result.count >= kFewestForBias &&
+  if (size_of(result.dtype) < 4 && result.count >= kFewestForBias &&
       std::abs(magnitude_error) > tolerance / 8 * magnitudes.sum) {
     return concat("biased ",
                   magnitude_error < 0 ? "towards zero, as truncation is" : "away from zero",
@@ -122,8 +122,18 @@ std::string inexact_failure(const Comparison& result, double tolerance, double m
 }  // namespace
 
 double default_tolerance(DType dtype) {
-  if (dtype == DType::f32) return 2e-6;
-  return dtype == DType::f16 ? 0x1p-10 : 0x1p-7;
+  switch (dtype) {
+    case DType::f32:
+      return 2e-6;
+    case DType::f16:
+      return 0x1p-10;
+    case DType::bf16:
+      return 0x1p-7;
+    case DType::i32:
+    case DType::i64:
+      break;
+  }
+  return 0;
 }
 
 bool Comparison::passed_loosely() const {

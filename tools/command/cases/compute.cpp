@@ -11,33 +11,6 @@ namespace {
 
 using Names = std::map<const TensorField*, std::string>;
 
-void set_options(const Json& params, Call& call) {
-  const Operation& operation = call.operation();
-  for (size_t i = 0; i < params.keys.size(); ++i) {
-    const std::string& name = params.keys[i];
-    const Json& value = params.items[i];
-    const bool is_flag = std::any_of(
-        operation.options.begin(), operation.options.end(),
-        [&](const auto& field) { return name == field.name && field.type == OptionType::boolean; });
-    if (value.kind == Json::Kind::string) {
-      require(call.set_choice(name, value.text));
-    } else if (value.kind == Json::Kind::integer || value.kind == Json::Kind::real ||
-               (value.kind == Json::Kind::boolean && is_flag)) {
-      require(call.set_number(name, value.real));
-    } else if (value.kind != Json::Kind::null) {
-      fail(operation.name, ": option ", quote(name), ": expected a name or a number, got ",
-           quote(value.dump()));
-    }
-  }
-  for (const OptionField& field : operation.options) {
-    const Json* const value = params.find(field.name);
-    if (field.presence == Presence::required &&
-        (value == nullptr || value->kind == Json::Kind::null)) {
-      fail(operation.name, ": ", field.name, ": expected a value (it has no default), got none");
-    }
-  }
-}
-
 Tensor without_data(Tensor view) {
   view.data = nullptr;
   return view;
@@ -164,16 +137,6 @@ Arrays execute(const Case& contents, Plan plan, const Context& context, int64_t 
 }
 
 }  // namespace
-
-Call bind_inputs(const Case& contents) {
-  Call call(*contents.operation);
-  set_options(contents.params, call);
-  for (const auto& [name, array] : contents.inputs) {
-    require_input(*contents.operation, name);
-    *call.input(name) = array.view;
-  }
-  return call;
-}
 
 void validate(const Case& contents) {
   Plan plan = make_plan(contents, contents.outputs);

@@ -8,9 +8,6 @@
 
 namespace lastbit::cases {
 
-/// A call with the case's options and inputs, and no outputs yet.
-Call bind_inputs(const Case& contents);
-
 /// Refuses what `recompute` would, apart from the values of indices and the memory that it takes.
 void validate(const Case& contents);
 bool is_valid(const Case& contents);

@@ -14,19 +14,12 @@ namespace lastbit::cases {
 inline constexpr std::string_view kMetadataName = "__metadata__";
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
-/// An element type as a file gives it: NumPy's letter for its kind, and its size in bytes.
-struct StoredType {
-  char kind;  // 'V', opaque bytes, is how NumPy saves bfloat16.
-  int64_t size;
-};
-
-/// The dtype that a stored type is read as; or none, and then the `cause`.
-std::optional<DType> usable_dtype(StoredType type, std::string_view spelling,
-                                  const ReadOptions& options, std::string& cause);
+/// What a type that is no dtype, as a file spells it, is read as; or nothing, and then the `cause`.
+std::optional<DType> substitute_dtype(std::string_view spelling, const ReadOptions& options,
+                                      std::string& cause);
 [[noreturn]] void refuse_pytorch_file();
 /// The entry among `names` that `options` asks for alone, if any.
-std::optional<std::string> sole_entry(const std::vector<std::string>& names,
-                                      const ReadOptions& options);
+std::optional<std::string> sole_entry(const Texts& names, const ReadOptions& options);
 
 TensorFile parse_safetensors(const Bytes& bytes, const ReadOptions& options);
 void write_safetensors(OutputFile& file, const TensorFile& contents);
@@ -53,9 +46,5 @@ std::string npy_metadata(const std::map<std::string, std::string>& metadata);
 bool supports_npz();
 TensorFile parse_npz(const Bytes& bytes, const ReadOptions& options);
 void write_npz(OutputFile& file, const TensorFile& contents);
-
-struct Json;
-std::map<std::string, std::string> metadata_from_json(const Json& object);
-Json metadata_to_json(const std::map<std::string, std::string>& metadata);
 
 }  // namespace lastbit::cases

@@ -113,12 +113,12 @@ Header read_header(const Bytes& bytes) {
   return header;
 }
 
-StoredType stored_type(std::string_view descr) {
-  if (descr.find_first_of("<>|=") == 0) descr.remove_prefix(1);
-  if (descr == "bfloat16") return {'V', 2};
-  if (descr.starts_with('O')) return {'O', 0};
-  if (descr.size() == 2 && descr[1] >= '1' && descr[1] <= '9') return {descr[0], descr[1] - '0'};
-  return {'?', 0};
+/// `type` is a `descr` without its byte order.
+std::optional<DType> dtype_spelled(std::string_view type) {
+  for (const DType dtype : kAllDTypes) {
+    if (type == info_of(dtype).npy + 1 || type == info_of(dtype).python) return dtype;
+  }
+  return std::nullopt;
 }
 
 Array decode(const Header& header, DType dtype, const Bytes& data) {
@@ -176,15 +176,17 @@ std::string format_header(std::string_view descr, const Dims& shape) {
 void parse_npy(const NpySource& source, const ReadOptions& options, const std::string& name,
                TensorFile& into) {
   const Header header = read_header(source.start);
-  const StoredType type = stored_type(header.descr);
+  const std::string type = header.descr.substr(header.descr.find_first_of("<>|=") == 0 ? 1 : 0);
   std::string cause;
-  if (type.kind == 'O') {
+  std::optional<DType> dtype = dtype_spelled(type);
+  if (!dtype) dtype = substitute_dtype(header.descr, options, cause);
+  if (type.starts_with('O')) {
     into.unusable[name] =
         "pickled objects can run code and are never read. Convert a dict of arrays with: "
         "numpy.savez('FILE.npz', **numpy.load('FILE.npy', allow_pickle=True).item())";
   } else if (name == kMetadataName) {
-    into.metadata = metadata_from_json(Json::parse(ascii_text(header, source)));
-  } else if (const auto dtype = usable_dtype(type, header.descr, options, cause)) {
+    into.metadata = metadata_from_json(parse_json(ascii_text(header, source)));
+  } else if (dtype) {
     require_size(source.size - header.data_offset, *dtype, header.dims());
     into.tensors[name] = decode(header, *dtype, source.whole().part(header.data_offset));
   } else {
@@ -193,12 +195,11 @@ void parse_npy(const NpySource& source, const ReadOptions& options, const std::s
 }
 
 std::string npy_header(const Array& array) {
-  constexpr const char* kDescrs[] = {"<f4", "<f2", "<V2", "<i4", "<i8"};
-  return format_header(kDescrs[static_cast<size_t>(array.dtype())], array.view.dims());
+  return format_header(info_of(array.dtype()).npy, array.view.dims());
 }
 
 std::string npy_metadata(const std::map<std::string, std::string>& metadata) {
-  const std::string text = metadata_to_json(metadata).dump();
+  const std::string text = one_line(metadata);
   std::string file = format_header(concat("<U", text.size()), {});
   for (const char letter : text) file.append({letter, 0, 0, 0});
   return file;

@@ -137,9 +137,7 @@ std::vector<Entry> list_entries(Archive& archive, size_t file_size, const ReadOp
     if (std::string_view(entry.m_filename).ends_with("data.pkl")) refuse_pytorch_file();
     if (entry.m_is_directory == 0) entries.push_back(entry);
   }
-  std::vector<std::string> names(entries.size());
-  std::ranges::transform(entries, names.begin(), tensor_name);
-  if (const std::optional<std::string> sole = sole_entry(names, options)) {
+  if (const std::optional<std::string> sole = sole_entry(texts_of(entries, tensor_name), options)) {
     std::erase_if(entries, [&](const Entry& entry) { return tensor_name(entry) != *sole; });
   }
   uint64_t stored_left = file_size;

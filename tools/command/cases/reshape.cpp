@@ -33,8 +33,7 @@ std::optional<Array> as_taps(const Array& array, int64_t channels) {
 }
 
 /// The array's longer axes in the places of `lengths`, as far back as they fit.
-std::optional<Array> with_unit_axes(const Array& array, const std::vector<std::string>& lengths,
-                                    const Sizes& sizes) {
+std::optional<Array> with_unit_axes(const Array& array, const Texts& lengths, const Sizes& sizes) {
   std::vector<int64_t> longer(array.view.shape, array.view.shape + array.view.rank);
   std::erase(longer, 1);
   const auto rank = static_cast<int>(lengths.size());
@@ -72,12 +71,12 @@ void reshape_inputs(Case& contents) {
     const auto found = contents.inputs.find(plan.name);
     if (found == contents.inputs.end()) continue;
     Array& array = found->second;
-    const std::vector<std::string> lengths = split(plan.shape, ',');
+    const Texts& lengths = blueprint_of(*contents.operation).shapes.at(plan.name);
     if (plan.storage != Storage::parameter) {
       for (int axis = 0; axis < array.view.rank && array.view.rank == std::ssize(lengths); ++axis) {
         sizes.emplace(lengths[static_cast<size_t>(axis)], array.view.shape[axis]);
       }
-    } else if (std::string_view(plan.nouns).starts_with("tap,")) {
+    } else if (plan.nouns[0] == "tap") {
       if (sizes.contains(lengths[1])) array = as_taps(array, sizes[lengths[1]]).value_or(array);
     } else {
       array = with_unit_axes(array, lengths, sizes).value_or(array);

@@ -4,32 +4,20 @@
 #include "cases/formats.hpp"
 #include "cases/json.hpp"
 #include "cases/text.hpp"
-#include "lastbit/names.hpp"
 
 namespace lastbit::cases {
 namespace {
 
-using Kind = Json::Kind;
 constexpr size_t kLengthBytes = sizeof(uint64_t);
 
-struct TypeName {
-  const char* name;
-  StoredType type;
-};
-/// The first five are in the order of DType.
-constexpr TypeName kTypes[] = {{"F32", {'f', 4}}, {"F16", {'f', 2}}, {"BF16", {'V', 2}},
-                               {"I32", {'i', 4}}, {"I64", {'i', 8}}, {"F64", {'f', 8}},
-                               {"I16", {'i', 2}}, {"U16", {'u', 2}}};
-
-StoredType stored_type(const std::string& spelling) {
-  for (const TypeName& known : kTypes) {
-    if (spelling == known.name) return known.type;
+/// Also takes the names that other writers use, such as "torch.bfloat16".
+std::optional<DType> dtype_spelled(const std::string& spelling) {
+  for (const DType dtype : kAllDTypes) {
+    if (spelling == info_of(dtype).safetensors) return dtype;
   }
   DType dtype{};
-  if (spelling.size() < 20 && parse("dtype", spelling, dtype).ok()) {
-    return kTypes[static_cast<size_t>(dtype)].type;
-  }
-  return {'?', 0};
+  return spelling.size() < 20 && parse("dtype", spelling, dtype).ok() ? std::optional(dtype)
+                                                                      : std::nullopt;
 }
 
 struct Entry {
@@ -41,33 +29,31 @@ struct Entry {
 };
 
 const Json& member(const Json& object, const char* key, Kind kind) {
-  const Json* const value = object.find(key);
-  if (value == nullptr) fail(key, " is missing");
-  return value->expect(kind, key);
+  if (!object.contains(key)) fail(key, " is missing");
+  return expect(object[key], kind, key);
 }
 
 std::vector<int64_t> integers(const Json& object, const char* key) {
-  std::vector<int64_t> values;
-  for (const Json& item : member(object, key, Kind::array).items) {
-    if (item.kind != Kind::integer || item.integer < 0) {
-      fail(key, ": expected integers from 0 to 2^63 - 1, got ", quote(item.dump()));
+  const Json& list = member(object, key, Kind::array);
+  for (const Json& item : list) {
+    if (!item.is_number_integer() || item < 0) {
+      fail(key, ": expected integers from 0 to 2^63 - 1, got ", quote(one_line(item)));
     }
-    values.push_back(item.integer);
   }
-  return values;
+  return list;
 }
 
 Entry parse_entry(const std::string& name, const Json& object, int64_t data_bytes) {
-  object.expect(Kind::object, "its description");
+  expect(object, Kind::object, "its description");
   const std::vector<int64_t> shape = integers(object, "shape");
   const std::vector<int64_t> offsets = integers(object, "data_offsets");
   if (offsets.size() != 2 || offsets[0] > offsets[1]) {
-    fail("data_offsets: expected [begin, end], got ", quote(object.find("data_offsets")->dump()));
+    fail("data_offsets: expected [begin, end], got ", quote(one_line(object["data_offsets"])));
   }
   if (offsets[1] > data_bytes) {
     fail("truncated: data_offsets end at byte ", offsets[1], " of ", data_bytes);
   }
-  return {name, member(object, "dtype", Kind::string).text,
+  return {name, member(object, "dtype", Kind::string),
           Dims(shape.data(), static_cast<int>(shape.size())), offsets[0], offsets[1]};
 }
 
@@ -108,28 +94,29 @@ size_t header_size(const Bytes& bytes) {
 TensorFile parse_safetensors(const Bytes& bytes, const ReadOptions& options) {
   const size_t size = header_size(bytes);
   const Json header =
-      within("header", [&] { return Json::parse(bytes.view.substr(kLengthBytes, size)); });
-  header.expect(Kind::object, "header");
+      within("header", [&] { return parse_json(bytes.view.substr(kLengthBytes, size)); });
+  expect(header, Kind::object, "header");
   const Bytes data = bytes.part(kLengthBytes + size);
   const auto data_bytes = static_cast<int64_t>(data.size());
 
   TensorFile file;
   std::vector<Entry> entries;
-  for (size_t i = 0; i < header.keys.size(); ++i) {
-    const std::string& name = header.keys[i];
-    if (name == kMetadataName) {
-      file.metadata = metadata_from_json(header.items[i]);
+  for (const auto& item : header.items()) {
+    if (item.key() == kMetadataName) {
+      file.metadata = metadata_from_json(item.value());
     } else {
-      entries.push_back(within("tensor " + quote(name),
-                               [&] { return parse_entry(name, header.items[i], data_bytes); }));
+      entries.push_back(within("tensor " + quote(item.key()),
+                               [&] { return parse_entry(item.key(), item.value(), data_bytes); }));
     }
   }
   check_layout(entries, data_bytes);
-  const std::optional<std::string> sole = sole_entry(header.keys, options);
+  const std::optional<std::string> sole = sole_entry(texts_of(entries, &Entry::name), options);
   for (const Entry& entry : entries) {
     if (sole && entry.name != *sole) continue;
     std::string cause;
-    if (const auto dtype = usable_dtype(stored_type(entry.dtype), entry.dtype, options, cause)) {
+    std::optional<DType> dtype = dtype_spelled(entry.dtype);
+    if (!dtype) dtype = substitute_dtype(entry.dtype, options, cause);
+    if (dtype) {
       const Bytes part =
           data.part(static_cast<size_t>(entry.begin), static_cast<size_t>(entry.end - entry.begin));
       file.tensors[entry.name] = within("tensor " + quote(entry.name),
@@ -143,23 +130,22 @@ TensorFile parse_safetensors(const Bytes& bytes, const ReadOptions& options) {
 
 void write_safetensors(OutputFile& file, const TensorFile& contents) {
   Json header(Kind::object);
-  if (!contents.metadata.empty()) header.set(kMetadataName, metadata_to_json(contents.metadata));
+  if (!contents.metadata.empty()) header[kMetadataName] = contents.metadata;
   std::vector<const Array*> order;
   int64_t end = 0;
   // The widest dtypes go first, which aligns every tensor without leaving holes.
-  for (const int64_t width : {8, 4, 2}) {
+  for (const int64_t width : {8, 4, 2, 1}) {
     for (const auto& [name, array] : contents.tensors) {
       if (size_of(array.dtype()) != width) continue;
       const int64_t begin = end;
       end += array.size() * width;
-      header.set(name, Json()
-                           .set("dtype", kTypes[static_cast<size_t>(array.dtype())].name)
-                           .set("shape", array.view.dims())
-                           .set("data_offsets", Dims{begin, end}));
+      header[name] = {{"dtype", info_of(array.dtype()).safetensors},
+                      {"shape", json_of(array.view.dims())},
+                      {"data_offsets", {begin, end}}};
       order.push_back(&array);
     }
   }
-  std::string text = header.dump();
+  std::string text = one_line(header);
   text.resize((text.size() + 7) / 8 * 8, ' ');
   const uint64_t size = text.size();
   file.write({reinterpret_cast<const char*>(&size), sizeof size});

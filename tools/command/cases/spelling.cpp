@@ -11,8 +11,6 @@
 namespace lastbit::cases {
 namespace {
 
-using Names = std::vector<std::string>;
-
 /// Any of the first names means the first of the second that exists.
 struct Synonyms {
   const char* theirs;
@@ -69,15 +67,15 @@ std::string folded(std::string_view name) {
   return letters;
 }
 
-std::string resolved(std::string_view given, const Names& known,
+std::string resolved(std::string_view given, const Texts& known,
                      std::span<const Synonyms> synonyms) {
-  if (std::ranges::find(known, given) != known.end()) return std::string(given);
-  const auto find = [](const Names& names, std::string_view name) {
+  if (contains(known, given)) return std::string(given);
+  const auto find = [](const Texts& names, std::string_view name) {
     return std::ranges::find(names, folded(name), folded);
   };
   if (const auto same = find(known, given); same != known.end()) return *same;
   for (const Synonyms& row : synonyms) {
-    const Names theirs = split(row.theirs, ' ');
+    const Texts theirs = split(row.theirs, ' ');
     if (find(theirs, given) == theirs.end()) continue;
     for (const std::string& ours : split(row.ours, ' ')) {
       if (const auto meant = find(known, ours); meant != known.end()) return *meant;
@@ -88,33 +86,33 @@ std::string resolved(std::string_view given, const Names& known,
 
 }  // namespace
 
+Texts operation_names() { return texts_of(operations(), &Operation::name); }
+
+Texts tensor_names(const Operation& operation, bool (TensorField::*is_listed)() const) {
+  Texts names;
+  for (const TensorField& field : operation.tensors) {
+    if ((field.*is_listed)()) names.emplace_back(field.name);
+  }
+  return names;
+}
+
 std::string operation_name(std::string_view given) {
-  Names known;
-  for (const Operation* operation : operations()) known.emplace_back(operation->name);
-  return resolved(given, known, kOperations);
+  return resolved(given, operation_names(), kOperations);
 }
 
 std::string input_name(const Operation& operation, std::string_view given) {
-  Names known;
-  for (const TensorField& field : operation.tensors) {
-    if (field.is_read()) known.emplace_back(field.name);
-  }
-  return resolved(given, known, kInputs);
+  return resolved(given, tensor_names(operation, &TensorField::is_read), kInputs);
 }
 
 std::string output_name(const Operation& operation, std::string_view given) {
-  Names known;
-  for (const TensorField& field : operation.tensors) {
-    if (output_field(operation, field.name) != nullptr) known.emplace_back(field.name);
-  }
+  Texts known = texts_of(operation.tensors, &TensorField::name);
+  std::erase_if(known, [&](const auto& name) { return output_field(operation, name) == nullptr; });
   const std::string name = resolved(given, known, kOutputs);
   return output_field(operation, name) != nullptr ? name : resolved(given, known, kInputs);
 }
 
 std::string option_name(const Operation& operation, std::string_view given) {
-  Names known;
-  for (const OptionField& field : operation.options) known.emplace_back(field.name);
-  return resolved(given, known, kOptions);
+  return resolved(given, texts_of(operation.options, &OptionField::name), kOptions);
 }
 
 }  // namespace lastbit::cases

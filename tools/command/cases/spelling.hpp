@@ -6,9 +6,13 @@
 #include <string>
 #include <string_view>
 
+#include "cases/text.hpp"
 #include "lastbit/catalog.hpp"
 
 namespace lastbit::cases {
+
+Texts operation_names();
+Texts tensor_names(const Operation& operation, bool (TensorField::*is_listed)() const);
 
 std::string operation_name(std::string_view given);
 std::string input_name(const Operation& operation, std::string_view given);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "cases/formats.hpp"
-#include "cases/json.hpp"
 #include "cases/text.hpp"
 
 namespace lastbit::cases {
@@ -17,28 +16,24 @@ bool is_pickle(std::string_view start) {
 
 }  // namespace
 
-std::optional<DType> usable_dtype(StoredType type, std::string_view spelling,
-                                  const ReadOptions& options, std::string& cause) {
-  const auto is = [&](char kind, int64_t size) { return type.kind == kind && type.size == size; };
-  if (is('f', 4)) return DType::f32;
-  if (is('f', 2)) return DType::f16;
-  if (is('V', 2)) return DType::bf16;
-  if (is('i', 4)) return DType::i32;
-  if (is('i', 8)) return DType::i64;
-  if (is('i', 2) || is('u', 2)) {
-    cause = concat(type.kind == 'u' ? "uint16" : "int16",
+std::optional<DType> substitute_dtype(std::string_view spelling, const ReadOptions& options,
+                                      std::string& cause) {
+  const auto is = [&](const char* in_safetensors, const char* in_npy) {
+    return spelling == in_safetensors || spelling.ends_with(in_npy);
+  };
+  if (is("I16", "i2") || is("U16", "u2")) {
+    cause = concat(is("U16", "u2") ? "uint16" : "int16",
                    " is ambiguous: say whose bits it holds with --int16-as bf16 or --int16-as f16");
     return options.int16_as;
   }
-  cause = is('f', 8) ? "float64 needs a cast to the dtype that the kernel takes, such as "
-                       "array.astype(numpy.float32)"
-                     : concat("expected float32, float16, bfloat16, int32 or int64, got the dtype ",
-                              quote(spelling));
+  cause = is("F64", "f8")
+              ? "float64 needs a cast to the dtype that the kernel takes, such as "
+                "array.astype(numpy.float32)"
+              : concat("expected ", python_names(), ", got the dtype ", quote(spelling));
   return std::nullopt;
 }
 
-std::optional<std::string> sole_entry(const std::vector<std::string>& names,
-                                      const ReadOptions& options) {
+std::optional<std::string> sole_entry(const Texts& names, const ReadOptions& options) {
   const auto found = std::ranges::find_first_of(options.wanted, names);
   return found == options.wanted.end() ? std::nullopt : std::optional(*found);
 }
@@ -47,23 +42,6 @@ void refuse_pytorch_file() {
   fail("a pickle or a PyTorch .pt file, which can run code and is never read. Convert it with: ",
        "t = torch.load('FILE.pt', 'cpu'); safetensors.torch.save_file({k: v.contiguous() for k, v ",
        "in (t if isinstance(t, dict) else {'x': t}).items()}, 'FILE.safetensors')");
-}
-
-std::map<std::string, std::string> metadata_from_json(const Json& object) {
-  std::map<std::string, std::string> metadata;
-  if (object.kind == Json::Kind::null) return metadata;
-  object.expect(Json::Kind::object, kMetadataName);
-  for (size_t i = 0; i < object.keys.size(); ++i) {
-    const std::string& key = object.keys[i];
-    metadata[key] = object.items[i].expect(Json::Kind::string, "metadata " + quote(key)).text;
-  }
-  return metadata;
-}
-
-Json metadata_to_json(const std::map<std::string, std::string>& metadata) {
-  Json object(Json::Kind::object);
-  for (const auto& [key, value] : metadata) object.set(key, value);
-  return object;
 }
 
 const Array& TensorFile::get(const std::string& name) const {

@@ -20,7 +20,7 @@ struct ReadOptions {
   /// What zip entries have been inflated to. Copies share it, so that several files keep one limit.
   std::shared_ptr<int64_t> inflated = std::make_shared<int64_t>(0);
   /// The first of these names that a file has is read alone: its other entries may be anything.
-  std::vector<std::string> wanted{};
+  Texts wanted{};
 };
 
 struct TensorFile {

@@ -7,8 +7,6 @@
 #include <locale>
 #include <sstream>
 
-#include "lastbit/names.hpp"
-
 namespace lastbit::cases {
 
 std::string escaped(std::string_view text) {
@@ -46,7 +44,11 @@ void append(std::string& text, const Dims& part) {
 
 void append(std::string& text, DType part) { text += name_of(part); }
 
-std::string join(const std::vector<std::string>& parts, std::string_view separator) {
+void append(std::string& text, DTypeSet part) {
+  for (const DType dtype : part) text += concat(part.separator(dtype), dtype);
+}
+
+std::string join(const Texts& parts, std::string_view separator) {
   std::string text;
   for (const std::string& part : parts) {
     if (&part != parts.data()) text += separator;
@@ -55,8 +57,8 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
   return text;
 }
 
-std::vector<std::string> split(std::string_view text, char separator) {
-  std::vector<std::string> parts(text.empty() ? 0 : 1);
+Texts split(std::string_view text, char separator) {
+  Texts parts(text.empty() ? 0 : 1);
   for (const char letter : text) {
     if (letter == separator) {
       parts.emplace_back();
@@ -76,6 +78,11 @@ bool has_suffix(std::string_view path, std::string_view suffix) {
 
 std::string counted(int64_t count, std::string_view noun) {
   return concat(count, " ", noun, count == 1 ? "" : "s");
+}
+
+std::string padded(std::string text, size_t width) {
+  text.resize(std::max(width, text.size()), ' ');
+  return text;
 }
 
 std::string hex(uint64_t value, int digits) {
@@ -103,6 +110,12 @@ double parse_real(std::string_view argument, std::string_view text) {
     fail(argument, ": expected a finite number, got ", quote(text));
   }
   return value;
+}
+
+DType parse_float_dtype(const char* argument, std::string_view text) {
+  const auto dtype = parse_name<DType>(argument, text);
+  if (!kUsualFloats.has(dtype)) fail(argument, ": expected ", kUsualFloats, ", got ", dtype);
+  return dtype;
 }
 
 }  // namespace lastbit::cases

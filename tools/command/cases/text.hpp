@@ -2,8 +2,10 @@
 
 // Building messages, and the one exception of the tools.
 
+#include <algorithm>
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -12,6 +14,8 @@
 #include "lastbit/names.hpp"
 
 namespace lastbit::cases {
+
+using Texts = std::vector<std::string>;
 
 /// Bytes outside printable ASCII become \xNN, so a file's text cannot drive a terminal.
 std::string escaped(std::string_view text);
@@ -24,6 +28,8 @@ void append(std::string& text, double part);
 /// "[2, 3]".
 void append(std::string& text, const Dims& part);
 void append(std::string& text, DType part);
+/// "f32, f16 or bf16".
+void append(std::string& text, DTypeSet part);
 void append(std::string& text, std::integral auto part) { text += std::to_string(part); }
 
 template <class... Parts>
@@ -33,20 +39,38 @@ std::string concat(const Parts&... parts) {
   return text;
 }
 
-std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ");
+std::string join(const Texts& parts, std::string_view separator = ", ");
 /// Empty text has no parts.
-std::vector<std::string> split(std::string_view text, char separator);
+Texts split(std::string_view text, char separator);
 /// In any letter case; `suffix` is in lower case.
 bool has_suffix(std::string_view path, std::string_view suffix);
 /// "1 case", "2 cases".
 std::string counted(int64_t count, std::string_view noun);
+/// With spaces after it, up to `width`.
+std::string padded(std::string text, size_t width);
 /// Upper case, padded with zeros to `digits`.
 std::string hex(uint64_t value, int digits);
 
+bool contains(const auto& list, const auto& value) {
+  return std::find(std::begin(list), std::end(list), value) != std::end(list);
+}
+
+/// What `text_of`, a function or a member, gives for each item.
+Texts texts_of(const auto& items, const auto& text_of) {
+  Texts texts;
+  texts.reserve(std::size(items));
+  for (const auto& item : items) texts.emplace_back(std::invoke(text_of, item));
+  return texts;
+}
+
+Texts keys_of(const auto& map) {
+  return texts_of(map, [](const auto& entry) { return entry.first; });
+}
+
 /// The names of the backends or targets that can run here, without the automatic choice.
 template <class Enum>
-std::vector<std::string> available() {
-  std::vector<std::string> usable;
+Texts available() {
+  Texts usable;
   for (size_t index = 1; index < names(Enum{}).size(); ++index) {
     if (is_available(static_cast<Enum>(index))) usable.emplace_back(names(Enum{})[index]);
   }
@@ -81,5 +105,15 @@ auto within(std::string_view where, const Body& body) {
 /// The whole of `text` as a number; the error names `argument`.
 int64_t parse_integer(std::string_view argument, std::string_view text);
 double parse_real(std::string_view argument, std::string_view text);
+/// An enumerator by its name.
+template <class Enum>
+Enum parse_name(const char* argument, std::string_view text,
+                std::span<const char* const> known = names(Enum{})) {
+  uint8_t index = 0;
+  require(parse_choice(argument, text, known, index));
+  return static_cast<Enum>(index);
+}
+/// One of the dtypes that every kernel works in.
+DType parse_float_dtype(const char* argument, std::string_view text);
 
 }  // namespace lastbit::cases

@@ -41,8 +41,8 @@ std::optional<std::string> narrow_what_fits(Case& contents, DType dtype) {
   return misfit == "" ? std::nullopt : misfit;
 }
 
-std::vector<std::string> changed(const Case& before, const Case& after) {
-  std::vector<std::string> names;
+Texts changed(const Case& before, const Case& after) {
+  Texts names;
   for (const auto side : {&Case::inputs, &Case::outputs}) {
     for (const auto& [name, array] : before.*side) {
       if ((after.*side).at(name).dtype() != array.dtype()) names.push_back(name);
@@ -54,7 +54,7 @@ std::vector<std::string> changed(const Case& before, const Case& after) {
 }  // namespace
 
 std::optional<Array> narrowed(const Array& array, DType dtype) {
-  if (size_of(dtype) != 2 || !fits(array, dtype)) return std::nullopt;
+  if (!contains(kNarrow, dtype) || !fits(array, dtype)) return std::nullopt;
   Array narrow = Array::allocate(dtype, array.view.dims());
   for (int64_t i = 0, size = array.size(); i < size; ++i) {
     narrow.set_bits(i, narrow_bits(array, i, dtype));
@@ -92,7 +92,7 @@ void narrow_outputs(Case& contents) {
   }
 }
 
-std::vector<std::string> narrow_if_evident(Case& contents) {
+Texts narrow_if_evident(Case& contents) {
   const bool was_valid = is_valid(contents);
   for (const DType dtype : kNarrow) {
     const auto is_evidence = [&](const auto& entry) { return widened_from(entry.second) == dtype; };

@@ -21,6 +21,6 @@ void narrow_inputs(Case& contents, DType dtype);
 /// Narrows the outputs that the inputs would give in 16 bits.
 void narrow_outputs(Case& contents);
 /// Does both where the outputs leave no doubt, and returns the names of the tensors that changed.
-std::vector<std::string> narrow_if_evident(Case& contents);
+Texts narrow_if_evident(Case& contents);
 
 }  // namespace lastbit::cases

@@ -8,40 +8,32 @@
 #include "cases/text.hpp"
 #include "cases/widened.hpp"
 
-namespace lastbit::cli {
+namespace lastbit::cases::cli {
 namespace {
 
-using cases::Array;
-using cases::Arrays;
-using cases::Case;
-using cases::fail;
-using cases::quote;
-using cases::TensorFile;
-
-bool exists(const std::string& path) {
+bool is_there(const std::string& path) {
   std::error_code ignored;
-  return std::filesystem::exists(cases::system_path(path), ignored);
+  return std::filesystem::exists(system_path(path), ignored);
 }
 
 std::string stem(const std::string& path) {
-  const std::string name = cases::file_name(path);
+  const std::string name = file_name(path);
   return name.substr(0, name.rfind('.'));
 }
 
 /// Bare names are inputs if the operation reads one of that name, else outputs.
 void add_by_name(Case& into, const std::string& name, const Array& array) {
   const Operation& operation = *into.operation;
-  const bool has_input_prefix = name.starts_with(cases::kInputPrefix);
-  const bool has_output_prefix = name.starts_with(cases::kOutputPrefix);
+  const bool has_input_prefix = name.starts_with(kInputPrefix);
+  const bool has_output_prefix = name.starts_with(kOutputPrefix);
   const std::string bare =
       has_input_prefix || has_output_prefix ? name.substr(name.find('.') + 1) : name;
-  const bool is_read = cases::input_field(operation, cases::input_name(operation, bare)) != nullptr;
-  const bool is_written =
-      cases::output_field(operation, cases::output_name(operation, bare)) != nullptr;
+  const bool is_read = input_field(operation, input_name(operation, bare)) != nullptr;
+  const bool is_written = output_field(operation, output_name(operation, bare)) != nullptr;
   if (has_output_prefix || (!has_input_prefix && !is_read && is_written)) {
-    add_tensor(into.outputs, cases::kOutputPrefix, cases::require_output(operation, bare), array);
+    add_tensor(into.outputs, kOutputPrefix, require_output(operation, bare), array);
   } else {
-    add_tensor(into.inputs, cases::kInputPrefix, cases::require_input(operation, bare), array);
+    add_tensor(into.inputs, kInputPrefix, require_input(operation, bare), array);
   }
 }
 
@@ -49,11 +41,11 @@ void add_by_name(Case& into, const std::string& name, const Array& array) {
 class Side {
  public:
   Side(const Operation& operation, std::string_view prefix, const Texts& values,
-       const cases::ReadOptions& options)
+       const ReadOptions& options)
       : operation_(operation), prefix_(prefix), options_(options) {
     for (const std::string& value : values) {
       const size_t equals = value.find('=');
-      if (equals == std::string::npos || exists(value)) {
+      if (equals == std::string::npos || is_there(value)) {
         read_all(value);
       } else {
         read_one(value.substr(0, equals), value.substr(equals + 1));
@@ -65,16 +57,16 @@ class Side {
   RawDumps dumps;
 
  private:
-  bool is_input() const { return prefix_ == cases::kInputPrefix; }
+  bool is_input() const { return prefix_ == kInputPrefix; }
   std::string bare(const std::string& key) const {
     return key.substr(key.starts_with(prefix_) ? prefix_.size() : 0);
   }
   std::string known(const std::string& key) const {
-    return (is_input() ? cases::require_input : cases::require_output)(operation_, bare(key));
+    return (is_input() ? require_input : require_output)(operation_, bare(key));
   }
 
   void read_all(const std::string& path) {
-    const auto other = is_input() ? cases::kOutputPrefix : cases::kInputPrefix;
+    const auto other = is_input() ? kOutputPrefix : kInputPrefix;
     for (const auto& [key, array] : named_tensors(path, read_tensor_file(path, options_))) {
       if (!key.starts_with(other)) add_tensor(tensors, prefix_, known(key), array);
     }
@@ -83,36 +75,34 @@ class Side {
   void read_one(const std::string& given, const std::string& selection) {
     const std::string name = known(given);
     if (dumps.contains(name)) fail(prefix_, name, " is given twice");
-    cases::ReadOptions by_name = options_;
-    by_name.wanted = {cases::concat(prefix_, name), name, given};
+    ReadOptions by_name = options_;
+    by_name.wanted = {concat(prefix_, name), name, given};
     TensorFile file;
     try {
       file = read_selection(selection, by_name);
-    } catch (const cases::Error& error) {
+    } catch (const Error& error) {
       if (!may_be_raw(selection) || tensors.contains(name)) throw;
-      dumps[name] = {cases::Bytes::map_file(selection), error.what()};
+      dumps[name] = {Bytes::map_file(selection), error.what()};
       return;
     }
-    add_tensor(tensors, prefix_, name, cases::within(selection, [&] { return pick(file, name); }));
+    add_tensor(tensors, prefix_, name, within(selection, [&] { return pick(file, name); }));
   }
 
   /// A damaged file of a known format must not pass for one.
   static bool may_be_raw(const std::string& path) {
-    const auto is_named = [&](const char* suffix) { return cases::has_suffix(path, suffix); };
-    return exists(path) && std::filesystem::is_regular_file(cases::system_path(path)) &&
+    const auto is_named = [&](const char* suffix) { return has_suffix(path, suffix); };
+    return is_there(path) && std::filesystem::is_regular_file(system_path(path)) &&
            std::ranges::none_of(std::array{".npy", ".npz", ".safetensors", ".pt", ".pth"},
                                 is_named);
   }
 
   /// The file's only tensor, or the only one whose name means `name`.
   Array pick(const TensorFile& file, const std::string& name) const {
-    Texts keys;
-    for (const auto& entry : file.tensors) keys.push_back(entry.first);
+    Texts keys = keys_of(file.tensors);
     for (const auto& entry : file.unusable) keys.push_back(entry.first);
     const size_t count = keys.size();
     std::erase_if(keys, [&](const std::string& key) {
-      return count > 1 &&
-             (is_input() ? cases::input_name : cases::output_name)(operation_, bare(key)) != name;
+      return count > 1 && (is_input() ? input_name : output_name)(operation_, bare(key)) != name;
     });
     if (keys.size() == 1) return file.get(keys[0]);
     fail("expected one tensor, or one named ", quote(name), ", got ", count,
@@ -121,60 +111,49 @@ class Side {
 
   const Operation& operation_;
   std::string_view prefix_;
-  cases::ReadOptions options_;
+  ReadOptions options_;
 };
 
 }  // namespace
 
 Arrays named_tensors(const std::string& path, const TensorFile& file) {
-  Arrays tensors = cases::within(path, [&] { return file.all(); });
+  Arrays tensors = within(path, [&] { return file.all(); });
   if (auto unnamed = tensors.extract("")) tensors[stem(path)] = unnamed.mapped();
   return tensors;
 }
 
-TensorFile read_selection(const std::string& selection, const cases::ReadOptions& options) {
+TensorFile read_selection(const std::string& selection, const ReadOptions& options) {
   // Both a path and a key may hold colons: the path is the longest one that exists.
   size_t colon = selection.rfind(':');
-  if (colon == std::string::npos || exists(selection)) return read_tensor_file(selection, options);
+  if (colon == std::string::npos || is_there(selection))
+    return read_tensor_file(selection, options);
   for (size_t at = colon; at != std::string::npos && at > 0; at = selection.rfind(':', at - 1)) {
-    if (!exists(selection.substr(0, at))) continue;
+    if (!is_there(selection.substr(0, at))) continue;
     colon = at;
     break;
   }
   const std::string path = selection.substr(0, colon);
-  cases::ReadOptions by_key = options;
+  ReadOptions by_key = options;
   by_key.wanted = {selection.substr(colon + 1)};
   const TensorFile file = read_tensor_file(path, by_key);
   TensorFile chosen;
-  chosen.tensors[""] = cases::within(path, [&] { return file.get(by_key.wanted[0]); });
+  chosen.tensors[""] = within(path, [&] { return file.get(by_key.wanted[0]); });
   return chosen;
-}
-
-CaseSource::CaseSource(std::vector<Flag>& flags)
-    : option_flags_(flags), read_flags_(flags), forms_(flags) {
-  const char* const group = "Loose tensors";
-  flags.push_back(
-      {"--op", "NAME", "The operation; all paths then make one case", &op_, false, group});
-  flags.push_back(
-      {"--in", "[NAME=]FILE[:KEY]", "An input, or a file of inputs", &inputs_, false, group});
-  flags.push_back({"--out", "[NAME=]FILE[:KEY]",
-                   "An output, or a file of them, in place of the case's", &outputs_, false,
-                   group});
 }
 
 std::string CaseSource::describe(const Texts& paths) const {
   Texts parts = paths.empty() ? inputs_ : paths;
   parts.insert(parts.end(), outputs_.begin(), outputs_.end());
-  return cases::join(parts, " ");
+  return join(parts, " ");
 }
 
-Case CaseSource::load_loose(const Texts& paths, const cases::ReadOptions& options) const {
-  Case contents{&cases::operation_named(op_.value_or(""))};
+Case CaseSource::load_loose(const Texts& paths, const ReadOptions& options) const {
+  Case contents{&operation_named(op_.value_or(""))};
   for (const std::string& path : paths) {
-    for (const std::string& name : cases::find_files(path, {".safetensors", ".npz", ".npy"})) {
+    for (const std::string& name : find_files(path, {".safetensors", ".npz", ".npy"})) {
       const TensorFile file = read_tensor_file(name, options);
       const Arrays tensors = named_tensors(name, file);
-      cases::within(name, [&] {
+      within(name, [&] {
         if (is_case(file)) {
           const Case stored = case_from_file(file);
           if (stored.operation != contents.operation) {
@@ -191,15 +170,15 @@ Case CaseSource::load_loose(const Texts& paths, const cases::ReadOptions& option
   return contents;
 }
 
-Case CaseSource::load_paths(const Texts& paths, const cases::ReadOptions& options) const {
+Case CaseSource::load_paths(const Texts& paths, const ReadOptions& options) const {
   if (!is_loose() && paths.size() != 1) {
     fail("expected one case file, or --op with loose tensors, got ", paths.size(), " paths");
   }
   return is_loose() ? load_loose(paths, options) : read_case(paths[0], options);
 }
 
-Case CaseSource::with_flags(Case contents, const cases::ReadOptions& options) const {
-  const Side inputs(*contents.operation, cases::kInputPrefix, inputs_, options);
+Case CaseSource::with_flags(Case contents, const ReadOptions& options) const {
+  const Side inputs(*contents.operation, kInputPrefix, inputs_, options);
   for (const auto& [name, array] : inputs.tensors) contents.inputs[name] = array;
   for (const auto& [name, dump] : inputs.dumps) {
     if (!contents.inputs.contains(name)) {
@@ -207,10 +186,10 @@ Case CaseSource::with_flags(Case contents, const cases::ReadOptions& options) co
     }
     const Tensor replaced = contents.inputs[name].view;
     const Array flat = dump.as(replaced);
-    const Array typed = cases::narrowed(flat, replaced.dtype).value_or(flat);
+    const Array typed = narrowed(flat, replaced.dtype).value_or(flat);
     contents.inputs[name] = Array::over(typed.bytes, typed.dtype(), replaced.dims());
   }
-  const Side outputs(*contents.operation, cases::kOutputPrefix, outputs_, options);
+  const Side outputs(*contents.operation, kOutputPrefix, outputs_, options);
   if (!outputs_.empty()) {
     contents.outputs = outputs.tensors;
     contents.origin.clear();
@@ -221,17 +200,17 @@ Case CaseSource::with_flags(Case contents, const cases::ReadOptions& options) co
 }
 
 Case CaseSource::load(const Texts& paths) const {
-  const cases::ReadOptions options = read_options();
+  const ReadOptions options = read_options();
   return with_flags(load_paths(paths, options), options);
 }
 
 Case CaseSource::load_to_check(const Texts& paths) const {
-  const cases::ReadOptions options = read_options();
+  const ReadOptions options = read_options();
   const Case stored = load_paths(paths, options);
   Case contents = with_flags(stored, options);
   if (forms_.has_dtype() || (!is_loose() && !has_tensor_flags())) return contents;
   Case narrow = contents;
-  const Texts names = cases::narrow_if_evident(narrow);
+  const Texts names = narrow_if_evident(narrow);
   // Where a case file has a float32 output, 16-bit values are the kernel's fault.
   const auto is_fixed = [&](const std::string& name) {
     return !is_loose() && stored.outputs.contains(name) &&
@@ -240,10 +219,9 @@ Case CaseSource::load_to_check(const Texts& paths) const {
   if (names.empty() || std::ranges::any_of(names, is_fixed)) return contents;
   const Array& first =
       (narrow.outputs.contains(names.back()) ? narrow.outputs : narrow.inputs).at(names.back());
-  print_error(cases::concat("note: read as ", first.dtype(),
-                            ", which holds all their float32 values: ", cases::join(names),
-                            "; --dtype f32 prevents that"));
+  print_error(concat("note: read as ", first.dtype(), ", which holds all their float32 values: ",
+                     join(names), "; --dtype f32 prevents that"));
   return narrow;
 }
 
-}  // namespace lastbit::cli
+}  // namespace lastbit::cases::cli

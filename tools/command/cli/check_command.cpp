@@ -2,29 +2,23 @@
 #include "cli/case_source.hpp"
 #include "cli/reporter.hpp"
 
-namespace lastbit::cli {
+namespace lastbit::cases::cli {
 namespace {
 
 class Check : public Command {
  public:
-  Check(const char* command_name, const char* command_summary)
-      : Command(command_name, command_summary) {
-    flags.push_back({"PATH", "", "Cases or folders of cases; with --op, of tensors", &paths_});
-    flags.push_back({"--brief", "", "Skip the float64 errors and the search for a cause", &brief_});
-    flags.push_back(
-        {"--search-seconds", "N", "The time that a case's search may take (5)", &seconds_});
-    flags.push_back({"--progress", "", "Show progress even without a terminal", &progress_});
-    examples =
-        "Examples:\n"
-        "lastbit check cases/ --backend scalar\n"
-        "lastbit check case.safetensors --out y=mine.npy\n"
-        "lastbit check --op elementwise --in x=x.npy --out y=y.npy --function silu_fast";
-  }
+  explicit Check(const char* command_name = "check",
+                 const char* command_summary =
+                     "Recompute cases, compare with their outputs and explain differences")
+      : Command(command_name, command_summary,
+                "lastbit check cases/ --backend scalar\n"
+                "lastbit check case.safetensors --out y=mine.npy\n"
+                "lastbit check --op elementwise --in x=x.npy --out y=y.npy --function silu_fast") {}
 
   int run() override {
     const Context context = context_flags_.context();
-    const cases::CheckOptions options{!brief_, reporter_.verbose() && !brief_,
-                                      source_.read_options().max_bytes, search_seconds()};
+    const CheckOptions options{!brief_, reporter_.verbose() && !brief_,
+                               source_.read_options().max_bytes, search_seconds()};
     reporter_.validate();
     const std::vector<Texts> jobs = find_jobs();
     Progress progress(jobs.size(), progress_);
@@ -32,8 +26,8 @@ class Check : public Command {
       const std::string name = source_.describe(paths);
       progress.begin(name);
       try {
-        const cases::Case contents = load(paths);
-        cases::Report report = cases::within(name, [&] {
+        const Case contents = load(paths);
+        Report report = within(name, [&] {
           if (!contents.outputs.empty()) require_valid(contents);
           return check_case(contents, context, options);
         });
@@ -41,7 +35,7 @@ class Check : public Command {
         progress.clear();
         if (!report.passed() && !source_.forms().has_dtype()) note_widening(contents);
         reporter_.add(std::move(report));
-      } catch (const cases::Error& error) {
+      } catch (const Error& error) {
         progress.clear();
         reporter_.add_error(name, error.what());
       }
@@ -56,41 +50,44 @@ class Check : public Command {
 
  private:
   double search_seconds() const {
-    if (!seconds_) return cases::CheckOptions{}.search_seconds;
-    const double seconds = cases::parse_real("--search-seconds", *seconds_);
-    if (seconds < 0) cases::fail("--search-seconds: expected at least 0, got ", seconds);
+    if (!seconds_) return CheckOptions{}.search_seconds;
+    const double seconds = parse_real("--search-seconds", *seconds_);
+    if (seconds < 0) fail("--search-seconds: expected at least 0, got ", seconds);
     return seconds;
   }
 
   /// The paths of each case.
   std::vector<Texts> find_jobs() {
     if (source_.is_loose() || source_.has_tensor_flags()) return {paths_};
-    if (paths_.empty()) cases::fail("expected cases or folders of cases, got none; see --help");
+    if (paths_.empty()) fail("expected cases or folders of cases, got none; see --help");
     std::vector<Texts> jobs;
     for (const std::string& path : paths_) {
       try {
-        for (const std::string& file : cases::find_files(path)) jobs.push_back({file});
-      } catch (const cases::Error& error) {
+        for (const std::string& file : find_files(path)) jobs.push_back({file});
+      } catch (const Error& error) {
         reporter_.add_error(path, error.what());
       }
     }
     return jobs;
   }
 
-  cases::Case load(const Texts& paths) const {
-    cases::Case contents = source_.load_to_check(paths);
+  Case load(const Texts& paths) const {
+    Case contents = source_.load_to_check(paths);
     for (const std::string& output : reporter_.inexact()) {
-      contents.inexact.push_back(cases::within(
-          "--inexact", [&] { return cases::require_output(*contents.operation, output); }));
+      contents.inexact.push_back(
+          within("--inexact", [&] { return require_output(*contents.operation, output); }));
     }
     if (reporter_.tolerance()) contents.tolerance = reporter_.tolerance();
     return contents;
   }
 
-  Texts paths_;
-  Text seconds_;
-  bool brief_ = false;
-  bool progress_ = false;
+  const Texts& paths_ =
+      flags.texts({"PATH", "", "Cases or folders of cases; with --op, of tensors"});
+  const Text& seconds_ =
+      flags.text({"--search-seconds", "N", "The time that a case's search may take (5)"});
+  const bool& brief_ =
+      flags.toggle({"--brief", "", "Skip the float64 errors and the search for a cause"});
+  const bool& progress_ = flags.toggle({"--progress", "", "Show progress even without a terminal"});
   ContextFlags context_flags_{flags};
   Reporter reporter_{flags};
   CaseSource source_{flags};
@@ -102,11 +99,8 @@ class Explain final : public Check {
 
   int run() override {
     if (has_cases()) return Check::run();
-    for (const auto& list : {cases::known_variants(), cases::known_slips()}) {
-      for (cases::Variant variant : list) {
-        variant.name.resize(28, ' ');
-        print(variant.name + variant.description + "\n");
-      }
+    for (const auto& list : {known_variants(), known_slips()}) {
+      for (const Variant& one : list) print(concat(padded(one.name, 28), one.description, "\n"));
     }
     return kSuccess;
   }
@@ -114,12 +108,7 @@ class Explain final : public Check {
 
 }  // namespace
 
-Command& check_command() {
-  static Check command("check",
-                       "Recompute cases, compare with their outputs and explain differences");
-  return command;
-}
-
+Command& check_command() { return the<Check>(); }
 Command& explain_command() { return the<Explain>(); }
 
-}  // namespace lastbit::cli
+}  // namespace lastbit::cases::cli

@@ -5,28 +5,24 @@
 #include "cli/case_source.hpp"
 #include "cli/reporter.hpp"
 
-namespace lastbit::cli {
+namespace lastbit::cases::cli {
 namespace {
-
-using cases::concat;
-using cases::fail;
-using cases::kOutputPrefix;
 
 std::string without_output_prefix(const std::string& name) {
   return name.substr(name.starts_with(kOutputPrefix) ? kOutputPrefix.size() : 0);
 }
 
 struct Side {
-  cases::Arrays tensors;
-  std::optional<cases::Case> contents;  // If the file is a case.
+  Arrays tensors;
+  std::optional<Case> contents;  // If the file is a case.
 
   bool is_one_array = false;  // A .npy file, or a tensor chosen by its key.
 
-  Side(const std::string& selection, const cases::ReadOptions& options) {
-    const cases::TensorFile file = read_selection(selection, options);
+  Side(const std::string& selection, const ReadOptions& options) {
+    const TensorFile file = read_selection(selection, options);
     is_one_array = file.tensors.contains("");
     tensors = named_tensors(selection, file);
-    if (is_case(file)) contents = cases::within(selection, [&] { return case_from_file(file); });
+    if (is_case(file)) contents = within(selection, [&] { return case_from_file(file); });
   }
 
   /// The name of the tensor that goes with `name`; a bare name means an output before an input.
@@ -36,7 +32,7 @@ struct Side {
       if (tensors.contains(candidate)) return candidate;
     }
     if (contents) {
-      std::string meant = concat(kOutputPrefix, cases::output_name(*contents->operation, name));
+      std::string meant = concat(kOutputPrefix, output_name(*contents->operation, name));
       if (tensors.contains(meant)) return meant;
     }
     return std::nullopt;
@@ -45,11 +41,6 @@ struct Side {
     if (tensors.size() == 1) return tensors.begin()->first;
     if (!contents || contents->outputs.size() != 1) return std::nullopt;
     return concat(kOutputPrefix, contents->outputs.begin()->first);
-  }
-  Texts names() const {
-    Texts all;
-    for (const auto& entry : tensors) all.push_back(cases::quote(entry.first));
-    return all;
   }
 };
 
@@ -61,22 +52,22 @@ std::map<std::string, std::string> pair_up(const Side& actual, const Side& refer
   const Side& more = swapped ? actual : reference;
   if (fewer.tensors.empty()) fail("expected tensors in both files, got none in one");
   std::map<std::string, std::string> pairs;
-  cases::Arrays left_over = more.tensors;
+  Arrays left_over = more.tensors;
   bool has_output = false;
   for (const auto& entry : fewer.tensors) {
     std::optional<std::string> partner = more.find(entry.first);
     if (!partner && fewer.tensors.size() == 1) partner = more.sole_result();
     if (!partner) {
-      fail("expected a partner for ", cases::quote(entry.first), " in the other file, got only ",
-           cases::join(more.names()), "; choose a pair with FILE:KEY");
+      fail("expected a partner for ", quote(entry.first), " in the other file, got only ",
+           join(texts_of(keys_of(more.tensors), quote)), "; choose a pair with FILE:KEY");
     }
     pairs[swapped ? *partner : entry.first] = swapped ? entry.first : *partner;
     left_over.erase(*partner);
     has_output = has_output || partner->starts_with(kOutputPrefix);
   }
   for (const auto& entry : left_over) {
-    if (fewer.is_one_array || entry.first.starts_with(cases::kInputPrefix)) continue;
-    const std::string message = cases::quote(entry.first) + " is in one file only";
+    if (fewer.is_one_array || entry.first.starts_with(kInputPrefix)) continue;
+    const std::string message = quote(entry.first) + " is in one file only";
     if (!more.contents || !has_output) fail(message, "; choose a pair with FILE:KEY");
     print_error("note: " + message);  // A case need not hold every output.
   }
@@ -84,33 +75,29 @@ std::map<std::string, std::string> pair_up(const Side& actual, const Side& refer
 }
 
 /// In the form of `other`, if it is flat or was widened to float32.
-cases::Array like(const cases::Array& array, const cases::Array& other) {
-  const cases::Array typed = cases::narrowed(array, other.dtype()).value_or(array);
-  return array.view.rank == 1 ? cases::regrouped(typed, other.view.dims()).value_or(typed) : typed;
+Array like(const Array& array, const Array& other) {
+  const Array typed = narrowed(array, other.dtype()).value_or(array);
+  return array.view.rank == 1 ? regrouped(typed, other.view.dims()).value_or(typed) : typed;
 }
 
 class Compare final : public Command {
  public:
-  Compare() : Command("compare", "Compare the tensors of any two files") {
-    flags.push_back({"ACTUAL", "", "FILE or FILE:KEY, under test", &actual_, true});
-    flags.push_back({"REFERENCE", "", "FILE or FILE:KEY", &reference_, true});
-    examples =
-        "Examples:\n"
-        "lastbit compare mine.npy golden.safetensors:out.y\n"
-        "lastbit compare today.npz yesterday.npz --json";
-  }
+  Compare()
+      : Command("compare", "Compare the tensors of any two files",
+                "lastbit compare mine.npy golden.safetensors:out.y\n"
+                "lastbit compare today.npz yesterday.npz --json") {}
 
   int run() override {
     reporter_.validate();
-    const cases::ReadOptions options = read_flags_.options();
+    const ReadOptions options = read_flags_.options();
     const Side actual(actual_.value_or(""), options);
     const Side reference(reference_.value_or(""), options);
     const auto& contents = reference.contents ? reference.contents : actual.contents;
-    cases::Report report{concat(actual_.value_or(""), " against ", reference_.value_or(""))};
+    Report report{concat(actual_.value_or(""), " against ", reference_.value_or(""))};
     const auto pairs = pair_up(actual, reference);
     for (const auto& [name, partner] : pairs) {
       const std::string label = without_output_prefix(reference.contents ? partner : name);
-      const cases::Array mine = like(actual.tensors.at(name), reference.tensors.at(partner));
+      const Array mine = like(actual.tensors.at(name), reference.tensors.at(partner));
       report.tensors.push_back(compare_tensors(
           label, mine, like(reference.tensors.at(partner), mine),
           rule_for(label, {&actual, &reference}, pairs.size()), contents ? &*contents : nullptr));
@@ -120,9 +107,9 @@ class Compare final : public Command {
   }
 
  private:
-  cases::Rule rule_for(const std::string& label, std::initializer_list<const Side*> sides,
-                       size_t pairs) const {
-    cases::Rule rule;
+  Rule rule_for(const std::string& label, std::initializer_list<const Side*> sides,
+                size_t pairs) const {
+    Rule rule;
     for (const Side* side : sides) {
       if (!side->contents || !side->contents->is_inexact(label)) continue;
       rule = {true, side->contents->tolerance};
@@ -134,8 +121,8 @@ class Compare final : public Command {
     return rule;
   }
 
-  Text actual_;
-  Text reference_;
+  const Text& actual_ = flags.text({"ACTUAL", "", "FILE or FILE:KEY, under test", "", true});
+  const Text& reference_ = flags.text({"REFERENCE", "", "FILE or FILE:KEY", "", true});
   Reporter reporter_{flags};
   ReadFlags read_flags_{flags};
 };
@@ -144,4 +131,4 @@ class Compare final : public Command {
 
 Command& compare_command() { return the<Compare>(); }
 
-}  // namespace lastbit::cli
+}  // namespace lastbit::cases::cli

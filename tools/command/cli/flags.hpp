@@ -1,62 +1,53 @@
 #pragma once
 
-// Groups of flags that several subcommands take. Each adds itself to a command's list.
+// Groups of flags that several subcommands take. Each adds itself to the `flags` that it is given.
 
 #include <map>
 #include <string>
-#include <vector>
 
-#include "cases/case.hpp"
 #include "cli/command.hpp"
 
-namespace lastbit::cli {
+namespace lastbit::cases::cli {
 
 /// The parts of a repeatable flag whose values may also be separated by commas.
-Texts listed(const Texts& values);
-DType parse_dtype(const char* argument, const std::string& text);
+inline Texts listed(const Texts& values) { return split(join(values, ","), ','); }
+/// A flag's number from `least` to `most`, or without the flag `usual`.
+int64_t count_of(const char* flag, const Text& given, int64_t least, int64_t most, int64_t usual);
+int64_t max_bytes_of(const Text& given);
 
-/// --backend, --target and --threads.
-class ContextFlags {
- public:
-  explicit ContextFlags(std::vector<Flag>& flags);
+struct ContextFlags {
+  static constexpr const char* kGroup = "Where it runs (never changes a bit)";
+
+  Flags& flags;
+  const Text& backend = flags.text({"--backend", "NAME", "scalar, simd or cuda", kGroup});
+  const Text& target =
+      flags.text({"--target", "NAME", "A SIMD target from 'lastbit info'", kGroup});
+  const Text& threads =
+      flags.text({"--threads", "N", "Split the work, however small, among N threads", kGroup});
+
   /// Refuses what cannot run here.
   Context context() const;
-
- private:
-  Text backend_;
-  Text target_;
-  Text threads_;
 };
 
 /// One flag for each option of any operation.
 class OptionFlags {
  public:
-  explicit OptionFlags(std::vector<Flag>& flags);
+  explicit OptionFlags(Flags& flags);
   std::map<std::string, std::string> given() const;
 
  private:
-  std::map<std::string, Text> values_;
+  std::map<std::string, const Text*> values_;
 };
 
-/// --max-bytes.
-class MemoryFlag {
- public:
-  explicit MemoryFlag(std::vector<Flag>& flags);
-  int64_t max_bytes() const;
+struct ReadFlags {
+  Flags& flags;
+  const Text& max_bytes = flags.text(
+      {"--max-bytes", "N", "The most memory that a case may take beyond its files (4 GiB)"});
+  const Text& int16_as =
+      flags.text({"--int16-as", "DTYPE", "Read uint16 and int16 tensors as bits of bf16 or f16",
+                  "Reading files"});
 
- private:
-  Text max_bytes_;
+  ReadOptions options() const;
 };
 
-/// --int16-as and --max-bytes.
-class ReadFlags {
- public:
-  explicit ReadFlags(std::vector<Flag>& flags);
-  cases::ReadOptions options() const;
-
- private:
-  Text int16_as_;
-  MemoryFlag limit_;
-};
-
-}  // namespace lastbit::cli
+}  // namespace lastbit::cases::cli

@@ -1,16 +1,10 @@
 #include "cases/formats.hpp"
 #include "cases/json.hpp"
-#include "cases/text.hpp"
+#include "cases/spelling.hpp"
 #include "cli/command.hpp"
-#include "lastbit/catalog.hpp"
-#include "lastbit/names.hpp"
 
-namespace lastbit::cli {
+namespace lastbit::cases::cli {
 namespace {
-
-using cases::available;
-using cases::concat;
-using cases::join;
 
 constexpr const char* kFallback =
     "the scalar reference runs here, with the same bits: this build has no SIMD target that is "
@@ -19,25 +13,25 @@ constexpr const char* kFallback =
 
 class Info final : public Command {
  public:
-  Info() : Command("info", "Show what this build can run on this machine") {
-    flags.push_back({"--json", "", "Print one JSON object instead of text", &json_});
-  }
+  Info() : Command("info", "Show what this build can run on this machine") {}
 
   int run() override {
     const Texts backends = available<Backend>();
     const Texts targets = available<Target>();
-    Texts ops;
-    for (const Operation* operation : operations()) ops.emplace_back(operation->name);
+    const Texts ops = operation_names();
     Texts formats = {"safetensors", "npy"};
-    if (cases::supports_npz()) formats.emplace_back("npz");
+    if (supports_npz()) formats.emplace_back("npz");
 
     if (json_) {
-      cases::Json json;
-      json.set("version", version()).set("backends", backends).set("targets", targets);
-      json.set("ops", ops).set("formats", formats).set("threads", default_threads());
-      json.set("best_target", targets.empty() ? cases::Json() : name_of(best_target()));
-      json.set("fallback", targets.empty() ? kFallback : cases::Json());
-      print(json.dump() + "\n");
+      const Json json = {{"version", version()},
+                         {"backends", backends},
+                         {"targets", targets},
+                         {"ops", ops},
+                         {"formats", formats},
+                         {"threads", default_threads()},
+                         {"best_target", or_null(!targets.empty(), name_of(best_target()))},
+                         {"fallback", or_null(targets.empty(), kFallback)}};
+      print(one_line(json) + "\n");
       return kSuccess;
     }
     const std::string target_line =
@@ -50,11 +44,11 @@ class Info final : public Command {
   }
 
  private:
-  bool json_ = false;
+  const bool& json_ = flags.toggle({"--json", "", "Print one JSON object instead of text"});
 };
 
 }  // namespace
 
 Command& info_command() { return the<Info>(); }
 
-}  // namespace lastbit::cli
+}  // namespace lastbit::cases::cli

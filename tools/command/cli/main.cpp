@@ -5,22 +5,20 @@
 #include <new>
 #include <sstream>
 
-#include "cases/output_file.hpp"
 #include "cli/command.hpp"
-#include "lastbit/context.hpp"
 
-namespace lastbit::cli {
+namespace lastbit::cases::cli {
 namespace {
 
-CLI::Option* add_flag(CLI::App& app, const Flag& flag) {
-  if (bool* const* const target = std::get_if<bool*>(&flag.target)) {
-    return app.add_flag(flag.names, **target, flag.help);
+CLI::Option* add_flag(CLI::App& app, Flag& flag) {
+  if (bool* const target = std::get_if<bool>(&flag.given)) {
+    return app.add_flag(flag.names, *target, flag.help);
   }
-  if (Texts* const* const target = std::get_if<Texts*>(&flag.target)) {
+  if (Texts* const target = std::get_if<Texts>(&flag.given)) {
     // One value for each use of a named flag, so that it cannot swallow the paths after it.
-    return app.add_option(flag.names, **target, flag.help)->allow_extra_args(flag.names[0] != '-');
+    return app.add_option(flag.names, *target, flag.help)->allow_extra_args(flag.names[0] != '-');
   }
-  Text& target = *std::get<Text*>(flag.target);
+  Text& target = std::get<Text>(flag.given);
   const CLI::callback_t assign = [&target](const CLI::results_t& values) {
     target = values.back();
     return true;
@@ -35,10 +33,13 @@ int parse_and_run(int argc, char** argv) {
   app.footer("Exit status: 0 for success, 1 for a mismatch, 2 for bad input or usage.");
   app.require_subcommand(0, 1);
   app.allow_windows_style_options(false);  // A path may start with a slash there too.
-  for (const Command* command : commands()) {
+  Command* const commands[] = {&gen_command(),     &run_command(),     &check_command(),
+                               &explain_command(), &compare_command(), &export_command(),
+                               &math_command(),    &info_command()};
+  for (Command* command : commands) {
     CLI::App& subcommand = *app.add_subcommand(command->name, command->summary);
     subcommand.footer([command] { return command->examples; });
-    for (const Flag& flag : command->flags) {
+    for (Flag& flag : command->flags.all) {
       CLI::Option* const option = add_flag(subcommand, flag);
       option->type_name(flag.value)->required(flag.required);
       if (flag.names.starts_with("--")) option->ignore_case();
@@ -57,7 +58,7 @@ int parse_and_run(int argc, char** argv) {
     print_error(std::string(error.what()) + "; see --help");
     return kBadInput;
   }
-  for (Command* command : commands()) {
+  for (Command* command : commands) {
     if (app.got_subcommand(command->name)) return command->run();
   }
   std::cerr << app.help();
@@ -66,7 +67,7 @@ int parse_and_run(int argc, char** argv) {
 }
 
 extern "C" void discard_and_stop(int signal_number) {
-  cases::OutputFile::discard_pending();
+  OutputFile::discard_pending();
   static_cast<void>(std::signal(signal_number, SIG_DFL));
   static_cast<void>(std::raise(signal_number));
 }
@@ -101,18 +102,19 @@ bool finished = false;
 /// OpenMP calls exit(1) if it cannot start a thread, and that status means a mismatch here.
 extern "C" void report_early_exit() {
   if (finished) return;
-  cases::OutputFile::discard_pending();
+  OutputFile::discard_pending();
   print_error("could not start its threads; ask for fewer with --threads");
   std::_Exit(kBadInput);
 }
 
 }  // namespace
-}  // namespace lastbit::cli
+}  // namespace lastbit::cases::cli
 
 int main(int argc, char** argv) {
-  lastbit::cli::handle_signals();
-  static_cast<void>(std::atexit(lastbit::cli::report_early_exit));
-  const int status = lastbit::cli::run(argc, argv);
-  lastbit::cli::finished = true;
+  namespace cli = lastbit::cases::cli;
+  cli::handle_signals();
+  static_cast<void>(std::atexit(cli::report_early_exit));
+  const int status = cli::run(argc, argv);
+  cli::finished = true;
   return status;
 }

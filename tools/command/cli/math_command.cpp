@@ -1,20 +1,38 @@
+#include <charconv>
 #include <span>
 
 #include "cases/json.hpp"
 #include "cases/text.hpp"
-#include "cli/command.hpp"
-#include "cli/flags.hpp"
 #include "cli/math_survey.hpp"
 #include "cli/reporter.hpp"
-#include "lastbit/names.hpp"
+#include "math_checksums.json.hpp"
 
-namespace lastbit::cli {
+namespace lastbit::cases::cli {
 namespace {
 
-using cases::concat;
-using cases::Json;
+std::string bits_text(uint32_t bits) { return "0x" + hex(bits, 8); }
 
-std::string bits_text(uint32_t bits) { return "0x" + cases::hex(bits, 8); }
+/// For some functions, a checksum for each run.
+using Checksums = std::map<Function, std::vector<uint64_t>>;
+
+/// From a JSON object that has, for each function's name, a list of sums in hex.
+Checksums parse_checksums(std::string_view source) {
+  const Json json = parse_json(source);
+  Checksums checksums;
+  for (const auto& [name, list] : expect(json, Kind::object, "the file").items()) {
+    std::vector<uint64_t>& sums = checksums[parse_name<Function>("function", name)];
+    for (const Json& item : expect(list, Kind::array, name)) {
+      const std::string text = expect(item, Kind::string, name);
+      const char* const end = text.data() + text.size();
+      const auto [stop, error] = std::from_chars(text.data(), end, sums.emplace_back(), 16);
+      if (error != std::errc() || stop != end) {
+        fail(name, ": expected a 64-bit sum in hex, got ", quote(text));
+      }
+    }
+    if (sums.size() != kMathRuns) fail(name, ": expected ", kMathRuns, " sums, got ", sums.size());
+  }
+  return checksums;
+}
 
 /// What results are compared with one by one. A GPU always has a model; SIMD needs one only where
 /// nothing was recorded.
@@ -51,36 +69,30 @@ class Verdict {
       parts.push_back(bad_runs_.empty()
                           ? "equals the recorded checksums"
                           : concat("DIFFERS from the recorded checksums in ",
-                                   cases::counted(std::ssize(bad_runs_), "run"),
+                                   counted(std::ssize(bad_runs_), "run"),
                                    ", the first starting at ",
                                    bits_text(static_cast<uint32_t>(bad_runs_[0] * kInputsPerRun))));
     }
     if (model_) {
-      parts.push_back(differences_ == 0 ? "equals the CPU model"
-                                        : concat("DIFFERS from the CPU model at ",
-                                                 cases::counted(differences_, "input"), ", first ",
-                                                 first_input(), ": ", bits_text(first_.got),
-                                                 " for ", bits_text(first_.expected)));
+      parts.push_back(differences_ == 0
+                          ? "equals the CPU model"
+                          : concat("DIFFERS from the CPU model at ", counted(differences_, "input"),
+                                   ", first ", first_input(), ": ", bits_text(first_.got), " for ",
+                                   bits_text(first_.expected)));
     }
-    std::string name = name_of(function_);
-    name.resize(18, ' ');
-    return name + cases::join(parts, "; ") + "\n";
+    return padded(name_of(function_), 18) + join(parts, "; ") + "\n";
   }
 
   Json json() const {
-    Json runs(Json::Kind::array);
-    for (const int run : bad_runs_) runs.push(run);
-    Json first;
-    if (differences_ > 0) {
-      first.set("input", first_input()).set("got", bits_text(first_.got));
-      first.set("expected", bits_text(first_.expected));
-    }
-    Json json;
-    json.set("function", name_of(function_)).set("same", same());
-    json.set("differing_runs", recorded_.empty() ? Json() : runs);
-    json.set("model", model_ ? name_of(*model_) : Json());
-    json.set("differing_inputs", model_ ? differences_ : Json()).set("first_difference", first);
-    return json;
+    const Json first = {{"input", first_input()},
+                        {"got", bits_text(first_.got)},
+                        {"expected", bits_text(first_.expected)}};
+    return {{"function", name_of(function_)},
+            {"same", same()},
+            {"differing_runs", or_null(!recorded_.empty(), bad_runs_)},
+            {"model", model_ ? name_of(*model_) : Json()},
+            {"differing_inputs", or_null(model_.has_value(), differences_)},
+            {"first_difference", or_null(differences_ > 0, first)}};
   }
 
  private:
@@ -99,29 +111,23 @@ class Verdict {
 
 class MathCommand final : public Command {
  public:
-  MathCommand() : Command("math", "Check the float32 functions on all 2^32 inputs") {
-    flags.push_back(
-        {"functions", "NAME", "Such as ex2_ftz or silu_precise; default: all", &functions_});
-    flags.push_back({"--sample", "N", "Only N of the 256 runs of 2^24 inputs", &sample_});
-    flags.push_back({"--checksums", "FILE", "Use these instead of the Hopper GPU's", &checksums_});
-    flags.push_back({"--json", "", "Print one JSON object instead of text", &json_});
-    examples =
-        "Examples:\n"
-        "  lastbit math --backend cuda      is this GPU's math that of the CPU model?\n"
-        "  lastbit math exp_fast --sample 4 --backend scalar";
-  }
+  MathCommand()
+      : Command("math", "Check the float32 functions on all 2^32 inputs",
+                "  lastbit math --backend cuda      is this GPU's math that of the CPU model?\n"
+                "  lastbit math exp_fast --sample 4 --backend scalar") {}
 
   int run() override {
     Context context = context_flags_.context();
     if (context.backend == Backend::automatic) {
       context.backend = is_available(Backend::simd) ? Backend::simd : Backend::scalar;
     }
-    const std::vector<int> runs = sample_of_runs(sample());
-    Checksums checksums =
-        checksums_ ? cases::within("--checksums", [&] { return read_checksums(*checksums_); })
-                   : recorded_checksums();
+    const std::vector<int> runs =
+        sample_of_runs(static_cast<int>(count_of("--sample", sample_, 1, kMathRuns, kMathRuns)));
+    Checksums checksums = within("--checksums", [&] {
+      return parse_checksums(checksums_ ? Bytes::map_file(*checksums_).view : kChecksumsJson);
+    });
     const std::vector<Function> functions = chosen(context.backend, checksums);
-    Json results(Json::Kind::array);
+    Json results = Json::array();
     Texts differing;
     Progress progress(functions.size(), false);
     for (const Function function : functions) {
@@ -129,7 +135,7 @@ class MathCommand final : public Command {
       const Verdict verdict(function, checksums[function], runs, context);
       progress.clear();
       if (!verdict.same()) differing.emplace_back(name_of(function));
-      results.push(verdict.json());
+      results.push_back(verdict.json());
       if (!json_) print(verdict.text());
     }
     const int64_t inputs = std::ssize(runs) * kInputsPerRun;
@@ -137,40 +143,33 @@ class MathCommand final : public Command {
         name_of(context.target == Target::best ? best_target() : context.target);
     const bool simd = context.backend == Backend::simd;
     if (json_) {
-      Json json;
-      json.set("backend", name_of(context.backend)).set("target", simd ? target : Json());
-      json.set("inputs", inputs).set("differing", differing).set("functions", results);
-      print(json.dump() + "\n");
+      const Json json = {{"backend", name_of(context.backend)},
+                         {"target", or_null(simd, target)},
+                         {"inputs", inputs},
+                         {"differing", differing},
+                         {"functions", results}};
+      print(one_line(json) + "\n");
     } else {
-      print(concat(cases::counted(std::ssize(functions), "function"), " on ",
+      print(concat(counted(std::ssize(functions), "function"), " on ",
                    simd ? target : name_of(context.backend), ", ", inputs, " inputs each: ",
-                   differing.empty() ? "no difference" : "different in " + cases::join(differing),
-                   "\n"));
+                   differing.empty() ? "no difference" : "different in " + join(differing), "\n"));
     }
     if (differing.empty()) return kSuccess;
-    print_error("these functions differ: " + cases::join(differing));
+    print_error("these functions differ: " + join(differing));
     return kMismatch;
   }
 
  private:
-  int sample() const {
-    const int64_t count = sample_ ? cases::parse_integer("--sample", *sample_) : kMathRuns;
-    if (count < 1 || count > kMathRuns) {
-      cases::fail("--sample: expected 1 to ", kMathRuns, ", got ", count);
-    }
-    return static_cast<int>(count);
-  }
-
   std::vector<Function> chosen(Backend backend, const Checksums& checksums) const {
     const auto has_reference = [&](Function function) {
       return checksums.contains(function) || model_for(backend, false).has_value();
     };
     std::vector<Function> functions;
     for (const std::string& text : listed(functions_)) {
-      const Function function = function_named(text);
+      const Function function = parse_name<Function>("function", text);
       if (!has_reference(function)) {
-        cases::fail("function: expected one with recorded checksums on the scalar backend, got ",
-                    name_of(function), ", which that backend defines");
+        fail("function: expected one with recorded checksums on the scalar backend, got ",
+             name_of(function), ", which that backend defines");
       }
       functions.push_back(function);
     }
@@ -179,14 +178,16 @@ class MathCommand final : public Command {
       const auto function = static_cast<Function>(index);
       if (has_reference(function)) functions.push_back(function);
     }
-    if (functions.empty()) cases::fail("--checksums: expected at least one function, got none");
+    if (functions.empty()) fail("--checksums: expected at least one function, got none");
     return functions;
   }
 
-  Texts functions_;
-  Text sample_;
-  Text checksums_;
-  bool json_ = false;
+  const Texts& functions_ =
+      flags.texts({"functions", "NAME", "Such as ex2_ftz or silu_precise; default: all"});
+  const Text& sample_ = flags.text({"--sample", "N", "Only N of the 256 runs of 2^24 inputs"});
+  const Text& checksums_ =
+      flags.text({"--checksums", "FILE", "Use these instead of the Hopper GPU's"});
+  const bool& json_ = flags.toggle({"--json", "", "Print one JSON object instead of text"});
   ContextFlags context_flags_{flags};
 };
 
@@ -194,4 +195,4 @@ class MathCommand final : public Command {
 
 Command& math_command() { return the<MathCommand>(); }
 
-}  // namespace lastbit::cli
+}  // namespace lastbit::cases::cli

@@ -8,7 +8,7 @@
 #include "cli/math_survey.hpp"
 #include "lastbit/elementwise.hpp"
 
-namespace lastbit::cli {
+namespace lastbit::cases::cli {
 namespace {
 
 using Sum = unsigned long long;  // As atomicAdd takes it.
@@ -69,4 +69,4 @@ std::vector<uint64_t> device_checksums(Function function, const std::vector<int>
   return checksums;
 }
 
-}  // namespace lastbit::cli
+}  // namespace lastbit::cases::cli

@@ -2,26 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
-#include <charconv>
 #include <future>
 #include <numeric>
-#include <string_view>
 
-#include "cases/bytes.hpp"
-#include "cases/json.hpp"
 #include "cases/text.hpp"
-#include "lastbit/names.hpp"
 
-namespace lastbit::cli {
+namespace lastbit::cases::cli {
 namespace {
-
-struct Recording {
-  std::string_view function;
-  uint64_t checksums[kMathRuns];
-};
-constexpr Recording kRecordings[] =
-#include "math_checksums.inc"
-    ;
 
 /// A CPU works on pieces that stay in its cache; a GPU's are worth the trip there.
 constexpr size_t kHostPiece = size_t{1} << 13;
@@ -61,7 +48,7 @@ class Worker {
                           : Tensor::contiguous(bits.data(), DType::f32, {std::ssize(bits)});
     };
     std::iota(values.begin(), values.end(), first);
-    cases::require(elementwise(
+    require(elementwise(
         {.x = view(values), .divisor = view(divisors_), .y = view(values), .function = function_},
         context));
   }
@@ -95,12 +82,6 @@ class Worker {
 
 }  // namespace
 
-Function function_named(std::string_view name) {
-  Function function{};
-  cases::require(parse("function", name, function));
-  return function;
-}
-
 std::vector<int> sample_of_runs(int count) {
   // A run is a top byte: around 1, where exp underflows and overflows, subnormals, infinities and
   // NaNs, the first large angles, and where a reciprocal underflows.
@@ -108,42 +89,11 @@ std::vector<int> sample_of_runs(int count) {
   constexpr int kOddStep = 157;
   for (int i = 0; i < kMathRuns; ++i) {
     const int run = i * kOddStep % kMathRuns;
-    if (std::find(runs.begin(), runs.end(), run) == runs.end()) runs.push_back(run);
+    if (!contains(runs, run)) runs.push_back(run);
   }
   runs.resize(static_cast<size_t>(count));
   std::sort(runs.begin(), runs.end());
   return runs;
-}
-
-Checksums recorded_checksums() {
-  Checksums checksums;
-  for (const Recording& recording : kRecordings) {
-    checksums[function_named(recording.function)].assign(recording.checksums,
-                                                         std::end(recording.checksums));
-  }
-  return checksums;
-}
-
-Checksums read_checksums(const std::string& path) {
-  using Kind = cases::Json::Kind;
-  const cases::Json json = cases::Json::parse(cases::Bytes::map_file(path).view);
-  json.expect(Kind::object, "the file");
-  Checksums checksums;
-  for (size_t i = 0; i < json.keys.size(); ++i) {
-    const std::string& name = json.keys[i];
-    std::vector<uint64_t>& sums = checksums[function_named(name)];
-    for (const cases::Json& item : json.items[i].expect(Kind::array, name).items) {
-      const std::string& text = item.expect(Kind::string, name).text;
-      const char* const end = text.data() + text.size();
-      const auto [stop, error] = std::from_chars(text.data(), end, sums.emplace_back(), 16);
-      if (error != std::errc() || stop != end) {
-        cases::fail(name, ": expected a 64-bit sum in hex, got ", cases::quote(text));
-      }
-    }
-    if (sums.size() != kMathRuns)
-      cases::fail(name, ": expected ", kMathRuns, " sums, got ", sums.size());
-  }
-  return checksums;
 }
 
 std::vector<RunResult> survey(Function function, const std::vector<int>& runs,
@@ -174,4 +124,4 @@ std::vector<RunResult> survey(Function function, const std::vector<int>& runs,
   return results;
 }
 
-}  // namespace lastbit::cli
+}  // namespace lastbit::cases::cli

@@ -3,32 +3,19 @@
 // Runs a float32 function on all its inputs, in 256 runs of 2^24 consecutive bit patterns.
 
 #include <cstdint>
-#include <map>
 #include <optional>
-#include <string>
-#include <string_view>
 #include <vector>
 
 #include "lastbit/context.hpp"
 #include "lastbit/math.hpp"
 
-namespace lastbit::cli {
+namespace lastbit::cases::cli {
 
 inline constexpr int kMathRuns = 256;
 inline constexpr int64_t kInputsPerRun = int64_t{1} << 24;
 
-Function function_named(std::string_view name);
-
 /// The first runs are those where most can go wrong; 256 of them are all.
 std::vector<int> sample_of_runs(int count);
-
-/// For some functions, a checksum for each run.
-using Checksums = std::map<Function, std::vector<uint64_t>>;
-
-/// What a Hopper GPU gave.
-Checksums recorded_checksums();
-/// From a JSON object that has, for each function's name, a list of sums in hex.
-Checksums read_checksums(const std::string& path);
 
 /// `div_full` has too many pairs to try, so each dividend gets one divisor, a scramble of its bits.
 constexpr uint32_t divisor_for(uint32_t input) {
@@ -56,4 +43,4 @@ std::vector<RunResult> survey(Function function, const std::vector<int>& runs,
 /// In math_device.cu: the GPU's checksum for each run.
 std::vector<uint64_t> device_checksums(Function function, const std::vector<int>& runs);
 
-}  // namespace lastbit::cli
+}  // namespace lastbit::cases::cli

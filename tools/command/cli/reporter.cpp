@@ -5,14 +5,12 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "cases/json.hpp"
 #include "cases/paths.hpp"
 #include "cases/text.hpp"
-#include "cli/flags.hpp"
 
-namespace lastbit::cli {
+namespace lastbit::cases::cli {
 namespace {
-
-using cases::concat;
 
 constexpr size_t kMostDrawn = 32;
 
@@ -25,7 +23,7 @@ Progress::Progress(size_t total, bool forced)
 
 void Progress::begin(const std::string& name) {
   clear();
-  const std::string file = cases::escaped(cases::file_name(name));
+  const std::string file = escaped(file_name(name));
   const std::string line = concat("[", ++begun_, "/", total_, "] ", file);
   showing_ = on_terminal_ && (forced_ || total_ > 1);
   if (showing_) {
@@ -40,42 +38,27 @@ void Progress::clear() {
   showing_ = false;
 }
 
-Reporter::Reporter(std::vector<Flag>& flags) {
-  const char* const group = "The report";
-  flags.push_back({"--inexact", "NAMES", "Outputs summed in another order: allow the tolerance",
-                   &inexact_, false, group});
-  flags.push_back({"--tolerance", "NUMBER", "Replace the default tolerance of inexact outputs",
-                   &tolerance_, false, group});
-  flags.push_back({"--json", "", "Print one JSON object instead of text", &json_, false, group});
-  flags.push_back(
-      {"--picture", "FILE", "Draw where the differences lie, as .svg", &picture_, false, group});
-  flags.push_back({"-v,--verbose", "", "Also report on what passes", &verbose_, false, group});
-  flags.push_back({"-q,--quiet", "", "Print only failures and the summary", &quiet_, false, group});
-}
-
-Texts Reporter::inexact() const { return listed(inexact_); }
-
 std::optional<double> Reporter::tolerance() const {
   if (!tolerance_) return std::nullopt;
-  return cases::parse_tolerance(*tolerance_);
+  return parse_tolerance(*tolerance_);
 }
 
 void Reporter::validate() const {
   static_cast<void>(tolerance());
-  if (picture_) cases::require_picture_path(*picture_);
+  if (picture_) require_picture_path(*picture_);
 }
 
-void Reporter::add(cases::Report report) {
+void Reporter::add(Report report) {
   ++(report.passed() ? passed_ : failed_);
-  for (const cases::TensorReport& tensor : report.tensors) {
+  for (const TensorReport& tensor : report.tensors) {
     if (quiet_ && tensor.comparison.passed_loosely()) {
-      print_error(concat("note: ", report.path, ": ", cases::tolerated_text(tensor)));
+      print_error(concat("note: ", report.path, ": ", tolerated_text(tensor)));
     }
     if (!first_mismatch_.empty() || tensor.comparison.passed()) continue;
     first_mismatch_ = concat(report.path, ": ", tensor.name, ": ", tensor.comparison.failure);
   }
   if (json_) {
-    results_.push(to_json(report));
+    results_.push_back(to_json(report));
   } else if (!quiet_ || !report.passed()) {
     print(to_text(report, verbose_));
   }
@@ -87,17 +70,13 @@ void Reporter::add(cases::Report report) {
 void Reporter::add_error(const std::string& path, const std::string& message) {
   ++errors_;
   print_error(message);
-  results_.push(cases::Json().set("path", path).set("passed", false).set("error", message));
+  results_.push_back(one_line({{"path", path}, {"passed", false}, {"error", message}}));
 }
 
 int Reporter::finish() const {
   if (json_) {
-    cases::Json json;
-    json.set("passed", passed_)
-        .set("failed", failed_)
-        .set("errors", errors_)
-        .set("cases", results_);
-    print(json.dump() + "\n");
+    print(concat(R"({"passed": )", passed_, R"(, "failed": )", failed_, R"(, "errors": )", errors_,
+                 R"(, "cases": [)", join(results_), "]}\n"));
   } else if (passed_ + failed_ > 0) {
     print(concat(passed_, " passed, ", failed_, " failed",
                  errors_ > 0 ? concat(", ", errors_, " could not be checked") : "", "\n"));
@@ -111,4 +90,4 @@ int Reporter::finish() const {
   return failed_ > 0 ? kMismatch : kSuccess;
 }
 
-}  // namespace lastbit::cli
+}  // namespace lastbit::cases::cli

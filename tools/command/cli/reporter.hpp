@@ -3,10 +3,10 @@
 #include <string>
 #include <vector>
 
-#include "cli/command.hpp"
+#include "cli/flags.hpp"
 #include "diagnosis/report.hpp"
 
-namespace lastbit::cli {
+namespace lastbit::cases::cli {
 
 /// A count on standard error: one line that rewrites itself on a terminal, and elsewhere, only if
 /// it is forced, a line for each step.
@@ -32,33 +32,40 @@ class Progress {
 /// The flags and the output that `check` and `compare` share.
 class Reporter {
  public:
-  explicit Reporter(std::vector<Flag>& flags);
+  explicit Reporter(Flags& flags) : flags_(flags) {}
 
   bool verbose() const { return verbose_; }
-  Texts inexact() const;
+  Texts inexact() const { return listed(inexact_); }
   std::optional<double> tolerance() const;
   /// Refuses bad flags before any work is done.
   void validate() const;
 
-  void add(cases::Report report);
+  void add(Report report);
   void add_error(const std::string& path, const std::string& message);
   /// Prints the summary or the JSON, draws the picture and returns the exit status.
   int finish() const;
 
  private:
-  bool json_ = false;
-  bool verbose_ = false;
-  bool quiet_ = false;
-  Text picture_;
-  Texts inexact_;
-  Text tolerance_;
+  static constexpr const char* kGroup = "The report";
+  Flags& flags_;
+  const bool& json_ =
+      flags_.toggle({"--json", "", "Print one JSON object instead of text", kGroup});
+  const bool& verbose_ = flags_.toggle({"-v,--verbose", "", "Also report on what passes", kGroup});
+  const bool& quiet_ =
+      flags_.toggle({"-q,--quiet", "", "Print only failures and the summary", kGroup});
+  const Text& picture_ =
+      flags_.text({"--picture", "FILE", "Draw where the differences lie, as .svg", kGroup});
+  const Texts& inexact_ = flags_.texts(
+      {"--inexact", "NAMES", "Outputs summed in another order: allow the tolerance", kGroup});
+  const Text& tolerance_ = flags_.text(
+      {"--tolerance", "NUMBER", "Replace the default tolerance of inexact outputs", kGroup});
 
-  cases::Json results_{cases::Json::Kind::array};
-  std::vector<cases::Report> drawn_;
+  Texts results_;  // Each case as JSON.
+  std::vector<Report> drawn_;
   std::string first_mismatch_;
   int64_t passed_ = 0;
   int64_t failed_ = 0;
   int64_t errors_ = 0;
 };
 
-}  // namespace lastbit::cli
+}  // namespace lastbit::cases::cli

@@ -9,14 +9,8 @@
 #include "cases/text.hpp"
 #include "cases/widened.hpp"
 
-namespace lastbit::cli {
+namespace lastbit::cases::cli {
 namespace {
-
-using cases::Array;
-using cases::Case;
-using cases::concat;
-using cases::fail;
-using cases::Layout;
 
 Layout layout_of(const std::string& name, const std::string& order, const Tensor& view) {
   Layout natural(static_cast<size_t>(view.rank));
@@ -31,7 +25,7 @@ Layout layout_of(const std::string& name, const std::string& order, const Tensor
   for (const char digit : order) layout.push_back(digit - '0');
   if (!std::ranges::is_permutation(layout, natural)) {
     fail("--layout: ", name, ": expected an order of the digits 0 to ", view.rank - 1, " for ",
-         view.dims(), ", got ", cases::quote(order));
+         view.dims(), ", got ", quote(order));
   }
   return layout;
 }
@@ -39,7 +33,7 @@ Layout layout_of(const std::string& name, const std::string& order, const Tensor
 void reorder(const std::string& name, const std::string& order, Array& array) {
   // nn.Conv1d's [D, 1, W] says for itself that it is transposed.
   if (order.empty() && name.ends_with("weight") && array.view.rank == 3) return;
-  array = Array::gather(cases::from_layout(array.view, layout_of(name, order, array.view)));
+  array = Array::gather(from_layout(array.view, layout_of(name, order, array.view)));
 }
 
 }  // namespace
@@ -53,24 +47,13 @@ Array RawDump::as(const Tensor& expected) const {
        count * size_of(expected.dtype), " bytes, got ", bytes.size());
 }
 
-TensorForms::TensorForms(std::vector<Flag>& flags) {
-  const char* const group = "Loose tensors";
-  flags.push_back({"--transpose", "NAMES", "Tensors whose last two axes are stored swapped",
-                   &transposed_, false, group});
-  flags.push_back({"--layout", "NAME=ORDER", "A tensor's axes as stored: y=0213 for [B, H, T, D]",
-                   &layouts_, false, group});
-  flags.push_back({"--dtype", "NAME", "The kernel's dtype, if its tensors were saved as float32",
-                   &dtype_, false, group});
-}
-
 TensorForms::Orders TensorForms::orders(const Operation& operation, bool of_outputs) const {
   Orders found;
   const auto add = [&](const char* flag, const std::string& given, const std::string& order) {
-    const std::string input = cases::input_name(operation, given);
-    const std::string output = cases::output_name(operation, given);
-    if (cases::input_field(operation, input) == nullptr &&
-        cases::output_field(operation, output) == nullptr) {
-      fail(flag, ": there is no tensor ", cases::quote(given));
+    const std::string input = input_name(operation, given);
+    const std::string output = output_name(operation, given);
+    if (input_field(operation, input) == nullptr && output_field(operation, output) == nullptr) {
+      fail(flag, ": there is no tensor ", quote(given));
     }
     if (!found.emplace(of_outputs ? output : input, order).second) {
       fail(flag, ": expected one order for ", given, ", got two");
@@ -78,9 +61,9 @@ TensorForms::Orders TensorForms::orders(const Operation& operation, bool of_outp
   };
   for (const std::string& name : listed(transposed_)) add("--transpose", name, "");
   for (const std::string& text : listed(layouts_)) {
-    const Texts sides = cases::split(text, '=');
+    const Texts sides = split(text, '=');
     if (sides.size() != 2 || sides[1].empty()) {
-      fail("--layout: expected NAME=ORDER, such as y=0213, got ", cases::quote(text));
+      fail("--layout: expected NAME=ORDER, such as y=0213, got ", quote(text));
     }
     add("--layout", sides[0], sides[1]);
   }
@@ -91,57 +74,55 @@ void TensorForms::apply(Case& contents, const RawDumps& outputs) const {
   for (const auto& [name, order] : orders(*contents.operation, false)) {
     if (contents.inputs.contains(name)) {
       reorder(name, order, contents.inputs.at(name));
-    } else if (cases::input_field(*contents.operation, name) != nullptr &&
+    } else if (input_field(*contents.operation, name) != nullptr &&
                !contents.outputs.contains(name) &&
-               cases::output_field(*contents.operation, name) == nullptr) {
-      fail(order.empty() ? "--transpose" : "--layout", ": there is no tensor ", cases::quote(name));
+               output_field(*contents.operation, name) == nullptr) {
+      fail(order.empty() ? "--transpose" : "--layout", ": there is no tensor ", quote(name));
     }
   }
-  cases::reshape_inputs(contents);
-  const DType dtype = dtype_ ? parse_dtype("--dtype", *dtype_) : DType::f32;
-  if (!is_float(dtype)) fail("--dtype: expected f32, f16 or bf16, got ", dtype);
-  if (dtype != DType::f32) cases::within("--dtype", [&] { cases::narrow_inputs(contents, dtype); });
+  reshape_inputs(contents);
+  const DType dtype = dtype_ ? parse_float_dtype("--dtype", *dtype_) : DType::f32;
+  if (dtype != DType::f32) within("--dtype", [&] { narrow_inputs(contents, dtype); });
 
   for (const auto& [name, dump] : outputs) {
-    cases::validate({contents.operation, contents.params, contents.inputs});
-    const std::optional<Tensor> expected = cases::described_output(contents, name);
+    validate({contents.operation, contents.params, contents.inputs});
+    const std::optional<Tensor> expected = described_output(contents, name);
     if (!expected) fail(dump.refusal, "; and the inputs do not give the shape of a raw ", name);
     contents.outputs[name] = dump.as(*expected);
   }
   for (const auto& [name, order] : orders(*contents.operation, true)) {
     if (!contents.outputs.contains(name)) continue;
     Array& array = contents.outputs.at(name);
-    const std::optional<Tensor> expected = cases::described_output(contents, name);
+    const std::optional<Tensor> expected = described_output(contents, name);
     if (expected && expected->rank > array.view.rank) {
-      const Tensor theirs = cases::in_layout(*expected, layout_of(name, order, *expected));
-      array = cases::regrouped(array, theirs.dims()).value_or(array);
+      const Tensor theirs = in_layout(*expected, layout_of(name, order, *expected));
+      array = regrouped(array, theirs.dims()).value_or(array);
     }
     reorder(name, order, array);
   }
-  cases::reshape_outputs(contents);
-  if (dtype != DType::f32) cases::narrow_outputs(contents);
+  reshape_outputs(contents);
+  if (dtype != DType::f32) narrow_outputs(contents);
 }
 
 Array TensorForms::restore(const Case& contents, const std::string& output) const {
   const Array& array = contents.outputs.at(output);
   const Orders known = orders(*contents.operation, true);
   if (!known.contains(output)) return array;
-  return Array::gather(
-      cases::in_layout(array.view, layout_of(output, known.at(output), array.view)));
+  return Array::gather(in_layout(array.view, layout_of(output, known.at(output), array.view)));
 }
 
 void require_valid(const Case& contents) {
   std::string refusal;
   try {
-    return cases::validate(contents);
-  } catch (const cases::Error& error) {
+    return validate(contents);
+  } catch (const Error& error) {
     refusal = error.what();
   }
   for (const OptionField& field : contents.operation->options) {
-    if (field.type != OptionType::boolean || contents.params.find(field.name) != nullptr) continue;
+    if (field.type != OptionType::boolean || !contents.option(field.name).empty()) continue;
     Case switched = contents;
-    switched.params.set(field.name, true);
-    if (cases::is_valid(switched)) fail(refusal, "; it fits with --", field.name);
+    switched.set_option(field.name, "true");
+    if (is_valid(switched)) fail(refusal, "; it fits with --", field.name);
   }
   const bool is_about_shapes =
       refusal.find('[') != std::string::npos || refusal.find("length") != std::string::npos;
@@ -151,9 +132,9 @@ void require_valid(const Case& contents) {
 }
 
 void note_widening(const Case& contents) {
-  for (const cases::InputPlan& plan : cases::blueprint_of(*contents.operation).inputs) {
-    if (plan.storage != cases::Storage::main || !contents.inputs.contains(plan.name)) continue;
-    const std::optional<DType> dtype = cases::widened_from(contents.inputs.at(plan.name));
+  for (const InputPlan& plan : blueprint_of(*contents.operation).inputs) {
+    if (plan.storage != Storage::main || !contents.inputs.contains(plan.name)) continue;
+    const std::optional<DType> dtype = widened_from(contents.inputs.at(plan.name));
     if (!dtype) return;
     return print_error(concat("note: ", plan.name, " is float32, but holds only ", *dtype,
                               " values; if the kernel works in ", *dtype, ", say so with --dtype ",
@@ -161,4 +142,4 @@ void note_widening(const Case& contents) {
   }
 }
 
-}  // namespace lastbit::cli
+}  // namespace lastbit::cases::cli

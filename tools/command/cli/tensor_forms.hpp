@@ -10,26 +10,26 @@
 #include "cases/reshape.hpp"
 #include "cli/flags.hpp"
 
-namespace lastbit::cli {
+namespace lastbit::cases::cli {
 
 /// A file in no known format, which may be a tensor's bare bytes.
 struct RawDump {
-  cases::Bytes bytes;
+  Bytes bytes;
   std::string refusal;  // Of the readers.
 
   /// Flat, in the dtype of `expected` or widened from it. Refuses any other size.
-  cases::Array as(const Tensor& expected) const;
+  Array as(const Tensor& expected) const;
 };
 using RawDumps = std::map<std::string, RawDump>;
 
 class TensorForms {
  public:
-  explicit TensorForms(std::vector<Flag>& flags);
+  explicit TensorForms(Flags& flags) : flags_(flags) {}
 
   /// Brings the tensors into lastbit's form, and adds the raw outputs.
-  void apply(cases::Case& contents, const RawDumps& outputs) const;
+  void apply(Case& contents, const RawDumps& outputs) const;
   /// An output as the author has it.
-  cases::Array restore(const cases::Case& contents, const std::string& output) const;
+  Array restore(const Case& contents, const std::string& output) const;
   bool has_dtype() const { return dtype_.has_value(); }
 
  private:
@@ -38,14 +38,19 @@ class TensorForms {
 
   Orders orders(const Operation& operation, bool of_outputs) const;
 
-  Texts transposed_;
-  Texts layouts_;
-  Text dtype_;
+  static constexpr const char* kGroup = "Loose tensors";
+  Flags& flags_;
+  const Texts& transposed_ = flags_.texts(
+      {"--transpose", "NAMES", "Tensors whose last two axes are stored swapped", kGroup});
+  const Texts& layouts_ = flags_.texts(
+      {"--layout", "NAME=ORDER", "A tensor's axes as stored: y=0213 for [B, H, T, D]", kGroup});
+  const Text& dtype_ = flags_.text(
+      {"--dtype", "NAME", "The kernel's dtype, if its tensors were saved as float32", kGroup});
 };
 
 /// Refuses a case that its operation would, and names the flags that may settle it.
-void require_valid(const cases::Case& contents);
+void require_valid(const Case& contents);
 /// Prints a note if the float32 activations look widened.
-void note_widening(const cases::Case& contents);
+void note_widening(const Case& contents);
 
-}  // namespace lastbit::cli
+}  // namespace lastbit::cases::cli

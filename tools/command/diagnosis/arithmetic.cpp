@@ -14,7 +14,7 @@ namespace lastbit::cases {
 namespace {
 
 bool is_subnormal(DType dtype, double value) {
-  return value != 0 && std::abs(value) < (dtype == DType::f16 ? 0x1p-14 : 0x1p-126);
+  return value != 0 && std::abs(value) < smallest_normal(dtype);
 }
 
 uint32_t nearest_bits(DType dtype, double value) {

@@ -3,7 +3,6 @@
 #include "cases/compute.hpp"
 #include "cases/text.hpp"
 #include "diagnosis/explain.hpp"
-#include "diagnosis/locate.hpp"
 #include "diagnosis/report.hpp"
 
 namespace lastbit::cases {
@@ -11,16 +10,6 @@ namespace lastbit::cases {
 bool Report::passed() const {
   return std::all_of(tensors.begin(), tensors.end(),
                      [](const TensorReport& tensor) { return tensor.comparison.passed(); });
-}
-
-TensorReport compare_tensors(const std::string& name, const Array& actual, const Array& reference,
-                             const Rule& rule, const Case* source) {
-  Locator locator(actual.view.dims(), name, source);
-  const auto visit = [&](const Difference& difference) { locator.add(difference); };
-  TensorReport report{name,
-                      within(quote(name), [&] { return compare(actual, reference, rule, visit); })};
-  locator.finish(report);
-  return report;
 }
 
 Report check_case(const Case& contents, const Context& context, const CheckOptions& options) {

@@ -65,8 +65,8 @@ class Stages {
     return found;
   }
 
-  std::vector<std::string> untried(bool is_explained) const {
-    std::vector<std::string> parts;
+  Texts untried(bool is_explained) const {
+    Texts parts;
     if (is_explained) return parts;
     if (slips_.undecided() > 0) parts.push_back(counted(slips_.undecided(), "slip"));
     if (variants_.undecided() > 0) {

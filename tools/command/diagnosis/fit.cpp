@@ -14,10 +14,6 @@ constexpr int64_t kFewestToGiveUp = 32;
 constexpr int64_t kFewestToConvince = 64;
 constexpr int64_t kValuesBetweenClocks = 1 << 16;
 
-double ratio(int64_t part, int64_t whole) {
-  return static_cast<double>(part) / static_cast<double>(whole);
-}
-
 }  // namespace
 
 double Reading::tolerance() const {
@@ -114,7 +110,9 @@ std::optional<Match> Fit::match(double tolerance) const {
   if (is_exact()) return Match{MatchKind::exact, checked, excused_};
   if (after.farthest > tolerance * largest_) tolerance *= kSlack;
   if (after.farthest > tolerance * largest_) return std::nullopt;
-  return Match{MatchKind::tolerance, checked, excused_, after.differing, after.farthest, tolerance};
+  return Match{MatchKind::tolerance,     checked,        excused_,
+               after.differing,          after.farthest, tolerance,
+               after.farthest / largest_};
 }
 
 ModelTrial::ModelTrial(const Reading& reading, const Errors& whole)

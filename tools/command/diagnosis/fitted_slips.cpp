@@ -38,7 +38,7 @@ std::string indices_text(const std::vector<bool>& chosen) {
   if (std::find(first, first + count, false) == first + count) {
     return concat(begin, " to ", begin + count - 1);
   }
-  std::vector<std::string> parts;
+  Texts parts;
   for (size_t i = 0; i < chosen.size() && parts.size() < 4; ++i) {
     if (chosen[i]) parts.push_back(concat(i));
   }

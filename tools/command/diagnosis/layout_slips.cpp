@@ -11,15 +11,14 @@ namespace lastbit::cases {
 namespace {
 
 using Slips = std::vector<Slip>;
-using Names = std::vector<std::string>;
 using Move = std::function<Array(const Array&)>;
 
 /// Tensors that a kernel indexes with the same code, and so gets wrong together.
 struct Group {
-  Names inputs;
+  Texts inputs;
   std::string output;  // Empty if it is not among them.
   Tensor view;         // Of the widest.
-  Names nouns;
+  Texts nouns;
   bool holds_gate_and_value = false;
 
   /// "x is read and y is written".

@@ -1,10 +1,10 @@
-#include "diagnosis/locate.hpp"
+// Finds the parts of a tensor in which its differences cluster.
 
 #include <algorithm>
 #include <cmath>
 
 #include "cases/blueprint.hpp"
-#include "cases/text.hpp"
+#include "diagnosis/report.hpp"
 
 namespace lastbit::cases {
 namespace {
@@ -13,18 +13,8 @@ constexpr int64_t kLongestCounted = int64_t{1} << 18;
 constexpr int64_t kMostMapRows = 96;
 constexpr int64_t kMostMapColumns = 192;
 
-std::vector<std::string> axis_names(int rank, const std::string& name, const Case* source) {
-  return source != nullptr ? output_nouns(*source->operation, name, rank) : nouns_of("", rank);
-}
-
-double ratio(int64_t part, int64_t whole) {
-  return static_cast<double>(part) / static_cast<double>(whole);
-}
-
-}  // namespace
-
 /// Keeps the part of an axis that evenly spread differences would be least likely to fill so.
-class Locator::Best {
+class Best {
  public:
   Best(int axis, int64_t differing) : axis_(axis), differing_(differing) {}
 
@@ -49,138 +39,176 @@ class Locator::Best {
   double score_ = 10;  // A likelihood ratio of e^10.
 };
 
-Locator::Locator(const Dims& shape, const std::string& name, const Case* source)
-    : shape_(shape), source_(source), names_(axis_names(shape.rank, name, source)) {}
+/// Collects where a tensor's differences lie, in memory that does not grow with their number.
+class Locator {
+ public:
+  Locator(const Dims& shape, const std::string& name, const Case* source)
+      : shape_(shape),
+        source_(source),
+        names_(source != nullptr ? output_nouns(*source->operation, name, shape.rank)
+                                 : nouns_of({}, shape.rank)) {}
 
-void Locator::prepare() {
-  axes_.resize(names_.size());
-  for (size_t axis = 0; axis < axes_.size(); ++axis) {
-    const int64_t length = shape_.values[axis];
-    if (length <= kLongestCounted) axes_[axis].counts.resize(static_cast<size_t>(length));
+  void add(const Difference& difference) {
+    if (differing_++ == 0) prepare();
+    const Dims index = unravel(shape_, difference.position);
+    for (size_t i = 0; i < axes_.size(); ++i) {
+      Axis& axis = axes_[i];
+      if (!axis.counts.empty()) ++axis.counts[static_cast<size_t>(index.values[i])];
+      axis.lowest = std::min(axis.lowest, index.values[i]);
+      axis.highest = std::max(axis.highest, index.values[i]);
+    }
+    if (!token_counts_.empty()) {
+      ++token_counts_[static_cast<size_t>(index.values[0] * shape_.values[1] + index.values[1])];
+    }
+    const int64_t row = difference.position / map_.width * map_.rows / map_.height;
+    const int64_t column = difference.position % map_.width * map_.columns / map_.width;
+    double& cell = map_.worst_ulp[static_cast<size_t>(row * map_.columns + column)];
+    cell = std::max(cell, difference.ulp);
   }
-  const bool has_tokens = shape_.rank > 2 && names_[1] == "token";
-  if (has_tokens && shape_.values[0] * shape_.values[1] <= 4 * kLongestCounted) {
-    token_counts_.resize(static_cast<size_t>(shape_.values[0] * shape_.values[1]));
-  }
-  map_.row_axes = shape_.rank > 3 ? shape_.rank - 2 : std::max(shape_.rank - 1, 0);
-  map_.height = checked_size({shape_.values, map_.row_axes});
-  map_.width = checked_size(shape_) / map_.height;
-  map_.rows = static_cast<int>(std::min(map_.height, kMostMapRows));
-  map_.columns = static_cast<int>(std::min(map_.width, kMostMapColumns));
-  map_.worst_ulp.assign(static_cast<size_t>(map_.rows) * static_cast<size_t>(map_.columns), -1);
-}
 
-void Locator::add(const Difference& difference) {
-  if (differing_++ == 0) prepare();
-  const Dims index = unravel(shape_, difference.position);
-  for (size_t i = 0; i < axes_.size(); ++i) {
-    Axis& axis = axes_[i];
-    if (!axis.counts.empty()) ++axis.counts[static_cast<size_t>(index.values[i])];
-    axis.lowest = std::min(axis.lowest, index.values[i]);
-    axis.highest = std::max(axis.highest, index.values[i]);
-  }
-  if (!token_counts_.empty()) {
-    ++token_counts_[static_cast<size_t>(index.values[0] * shape_.values[1] + index.values[1])];
-  }
-  const int64_t row = difference.position / map_.width * map_.rows / map_.height;
-  const int64_t column = difference.position % map_.width * map_.columns / map_.width;
-  double& cell = map_.worst_ulp[static_cast<size_t>(row * map_.columns + column)];
-  cell = std::max(cell, difference.ulp);
-}
-
-std::vector<bool> Locator::sequence_starts() const {
-  const int64_t total = std::ssize(token_counts_);
-  std::vector<bool> starts(token_counts_.size() + 1);
-  const auto mark = [&](int64_t token) {
-    if (token >= 0 && token <= total) starts[static_cast<size_t>(token)] = true;
-  };
-  for (int64_t token = 0; token <= total; token += shape_.values[1]) mark(token);
-  for (const auto& [name, array] : source_->inputs) {
-    if (name != "cu_seqlens" && name != "seq_idx") continue;
-    for (int64_t i = 1; i < array.size(); ++i) {
-      if (array.integer(i) != array.integer(i - 1)) mark(name == "seq_idx" ? i : array.integer(i));
+  /// Sets the report's axes, clusters and map.
+  void finish(TensorReport& report) const {
+    report.axes = names_;
+    report.map = map_;
+    for (int axis = 0; axis < std::ssize(axes_); ++axis) {
+      Best best(axis, differing_);
+      if (axis == 1 && !token_counts_.empty()) offer_sequence_ends(best);
+      offer_tiles(best, axis);
+      offer_indices(best, axis);
+      if (best.cluster) report.clusters.push_back(*best.cluster);
     }
   }
-  return starts;
-}
 
-void Locator::offer_sequence_ends(Best& best) const {
-  constexpr int64_t kFarthest = 16;
-  const std::vector<bool> starts = sequence_starts();
-  const size_t total = token_counts_.size();
-  for (const bool from_start : {true, false}) {
-    int64_t differing[kFarthest] = {};
-    int64_t tokens[kFarthest] = {};
-    int64_t distance = 0;
-    for (size_t step = 0; step < total; ++step, ++distance) {
-      const size_t token = from_start ? step : total - 1 - step;
-      if (starts[from_start ? token : token + 1]) distance = 0;
-      for (int64_t reach = distance; reach < kFarthest; ++reach) {
-        differing[reach] += token_counts_[token];
-        ++tokens[reach];
+ private:
+  struct Axis {
+    std::vector<int64_t> counts;  // For each index; empty if the axis is too long for that.
+    int64_t lowest = INT64_MAX;
+    int64_t highest = -1;
+  };
+
+  void prepare() {
+    axes_.resize(names_.size());
+    for (size_t axis = 0; axis < axes_.size(); ++axis) {
+      const int64_t length = shape_.values[axis];
+      if (length <= kLongestCounted) axes_[axis].counts.resize(static_cast<size_t>(length));
+    }
+    const bool has_tokens = shape_.rank > 2 && names_[1] == "token";
+    if (has_tokens && shape_.values[0] * shape_.values[1] <= 4 * kLongestCounted) {
+      token_counts_.resize(static_cast<size_t>(shape_.values[0] * shape_.values[1]));
+    }
+    map_.row_axes = shape_.rank > 3 ? shape_.rank - 2 : std::max(shape_.rank - 1, 0);
+    map_.height = checked_size({shape_.values, map_.row_axes});
+    map_.width = checked_size(shape_) / map_.height;
+    map_.rows = static_cast<int>(std::min(map_.height, kMostMapRows));
+    map_.columns = static_cast<int>(std::min(map_.width, kMostMapColumns));
+    map_.worst_ulp.assign(static_cast<size_t>(map_.rows) * static_cast<size_t>(map_.columns), -1);
+  }
+
+  /// Whether each token of each row is the first of a sequence.
+  std::vector<bool> sequence_starts() const {
+    const int64_t total = std::ssize(token_counts_);
+    std::vector<bool> starts(token_counts_.size() + 1);
+    const auto mark = [&](int64_t token) {
+      if (token >= 0 && token <= total) starts[static_cast<size_t>(token)] = true;
+    };
+    for (int64_t token = 0; token <= total; token += shape_.values[1]) mark(token);
+    for (const auto& [name, array] : source_->inputs) {
+      if (name != "cu_seqlens" && name != "seq_idx") continue;
+      for (int64_t i = 1; i < array.size(); ++i) {
+        if (array.integer(i) != array.integer(i - 1))
+          mark(name == "seq_idx" ? i : array.integer(i));
       }
     }
-    for (int64_t reach = 0; reach < kFarthest; ++reach) {
-      best.offer(from_start ? "sequence_start" : "sequence_end",
-                 concat(from_start ? "the first " : "the last ",
-                        reach == 0 ? "token" : concat(reach + 1, " tokens"), " of a sequence"),
-                 differing[reach], ratio(tokens[reach], std::ssize(token_counts_)));
+    return starts;
+  }
+
+  void offer_sequence_ends(Best& best) const {
+    constexpr int64_t kFarthest = 16;
+    const std::vector<bool> starts = sequence_starts();
+    const size_t total = token_counts_.size();
+    for (const bool from_start : {true, false}) {
+      int64_t differing[kFarthest] = {};
+      int64_t tokens[kFarthest] = {};
+      int64_t distance = 0;
+      for (size_t step = 0; step < total; ++step, ++distance) {
+        const size_t token = from_start ? step : total - 1 - step;
+        if (starts[from_start ? token : token + 1]) distance = 0;
+        for (int64_t reach = distance; reach < kFarthest; ++reach) {
+          differing[reach] += token_counts_[token];
+          ++tokens[reach];
+        }
+      }
+      for (int64_t reach = 0; reach < kFarthest; ++reach) {
+        best.offer(from_start ? "sequence_start" : "sequence_end",
+                   concat(from_start ? "the first " : "the last ",
+                          reach == 0 ? "token" : concat(reach + 1, " tokens"), " of a sequence"),
+                   differing[reach], ratio(tokens[reach], std::ssize(token_counts_)));
+      }
     }
   }
-}
 
-void Locator::offer_tiles(Best& best, int axis) const {
-  const std::vector<int64_t>& counts = axes_[static_cast<size_t>(axis)].counts;
-  const std::string& name = names_[static_cast<size_t>(axis)];
-  const int64_t length = std::ssize(counts);
-  const auto offer = [&](const char* kind, const std::string& description, const auto& holds) {
-    int64_t inside = 0;
-    int64_t covered = 0;
-    for (int64_t i = 0; i < length; ++i) {
-      if (!holds(i)) continue;
-      inside += counts[static_cast<size_t>(i)];
-      ++covered;
+  void offer_tiles(Best& best, int axis) const {
+    const std::vector<int64_t>& counts = axes_[static_cast<size_t>(axis)].counts;
+    const std::string& name = names_[static_cast<size_t>(axis)];
+    const int64_t length = std::ssize(counts);
+    const auto offer = [&](const char* kind, const std::string& description, const auto& holds) {
+      int64_t inside = 0;
+      int64_t covered = 0;
+      for (int64_t i = 0; i < length; ++i) {
+        if (!holds(i)) continue;
+        inside += counts[static_cast<size_t>(i)];
+        ++covered;
+      }
+      best.offer(kind, description, inside, ratio(covered, length));
+    };
+    for (int64_t tile = 4096; tile >= 8; tile /= 2) {
+      if (length <= tile) continue;
+      const int64_t tail = length / tile * tile;
+      offer("tile_tail", concat(name, " ", tail, " and on, the tail after whole tiles of ", tile),
+            [&](int64_t i) { return i >= tail; });
+      if (length < 2 * tile) continue;
+      for (int64_t reach = 1; reach <= 4; ++reach) {
+        offer("tile_edge", concat(name, ": the first ", reach, " of each tile of ", tile),
+              [&](int64_t i) { return i >= tile && i % tile < reach; });
+        offer("tile_edge", concat(name, ": the last ", reach, " of each tile of ", tile),
+              [&](int64_t i) { return i % tile >= tile - reach; });
+      }
     }
-    best.offer(kind, description, inside, ratio(covered, length));
-  };
-  for (int64_t tile = 4096; tile >= 8; tile /= 2) {
-    if (length <= tile) continue;
-    const int64_t tail = length / tile * tile;
-    offer("tile_tail", concat(name, " ", tail, " and on, the tail after whole tiles of ", tile),
-          [&](int64_t i) { return i >= tail; });
-    if (length < 2 * tile) continue;
-    for (int64_t reach = 1; reach <= 4; ++reach) {
-      offer("tile_edge", concat(name, ": the first ", reach, " of each tile of ", tile),
-            [&](int64_t i) { return i >= tile && i % tile < reach; });
-      offer("tile_edge", concat(name, ": the last ", reach, " of each tile of ", tile),
-            [&](int64_t i) { return i % tile >= tile - reach; });
+  }
+
+  void offer_indices(Best& best, int axis) const {
+    const Axis& seen = axes_[static_cast<size_t>(axis)];
+    const std::string& name = names_[static_cast<size_t>(axis)];
+    const int64_t length = shape_.values[axis];
+    const auto choices = static_cast<double>(length);
+    if (!seen.counts.empty()) {
+      const auto most = std::max_element(seen.counts.begin(), seen.counts.end());
+      best.offer("index", concat(name, " ", most - seen.counts.begin()), *most, 1 / choices,
+                 choices);
     }
+    best.offer("range", concat(name, " ", seen.lowest, " to ", seen.highest), differing_,
+               ratio(seen.highest - seen.lowest + 1, length), choices * choices);
   }
-}
 
-void Locator::offer_indices(Best& best, int axis) const {
-  const Axis& seen = axes_[static_cast<size_t>(axis)];
-  const std::string& name = names_[static_cast<size_t>(axis)];
-  const int64_t length = shape_.values[axis];
-  const auto choices = static_cast<double>(length);
-  if (!seen.counts.empty()) {
-    const auto most = std::max_element(seen.counts.begin(), seen.counts.end());
-    best.offer("index", concat(name, " ", most - seen.counts.begin()), *most, 1 / choices, choices);
-  }
-  best.offer("range", concat(name, " ", seen.lowest, " to ", seen.highest), differing_,
-             ratio(seen.highest - seen.lowest + 1, length), choices * choices);
-}
+  Dims shape_;
+  const Case* source_;
+  Texts names_;
+  int64_t differing_ = 0;
+  std::vector<Axis> axes_;
+  std::vector<int64_t> token_counts_;  // For each token of each row, if the tensor has tokens.
+  ErrorMap map_;
+};
 
-void Locator::finish(TensorReport& report) const {
-  report.axes = names_;
-  report.map = map_;
-  for (int axis = 0; axis < std::ssize(axes_); ++axis) {
-    Best best(axis, differing_);
-    if (axis == 1 && !token_counts_.empty()) offer_sequence_ends(best);
-    offer_tiles(best, axis);
-    offer_indices(best, axis);
-    if (best.cluster) report.clusters.push_back(*best.cluster);
-  }
+}  // namespace
+
+TensorReport compare_tensors(const std::string& name, const Array& actual, const Array& reference,
+                             const Rule& rule, const Case* source) {
+  Locator locator(actual.view.dims(), name, source);
+  const auto visit = [&](const Difference& difference) { locator.add(difference); };
+  TensorReport report{name,
+                      within(quote(name), [&] { return compare(actual, reference, rule, visit); })};
+  locator.finish(report);
+  return report;
 }
 
 }  // namespace lastbit::cases

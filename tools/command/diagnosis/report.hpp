@@ -64,20 +64,21 @@ struct Match {
   int64_t unknown = 0;  // Values that depend on memory outside the case's tensors.
   int64_t differing = 0;
   double max_abs_error = 0;
-  double tolerance = 0;  // That it keeps, as a share of the largest magnitude.
+  double tolerance = 0;       // That it keeps, as a share of the largest magnitude.
+  double relative_error = 0;  // `max_abs_error`, as such a share.
 };
 
 struct TensorReport {
   std::string name;
   Comparison comparison;
-  std::vector<std::string> axes{};  // Such as "batch" and "token", or "axis 0".
+  Texts axes{};  // Such as "batch" and "token", or "axis 0".
   std::vector<Cluster> clusters{};
   ErrorMap map{};
   std::optional<Float64Errors> float64{};
   /// Each of the smallest sets of variants that reproduce the output. Unset if none was tried.
   std::optional<std::vector<std::vector<Variant>>> causes{};
-  std::optional<Match> match{};        // Of the first cause.
-  std::vector<std::string> untried{};  // For want of time, such as "12 slips".
+  std::optional<Match> match{};  // Of the first cause.
+  Texts untried{};               // For want of time, such as "12 slips".
 };
 
 struct Report {
@@ -111,8 +112,9 @@ std::string to_text(const TensorReport& report);
 /// One line on a tensor that passed only because it is inexact.
 std::string tolerated_text(const TensorReport& report);
 std::string to_text(const Report& report, bool verbose = false);
-Json to_json(const TensorReport& report);
-Json to_json(const Report& report);
+/// One line for programs.
+std::string to_json(const TensorReport& report);
+std::string to_json(const Report& report);
 
 /// Draws where the tensors differ, as SVG.
 void write_picture(const std::string& path, const std::vector<Report>& reports);

@@ -6,9 +6,13 @@
 namespace lastbit::cases {
 namespace {
 
-std::string line(std::string label, const std::string& text) {
-  label.resize(19, ' ');
-  return concat("    ", label, text, "\n");
+std::string line(const std::string& label, const std::string& text) {
+  return concat("    ", padded(label, 19), text, "\n");
+}
+
+/// Tolerances are shares of a tensor's largest magnitude, and so is an error beside one.
+std::string share_text(double relative_error) {
+  return concat(" values differ, by up to ", relative_error, " of the largest magnitude");
 }
 
 std::string percent(double share) {
@@ -18,7 +22,7 @@ std::string percent(double share) {
 
 std::string value_text(DType dtype, uint64_t bits) {
   char digits[32];
-  const int length = std::snprintf(digits, sizeof digits, size_of(dtype) == 2 ? "%.5g" : "%.9g",
+  const int length = std::snprintf(digits, sizeof digits, size_of(dtype) < 4 ? "%.5g" : "%.9g",
                                    value_of(dtype, bits));
   return concat(std::string_view(digits, static_cast<size_t>(length)), " (0x",
                 hex(bits, 2 * static_cast<int>(size_of(dtype))), ")");
@@ -33,7 +37,7 @@ std::string difference_text(const Comparison& result, const Difference& differen
 }
 
 std::string statistics(const Comparison& result) {
-  std::vector<std::string> bins;
+  Texts bins;
   for (size_t bin = 0; bin < kBinNames.size(); ++bin) {
     if (result.histogram[bin] > 0)
       bins.push_back(concat(kBinNames[bin], ": ", result.histogram[bin]));
@@ -49,12 +53,11 @@ std::string statistics(const Comparison& result) {
 }
 
 std::string clusters_text(const TensorReport& report) {
-  const auto differing = static_cast<double>(report.comparison.differing);
+  const int64_t differing = report.comparison.differing;
   std::string text;
   for (const Cluster& cluster : report.clusters) {
     text += line("cluster",
-                 concat(cluster.description, ": ",
-                        percent(static_cast<double>(cluster.differing) / differing),
+                 concat(cluster.description, ": ", percent(ratio(cluster.differing, differing)),
                         " of the differences in ", percent(cluster.coverage), " of the values"));
   }
   return text.empty() && differing > 1 ? line("cluster", "none stands out") : text;
@@ -85,7 +88,7 @@ std::string match_text(const Match& match, int64_t count) {
                                   is_whole ? "" : concat(" of ", match.checked, " values"))
                          : concat("which matches within the tolerance ", match.tolerance,
                                   ", not in every bit: ", match.differing, " of ", match.checked,
-                                  " values differ, by up to ", match.max_abs_error);
+                                  share_text(match.relative_error));
   if (match.unknown > 0) text += concat("; ", match.unknown, " at the edge cannot be known");
   return line("", text);
 }
@@ -108,7 +111,7 @@ std::string to_text(const TensorReport& report) {
   if (result.differing == 0) {
     text += concat("all ", result.count, " values equal\n");
   } else {
-    const double share = static_cast<double>(result.differing) / static_cast<double>(result.count);
+    const double share = ratio(result.differing, result.count);
     text +=
         concat(result.differing, " of ", result.count, " values differ (", percent(share), ")\n");
     if (result.tolerance) {
@@ -136,10 +139,11 @@ std::string to_text(const TensorReport& report) {
 
 std::string tolerated_text(const TensorReport& report) {
   const Comparison& result = report.comparison;
-  return concat(escaped(report.name), ": ", result.differing, " of ", result.count,
-                " values differ, by up to ", result.max_abs_error, ", within the tolerance ",
-                result.tolerance.value_or(0),
-                result.passed_loosely() ? ", which is above the default" : "");
+  return concat(
+      escaped(report.name), ": ", result.differing, " of ", result.count,
+      share_text(result.max_abs_error == 0 ? 0 : result.max_abs_error / result.largest_magnitude),
+      ", within the tolerance ", result.tolerance.value_or(0),
+      result.passed_loosely() ? ", which is above the default" : "");
 }
 
 std::string to_text(const Report& report, bool verbose) {

@@ -13,24 +13,28 @@ namespace lastbit::cases {
 namespace {
 
 using Slips = std::vector<Slip>;
-using Names = std::vector<std::string>;
 
 /// A small file must not ask for a huge copy.
 constexpr int64_t kMostHeadsInGroup = 128;
 
-std::vector<Json> other_values(const OptionField& field, const Call& call) {
-  std::vector<Json> values;
-  const auto known = choices(field.type);
-  for (size_t index = 0; index < known.size(); ++index) {
-    if (index != call.at<uint8_t>(field.offset)) values.emplace_back(known[index]);
+bool is_count(const OptionField& field) {
+  return field.type == OptionType::integer || field.type == OptionType::optional_integer;
+}
+
+/// As `Case::option` gives them: empty for the default.
+Texts other_values(const OptionField& field, const Call& call) {
+  if (const auto known = choices(field.type); !known.empty()) {
+    Texts values(known.begin(), known.end());
+    values.erase(values.begin() + call.at<uint8_t>(field.offset));
+    return values;
   }
-  if (field.type == OptionType::boolean) return {Json(!call.at<bool>(field.offset))};
-  if (!known.empty()) return values;
-  if (field.type == OptionType::integer || field.type == OptionType::optional_integer) {
-    return {Json()};
-  }
-  if (std::string_view(field.name) != "eps") return {Json(), Json(1), Json(0)};
-  return {1e-5, 1e-6, 1e-8, 1e-12, 0, 1e-7, 1e-4, 1e-3, 1e-2, 0x1p-23, 0x1p-10, 0x1p-7};
+  if (field.type == OptionType::boolean) return {call.at<bool>(field.offset) ? "false" : "true"};
+  if (is_count(field)) return {""};
+  if (std::string_view(field.name) != "eps") return {"", "1", "0"};
+  // The last three are the epsilons of f32, f16 and bf16.
+  return {"1e-05",        "1e-06",    "1e-08", "1e-12", "0",
+          "1e-07",        "0.0001",   "0.001", "0.01",  "1.1920928955078125e-07",
+          "0.0009765625", "0.0078125"};
 }
 
 void add_options(const Case& contents, Slips& slips) {
@@ -38,21 +42,16 @@ void add_options(const Case& contents, Slips& slips) {
   for (const OptionField& field : contents.operation->options) {
     // The variants name these.
     if (field.type == OptionType::math || field.type == OptionType::order) continue;
-    const Json* const given = contents.params.find(field.name);
-    for (const Json& value : other_values(field, call)) {
-      const bool is_default = value.kind == Json::Kind::null;
-      if (given == nullptr ? is_default : given->dump() == value.dump()) continue;
-      const auto spelled = [](const Json& json) {
-        return json.kind == Json::Kind::string ? json.text : json.dump();
-      };
+    const std::string given = contents.option(field.name);
+    for (const std::string& value : other_values(field, call)) {
+      if (value == given) continue;
       const std::string description =
-          concat(field.name, is_default ? " is ignored" : " is " + spelled(value),
-                 ", where the case has ", given != nullptr ? spelled(*given) : "the default");
-      const bool is_count =
-          field.type == OptionType::integer || field.type == OptionType::optional_integer;
+          concat(field.name, " is ", value.empty() ? "ignored" : value, ", where the case has ",
+                 given.empty() ? "the default" : given);
+      const auto text = value.empty() ? std::nullopt : std::optional(value);
       slips.emplace_back(SlipKind::other_option, description,
-                         is_count ? Scope::indices : Scope::values,
-                         [=](Reading& reading) { reading.contents.params.set(field.name, value); });
+                         is_count(field) ? Scope::indices : Scope::values,
+                         [=](Reading& reading) { reading.contents.set_option(field.name, text); });
       slips.back().key = field.name;
     }
   }
@@ -108,13 +107,13 @@ void add_groupings(const Case& contents, Slips& slips) {
   for (const InputPlan& plan : blueprint_of(*contents.operation).inputs) {
     if (!contents.inputs.contains(plan.name)) continue;
     const Tensor& view = contents.inputs.at(plan.name).view;
-    const Names nouns = nouns_of(plan.nouns, view.rank);
+    const Texts nouns = nouns_of(plan.nouns, view.rank);
     const auto axis = static_cast<int>(std::ranges::find(nouns, "head") - nouns.begin());
     if (axis == view.rank || view.size() == 0) continue;
     axes[plan.name] = axis;
     heads = std::max(heads, view.shape[axis]);
   }
-  Names grouped;
+  Texts grouped;
   for (const auto& [name, axis] : axes) {
     const int64_t length = contents.inputs.at(name).view.shape[axis];
     if (length > 1 && length < heads && heads / length <= kMostHeadsInGroup)
@@ -138,7 +137,7 @@ void add_groupings(const Case& contents, Slips& slips) {
 
 /// Models repeat each angle in both halves of a row, and kernels count on it.
 std::optional<Slip> half_table(const Case& contents) {
-  Names tables;
+  Texts tables;
   for (const InputPlan& plan : blueprint_of(*contents.operation).inputs) {
     if (!plan.is_table()) continue;
     const auto found = contents.inputs.find(plan.name);

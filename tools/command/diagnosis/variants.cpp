@@ -7,29 +7,15 @@
 namespace lastbit::cases {
 namespace {
 
-enum class Family : uint8_t {
-  none,
-  math,
-  bias,
-  fusion,
-  store,
-  accumulator,
-  state,
-  sum,
-  narrow_state,
-  decay,
-  tf32
-};
-
 struct Row {
   Fault fault;
-  Family family;
+  std::string_view family;
   const char* name;
   const char* description;
 };
 
 constexpr Row kRows[] = {
-#define VARIANT(name, family, description) {Fault::name, Family::family, #name, description},
+#define VARIANT(name, family, description) {Fault::name, #family, #name, description},
 #include "diagnosis/variant_list.inc"
 #undef VARIANT
 };
@@ -38,10 +24,10 @@ static_assert(std::size(kRows) <= 8 * sizeof(Faults));
 }  // namespace
 
 Faults rivals_of(Fault fault) {
-  const Family family = kRows[static_cast<size_t>(fault)].family;
+  const std::string_view family = kRows[static_cast<size_t>(fault)].family;
   Faults rivals = bit_of(fault);
   for (const Row& row : kRows) {
-    if (family != Family::none && row.family == family) rivals |= bit_of(row.fault);
+    if (family != "none" && row.family == family) rivals |= bit_of(row.fault);
   }
   return rivals;
 }

@@ -14,12 +14,7 @@ namespace lastbit::cases {
 namespace {
 
 /// How many of a float32's fraction bits a dtype lacks.
-int dropped_bits(DType dtype) {
-  if (dtype == DType::f32) return 0;
-  return dtype == DType::bf16 ? 16 : 13;
-}
-
-float smallest_normal(DType dtype) { return dtype == DType::f16 ? 0x1p-14F : 0x1p-126F; }
+int dropped_bits(DType dtype) { return 23 - info_of(dtype).fraction_bits; }
 
 float widened(DType dtype, uint32_t bits) { return static_cast<float>(value_of(dtype, bits)); }
 
@@ -32,8 +27,7 @@ class Filler {
         size_(view.size()),
         width_(view.width()),
         // A cosine and its sine share their angle.
-        random_(aim.seed,
-                plan.fill == Fill::cosine || plan.fill == Fill::sine ? "angle" : plan.name) {
+        random_(aim.seed, plan.is_table() ? "angle" : plan.name) {
     for (int64_t covered = 1; covered < width_; covered *= 4) key_scale_ /= 2;
   }
 
@@ -166,6 +160,24 @@ Array random_input(const InputPlan& plan, DType dtype, const Dims& shape, const 
   const int64_t size = array.size();
   for (int64_t i = 0; i < size; ++i) array.set_bits(i, bits_of(dtype, filler.at(i)));
   return array;
+}
+
+Array model_table(Fill fill, DType dtype, const Dims& shape, Repetition repetition, int64_t first) {
+  constexpr float kLogBase = 9.2103404F;  // Of kRotaryBase.
+  Array table = Array::allocate(dtype, shape);
+  const int64_t width = table.view.width();
+  const int64_t count = repetition == Repetition::none ? width : (width + 1) / 2;
+  for (int64_t i = 0, size = table.size(); i < size; ++i) {
+    const int64_t column = i % width;
+    const int64_t frequency = repetition == Repetition::pairs ? column / 2 : column % count;
+    const int64_t position = first + i / width;  // A batch's sequences follow each other.
+    const float share = static_cast<float>(frequency) / static_cast<float>(count);
+    const float angle =
+        static_cast<float>(position) * evaluate(Function::exp_precise, -kLogBase * share);
+    const Function function = fill == Fill::cosine ? Function::cos_precise : Function::sin_precise;
+    table.set_bits(i, bits_of(dtype, evaluate(function, angle)));
+  }
+  return table;
 }
 
 Array offsets_of(const std::vector<int64_t>& lengths) {

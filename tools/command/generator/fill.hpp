@@ -20,8 +20,10 @@ Array random_input(const InputPlan& plan, DType dtype, const Dims& shape, const 
 
 /// Where a table's row has each angle: once, in both halves, or in neighbouring pairs.
 enum class Repetition : uint8_t { none, halves, pairs };
-/// The cosines or sines that a model with the base 10,000 has, from position 0 on.
-Array model_table(Fill fill, DType dtype, const Dims& shape, Repetition repetition);
+inline constexpr float kRotaryBase = 10000;
+/// The cosines or sines that a model with that base has, a row for each position from `first` on.
+Array model_table(Fill fill, DType dtype, const Dims& shape, Repetition repetition,
+                  int64_t first = 0);
 
 /// The offsets of sequences of these lengths.
 Array offsets_of(const std::vector<int64_t>& lengths);

@@ -7,21 +7,10 @@
 #include "cases/spelling.hpp"
 #include "cases/text.hpp"
 #include "generator/fill.hpp"
-#include "generator/lengths.hpp"
-#include "lastbit/names.hpp"
+#include "generator/sizes.hpp"
 
 namespace lastbit::cases {
 namespace {
-
-using Sizes = std::map<std::string, int64_t>;
-
-std::string name_in(const std::string& assignment) {
-  return assignment.substr(0, assignment.find('='));
-}
-/// All of it if there is no name.
-std::string value_in(const std::string& assignment) {
-  return assignment.substr(assignment.find('=') + 1);
-}
 
 int64_t parse_size(std::string_view argument, const std::string& text) {
   const int64_t size = parse_integer(argument, text);
@@ -37,7 +26,6 @@ class Generator {
         blueprint_(blueprint_of(*recipe.operation)),
         draws_values_(draws_values),
         result_{recipe.operation} {
-    for (const std::string& size : split(blueprint_.sizes, ',')) names_.push_back(name_in(size));
     read_options();
     read_extras();
     read_sizes();
@@ -48,10 +36,9 @@ class Generator {
     const Aim aim{recipe_.values, recipe_.seed, rounded_to, function_};
     for (const InputPlan& plan : blueprint_.inputs) {
       if (!holds(plan.condition)) continue;
-      std::vector<int64_t> shape;
-      for (const std::string& length : split(plan.shape, ',')) shape.push_back(evaluate(length));
-      const Dims dims(shape.data(), static_cast<int>(shape.size()));
-      const DType dtype = dtype_of(plan.storage);
+      const Dims dims = shape_of(*recipe_.operation, plan.name, sizes_);
+      const DType dtype =
+          input_field(*recipe_.operation, plan.name)->dtypes.preferring(dtype_of(plan.storage));
       add(plan.name, dtype, dims, [&] {
         return plan.is_table() && recipe_.tables == Tables::model
                    ? model_table(plan.fill, dtype, dims, repetition(plan))
@@ -64,42 +51,39 @@ class Generator {
 
  private:
   void read_options() {
-    for (const std::string& option : split(blueprint_.options, ',')) {
-      result_.set_option(name_in(option), value_in(option));
-    }
+    for (const auto& [name, text] : blueprint_.options) result_.set_option(name, text);
     for (const auto& [name, text] : recipe_.options) result_.set_option(name, text);
-    if (const Json* const function = result_.params.find("function")) {
-      require(parse("function", function->text, function_));
-    }
+    const std::string function = result_.option("function");
+    if (!function.empty()) function_ = parse_name<Function>("function", function);
   }
 
   void read_extras() {
-    const std::vector<std::string> known = split(blueprint_.extras, ',');
+    const Texts& known = blueprint_.extras;
     for (const std::string& extra : recipe_.with) {
-      const bool is_known = std::ranges::count(known, extra) > 0;
-      extras_.insert(is_known ? extra : input_name(*recipe_.operation, extra));
+      extras_.insert(contains(known, extra) ? extra : input_name(*recipe_.operation, extra));
     }
     if (!recipe_.seqlens.empty()) extras_.insert("cu_seqlens");
-    if (extras_.contains("num_accepted") && std::ranges::count(known, "num_accepted") > 0) {
+    if (extras_.contains("num_accepted") && contains(known, "num_accepted")) {
       extras_.insert("state_indices");
     }
     for (const std::string& extra : extras_) {
-      if (std::find(known.begin(), known.end(), extra) != known.end()) continue;
+      if (contains(known, extra)) continue;
       fail(recipe_.operation->name, ": --with: got ", quote(extra), ", expected ",
            known.empty() ? "nothing" : "one of ", join(known));
     }
   }
 
   void read_sizes() {
-    const std::vector<std::string> given = split(recipe_.shape, ',');
+    const Texts given = split(recipe_.shape, ',');
     for (size_t i = 0; i < given.size(); ++i) {
-      const bool in_order = given[i].find('=') == std::string::npos && i < names_.size();
-      const std::string name = in_order ? names_[i] : name_in(given[i]);
-      if (std::find(names_.begin(), names_.end(), name) == names_.end()) {
+      const size_t equals = given[i].find('=');
+      const bool in_order = equals == std::string::npos && i < names_.size();
+      const std::string name = in_order ? names_[i] : given[i].substr(0, equals);
+      if (!contains(names_, name)) {
         fail(recipe_.operation->name, ": --shape: expected the sizes ", join(names_), ", got ",
              quote(recipe_.shape));
       }
-      fix(name, parse_size("--shape", value_in(given[i])), "--shape");
+      fix(name, parse_size("--shape", given[i].substr(equals + 1)), "--shape");
     }
     for (const auto& [option, name] : blueprint_.size_options) {
       if (!recipe_.options.contains(option)) continue;
@@ -111,15 +95,17 @@ class Generator {
       for (const int64_t length : recipe_.seqlens) total += parse_size("--seqlens", concat(length));
       fix(names_[1], total, "--seqlens");
     }
-    for (const std::string& size : split(blueprint_.sizes, ',')) {
-      sizes_.emplace(name_in(size), evaluate(value_in(size)));
-    }
+    for (const auto& [name, size] : blueprint_.sizes)
+      sizes_.emplace(name, evaluate_length(size, sizes_));
     derive_from_sizes();
   }
 
   void derive_from_sizes() {
     for (const auto& [option, name] : blueprint_.size_options)
-      result_.params.set(option, sizes_.at(name));
+      result_.set_option(option, concat(sizes_.at(name)));
+    for (const std::string& option : blueprint_.length_options) {
+      sizes_[option] = parse_size(option, result_.option(option));
+    }
     lengths_ = recipe_.seqlens;
     if (extras_.contains("cu_seqlens") && lengths_.empty()) {
       lengths_ = random_lengths(sizes_.at(names_[1]), recipe_.seed);
@@ -142,29 +128,18 @@ class Generator {
     if (earlier != size) fail(source, " needs ", name, " = ", size, ", got ", name, " = ", earlier);
   }
 
-  int64_t evaluate(const std::string& expression) const {
-    return evaluate_length(expression, [&](const std::string& text) {
-      if (const Json* const option = result_.params.find(text))
-        return parse_size(text, option->dump());
-      return sizes_.contains(text) ? sizes_.at(text) : parse_integer("size", text);
-    });
-  }
-
-  bool holds(const std::string& condition) const {
+  bool holds(const Texts& condition) const {
     const auto brings = [&](const std::string& word) {
       if (word.starts_with('!')) return !extras_.contains(word.substr(1));
       return extras_.contains(word) || word == concat("function=", name_of(function_)) ||
              (sizes_.contains(word) && sizes_.at(word) > 0);
     };
-    return condition.empty() || std::ranges::any_of(split(condition, ','), brings);
+    return condition.empty() || std::ranges::any_of(condition, brings);
   }
 
   Repetition repetition(const InputPlan& table) const {
-    const auto is_set = [&](const char* option) {
-      const Json* const value = result_.params.find(option);
-      return value != nullptr && value->integer != 0;
-    };
-    if (std::string_view(table.nouns).ends_with("frequency") && !is_set("full_width")) {
+    const auto is_set = [&](const char* option) { return result_.option(option) == "true"; };
+    if (table.nouns.back().ends_with("frequency") && !is_set("full_width")) {
       return Repetition::none;
     }
     return is_set("interleaved") ? Repetition::pairs : Repetition::halves;
@@ -193,8 +168,8 @@ class Generator {
       add("seq_idx", DType::i32, shape, [&] { return random_sequence_ids(shape, recipe_.seed); });
     }
     if (extras_.contains("state_indices")) {
-      const Json* const option = result_.params.find("pad_slot");
-      const int64_t pad_slot = option != nullptr ? parse_integer("pad_slot", option->dump()) : -1;
+      const std::string option = result_.option("pad_slot");
+      const int64_t pad_slot = option.empty() ? -1 : parse_integer("pad_slot", option);
       const Dims shape = has_drafts() ? Dims{rows, longest()} : Dims{rows};
       add("state_indices", DType::i32, shape,
           [&] { return random_slots(shape, sizes_.at("slots"), pad_slot, recipe_.seed); });
@@ -215,7 +190,7 @@ class Generator {
   const Blueprint& blueprint_;
   bool draws_values_;
   Case result_;
-  std::vector<std::string> names_;
+  Texts names_ = keys_of(blueprint_.sizes);
   std::set<std::string> extras_;
   Sizes sizes_;
   std::vector<int64_t> lengths_;
@@ -227,13 +202,10 @@ std::string command_of(const Recipe& recipe) {
   const auto add = [&](std::string_view flag, const std::string& value) {
     if (!value.empty()) command += concat(" --", flag, "=", value);
   };
-  std::vector<std::string> lengths;
-  lengths.reserve(recipe.seqlens.size());
-  for (const int64_t length : recipe.seqlens) lengths.push_back(concat(length));
   if (recipe.parameter_dtype) add("parameter-dtype", concat(*recipe.parameter_dtype));
   add("shape", recipe.shape);
   add("with", join(recipe.with, ","));
-  add("seqlens", join(lengths, ","));
+  add("seqlens", join(texts_of(recipe.seqlens, concat<int64_t>), ","));
   for (const auto& [name, text] : recipe.options) add(name, text);
   add("values", kValuesNames[static_cast<size_t>(recipe.values)]);
   if (recipe.tables != Tables::random)
@@ -244,14 +216,26 @@ std::string command_of(const Recipe& recipe) {
 
 }  // namespace
 
+void Recipe::set(const std::string& argument, const std::string& text) {
+  std::string member = argument.substr(argument.find_first_not_of('-'));
+  std::ranges::replace(member, '-', '_');
+  const char* const name = argument.c_str();
+  if (member == "dtype") dtype = parse_float_dtype(name, text);
+  if (member == "parameter_dtype") parameter_dtype = parse_float_dtype(name, text);
+  if (member == "shape") shape = text;
+  if (member == "with") with = split(text, ',');
+  if (member == "values") values = parse_name<Values>(name, text, kValuesNames);
+  if (member == "tables") tables = parse_name<Tables>(name, text, kTablesNames);
+  if (member == "seed") seed = parse_integer(name, text);
+  if (member != "seqlens") return;
+  for (const std::string& length : split(text, ',')) seqlens.push_back(parse_integer(name, length));
+}
+
 bool has_tables(const Operation& operation) {
   return std::ranges::any_of(blueprint_of(operation).inputs, &InputPlan::is_table);
 }
 
 void require_affordable(const Recipe& recipe, const Context& context, int64_t max_bytes) {
-  for (const DType dtype : {recipe.dtype, recipe.parameter_dtype.value_or(recipe.dtype)}) {
-    if (!is_float(dtype)) fail("dtype: expected f32, f16 or bf16, got ", dtype);
-  }
   if (recipe.tables != Tables::random && !has_tables(*recipe.operation)) {
     fail("tables: expected an operation with cos and sin, got ", recipe.operation->name);
   }
@@ -270,11 +254,12 @@ std::string describe_recipes() {
   std::string text;
   for (const Operation* operation : operations()) {
     const Blueprint& blueprint = blueprint_of(*operation);
-    text += concat(operation->name, "\n  --shape ", blueprint.sizes, "\n");
-    if (*blueprint.extras != '\0') text += concat("  --with ", blueprint.extras, "\n");
-    for (const std::string& option : split(blueprint.options, ',')) {
-      text += concat("  --", name_in(option), " ", value_in(option), "\n");
-    }
+    const auto assigned = [](const auto& size) { return concat(size.first, "=", size.second); };
+    text += concat(operation->name, "\n  --shape ", join(texts_of(blueprint.sizes, assigned), ","),
+                   "\n");
+    if (!blueprint.extras.empty()) text += concat("  --with ", join(blueprint.extras, ","), "\n");
+    for (const auto& [name, value] : blueprint.options)
+      text += concat("  --", name, " ", value, "\n");
   }
   return text;
 }

@@ -34,12 +34,15 @@ struct Recipe {
   DType dtype = DType::bf16;
   std::optional<DType> parameter_dtype{};  // Of weights, biases, scales and tables; else `dtype`.
   std::string shape{};                     // Sizes in order or by name: "2,33,64" or "T=33,W=3".
-  std::vector<std::string> with{};         // Optional inputs.
+  Texts with{};                            // Optional inputs.
   std::vector<int64_t> seqlens{};          // Packs sequences of these lengths with cu_seqlens.
   std::map<std::string, std::string> options{};
   Values values = Values::normal;
   int64_t seed = 0;
   Tables tables = Tables::random;
+
+  /// Sets a member from its text. `argument` names it as its user did: "--seed" or "seed".
+  void set(const std::string& argument, const std::string& text);
 };
 
 bool has_tables(const Operation& operation);
@@ -60,9 +63,8 @@ struct SuiteCase {
   Recipe recipe;
 };
 
-/// Tile edges, empty and packed sequences, states, special values and ties. An empty list means
-/// all.
-std::vector<SuiteCase> suite(int64_t seed, const std::vector<std::string>& ops = {},
-                             const std::vector<DType>& dtypes = {}, Tables tables = Tables::random);
+/// Tile edges, empty and packed sequences, states, special values and ties, with the seed and the
+/// tables of `common`. An empty list means all.
+std::vector<SuiteCase> suite(const Recipe& common, const Texts& ops = {}, const Texts& dtypes = {});
 
 }  // namespace lastbit::cases
