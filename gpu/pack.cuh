@@ -11,9 +11,16 @@
 
 namespace lastbit::detail::gpu {
 
+// This file takes any float that is not f32 for a 16-bit one: nvcc checks no switch in device code.
+static_assert(is_every_dtype({DType::f32, DType::f16, DType::bf16, DType::i32, DType::i64}));
+
 /// The widest load, in bytes.
 inline constexpr int kPackBytes = 16;
 constexpr int lanes_of(DType dtype) { return kPackBytes / static_cast<int>(size_of(dtype)); }
+
+/// An element's bits.
+template <DType kType>
+using Word = std::conditional_t<kType == DType::f32, uint32_t, Raw<kType>>;
 
 /// Elements as they are stored. 16-bit ones fill the first half of the words.
 template <int N>
@@ -168,6 +175,13 @@ LASTBIT_DEVICE float widen_one(DType dtype, Bits<1> bits) {
   return dtype == DType::f32 ? from_bits(bits.words[0]) : narrow;
 }
 
+/// Calls body(dtype) with a constant of the same size, which takes the branch out of a loop that
+/// only moves bits.
+template <class Body>
+LASTBIT_DEVICE auto with_constant_size(DType dtype, const Body& body) {
+  return dtype == DType::f32 ? body(DType::f32) : body(DType::f16);
+}
+
 /// Floats in shared memory, whose NaNs may have any bits.
 template <int N>
 LASTBIT_DEVICE Pack<N> read_shared(const float* values) {
@@ -204,9 +218,18 @@ LASTBIT_DEVICE auto with_constant(Math math, const Body& body) {
 /// Calls body(dtype) on the host with the dtype as a constant, to pick a kernel.
 template <class Body>
 auto with_constant(DType dtype, const Body& body) {
-  if (dtype == DType::f32) return body(std::integral_constant<DType, DType::f32>{});
-  if (dtype == DType::f16) return body(std::integral_constant<DType, DType::f16>{});
-  return body(std::integral_constant<DType, DType::bf16>{});
+  switch (dtype) {
+    case DType::f32:
+      return body(std::integral_constant<DType, DType::f32>{});
+    case DType::f16:
+      return body(std::integral_constant<DType, DType::f16>{});
+    case DType::bf16:
+      return body(std::integral_constant<DType, DType::bf16>{});
+    case DType::i32:
+    case DType::i64:
+      break;
+  }
+  refused_dtype();
 }
 
 /// Whether packs of `lanes` elements can be cut from every line along an axis, from its start.

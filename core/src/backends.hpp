@@ -17,7 +17,8 @@ inline constexpr bool kWithThreads = LASTBIT_WITH_THREADS;
 inline constexpr bool kWithCuda = LASTBIT_WITH_CUDA;
 inline constexpr bool kWithHeap = LASTBIT_WITH_HEAP;
 
-/// A CPU backend defines both for every operation: `scratch` gives what `run` needs.
+/// `scratch` gives what `run` needs. For the reference and for CUDA it is generated, and gives
+/// nothing, unless the description's key `scratch` names that backend.
 #define LASTBIT_DECLARE_KERNEL(name, Args)          \
   void run(const Args& args, const Launch& launch); \
   Scratch scratch(const Args& args);

@@ -113,26 +113,16 @@ bool Checker::serving(const Serving& serving, const Tensor& cu_seqlens, int64_t 
   return true;
 }
 
-bool Checker::rows_up_to(const Tensor& indices, int64_t most) {
+bool Checker::in_range(const Tensor& indices, int64_t most) {
   for (int64_t i = 0; reads_data() && i < indices.size(); ++i) {
-    const int64_t row = get_index(indices, i / indices.width(), i % indices.width());
-    if (row < 0 || row > most) {
-      expected(name(indices)) << "0 to " << most << ", got " << row << " at index " << i;
-      return false;
-    }
-  }
-  return true;
-}
-
-bool Checker::not_negative(const Tensor& indices, int64_t rows) {
-  if (!shape(indices, {rows})) return false;
-  if (!indices.present() || !reads_data()) return true;
-  for (int64_t row = 0; row < rows; ++row) {
-    const int64_t value = get_index(indices, row);
-    if (value < 0) {
-      expected(name(indices)) << "values of at least 0, got " << value << " at index " << row;
-      return false;
-    }
+    const int64_t value = indices.rank == 1
+                              ? get_index(indices, i)
+                              : get_index(indices, i / indices.width(), i % indices.width());
+    if (value >= 0 && value <= most) continue;
+    Status& status = expected(name(indices));
+    (most == INT64_MAX ? status << "values of at least 0" : status << "0 to " << most)
+        << ", got " << value << " at index " << i;
+    return false;
   }
   return true;
 }

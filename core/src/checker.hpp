@@ -80,9 +80,8 @@ class Checker {
   bool sequences(const Tensor& cu_seqlens, int64_t batch, int64_t tokens, int64_t& count);
   /// One index for each of `rows`: below `slots`, and distinct unless negative.
   bool slots(const Tensor& indices, int64_t rows, int64_t slots);
-  bool not_negative(const Tensor& indices, int64_t rows);
-  /// A matrix of indices, each from 0 to `most`.
-  bool rows_up_to(const Tensor& indices, int64_t most);
+  /// Indices on one or two axes, each from 0 to `most`.
+  bool in_range(const Tensor& indices, int64_t most);
   /// Slots, flags and accepted counts. `room` is the most tokens of a speculation; without it each
   /// token has a slot.
   bool serving(const Serving& serving, const Tensor& cu_seqlens, int64_t tokens, int64_t sequences,

@@ -5,24 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "dtype_dispatch.hpp"
 #include "lastbit/convert.hpp"
-#include "lastbit/tensor.hpp"
-#include "math/ieee.hpp"
 
 namespace lastbit::detail {
-
-/// Ends a switch over dtypes, for those that no description lets through. Such a switch has no
-/// `default`, so that the compiler names it when the table gains a row.
-[[noreturn]] LASTBIT_HOST_DEVICE void refused_dtype() {
-#ifdef __CUDA_ARCH__
-  __builtin_unreachable();  // A trap would put a branch around every load.
-#else
-  __builtin_trap();
-#endif
-}
-
-/// For code that tells dtypes apart without a switch: it lists those that it has been checked for.
-constexpr bool is_every_dtype(DTypeSet considered) { return considered == kAllDTypes; }
 
 /// Between float32 and f16 or bf16, and no other dtype. A GPU's instructions give the same bits.
 LASTBIT_HOST_DEVICE float from_16_bits(DType dtype, uint16_t bits) {
@@ -57,9 +43,9 @@ LASTBIT_HOST_DEVICE float round_to(DType dtype, float value) {
     case DType::f32:
       return value;
     case DType::f16:
-      return from_16_bits(DType::f16, to_16_bits(DType::f16, value));
     case DType::bf16:
-      return from_16_bits(DType::bf16, to_16_bits(DType::bf16, value));
+      if (dtype == DType::bf16) return from_16_bits(DType::bf16, to_16_bits(DType::bf16, value));
+      return from_16_bits(DType::f16, to_16_bits(DType::f16, value));
     case DType::i32:
     case DType::i64:
       break;
@@ -173,8 +159,8 @@ template <class... Index>
 LASTBIT_HOST_DEVICE int64_t get_index(const Tensor& tensor, Index... indices) {
   const int64_t offset = offset_of(tensor, indices...);
   static_assert(kIndexDTypes == DTypeSet{DType::i32, DType::i64});
-  return tensor.dtype == DType::i32 ? raw_at<DType::i32>(tensor, offset)
-                                    : raw_at<DType::i64>(tensor, offset);
+  return tensor.dtype == DType::i32 ? static_cast<const int32_t*>(tensor.data)[offset]
+                                    : static_cast<const int64_t*>(tensor.data)[offset];
 }
 
 }  // namespace lastbit::detail

@@ -33,9 +33,6 @@ __global__ void power_kernel(LASTBIT_IN_PLACE PowerArgs args, Rows rows) {
 
 }  // namespace
 
-size_t scratch(const FmaArgs& /*args*/) { return 0; }
-size_t scratch(const PowerArgs& /*args*/) { return 0; }
-
 Status run(const FmaArgs& given, const Context& context) {
   FmaArgs args = given;
   merge_rows({&args.a, &args.b, &args.c, &args.y});

@@ -81,8 +81,6 @@ __global__ void cast_rope_strided(LASTBIT_IN_PLACE Args a, Divisor items, Diviso
 
 }  // namespace
 
-size_t scratch(const Args& /*args*/) { return 0; }
-
 Status run(const Args& a, const Context& context) {
   Queue queue("cast_rope", context);
   const int lanes = lanes_of(a.x.dtype);

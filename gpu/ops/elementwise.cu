@@ -42,8 +42,6 @@ __global__ void elementwise_kernel(LASTBIT_IN_PLACE ElementwiseArgs a, Rows rows
 
 }  // namespace
 
-size_t scratch(const ElementwiseArgs& /*args*/) { return 0; }
-
 Status run(const ElementwiseArgs& args, const Context& context) {
   ElementwiseArgs a = args;
   if (!a.divisor.present()) a.divisor = a.x;

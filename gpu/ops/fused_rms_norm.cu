@@ -11,6 +11,9 @@ namespace {
 
 using namespace fused_norm;
 
+static_assert(kSumOrder.lanes == kWarp && kSumGroup == 4, "the last additions are written out");
+constexpr int64_t kLongRow = kSumOrder.long_row;
+
 constexpr int kThreads = 128;
 /// Up to this width a line has a warp, and up to the next a block, with the line in shared memory.
 constexpr int64_t kWarpWidth = 512;
@@ -79,7 +82,7 @@ class Line {
 /// A warp's sum in the order of `row_sum`. group(i) gives kSumGroup elements, and one(i) one.
 template <class Group, class One>
 LASTBIT_DEVICE float squares_of(int64_t width, const Group& group, const One& one) {
-  const int64_t whole = width < sums::kLongRow ? 0 : width - width % kSumGroup;
+  const int64_t whole = width < kLongRow ? 0 : width - width % kSumGroup;
   Pack<kSumGroup> totals = {};
 #pragma unroll 2
   for (int64_t i = int64_t{kSumGroup} * lane_index(); i < whole; i += int64_t{kSumGroup} * kWarp) {
@@ -203,7 +206,7 @@ bool queue_held(Queue& queue, const Args& a) {
                               a.gate_function == GateFunction::silu &&
                               math_of(a) == Math::cuda_precise;
   if (a.x.rank != 2 || a.groups != 1 || a.residual.present() || !a.weight.present() ||
-      a.weight.dtype != a.x.dtype || a.y.dtype != a.x.dtype || width < sums::kLongRow ||
+      a.weight.dtype != a.x.dtype || a.y.dtype != a.x.dtype || width < kLongRow ||
       width > kTurn * kMostTurns || (a.gate.present() && !has_usual_gate)) {
     return false;
   }
@@ -240,8 +243,6 @@ __global__ void strided_kernel(LASTBIT_IN_PLACE Args a, int64_t lines, Divisor g
 }
 
 }  // namespace
-
-size_t scratch(const Args& /*args*/) { return 0; }
 
 Status run(const Args& args, const Context& context) {
   Args a = args;

@@ -247,8 +247,6 @@ __global__ void __launch_bounds__(kScanThreads) delta_kernel(LASTBIT_IN_PLACE Pr
 
 }  // namespace
 
-size_t scratch(const Args& /*args*/) { return 0; }
-
 Status run(const Args& a, const Context& context) {
   Queue queue("gated_delta_rule", context);
   const int64_t sequences = sequence_count(a.cu_seqlens, a.v);

@@ -56,8 +56,6 @@ __global__ void gating_kernel(LASTBIT_IN_PLACE GdnGatingArgs args, Softplus soft
 
 }  // namespace
 
-size_t scratch(const GdnGatingArgs& /*args*/) { return 0; }
-
 Status run(const GdnGatingArgs& a, const Context& context) {
   const bool packed = a.a.dtype == a.b.dtype && are_whole_packs(kHeadsPerThread, a.a, a.b, a.A_log,
                                                                 a.dt_bias, a.g, a.beta_out);

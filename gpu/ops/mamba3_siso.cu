@@ -53,6 +53,7 @@ struct Token {
 /// Calls body(round) with a rounding whose dtype is a constant.
 template <class Body>
 LASTBIT_DEVICE void with_rounding(DType dtype, const Body& body) {
+  static_assert(is_every_dtype({DType::f32, DType::f16, DType::bf16, DType::i32, DType::i64}));
   if (dtype == DType::bf16) return body([](float x) { return round_to(DType::bf16, x); });
   if (dtype == DType::f16) return body([](float x) { return round_to(DType::f16, x); });
   body([](float x) { return x; });
@@ -392,8 +393,6 @@ bool shares_parts_in_place(const Mamba3State& in, const Mamba3State& out) {
 }
 
 }  // namespace
-
-size_t scratch(const Args& /*args*/) { return 0; }
 
 Status run(const Args& a, const Context& context) {
   Queue queue("mamba3_siso", context);

@@ -13,6 +13,7 @@ using norms::kRuns;
 using norms::Moments;
 using norms::Squares;
 
+static_assert(norms::kRun == kWarp && kRuns == 4, "`total_of` has these halvings written out");
 constexpr int kRunWidth = norms::kRun * kGroup;
 constexpr int kRoundWidth = kRuns * kRunWidth;
 constexpr int kThreads = 128;
@@ -40,7 +41,7 @@ LASTBIT_DEVICE Statistics halved(Statistics first, Statistics second, int half) 
     return __shfl_xor_sync(kWholeWarp, pick(if_lower, if_upper), half);
   });
   Statistics lower = by_member(first, other, pick);
-  lower.join(by_member(other, second, pick));
+  lower += by_member(other, second, pick);
   return lower;
 }
 
@@ -185,9 +186,6 @@ Status run_norm(const char* name, LayerNormArgs args, const Context& context) {
 }
 
 }  // namespace
-
-size_t scratch(const RmsNormArgs& /*args*/) { return 0; }
-size_t scratch(const LayerNormArgs& /*args*/) { return 0; }
 
 Status run(const RmsNormArgs& args, const Context& context) {
   return run_norm<Squares>("rms_norm", norms::as_layer_norm(args), context);

@@ -22,8 +22,6 @@ __global__ void residual_kernel(LASTBIT_IN_PLACE ResidualArgs a, Rows rows) {
 
 }  // namespace
 
-size_t scratch(const ResidualArgs& /*args*/) { return 0; }
-
 Status run(const ResidualArgs& args, const Context& context) {
   ResidualArgs a = args;
   merge_rows({&a.branch, &a.residual, &a.y});

@@ -193,8 +193,6 @@ void normalise(Queue& queue, const Heads& a) {
 
 }  // namespace
 
-size_t scratch(const RmsRopeArgs& /*args*/) { return 0; }
-
 Status run(const RmsRopeArgs& a, const Context& context) {
   Queue queue("rms_rope", context);
   const auto eps = static_cast<float>(a.eps.value_or(0));

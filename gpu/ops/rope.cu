@@ -125,8 +125,6 @@ auto kernel_for(const RopeArgs& a) {
 
 }  // namespace
 
-size_t scratch(const RopeArgs& /*args*/) { return 0; }
-
 Status run(const RopeArgs& a, const Context& context) {
   const int lanes = lanes_of(a.x.dtype);
   const bool packed =

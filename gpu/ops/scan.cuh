@@ -169,6 +169,7 @@ LASTBIT_DEVICE void write_run(const Tensor& tensor, int64_t offset, int64_t stri
       if (i < count) deposit(dtype, tensor.data, offset + i * stride, element_of(dtype, bits, i));
     }
   };
+  static_assert(is_every_dtype({DType::f32, DType::f16, DType::bf16, DType::i32, DType::i64}));
   if (tensor.dtype == DType::f32) return write(DType::f32);
   write(tensor.dtype == DType::f16 ? DType::f16 : DType::bf16);
 }
@@ -181,15 +182,14 @@ LASTBIT_DEVICE Bits<kStrip> fetch_strip(const Tensor& tensor, int64_t row, int f
   const int64_t stride = tensor.strides[3];
   const int64_t offset = row + (first + lane_index()) * stride;
   Bits<kStrip> bits = {};
-  const auto read = [&](DType dtype) {
+  with_constant_size(tensor.dtype, [&](DType dtype) {
 #pragma unroll
     for (int i = 0; i < kStrip; ++i) {
       if (first + lane_index() + i * kWarp < count) {
         bits.words[i] = fetch<1>(dtype, tensor.data, offset + i * kWarp * stride).words[0];
       }
     }
-  };
-  tensor.dtype == DType::f32 ? read(DType::f32) : read(DType::f16);
+  });
   return bits;
 }
 

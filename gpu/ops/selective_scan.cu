@@ -281,8 +281,6 @@ __global__ void __launch_bounds__(kThreads, 2) selective_kernel(LASTBIT_IN_PLACE
 
 }  // namespace
 
-size_t scratch(const Args& /*args*/) { return 0; }
-
 Status run(const Args& a, const Context& context) {
   Queue queue("selective_scan", context);
   if (a.B.width() > kThreads * kRun) {

@@ -42,7 +42,7 @@ template <DType kType>
 __global__ void __launch_bounds__(kBlock)
     silu_pad_tiled(LASTBIT_IN_PLACE Args a, Planes planes, Tiling tiling) {
   constexpr int kLanes = lanes_of(kType);
-  using Element = std::conditional_t<kType == DType::f32, uint32_t, uint16_t>;
+  using Element = Word<kType>;
   extern __shared__ uint4 shared[];
   const auto thread = static_cast<int>(threadIdx.x);
   const auto [plane_index, tile_index] =
@@ -133,8 +133,6 @@ bool has_dense_planes(const Tensor& video) {
 }
 
 }  // namespace
-
-size_t scratch(const Args& /*args*/) { return 0; }
 
 Status run(const Args& a, const Context& context) {
   Queue queue("silu_pad_frames", context);

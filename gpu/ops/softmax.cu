@@ -4,6 +4,7 @@
 #include "gpu/logistic.cuh"
 #include "gpu/rows.cuh"
 #include "gpu/team.cuh"
+#include "math/orders.hpp"
 #include "math/precise.hpp"
 
 namespace lastbit::detail::gpu {
@@ -66,6 +67,7 @@ __global__ void __launch_bounds__(kIsBlock ? kMostThreads : kThreads)
     return make_pack<kLanes>([&](int i) { return exp_precise(v[i] - largest); });
   };
 
+  static_assert(softmax_order().lanes == kWarp && softmax_order().group == 1);
   float sum = 0;
   for (int64_t first = 0; first < width; first += piece) {
     const auto count = static_cast<int>(least(piece, width - first));
@@ -105,8 +107,6 @@ auto kernel_for(const SoftmaxArgs& args) {
 }
 
 }  // namespace
-
-size_t scratch(const SoftmaxArgs& /*args*/) { return 0; }
 
 Status run(const SoftmaxArgs& given, const Context& context) {
   SoftmaxArgs args = given;

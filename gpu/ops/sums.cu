@@ -47,11 +47,11 @@ LASTBIT_DEVICE float sum_of_groups(const Tensor& tensor, int64_t row) {
 /// A warp for each row.
 template <int kGroup, class Format>
 __global__ void row_sum_kernel(LASTBIT_IN_PLACE Tensor x, LASTBIT_IN_PLACE Tensor y, int64_t rows,
-                               float factor) {
+                               int64_t long_row, float factor) {
   const int64_t row = thread_index() / kWarp;
   if (row >= rows) return;
   float sum = 0;
-  if (x.width() < sums::kLongRow) {
+  if (x.width() < long_row) {
     const RowPacks<Mixed<1>> short_row(x, row);
     for (int i = lane_index(); i < x.width(); i += kWarp) sum += short_row.load(i)[0];
   } else {
@@ -127,21 +127,20 @@ __global__ void sequential_cumsum_kernel(LASTBIT_IN_PLACE CumsumArgs args, int64
 
 }  // namespace
 
-size_t scratch(const RowSumArgs& /*args*/) { return 0; }
-size_t scratch(const CumsumArgs& /*args*/) { return 0; }
-
 Status run(const RowSumArgs& args, const Context& context) {
   Tensor x = args.x;
   Tensor y = args.y.unsqueeze(-1);
   merge_rows({&x, &y});
   const bool packed = is_packable(x, lanes_of(x.dtype));
   const auto kernel = with_constant(x.dtype, [&](auto type) {
-    constexpr int kGroup = sums::group_of(type);
-    return packed ? row_sum_kernel<kGroup, Packed<type>> : row_sum_kernel<kGroup, Mixed<1>>;
+    constexpr SumOrder kOrder = row_sum_order(type);
+    static_assert(kOrder.lanes == kWarp);
+    return packed ? row_sum_kernel<kOrder.group, Packed<type>>
+                  : row_sum_kernel<kOrder.group, Mixed<1>>;
   });
   Queue queue("row_sum", context);
   queue.launch(kernel, threads_for(y.size() * kWarp, kThreads), x, y, y.size(),
-               sums::factor_of(args));
+               row_sum_order(x.dtype).long_row, sums::factor_of(args));
   return queue.status();
 }
 

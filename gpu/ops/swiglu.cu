@@ -25,8 +25,6 @@ __global__ void swiglu_kernel(LASTBIT_IN_PLACE SwigluArgs a, Rows rows, float li
 
 }  // namespace
 
-size_t scratch(const SwigluArgs& /*args*/) { return 0; }
-
 Status run(const SwigluArgs& args, const Context& context) {
   SwigluArgs a{.gate = gate_of(args),
                .value = value_of(args),

@@ -41,9 +41,9 @@ HWY_INLINE void halve_present(int64_t size, int64_t present, const Join& join) {
   }
 }
 
-/// Halves up to 32 pairs, none of them -0, into the first.
-HWY_INLINE void halve_pairs(float* pairs, int64_t present) {
-  for (int64_t half = 16; half > 0; present = std::min(present, half), half /= 2) {
+/// The same for pairs, none of them -0, into the first.
+HWY_INLINE void halve_pairs(float* pairs, int64_t size, int64_t present) {
+  for (int64_t half = size / 2; half > 0; present = std::min(present, half), half /= 2) {
     for (int64_t i = 0; i < (present - half) * pair_lanes(); i += lanes()) {
       hn::Store(hn::Add(hn::Load(df, pairs + i), hn::Load(df, pairs + half * pair_lanes() + i)), df,
                 pairs + i);

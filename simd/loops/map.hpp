@@ -28,9 +28,8 @@ struct Span {
   }
 
   template <DType kType>
-  const auto* input(int index) const {
-    return static_cast<const std::conditional_t<kType == DType::f32, float, uint16_t>*>(
-        inputs[index]);
+  const Raw<kType>* input(int index) const {
+    return static_cast<const Raw<kType>*>(inputs[index]);
   }
 };
 

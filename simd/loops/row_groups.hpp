@@ -148,9 +148,11 @@ HWY_INLINE void for_each_half(const Step& step) {
   step(1);
 }
 
-/// The scalar `halve` of 32 values, which it overwrites.
-HWY_INLINE float halve32(float* values) {
-  for (int64_t half = 16; half >= lanes(); half /= 2) {
+/// The scalar `halve` of values that it overwrites.
+template <size_t kCount>
+HWY_INLINE float halve_floats(float (&values)[kCount]) {
+  static_assert(kCount >= kMaxLanes);
+  for (int64_t half = kCount / 2; half >= lanes(); half /= 2) {
     for (int64_t i = 0; i < half; i += lanes()) {
       hn::Store(hn::Add(hn::Load(df, values + i), hn::Load(df, values + i + half)), df, values + i);
     }

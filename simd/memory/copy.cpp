@@ -36,10 +36,10 @@ void move_strided(const Run& from, const Run& to, int64_t count) {
 void move_bits(const Run& from, const Run& to, int64_t count) {
   if (from.step == 1 && to.step == 1) {
     std::memmove(to.data, from.data, static_cast<size_t>(count * size_of(from.dtype)));
-  } else if (from.dtype == DType::f32) {
-    move_strided<uint32_t>(from, to, count);
   } else {
-    move_strided<uint16_t>(from, to, count);
+    with_dtype(from.dtype, [&]<DType kType>() HWY_ATTR {
+      move_strided<hwy::MakeUnsigned<Raw<kType>>>(from, to, count);
+    });
   }
 }
 
@@ -51,10 +51,8 @@ void convert_dense(const Raw<kFrom>* from, Raw<kTo>* to, int64_t count) {
 }
 
 void convert_dense(const Run& from, const Run& to, int64_t count) {
-  with_dtype(from.dtype, [&](auto source) HWY_ATTR {
-    with_dtype(to.dtype, [&](auto target) HWY_ATTR {
-      constexpr DType kFrom = decltype(source)::value;
-      constexpr DType kTo = decltype(target)::value;
+  with_dtype(from.dtype, [&]<DType kFrom>() HWY_ATTR {
+    with_dtype(to.dtype, [&]<DType kTo>() HWY_ATTR {
       convert_dense<kFrom, kTo>(static_cast<const Raw<kFrom>*>(from.data),
                                 static_cast<Raw<kTo>*>(to.data), count);
     });

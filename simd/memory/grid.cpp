@@ -54,10 +54,9 @@ void copy_dense_rows(const Grid& from, const Grid& to, int64_t rows, int64_t col
   if (from.row_step == columns && to.row_step == columns) columns *= std::exchange(rows, 1);
   const int64_t bytes = columns * size_of(to.dtype);
   if (from.dtype != to.dtype) {
-    with_dtype(from.dtype, [&](auto source) HWY_ATTR {
-      with_dtype(to.dtype, [&](auto target) HWY_ATTR {
-        if constexpr (source() != target())
-          convert_rows<source(), target()>(from, to, rows, columns);
+    with_dtype(from.dtype, [&]<DType kFrom>() HWY_ATTR {
+      with_dtype(to.dtype, [&]<DType kTo>() HWY_ATTR {
+        if constexpr (kFrom != kTo) convert_rows<kFrom, kTo>(from, to, rows, columns);
       });
     });
   } else if (stream && (bytes >= 4 * kCacheLine || (bytes % kCacheLine == 0 && is_aligned(to)))) {
@@ -73,8 +72,8 @@ void copy_dense_rows(const Grid& from, const Grid& to, int64_t rows, int64_t col
 
 /// Each row is one element of `from`, repeated.
 void fill_rows(const Grid& from, const Grid& to, int64_t rows, int64_t columns) {
-  with_dtype(to.dtype, [&](auto type) HWY_ATTR {
-    using T = Raw<decltype(type)::value>;
+  with_dtype(to.dtype, [&]<DType kType>() HWY_ATTR {
+    using T = Raw<kType>;
     const hn::Repartition<T, DF> d;
     const auto size = static_cast<int64_t>(hn::Lanes(d));
     T values[kMaxPairLanes];
@@ -255,8 +254,7 @@ void copy_box(Box from, Box to, int64_t planes, int64_t rows, int64_t columns, b
 }
 
 void widen_grid(const Grid& from, DType order, float* tile, int64_t rows, int64_t columns) {
-  with_dtype(from.dtype, [&](auto type) HWY_ATTR {
-    constexpr DType kType = decltype(type)::value;
+  with_dtype(from.dtype, [&]<DType kType>() HWY_ATTR {
     (order == DType::bf16 ? widen_rows<kType, true> : widen_rows<kType, false>)(from, tile, rows,
                                                                                 columns);
   });
@@ -264,8 +262,7 @@ void widen_grid(const Grid& from, DType order, float* tile, int64_t rows, int64_
 
 void narrow_grid(const float* tile, DType order, const Grid& to, int64_t rows, int64_t columns,
                  bool stream) {
-  with_dtype(to.dtype, [&](auto type) HWY_ATTR {
-    constexpr DType kType = decltype(type)::value;
+  with_dtype(to.dtype, [&]<DType kType>() HWY_ATTR {
     (order == DType::bf16 ? narrow_rows<kType, true> : narrow_rows<kType, false>)(tile, to, rows,
                                                                                   columns, stream);
   });
@@ -273,8 +270,8 @@ void narrow_grid(const float* tile, DType order, const Grid& to, int64_t rows, i
 
 void load_rows(const Grid& from, float* to, int64_t pitch, int64_t rows, int64_t columns) {
   if (from.step == 1) {
-    return with_dtype(from.dtype, [&](auto type) HWY_ATTR {
-      load_dense_rows<decltype(type)::value>(from, to, pitch, rows, columns);
+    return with_dtype(from.dtype, [&]<DType kType>() HWY_ATTR {
+      load_dense_rows<kType>(from, to, pitch, rows, columns);
     });
   }
   for (int64_t row = 0; columns % pair_lanes() != 0 && row < rows; ++row) {
@@ -285,8 +282,8 @@ void load_rows(const Grid& from, float* to, int64_t pitch, int64_t rows, int64_t
 
 void store_rows(const float* from, int64_t pitch, const Grid& to, int64_t rows, int64_t columns) {
   if (to.step == 1) {
-    return with_dtype(to.dtype, [&](auto type) HWY_ATTR {
-      store_dense_rows<decltype(type)::value>(from, pitch, to, rows, columns);
+    return with_dtype(to.dtype, [&]<DType kType>() HWY_ATTR {
+      store_dense_rows<kType>(from, pitch, to, rows, columns);
     });
   }
   if (to.row_step == 1 && std::min(rows, columns) > 1) {

@@ -113,12 +113,10 @@ bool transpose(const T* from, int64_t from_pitch, int64_t lines, int64_t length,
 bool transpose(const Grid& from, const Grid& to, int64_t rows, int64_t columns, bool stream) {
   if (from.dtype != to.dtype || from.step != 1 || to.row_step != 1) return false;
   stream = stream && is_aligned(to.transposed());
-  if (from.dtype == DType::f32) {
-    return transpose(static_cast<const float*>(from.data), from.row_step, rows, columns,
-                     static_cast<float*>(to.data), to.step, stream);
-  }
-  return transpose(static_cast<const uint16_t*>(from.data), from.row_step, rows, columns,
-                   static_cast<uint16_t*>(to.data), to.step, stream);
+  return with_dtype(from.dtype, [&]<DType kType>() HWY_ATTR {
+    return transpose(static_cast<const Raw<kType>*>(from.data), from.row_step, rows, columns,
+                     static_cast<Raw<kType>*>(to.data), to.step, stream);
+  });
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

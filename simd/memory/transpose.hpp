@@ -45,6 +45,7 @@ HWY_INLINE void transpose_squares(const T* from, int64_t from_pitch, T* to, int6
   if constexpr (sizeof(T) == 4) {
     finish(get(0), get(1), get(2), get(3), 0);
   } else {
+    static_assert(sizeof(T) == 2);
     auto v0 = get(0), v1 = get(1), v2 = get(2), v3 = get(3);
     auto v4 = get(4), v5 = get(5), v6 = get(6), v7 = get(7);
     zip<T>(d, v0, v1);

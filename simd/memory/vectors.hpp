@@ -7,10 +7,8 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <type_traits>
 
-#include "lastbit/tensor.hpp"
-#include "math/ieee.hpp"
+#include "dtype_dispatch.hpp"
 #include "simd/target.hpp"
 #include "simd/tuning.hpp"
 
@@ -44,15 +42,29 @@ using VHalf = hn::Vec<hn::Rebind<uint16_t, DF>>;
 HWY_INLINE int64_t lanes() { return static_cast<int64_t>(hn::Lanes(df)); }
 HWY_INLINE int64_t pair_lanes() { return 2 * lanes(); }
 
-template <DType kType>
-using Raw = std::conditional_t<kType == DType::f32, float, uint16_t>;
-
-/// Calls body(std::integral_constant<DType, dtype>) for a float dtype.
+/// Calls a lambda of the form []<DType kType>() with one of the usual floats.
 template <class Body>
 HWY_INLINE decltype(auto) with_dtype(DType dtype, const Body& body) {
-  if (dtype == DType::f32) return body(std::integral_constant<DType, DType::f32>());
-  if (dtype == DType::f16) return body(std::integral_constant<DType, DType::f16>());
-  return body(std::integral_constant<DType, DType::bf16>());
+  switch (dtype) {
+    case DType::f32:
+      return body.template operator()<DType::f32>();
+    case DType::f16:
+      return body.template operator()<DType::f16>();
+    case DType::bf16:
+      return body.template operator()<DType::bf16>();
+    case DType::i32:
+    case DType::i64:
+      break;
+  }
+  refused_dtype();
+}
+
+/// The same for a dtype that the caller has found among `k16BitFloats`.
+template <class Body>
+HWY_INLINE decltype(auto) with_16_bit_dtype(DType dtype, const Body& body) {
+  if (!k16BitFloats.has(dtype)) refused_dtype();
+  return dtype == DType::f16 ? body.template operator()<DType::f16>()
+                             : body.template operator()<DType::bf16>();
 }
 
 /// Calls body(first) for pieces of `size` that cover `count`; the last may overlap its neighbour.
@@ -85,6 +97,7 @@ HWY_INLINE VF canonical(VF v) { return hn::IfThenElse(hn::IsNaN(v), splat_bits(k
 /// The same for a block of 16-bit values.
 template <DType kType>
 HWY_INLINE VU16 canonical(VU16 values) {
+  static_assert(k16BitFloats.has(kType));
   const VU16 nan = hn::Set(du16, 0x7FFF);
   const auto size = hn::BitCast(di16, hn::And(values, nan));
   const auto beyond = hn::Gt(size, hn::Set(di16, kType == DType::f16 ? 0x7C00 : 0x7F80));
@@ -124,6 +137,7 @@ HWY_INLINE VHalf narrow_f16(VF v) { return hn::BitCast(dhalf, hn::DemoteTo(df16,
 /// Rounds to the dtype and widens again. `kTame` promises what `rounded_bf16_bits` needs.
 template <DType kType, bool kTame = false>
 HWY_INLINE VF round_to(VF v) {
+  static_assert(kType == DType::f32 || k16BitFloats.has(kType));
   if constexpr (kType == DType::f16) return widen_f16(narrow_f16(v));
   if constexpr (kType == DType::bf16) {
     return hn::BitCast(df, rounded_bf16_bits(kTame ? v : tame_nan(v)));
@@ -133,6 +147,7 @@ HWY_INLINE VF round_to(VF v) {
 
 template <DType kType>
 HWY_INLINE VF widen(VHalf bits) {
+  static_assert(k16BitFloats.has(kType));
   if constexpr (kType == DType::f16) return widen_f16(bits);
   return hn::BitCast(df, hn::ShiftLeft<16>(hn::PromoteTo(du, bits)));
 }
@@ -140,6 +155,7 @@ HWY_INLINE VF widen(VHalf bits) {
 /// `kNoNan`, here and below, promises that no lane is NaN.
 template <DType kType, bool kNoNan = false>
 HWY_INLINE VHalf narrow(VF v) {
+  static_assert(k16BitFloats.has(kType));
   if constexpr (kType == DType::f16) return narrow_f16(kNoNan ? v : canonical(v));
   return hn::TruncateTo(dhalf, hn::ShiftRight<16>(rounded_bf16_bits(kNoNan ? v : tame_nan(v))));
 }
@@ -184,6 +200,7 @@ HWY_INLINE void store_n(VF v, Raw<kType>* to, int64_t count) {
 
 template <DType kType>
 HWY_INLINE void unpack(VU16 packed, VF& a, VF& b) {
+  static_assert(k16BitFloats.has(kType));
   if constexpr (kType == DType::f16) {
     a = widen_f16(hn::LowerHalf(dhalf, packed));
     b = widen_f16(hn::UpperHalf(dhalf, packed));
@@ -202,6 +219,7 @@ HWY_INLINE bool any_nan(VF a, VF b) { return !hn::AllFalse(df, hn::IsEitherNaN(a
 
 template <DType kType, bool kNoNan = false>
 HWY_INLINE VU16 pack(VF a, VF b) {
+  static_assert(k16BitFloats.has(kType));
   if (!kNoNan && HWY_UNLIKELY(any_nan(a, b))) {
     a = tame_nan(a);
     b = tame_nan(b);

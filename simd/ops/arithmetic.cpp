@@ -98,8 +98,7 @@ void run(const FmaArgs& args, const Launch& launch) {
   const DType own = args.y.dtype;
   const bool alike = args.a.dtype == own && args.b.dtype == own && args.c.dtype == own;
   const DType dtype = alike ? own : DType::f32;
-  const auto span =
-      with_dtype(dtype, [](auto type) HWY_ATTR { return fma_span<decltype(type)::value>; });
+  const auto span = with_dtype(dtype, []<DType kType>() HWY_ATTR { return fma_span<kType>; });
   map_elements(launch, {{args.a, dtype}, {args.b, dtype}, {args.c, dtype}}, {args.y, dtype},
                {span, nullptr, 2});
 }

@@ -269,14 +269,14 @@ void run(const CastRopeArgs& args, const Launch& launch) {
   if (suits_tiles(x, args.y))
     return rotate_in_tiles(problem_of(RotaryFormula::cast, x, args.y, args.cos, args.sin), launch);
   const bool stream = launch.streams(args.y.size() * 2) && args.y.data != x.data;
-  for_each_range(launch, x.shape[0] * x.shape[1], 3 * x.shape[2] * x.shape[3],
-                 [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
-                   with_dtype(x.dtype, [&](auto type) HWY_ATTR {
-                     Caster<decltype(type)::value>(args, launch.worker_scratch(worker), stream)
-                         .cast_tokens(begin, end);
-                   });
-                   if (stream) hwy::FlushStream();
-                 });
+  for_each_range(
+      launch, x.shape[0] * x.shape[1], 3 * x.shape[2] * x.shape[3],
+      [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
+        with_dtype(x.dtype, [&]<DType kType>() HWY_ATTR {
+          Caster<kType>(args, launch.worker_scratch(worker), stream).cast_tokens(begin, end);
+        });
+        if (stream) hwy::FlushStream();
+      });
 }
 
 Scratch scratch(const CastRopeArgs& args) {

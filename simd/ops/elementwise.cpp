@@ -42,8 +42,9 @@ void keep_span(const Span& span, const void* /*state*/) {
 
 void run(const ElementwiseArgs& args, const Launch& launch) {
   if (args.function == Function::identity && args.x.dtype == args.y.dtype &&
-      args.y.dtype != DType::f32) {
-    const auto keep = args.y.dtype == DType::f16 ? keep_span<DType::f16> : keep_span<DType::bf16>;
+      k16BitFloats.has(args.y.dtype)) {
+    const auto keep =
+        with_16_bit_dtype(args.y.dtype, []<DType kType>() HWY_ATTR { return keep_span<kType>; });
     return map_elements(launch, {{args.x}}, {args.y}, {keep, nullptr, 1});
   }
   const Kernel kernel{apply_span, &args.function, 8};

@@ -31,7 +31,7 @@ struct Plan {
     merge_rows({&a.x, &a.residual, &a.gate, &a.y, &a.summed});
     neighbours = a.groups > 1 ? a.groups : a.x.shape[a.x.rank - 2];
     lines = std::clamp<int64_t>(kRowGroupArea / pitch, 1, std::min(kMaxGroupRows, neighbours));
-    across = suits_across(a.x, width, sums::kLongRow);
+    across = suits_across(a.x, width, kSumOrder.long_row);
     if (across) neighbours = a.x.shape[a.x.rank - 2], lines = kAcross;
   }
 
@@ -249,8 +249,8 @@ void run(const Args& args, const Launch& launch) {
     const Buffers buffers{plan, launch.worker_scratch(worker)};
     for (int64_t count = 0; first < end; first += count) {
       count = std::min({plan.lines, end - first, plan.neighbours - first % plan.neighbours});
-      with_dtype(args.x.dtype, [&](auto type) HWY_ATTR {
-        Lines<decltype(type)::value>(buffers, first, count).normalise(weights, stream);
+      with_dtype(args.x.dtype, [&]<DType kType>() HWY_ATTR {
+        Lines<kType>(buffers, first, count).normalise(weights, stream);
       });
     }
     if (stream) hwy::FlushStream();

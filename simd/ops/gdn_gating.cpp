@@ -119,8 +119,8 @@ void run(const GdnGatingArgs& args, const Launch& launch) {
   const Gating gating{math, Softplus(args), sigmoid_run(args.b.dtype)};
   const bool is_usual =
       math == Math::cuda_fast && gating.softplus.beta == 1.0F && gating.softplus.threshold <= 88.0F;
-  const auto decay = with_dtype(args.a.dtype, [&](auto type) HWY_ATTR {
-    return is_usual ? usual_decay_span<decltype(type)::value> : decay_span<decltype(type)::value>;
+  const auto decay = with_dtype(args.a.dtype, [&]<DType kType>() HWY_ATTR {
+    return is_usual ? usual_decay_span<kType> : decay_span<kType>;
   });
   if (args.a.size() == heads && heads % pair_lanes() == 0 && args.a.step() == 1 &&
       args.g.step() == 1) {

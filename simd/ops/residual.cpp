@@ -53,8 +53,7 @@ void stream_span(const Span& span, const void* /*state*/) {
 void run(const ResidualArgs& args, const Launch& launch) {
   const Tensor scale = repeated_row(run_at(args.scale, 0, args.scale.step()), args.y);
   const DType scale_type = scale.dtype == args.branch.dtype ? scale.dtype : DType::f32;
-  const auto span = with_dtype(args.branch.dtype, [&](auto type) HWY_ATTR {
-    constexpr DType kType = decltype(type)::value;
+  const auto span = with_dtype(args.branch.dtype, [&]<DType kType>() HWY_ATTR {
     if (args.y.dtype != kType) {
       return scale_type == kType ? stream_span<kType, kType> : stream_span<kType, DType::f32>;
     }

@@ -200,8 +200,8 @@ class Normaliser {
 
 void normalise_tokens(const RmsRopeArgs& args, std::span<const Tensor* const> tensors,
                       int64_t begin, int64_t end, std::byte* scratch) {
-  with_dtype(tensors[0]->dtype, [&](auto type) HWY_ATTR {
-    Normaliser<decltype(type)::value> normaliser(args, tensors, scratch);
+  with_dtype(tensors[0]->dtype, [&]<DType kType>() HWY_ATTR {
+    Normaliser<kType> normaliser(args, tensors, scratch);
     for (int64_t token = begin; token < end; ++token) {
       normaliser.normalise_token(token / args.q.shape[1], token % args.q.shape[1]);
     }

@@ -195,8 +195,8 @@ void run(const Args& args, const Launch& launch) {
   const bool stream = args.y.data != args.x.data &&
                       args.y.width() * size_of(args.y.dtype) >= 2 * kCacheLine &&
                       launch.streams(args.y.size() * size_of(args.y.dtype));
-  const auto rotate_all = with_dtype(
-      args.x.dtype, [](auto type) HWY_ATTR { return rotate_range<decltype(type)::value>; });
+  const auto rotate_all =
+      with_dtype(args.x.dtype, []<DType kType>() HWY_ATTR { return rotate_range<kType>; });
   for_each_range(launch, args.y.rows(), 2 * args.y.width(),
                  [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
                    rotate_all({args, launch.worker_scratch(worker)}, begin, end, stream);

@@ -24,7 +24,7 @@ inline constexpr int64_t kMaxGroup = kMaxPairLanes;
 /// A worker's scratch, which has the same size in every dtype.
 template <DType kType>
 struct Rotation {
-  using Bits = std::conditional_t<kType == DType::f32, uint32_t, uint16_t>;
+  using Bits = hwy::MakeUnsigned<Raw<kType>>;
   static constexpr hn::Repartition<Bits, DF> kBits{};
   static constexpr int64_t kPerFloat = sizeof(float) / sizeof(Bits);
 

@@ -199,8 +199,7 @@ class Rotator {
         p_.interleaved ? 1 : p_.pairs,
         count,
         stream_ && direct && reinterpret_cast<uintptr_t>(y.grid.data) % kCacheLine == 0};
-    with_dtype(dtype_, [&](auto type) HWY_ATTR {
-      constexpr DType kType = decltype(type)::value;
+    with_dtype(dtype_, [&]<DType kType>() HWY_ATTR {
       using enum RotaryFormula;
       if (p_.formula == normalised) {
         normalise<kType>(space_.x, tile.tokens * tile.heads, width_, p_.eps, space_.spare);
@@ -219,11 +218,10 @@ class Rotator {
   template <class Predicate>
   void mark(float* mask, int64_t count, const Predicate& holds) const {
     const Run run{mask, dtype_};
-    for (int64_t c = 0; c < width_; ++c) {
-      const int byte = holds(c) ? 0xFF : 0;
-      dtype_ == DType::f32 ? std::memset((run + c).data, byte, 4)
-                           : std::memset((run + c).data, byte, 2);
-    }
+    with_dtype(dtype_, [&]<DType kType>() HWY_ATTR {
+      for (int64_t c = 0; c < width_; ++c)
+        std::memset((run + c).data, holds(c) ? 0xFF : 0, size_of(kType));
+    });
     repeat(run, width_, count);
   }
 

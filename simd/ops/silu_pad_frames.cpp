@@ -235,11 +235,13 @@ void fill_tiles(const Args& args, int64_t begin, int64_t end, std::byte* scratch
 void run(const Args& args, const Launch& launch) {
   const Tensor& y = args.y;
   const bool stream = launch.streams(y.size() * size_of(y.dtype));
-  auto* fill = y.dtype == DType::f32 ? fill_rows<float> : fill_rows<uint16_t>;
+  const bool is_wide = has_wide_rows(args);
+  const auto fill = with_dtype(y.dtype, [&]<DType kType>() HWY_ATTR {
+    return is_wide ? fill_rows<Raw<kType>> : fill_tiles<Raw<kType>>;
+  });
   int64_t tasks = y.rows();
-  if (!has_wide_rows(args)) {
+  if (!is_wide) {
     const Tiling tiling(args);
-    fill = y.dtype == DType::f32 ? fill_tiles<float> : fill_tiles<uint16_t>;
     tasks = y.shape[0] * y.shape[2] * tiling.bands * tiling.groups;
   }
   for_each_range(launch, tasks, y.size() / tasks * logistic_cost(y.dtype, math_of(args)),

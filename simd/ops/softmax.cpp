@@ -8,7 +8,9 @@ HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
-/// A group's rows as floats, each padded to whole rounds of the 32 accumulators.
+constexpr SumOrder kOrder = softmax_order();
+
+/// A group's rows as floats, each padded to whole rounds of the order's lanes.
 struct Buffers {
   int64_t rows;
   int64_t pitch;
@@ -19,7 +21,7 @@ struct Buffers {
 };
 
 Buffers buffers_of(const SoftmaxArgs& args, const RowGroups& groups, std::byte* memory) {
-  return {groups.rows(), round_up(args.x.width(), 32), args.log, memory};
+  return {groups.rows(), round_up(args.x.width(), kOrder.lanes), args.log, memory};
 }
 
 /// Subtracts the row's maximum, and pads it with minus infinity.
@@ -49,24 +51,25 @@ void shift(const void* data, int64_t width, int64_t pitch, float* to) {
 }
 
 float total_of(const float* terms, int64_t pitch) {
-  HWY_ALIGN float sums[32];
-  for (int64_t lane = 0; lane < 32; lane += pair_lanes()) {
+  static_assert(kOrder.group == 1 && kOrder.lanes % kMaxPairLanes == 0);
+  HWY_ALIGN float sums[kOrder.lanes];
+  for (int64_t lane = 0; lane < kOrder.lanes; lane += pair_lanes()) {
     VF low = hn::Zero(df);
     VF high = low;
-    for (int64_t i = lane; i < pitch; i += 32) {
+    for (int64_t i = lane; i < pitch; i += kOrder.lanes) {
       low = hn::Add(low, hn::Load(df, terms + i));
       high = hn::Add(high, hn::Load(df, terms + i + lanes()));
     }
     hn::Store(low, df, sums + lane);
     hn::Store(high, df, sums + lane + lanes());
   }
-  return halve32(sums);
+  return halve_floats(sums);
 }
 
 void softmax_rows(const RowGroup& group, int64_t width, const Buffers& buffers) {
   const int64_t pitch = buffers.pitch;
   const auto shift_row =
-      with_dtype(group.x.dtype, [](auto type) HWY_ATTR { return shift<decltype(type)::value>; });
+      with_dtype(group.x.dtype, []<DType kType>() HWY_ATTR { return shift<kType>; });
   for (int64_t row = 0; row < group.rows; ++row) {
     shift_row(group.x.at(row).data, width, pitch, buffers.shifted + row * pitch);
   }
@@ -116,7 +119,7 @@ void softmax_across(const RowGroup& group, int64_t width, const Buffers& buffers
   exp(Math::cuda_precise, shifted, buffers.exponentials, count);
   for (int64_t row = 0; row < kAcross; row += pair_lanes()) {
     VF a, b;
-    sum_across<DType::f32>(buffers.exponentials + row, kAcross, width, a, b, INT64_MAX);
+    sum_across<DType::f32, false, kOrder>(buffers.exponentials + row, kAcross, width, a, b);
     if (buffers.log) {
       a = log_precise(a), b = log_precise(b);
       map_rows(row, [&](VF v, int side) HWY_ATTR { return hn::Sub(v, side == 0 ? a : b); });

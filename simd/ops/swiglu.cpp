@@ -113,15 +113,14 @@ void swiglu_with_options(const Span& span, const void* state) {
 
 void run(const SwigluArgs& args, const Launch& launch) {
   const Math math = math_of(args);
-  Kernel kernel{swiglu_f32, &math, math == Math::portable ? 4 : 16};
-  if (args.y.dtype == DType::f16) kernel = {swiglu_16_bits<DType::f16>, &math, 4};
-  if (args.y.dtype == DType::bf16) kernel = {swiglu_16_bits<DType::bf16>, &math, 4};
-  if (!is_plain(args)) {
-    const auto span = with_dtype(args.y.dtype, [](auto type) HWY_ATTR {
-      return swiglu_with_options<decltype(type)::value>;
-    });
-    kernel = {span, &args, 16};
-  }
+  const Kernel kernel = with_dtype(args.y.dtype, [&]<DType kType>() HWY_ATTR {
+    if (!is_plain(args)) return Kernel{swiglu_with_options<kType>, &args, 16};
+    if constexpr (kType == DType::f32) {
+      return Kernel{swiglu_f32, &math, math == Math::portable ? 4 : 16};
+    } else {
+      return Kernel{swiglu_16_bits<kType>, &math, 4};
+    }
+  });
   map_elements(launch, {{gate_of(args)}, {value_of(args)}}, {args.y}, kernel);
 }
 

@@ -122,16 +122,16 @@ void StatePanels::read(const PanelIndex& at, float* buffer) const {
   if (is_fresh || at.column + pair_lanes() > columns_) fill_zeros(buffer, rows_ * pair_lanes());
   if (is_fresh) return;
   if (!transposed_) return load_rows(view(at), buffer, pair_lanes(), rows_, columns_at(at));
-  with_dtype(state_.dtype, [&](auto type) HWY_ATTR {
-    read_lines<decltype(type)::value>({view(at).transposed(), columns_at(at), rows_}, buffer);
+  with_dtype(state_.dtype, [&]<DType kType>() HWY_ATTR {
+    read_lines<kType>({view(at).transposed(), columns_at(at), rows_}, buffer);
   });
 }
 
 void StatePanels::write(const float* buffer, const PanelIndex& at) const {
   if (!state_.present()) return;
   if (!transposed_) return store_rows(buffer, pair_lanes(), view(at), rows_, columns_at(at));
-  with_dtype(state_.dtype, [&](auto type) HWY_ATTR {
-    write_lines<decltype(type)::value>(buffer, {view(at).transposed(), columns_at(at), rows_});
+  with_dtype(state_.dtype, [&]<DType kType>() HWY_ATTR {
+    write_lines<kType>(buffer, {view(at).transposed(), columns_at(at), rows_});
   });
 }
 

@@ -7,6 +7,7 @@
 
 #include "math/dot.hpp"
 #include "simd/memory/lookahead.hpp"
+#include "simd/memory/shuffles.hpp"
 #include "simd/scan/work.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -88,18 +89,6 @@ class RowWalk {
   int64_t stride_;
 };
 
-/// Transposes the 4 x 4 matrix in each 128-bit block.
-HWY_INLINE void transpose_in_blocks(VF& a, VF& b, VF& c, VF& d) {
-  const VF ac_low = hn::InterleaveLower(df, a, c);
-  const VF ac_high = hn::InterleaveUpper(df, a, c);
-  const VF bd_low = hn::InterleaveLower(df, b, d);
-  const VF bd_high = hn::InterleaveUpper(df, b, d);
-  a = hn::InterleaveLower(df, ac_low, bd_low);
-  b = hn::InterleaveUpper(df, ac_low, bd_low);
-  c = hn::InterleaveLower(df, ac_high, bd_high);
-  d = hn::InterleaveUpper(df, ac_high, bd_high);
-}
-
 /// Takes lanes() vectors from source(i), then gives sink(j, v) the vector of their lanes j. Both
 /// are called in ascending order.
 template <class Source, class Sink>
@@ -116,7 +105,7 @@ HWY_INLINE void transpose_square(const Source& source, const Sink& sink) {
   for (int i = 0; i < kLanes; i += 4) {
 #pragma GCC unroll 4
     for (int j = i; j < i + 4; ++j) v[j] = source(j);
-    transpose_in_blocks(v[i], v[i + 1], v[i + 2], v[i + 3]);
+    transpose_words(df, v[i], v[i + 1], v[i + 2], v[i + 3]);
   }
 #if HWY_MAX_BYTES == 64
   alignas(64) static constexpr int32_t kPicks[2][kLanes] = {

@@ -4,6 +4,7 @@
 
 #include "lastbit/names.hpp"
 #include "math/dot.hpp"
+#include "math/tensor_core.hpp"
 #include "support/expect.hpp"
 #include "support/float_environment.hpp"
 
@@ -120,6 +121,31 @@ TEST_CASE("math: the orders of dot32 and dot16") {
   CHECK(sums(16, 17) == std::pair(0.0F, 2.0F));
   CHECK(sums(16, 48) == std::pair(2.0F, 0.0F));
   CHECK(sums(32, 64) == std::pair(0.0F, 0.0F));
+}
+
+TEST_CASE("math: a sum follows the order that it is given") {
+  // As above: the ones at 1 and 3 must meet before either meets 2^24.
+  const auto sum = [](detail::SumOrder order) {
+    const auto term = [](int64_t i) { return i == 0 ? 0x1p24F : (i == 1 || i == 3 ? 1.0F : 0.0F); };
+    return detail::sum_in(order, 8, term) - 0x1p24F;
+  };
+  CHECK(sum({.lanes = 1, .group = 1, .long_row = 0}) == 0);
+  CHECK(sum({.lanes = 2, .group = 1, .long_row = 0}) == 2);
+  CHECK(sum({.lanes = 2, .group = 4, .long_row = 8}) == 0);
+  CHECK(sum({.lanes = 2, .group = 4, .long_row = 9}) == 2);
+}
+
+TEST_CASE("math: a tensor core's step follows the order that it is given") {
+  const auto step = [](int kept_bits, float c) {
+    detail::TensorCore core = detail::tensor_core_of(DType::bf16);
+    core.kept_bits = kept_bits;
+    const float a[] = {1, -1, 0x1p-13F, 0x1p-24F, 0x1p-25F, 0x1p-26F};
+    const float b[] = {1, 1, 1, 1, 1, 1};
+    return detail::tensor_core::step(core, a, b, 6, c);
+  };
+  CHECK(step(25, 0) == 0x1p-13F + 0x1p-24F + 0x1p-25F);
+  CHECK(step(24, 0) == 0x1p-13F + 0x1p-24F);
+  CHECK(step(13, 0x1.8p-13F) == 0x1p-12F);
 }
 
 }  // namespace

@@ -5,6 +5,10 @@ from .headers import option_types
 from .sizes import Size, leading_sources, sizes_of
 
 FOLDER = "core/src/generated"
+_NO_SCRATCH = {
+    "scalar": "Scratch reference::scratch(const Args& /*args*/) { return {}; }",
+    "cuda": "size_t gpu::scratch(const Args& /*args*/) { return 0; }",
+}
 
 
 def _ref(tensor: Tensor) -> str:
@@ -124,13 +128,11 @@ def _served(op: Operation, accepted: Tensor) -> str:
 def _input(op: Operation, tensor: Tensor) -> list[str]:
     if op.serves and tensor.indices in ("slots", "flags", "accepted"):
         return [_served(op, tensor)] if tensor.indices == "accepted" else []
-    if tensor.indices == "rows":
+    if tensor.indices in ("rows", "positions"):
         shape = f"c.shape({_ref(tensor)}, {_dims(op, tensor)}, {_layout(tensor)})"
-        return [shape, f"c.rows_up_to({_ref(tensor)}, {tensor.most})"]
+        return [shape, f"c.in_range({_ref(tensor)}, {tensor.most or 'INT64_MAX'})"]
     if tensor.indices == "slots":
         return [f"c.slots({_ref(tensor)}, {tensor.shape}, {op.input(tensor.pool).axes[0]})"]
-    if tensor.indices == "positions":
-        return [f"c.not_negative({_ref(tensor)}, {tensor.shape})"]
     if tensor.dtype and op.input(tensor.dtype).shape == tensor.shape:
         model = _ref(op.input(tensor.dtype))
         like = f"c.like({_ref(tensor)}, {model})"
@@ -252,7 +254,9 @@ def _source(op: Operation) -> str:
         f'  static constexpr Signature kSignature{{"{op.name}", kTensors, kOptions}};',
         "  static constexpr auto kCheck = check_arguments;",
         *pool,
-        "};\n\n}  // namespace\n}  // namespace detail\n",
+        "};\n\n}  // namespace\n",
+        *(stub for backend, stub in _NO_SCRATCH.items() if backend not in op.scratch),
+        "\n}  // namespace detail\n",
         f"LASTBIT_DEFINE_OPERATION({op.name});\n\n}}  // namespace lastbit\n",
     ]
     return "\n".join(lines)

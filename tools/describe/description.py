@@ -135,6 +135,7 @@ class Operation:
     options: list[Option]
     trials: list[dict[str, Any]]
     unusual: list[str] = field(default_factory=list)
+    scratch: list[str] = field(default_factory=list)
     gradient: str = "formula"
     group: dict[str, Any] = field(default_factory=dict)
     serves: str = ""

@@ -102,6 +102,9 @@ struct Op {
 };
 
 }  // namespace
+
+Scratch reference::scratch(const Args& /*args*/) { return {}; }
+
 }  // namespace detail
 
 LASTBIT_DEFINE_OPERATION(causal_conv1d_backward);

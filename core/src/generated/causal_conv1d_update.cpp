@@ -55,7 +55,8 @@ bool check_arguments(Checker& c, const Args& a) {
   if (!c.like(a.residual, a.x)) return false;
   if (!c.shape(a.state, {N, D, S}, "[N, D, S]")) return false;
   if (!c.slots(a.state_indices, B, N)) return false;
-  if (!c.not_negative(a.cache_seqlens, B)) return false;
+  if (!c.shape(a.cache_seqlens, {B}, "[B]")) return false;
+  if (!c.in_range(a.cache_seqlens, INT64_MAX)) return false;
   if (!c.output(a.y, a.x.dtype, {B, T, D})) return false;
   return unusual::after(c, a);
 }
@@ -68,6 +69,10 @@ struct Op {
 };
 
 }  // namespace
+
+Scratch reference::scratch(const Args& /*args*/) { return {}; }
+size_t gpu::scratch(const Args& /*args*/) { return 0; }
+
 }  // namespace detail
 
 LASTBIT_DEFINE_OPERATION(causal_conv1d_update);

@@ -44,7 +44,7 @@ bool check_arguments(Checker& c, const Args& a) {
   if (!c.shape(a.cos, {a.cos.shape[0] == 1 ? 1 : B, P, F}, "[B or 1, P, F]")) return false;
   if (!c.like(a.sin, a.cos)) return false;
   if (!c.shape(a.positions, {B, T}, "[B, T]")) return false;
-  if (!c.rows_up_to(a.positions, P - 1)) return false;
+  if (!c.in_range(a.positions, P - 1)) return false;
   if (!c.output(a.y, a.x.dtype, {B, T, H, D})) return false;
   return unusual::after(c, a);
 }
@@ -57,6 +57,10 @@ struct Op {
 };
 
 }  // namespace
+
+Scratch reference::scratch(const Args& /*args*/) { return {}; }
+size_t gpu::scratch(const Args& /*args*/) { return 0; }
+
 }  // namespace detail
 
 LASTBIT_DEFINE_OPERATION(rope);

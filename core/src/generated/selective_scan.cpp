@@ -101,6 +101,9 @@ struct Op {
 };
 
 }  // namespace
+
+size_t gpu::scratch(const Args& /*args*/) { return 0; }
+
 }  // namespace detail
 
 LASTBIT_DEFINE_OPERATION(selective_scan);

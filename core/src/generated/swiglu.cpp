@@ -57,6 +57,10 @@ struct Op {
 };
 
 }  // namespace
+
+Scratch reference::scratch(const Args& /*args*/) { return {}; }
+size_t gpu::scratch(const Args& /*args*/) { return 0; }
+
 }  // namespace detail
 
 LASTBIT_DEFINE_OPERATION(swiglu);

@@ -1,24 +1,17 @@
 #pragma once
 
-// One step of a dot product on the tensor core of NVIDIA's Hopper GPUs, in integers.
+// One step of a dot product on a tensor core, in integers.
 
 #include <bit>
 #include <cstdint>
 
-#include "lastbit/tensor.hpp"
-#include "math/ieee.hpp"
+#include "math/orders.hpp"
 
 namespace lastbit::detail::tensor_core {
 
-/// How many products a step adds at once. float32 operands are tf32.
-constexpr int pairs_of(DType dtype) { return dtype == DType::f32 ? 8 : 16; }
-/// The exponent that a subnormal operand counts as having.
-constexpr int32_t least_exponent(DType dtype) { return dtype == DType::f16 ? -14 : -126; }
-
-/// A step's terms are cut off this many bits below the largest exponent among them, its `top`.
-inline constexpr int32_t kKeptBits = 25;
-inline constexpr int32_t kLeastTop = -133;
-inline constexpr uint32_t kTf32Mask = 0xFFFFE000;
+// For tools/ops/matmul and tools/command/diagnosis, until they read the order themselves.
+constexpr int pairs_of(DType dtype) { return tensor_core_of(dtype).terms; }
+inline constexpr uint32_t kTf32Mask = kTf32Bits;
 
 /// A finite |x| is significand * 2^(exponent - 23).
 struct Parts {
@@ -58,16 +51,13 @@ LASTBIT_HOST_DEVICE float truncate(int64_t sum, int32_t scale) {
   return from_bits(sum < 0 ? bits | kSignBit : bits);
 }
 
-/// c + the sum of a[i] * b[i], for at most `pairs_of(dtype)` widened operands.
-LASTBIT_HOST_DEVICE float step(DType dtype, const float* a, const float* b, int count, float c) {
-  const auto operand = [&](float x) {
-    return dtype == DType::f32 ? from_bits(to_bits(x) & kTf32Mask) : x;
-  };
-  const auto exponent = [&](float x) {
-    return larger(parts_of(x).exponent, least_exponent(dtype));
-  };
+/// c + the sum of a[i] * b[i], for at most `core.terms` widened operands.
+LASTBIT_HOST_DEVICE float step(TensorCore core, const float* a, const float* b, int count,
+                               float c) {
+  const auto operand = [&](float x) { return from_bits(to_bits(x) & core.read_bits); };
+  const auto exponent = [&](float x) { return larger(parts_of(x).exponent, core.least_exponent); };
   float unbounded = is_finite(c) ? 0.0F : c;
-  int32_t top = c == 0 ? kLeastTop : parts_of(c).exponent;
+  int32_t top = c == 0 ? core.least_top : parts_of(c).exponent;
   for (int i = 0; i < count; ++i) {
     const float x = operand(a[i]);
     const float y = operand(b[i]);
@@ -79,7 +69,8 @@ LASTBIT_HOST_DEVICE float step(DType dtype, const float* a, const float* b, int 
   int64_t sum = 0;
   if (c != 0) {
     const Parts parts = parts_of(c);
-    sum = term(to_bits(c), uint64_t{parts.significand} << (kKeptBits - 23), top - parts.exponent);
+    sum = term(to_bits(c), uint64_t{parts.significand} << 23,
+               top - parts.exponent + 2 * 23 - core.kept_bits);
   }
   for (int i = 0; i < count; ++i) {
     const Parts x = parts_of(operand(a[i]));
@@ -87,9 +78,13 @@ LASTBIT_HOST_DEVICE float step(DType dtype, const float* a, const float* b, int 
     const uint64_t product = uint64_t{x.significand} * y.significand;
     if (product == 0) continue;
     sum += term(to_bits(a[i]) ^ to_bits(b[i]), product,
-                top - x.exponent - y.exponent + 2 * 23 - kKeptBits);
+                top - x.exponent - y.exponent + 2 * 23 - core.kept_bits);
   }
-  return truncate(sum, top - kKeptBits);
+  return truncate(sum, top - core.kept_bits);
+}
+
+inline float step(DType dtype, const float* a, const float* b, int count, float c) {
+  return step(tensor_core_of(dtype), a, b, count, c);
 }
 
 }  // namespace lastbit::detail::tensor_core

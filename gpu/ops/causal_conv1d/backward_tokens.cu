@@ -87,7 +87,7 @@ LASTBIT_DEVICE Pack<kSums> any_run(const ConvBackward& b, const Filter& filter, 
     start += __popc(segment.owned);
     const auto gather = [&](const Tensor& tensor, uint32_t members) {
       const int64_t offset = offset_of(tensor, row, first - kHistory, channel);
-      const auto read = [&](DType stored) {
+      return with_constant_size(dtype, [&](DType stored) {
         Bits<kWindow> bits = {};
 #pragma unroll
         for (int i = 0; i < kWindow; ++i) {
@@ -95,8 +95,7 @@ LASTBIT_DEVICE Pack<kSums> any_run(const ConvBackward& b, const Filter& filter, 
             bits.words[i] = fetch<1>(stored, tensor.data, offset + i * tensor.strides[1]).words[0];
         }
         return bits;
-      };
-      return dtype == DType::f32 ? read(DType::f32) : read(DType::f16);
+      });
     };
     const auto widened = [&](const Bits<kWindow>& bits) {
       return make_pack<kWindow>([&](int i) { return widen_one(dtype, {bits.words[i]}); });
@@ -118,14 +117,13 @@ LASTBIT_DEVICE Pack<kSums> any_run(const ConvBackward& b, const Filter& filter, 
                                         part_of<kGradients>(widened(dy_bits), kHistory), sums);
     const Bits<kRun> bits = segment.members == 0 ? Bits<kRun>{} : narrow(dtype, du);
     const int64_t offset = offset_of(b.dx, row, first, channel);
-    const auto write = [&](DType stored) {
+    with_constant_size(dtype, [&](DType stored) {
 #pragma unroll
       for (int t = 0; t < kRun; ++t) {
         if (segment.owns(t))
           deposit(stored, b.dx.data, offset + t * b.dx.strides[1], element_of(stored, bits, t));
       }
-    };
-    dtype == DType::f32 ? write(DType::f32) : write(DType::f16);
+    });
   }
   return sums;
 }

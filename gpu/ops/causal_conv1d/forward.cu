@@ -285,8 +285,6 @@ void queue_outputs(Queue& queue, const Conv& conv) {
   }
 }
 
-size_t scratch(const CausalConv1dArgs& /*args*/) { return 0; }
-
 Status run(const CausalConv1dArgs& args, const Context& context) {
   const Conv conv(problem_of(args));
   Queue queue("causal_conv1d", context);

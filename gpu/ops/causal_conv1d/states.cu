@@ -18,8 +18,6 @@ void queue_states(Queue& queue, const Conv& conv) {
                Divisor(conv.channels()));
 }
 
-size_t scratch(const CausalConv1dStatesArgs& /*args*/) { return 0; }
-
 Status run(const CausalConv1dStatesArgs& args, const Context& context) {
   const Conv conv(problem_of(args));
   Queue queue("causal_conv1d_states", context);

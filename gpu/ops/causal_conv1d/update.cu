@@ -51,8 +51,6 @@ __global__ void conv_step_kernel(LASTBIT_IN_PLACE Conv conv, Divisor channels) {
 
 }  // namespace
 
-size_t scratch(const CausalConv1dUpdateArgs& /*args*/) { return 0; }
-
 Status run(const CausalConv1dUpdateArgs& args, const Context& context) {
   const Conv conv(problem_of(args));
   Queue queue("causal_conv1d_update", context);

@@ -71,10 +71,10 @@ class Slab {
 
 template <DType kType, int kPitch>
 __device__ __noinline__ float imitated_step(const float* a, const float* b, float sum) {
-  constexpr int kPairs = tensor_core::pairs_of(kType);
-  const auto left = make_pack<kPairs>([&](int k) { return a[k * kPitch]; });
-  const auto right = make_pack<kPairs>([&](int k) { return b[k * kPitch]; });
-  return tensor_core::step(kType, left.values, right.values, kPairs, sum);
+  constexpr TensorCore kCore = tensor_core_of(kType);
+  const auto left = make_pack<kCore.terms>([&](int k) { return a[k * kPitch]; });
+  const auto right = make_pack<kCore.terms>([&](int k) { return b[k * kPitch]; });
+  return tensor_core::step(kCore, left.values, right.values, kCore.terms, sum);
 }
 
 /// Each thread has kCount by kCount sums.
@@ -82,6 +82,7 @@ template <DType kType, int kCount, int kDepth, bool kImitates>
 __global__ void __launch_bounds__(kThreads, kCount == 1 ? 4 : 2)
     product_kernel(LASTBIT_IN_PLACE Product p) {
   constexpr int kLines = kSide * kCount;
+  constexpr int kStep = kImitates ? tensor_core_of(kType).terms : 1;
   using Operands = Slab<kType, kLines, kDepth>;
   __shared__ __align__(kPackBytes) float a[kDepth][Operands::kPitch];
   __shared__ __align__(kPackBytes) float b[kDepth][Operands::kPitch];
@@ -113,7 +114,7 @@ __global__ void __launch_bounds__(kThreads, kCount == 1 ? 4 : 2)
     right.request(p.sizes.depth - first - kDepth);
     if (tile.row + row >= p.sizes.rows) continue;
 #pragma unroll
-    for (int k = 0; k < kDepth; k += kImitates ? tensor_core::pairs_of(kType) : 1) {
+    for (int k = 0; k < kDepth; k += kStep) {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
         sums[i] = make_pack<kCount>([&](int j) {
@@ -142,8 +143,6 @@ void launch(Queue& queue, const Product& p) {
 }
 
 }  // namespace
-
-size_t scratch(const MatmulArgs& /*args*/) { return 0; }
 
 Status run(const MatmulArgs& args, const Context& context) {
   const Product p{product::with_batches_as_rows(args)};

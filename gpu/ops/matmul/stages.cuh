@@ -6,6 +6,7 @@
 
 #include "gpu/ops/matmul/tile.cuh"
 #include "gpu/staging.cuh"
+#include "math/orders.hpp"
 
 namespace lastbit::detail::gpu {
 
@@ -97,7 +98,7 @@ struct Packable {
 
 /// Whether `b` is better staged by terms, as it lies. The hardware transposes only 16-bit words.
 inline bool is_staged_by_terms(const MatmulArgs& args) {
-  return args.b.dtype != DType::f32 && !Packable(args).b &&
+  return size_of(args.b.dtype) == 2 && !Packable(args).b &&
          is_packable(args.b, lanes_of(args.b.dtype));
 }
 
@@ -105,8 +106,13 @@ inline bool is_staged_by_terms(const MatmulArgs& args) {
 /// kGathers, both operands must be copied in packs.
 template <DType kType, class S, bool kByTerms, bool kGathers>
 class Loader {
+  static constexpr TensorCore kCore = tensor_core_of(kType);
+  static_assert(kCore.terms * size_of(kType) == kStepBytes && kCore.kept_bits == 25 &&
+                    kCore.least_top == -133,
+                "the hardware has only Hopper's order: product.cu imitates any other");
+
  public:
-  using Element = std::conditional_t<kType == DType::f32, uint32_t, uint16_t>;
+  using Element = Word<kType>;
   static constexpr int kTerms = S::kBytes / sizeof(Element);
   static constexpr int kStrip = least(S::kColumns, 64);
   using Left = Swizzled<S::kRows, S::kBytes / kPackBytes>;

@@ -1,7 +1,5 @@
 // The product on the tensor cores, a warp at a time. One `mma` is one step for 16 by 8 sums.
 
-#include "math/tensor_core.hpp"
-
 #include "gpu/ops/matmul/stages.cuh"
 
 namespace lastbit::detail::gpu {
@@ -37,6 +35,7 @@ LASTBIT_DEVICE Bits<4> load_matrices(uint32_t row) {
 
 template <DType kType>
 LASTBIT_DEVICE void step(const Bits<4>& a, const uint32_t* b, Pack<4>& sums) {
+  static_assert(kType == DType::f32 || k16BitFloats.has(kType));
   if constexpr (kType == DType::bf16) LASTBIT_MMA("m16n8k16.row.col.f32.bf16.bf16.f32");
   if constexpr (kType == DType::f16) LASTBIT_MMA("m16n8k16.row.col.f32.f16.f16.f32");
   if constexpr (kType == DType::f32) LASTBIT_MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
@@ -78,8 +77,9 @@ struct Fragments {
   }
 
   static LASTBIT_DEVICE Bits<4> cut(Bits<4> bits) {
+    constexpr uint32_t kRead = tensor_core_of(kType).read_bits;
 #pragma unroll
-    for (uint32_t& word : bits.words) word &= kType == DType::f32 ? tensor_core::kTf32Mask : ~0U;
+    for (uint32_t& word : bits.words) word &= kRead;
     return bits;
   }
 };
@@ -133,7 +133,7 @@ void launch(Queue& queue, const Product& p) {
   const Packable packable(p.args);
   const auto kernel = with_constant(p.args.a.dtype, [&](auto type) {
     if (packable.a && is_staged_by_terms(p.args))
-      return tensor_core_kernel<type, S, type != DType::f32, false>;
+      return tensor_core_kernel<type, S, size_of(type) == 2, false>;
     return packable.a && packable.b ? tensor_core_kernel<type, S, false, false>
                                     : tensor_core_kernel<type, S, false, true>;
   });

@@ -94,8 +94,9 @@ void launch(Queue& queue, const Product& p) {
 
 bool launch_on_warpgroups(Queue& queue, const Product& p) {
   const Packable packable(p.args);
-  if (p.args.a.dtype == DType::f32 || !packable.a || !(packable.b || is_staged_by_terms(p.args)) ||
-      p.sizes.rows <= S::kRows / 2 || p.sizes.columns <= S::kColumns / 2 ||
+  if (!k16BitFloats.has(p.args.a.dtype) || !packable.a ||
+      !(packable.b || is_staged_by_terms(p.args)) || p.sizes.rows <= S::kRows / 2 ||
+      p.sizes.columns <= S::kColumns / 2 ||
       queue.attribute(cudaDevAttrComputeCapabilityMajor) != 9 ||
       3 * p.tiles(S::kRows, S::kColumns) < queue.attribute(cudaDevAttrMultiProcessorCount)) {
     return false;

@@ -64,7 +64,7 @@ HWY_INLINE VU16 unsaturated_beyond(const Tolerance& tolerance, VF a, VF b) {
 /// The lanes of a block of 16-bit inputs that are too large for the estimate, or NaN, as all ones.
 template <DType kType>
 HWY_INLINE VU16 beyond_limit(const Tolerance& tolerance, VU16 packed) {
-  // The limits are normal and exact in both formats.
+  static_assert(k16BitFloats.has(kType));  // The limits are normal and exact in both.
   const uint32_t bits = to_bits(tolerance.limit);
   const auto limit =
       static_cast<int16_t>(kType == DType::bf16 ? bits >> 16 : (bits >> 13) - (112 << 10));

@@ -14,7 +14,7 @@ namespace lastbit::detail::simd::LASTBIT_TARGET {
 
 template <DType kType, bool kSilu = true>
 class Logistic16 {
-  static_assert(kSilu || kType == DType::bf16);
+  static_assert(kType == DType::bf16 || (kSilu && kType == DType::f16));
 
  public:
   explicit Logistic16(Math math) : math_(math), c_(math == Math::cuda_fast ? kFast : kOthers) {}

@@ -64,7 +64,7 @@ void run_f32(Math math, const void* input, void* output, int64_t count, bool str
 template <bool kSilu>
 LogisticRun choose(DType dtype) {
   if (dtype == DType::f32) return run_f32<kSilu>;
-  return dtype == DType::f16 ? run_16_bits<DType::f16, kSilu> : run_16_bits<DType::bf16, kSilu>;
+  return with_16_bit_dtype(dtype, []<DType kType>() HWY_ATTR { return run_16_bits<kType, kSilu>; });
 }
 
 }  // namespace

@@ -11,13 +11,12 @@ namespace {
 
 constexpr int64_t kTableSize = 65536;
 
-void tabulate_sigmoid(DType dtype, Math math, uint32_t* table) {
+template <DType kType>
+void tabulate_sigmoid(Math math, uint32_t* table) {
   HWY_ALIGN float piece[kMathPiece];
   for (int64_t first = 0; first < kTableSize; first += kMathPiece) {
     for (int64_t i = 0; i < kMathPiece; i += lanes()) {
-      const VHalf bits = hn::Iota(dhalf, static_cast<uint16_t>(first + i));
-      hn::Store(dtype == DType::f16 ? widen<DType::f16>(bits) : widen<DType::bf16>(bits), df,
-                piece + i);
+      hn::Store(widen<kType>(hn::Iota(dhalf, static_cast<uint16_t>(first + i))), df, piece + i);
     }
     sigmoid(math, piece, piece, kMathPiece);
     std::memcpy(table + first, piece, sizeof piece);
@@ -31,12 +30,15 @@ const uint32_t* sigmoid_table(DType dtype, Math math) {
     enum class State : uint8_t { empty, filling, full };
     alignas(kCacheLine) static uint32_t tables[2][3][kTableSize];
     static std::atomic<State> states[2][3];
+    if (!k16BitFloats.has(dtype)) return nullptr;
     const int format = dtype == DType::f16 ? 0 : 1;
     const int flavour = math == Math::cuda_fast ? 0 : (math == Math::cuda_precise ? 1 : 2);
     std::atomic<State>& state = states[format][flavour];
     State found = state.load();
     if (found == State::empty && state.compare_exchange_strong(found, State::filling)) {
-      tabulate_sigmoid(dtype, math, tables[format][flavour]);
+      with_16_bit_dtype(dtype, [&]<DType kType>() HWY_ATTR {
+        tabulate_sigmoid<kType>(math, tables[format][flavour]);
+      });
       state.store(found = State::full);
     }
     if (found == State::full) return tables[format][flavour];

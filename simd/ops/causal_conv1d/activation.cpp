@@ -49,14 +49,12 @@ void Epilogue::correct_doubts() {
   HWY_ALIGN float sigmoids[kMathPiece];
   HWY_ALIGN uint16_t exact[kMathPiece];
   sigmoids_of(p_, z_, sigmoids, count);
-  const bool is_f16 = p_.x.dtype == DType::f16;
-  for (int64_t i = 0; i < count; i += lanes()) {
-    VF y = hn::Mul(hn::LoadU(df, z_ + i), hn::Load(df, sigmoids + i));
-    if (p_.residual.present()) {
-      y = hn::Add(y, is_f16 ? load<DType::f16>(residuals_ + i) : load<DType::bf16>(residuals_ + i));
+  with_16_bit_dtype(p_.x.dtype, [&]<DType kType>() HWY_ATTR {
+    for (int64_t i = 0; i < count; i += lanes()) {
+      const VF y = hn::Mul(hn::LoadU(df, z_ + i), hn::Load(df, sigmoids + i));
+      store<kType>(p_.residual.present() ? hn::Add(y, load<kType>(residuals_ + i)) : y, exact + i);
     }
-    hn::Store(is_f16 ? narrow<DType::f16>(y) : narrow<DType::bf16>(y), dhalf, exact + i);
-  }
+  });
   for (int64_t i = 0; i < doubts_; i += 2) std::memcpy(targets_[i / 2], exact + i, 4);
   doubts_ = 0;
 }
@@ -144,7 +142,7 @@ void Epilogue::write_as(const Outputs& outputs, Lookahead& lookahead) {
         });
   }
   HWY_ALIGN float ring[kRing];
-  if constexpr (kType != DType::f32) {
+  if constexpr (k16BitFloats.has(kType)) {
     if (!outputs.tiny && !p_.residual.present())
       return write_estimates<kType, false>(outputs, lookahead);
     if (p_.order == Order::bias_last) return write_estimates<kType, true>(outputs, lookahead);
@@ -180,8 +178,7 @@ void Epilogue::write(Outputs outputs, Lookahead& lookahead) {
   if (outputs.y.row_step == outputs.columns && outputs.residual.row_step == outputs.columns) {
     outputs.columns *= std::exchange(outputs.rows, 1);
   }
-  with_dtype(p_.x.dtype,
-             [&](auto type) HWY_ATTR { write_as<decltype(type)::value>(outputs, lookahead); });
+  with_dtype(p_.x.dtype, [&]<DType kType>() HWY_ATTR { write_as<kType>(outputs, lookahead); });
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

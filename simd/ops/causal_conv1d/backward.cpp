@@ -20,7 +20,7 @@ constexpr int64_t kLineBytes = 256;
 constexpr int64_t kWaveChunks = 32;
 
 /// With narrower vectors, or in float32, separate passes are as fast as `differentiate_run`.
-bool has_inner_runs(DType dtype) { return lanes() == kMaxLanes && dtype != DType::f32; }
+bool has_inner_runs(DType dtype) { return lanes() == kMaxLanes && k16BitFloats.has(dtype); }
 
 /// How the work is cut up. A task is one chunk of tokens across a panel of blocks of channels.
 /// Chunks are summed a wave at a time, which bounds the memory for their partial sums.
@@ -345,7 +345,7 @@ class Backward {
 /// SiLU's gradient rounds z before its sigmoid, so a 16-bit call can look that up. A tiny call
 /// would not repay the making of a table.
 const uint32_t* table_for(const ConvProblem& p) {
-  const bool suits = p.activation == Activation::silu && p.x.dtype != DType::f32;
+  const bool suits = p.activation == Activation::silu && k16BitFloats.has(p.x.dtype);
   return suits && p.x.size() >= 1024 ? sigmoid_table(p.x.dtype, p.math) : nullptr;
 }
 

@@ -131,8 +131,8 @@ void add_short_terms(const float* g, const float* u, int64_t rows, const RunSums
 void differentiate(const ConvProblem& p, const uint32_t* table, float* z, const Grid& dy, float* g,
                    int64_t rows, int64_t columns, Lookahead& lookahead) {
   if (dy.row_step == columns) columns *= std::exchange(rows, 1);
-  with_dtype(p.x.dtype, [&](auto type) HWY_ATTR {
-    differentiate_as<decltype(type)::value>(p, table, z, dy, g, rows, columns, lookahead);
+  with_dtype(p.x.dtype, [&]<DType kType>() HWY_ATTR {
+    differentiate_as<kType>(p, table, z, dy, g, rows, columns, lookahead);
   });
 }
 

@@ -115,14 +115,14 @@ HWY_NOINLINE void find_gradients(const Filter filter, const uint32_t* table, con
 
 void differentiate_run(const ConvProblem& p, const Filter& filter, const uint32_t* table,
                        const InnerRun& run, Lookahead& next_x, Lookahead& next_dy) {
-  with_dtype_and_taps(p.x.dtype, p.taps(), [&](auto type, auto taps) HWY_ATTR {
-    constexpr DType kType = decltype(type)::value == DType::f16 ? DType::f16 : DType::bf16;
-    constexpr int kTaps = decltype(taps)::value;
-    Column column;
-    for (int64_t i = 0; i < run.sums.pitch; i += pair_lanes()) {
-      find_sums<kType, kTaps>(filter + i, run.x.at(0, i), run.dy.at(0, i), column);
-      find_gradients<kType, kTaps, 0>(filter, table, run, i, column, next_x);
-      find_gradients<kType, kTaps, 1>(filter, table, run, i, column, next_dy);
+  with_dtype_and_taps(p.x.dtype, p.taps(), [&]<DType kType, int kTaps>() HWY_ATTR {
+    if constexpr (k16BitFloats.has(kType)) {
+      Column column;
+      for (int64_t i = 0; i < run.sums.pitch; i += pair_lanes()) {
+        find_sums<kType, kTaps>(filter + i, run.x.at(0, i), run.dy.at(0, i), column);
+        find_gradients<kType, kTaps, 0>(filter, table, run, i, column, next_x);
+        find_gradients<kType, kTaps, 1>(filter, table, run, i, column, next_dy);
+      }
     }
   });
 }

@@ -174,8 +174,8 @@ void convolve_lines(const ConvProblem& p, const Launch& launch) {
   const TileSizes sizes(p.taps());
   const bool stream = launch.streams(p.y.size() * size_of(p.y.dtype));
   const auto work = [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
-    with_dtype(p.x.dtype, [&](auto type) HWY_ATTR {
-      Lines<decltype(type)::value>(p, sizes, launch.worker_scratch(worker), stream).run(begin, end);
+    with_dtype(p.x.dtype, [&]<DType kType>() HWY_ATTR {
+      Lines<kType>(p, sizes, launch.worker_scratch(worker), stream).run(begin, end);
     });
   };
   for_each_range(launch, p.x.shape[0] * p.channels(), p.tokens() * forward_cost(p), work);

@@ -3,20 +3,19 @@
 // The pieces of kernels that keep a filter of 2 to 4 taps in registers.
 
 #include <cstdint>
-#include <type_traits>
 
 #include "simd/ops/causal_conv1d/sums.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 
-/// Calls body(dtype, taps) with both as integral constants, for a short filter.
+/// Calls a lambda of the form []<DType kType, int kTaps>(), for a short filter.
 template <class Body>
 HWY_INLINE void with_dtype_and_taps(DType dtype, int64_t taps, const Body& body) {
-  with_dtype(dtype, [&](auto type) HWY_ATTR {
-    if (taps == 4) return body(type, std::integral_constant<int, 4>());
-    if (taps == 3) return body(type, std::integral_constant<int, 3>());
-    return body(type, std::integral_constant<int, 2>());
+  with_dtype(dtype, [&]<DType kType>() HWY_ATTR {
+    if (taps == 4) return body.template operator()<kType, 4>();
+    if (taps == 3) return body.template operator()<kType, 3>();
+    return body.template operator()<kType, 2>();
   });
 }
 

@@ -342,9 +342,9 @@ bool suits_joined_step(const ConvProblem& p) {
 
 void step_joined(const ConvProblem& p, int64_t begin, int64_t end, const TileSpace& space,
                  Epilogue& epilogue) {
-  with_dtype(p.x.dtype, [&](auto type) HWY_ATTR {
-    using T = Raw<decltype(type)::value>;
-    Step<decltype(type)::value>(p, space.z, epilogue)
+  with_dtype(p.x.dtype, [&]<DType kType>() HWY_ATTR {
+    using T = Raw<kType>;
+    Step<kType>(p, space.z, epilogue)
         .run_joined(begin, end, reinterpret_cast<T*>(space.raw),
                     reinterpret_cast<T*>(space.staged));
   });
@@ -352,8 +352,8 @@ void step_joined(const ConvProblem& p, int64_t begin, int64_t end, const TileSpa
 
 bool try_step(const ConvProblem& p, int64_t row, int64_t first, int64_t count, float* z,
               Epilogue& epilogue) {
-  return with_dtype(p.x.dtype, [&](auto type) HWY_ATTR {
-    return Step<decltype(type)::value>(p, z, epilogue).run(row, first, count);
+  return with_dtype(p.x.dtype, [&]<DType kType>() HWY_ATTR {
+    return Step<kType>(p, z, epilogue).run(row, first, count);
   });
 }
 

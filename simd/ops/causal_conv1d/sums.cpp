@@ -99,9 +99,10 @@ void sum_any_line(const Filter filter, const Raw<kType>* u, bool flush, float* z
 /// Products of numbers from here up are multiples of 2^-124.
 constexpr float kLeastSafe = 0x1p-39F;
 
-/// Bits is uint32_t for float32 and uint16_t for bf16.
-template <class Bits, class T>
+/// For the upper bits of a float32.
+template <class T>
 bool has_tiny(const T* values, int64_t row_step, int64_t rows, int64_t columns) {
+  using Bits = hwy::MakeUnsigned<T>;
   const hn::Repartition<T, DF> d;
   const hn::Repartition<Bits, DF> dbits;
   // Doubling drops the sign, and subtracting 1 makes a zero the largest of all.
@@ -122,9 +123,7 @@ bool has_tiny(const T* values, int64_t row_step, int64_t rows, int64_t columns) 
 
 void sum_rows(const Filter& filter, const Grid& u, float* z, int64_t rows, int64_t columns,
               Lookahead& lookahead) {
-  with_dtype_and_taps(u.dtype, filter.taps, [&](auto type, auto taps) HWY_ATTR {
-    constexpr DType kType = decltype(type)::value;
-    constexpr int kTaps = decltype(taps)::value;
+  with_dtype_and_taps(u.dtype, filter.taps, [&]<DType kType, int kTaps>() HWY_ATTR {
     const auto* first = static_cast<const Raw<kType>*>(u.data);
     const int64_t whole = rows / kRowGroup * kRowGroup;
     auto* kernel = sum_groups<kType, kTaps, kRowGroup>;
@@ -161,27 +160,21 @@ void sum_taps(const Filter& filter, const float* const* inputs, bool flush, floa
 void sum_line(const Filter& filter, const void* u, DType dtype, bool flush, float* z,
               int64_t tokens) {
   if (flush || !filter.is_short()) {
-    with_dtype(dtype, [&](auto type) HWY_ATTR {
-      constexpr DType kType = decltype(type)::value;
+    with_dtype(dtype, [&]<DType kType>() HWY_ATTR {
       sum_any_line<kType>(filter, static_cast<const Raw<kType>*>(u), flush, z, tokens);
     });
     return;
   }
-  with_dtype_and_taps(dtype, filter.taps, [&](auto type, auto taps) HWY_ATTR {
-    constexpr DType kType = decltype(type)::value;
-    sum_short_line<kType, decltype(taps)::value>(filter, static_cast<const Raw<kType>*>(u), z,
-                                                 tokens);
+  with_dtype_and_taps(dtype, filter.taps, [&]<DType kType, int kTaps>() HWY_ATTR {
+    sum_short_line<kType, kTaps>(filter, static_cast<const Raw<kType>*>(u), z, tokens);
   });
 }
 
 bool has_tiny(const Grid& values, int64_t rows, int64_t columns) {
-  if (values.dtype == DType::f32) {
-    return has_tiny<uint32_t>(static_cast<const float*>(values.data), values.row_step, rows,
-                              columns);
-  }
-  return values.dtype == DType::bf16 &&
-         has_tiny<uint16_t>(static_cast<const uint16_t*>(values.data), values.row_step, rows,
-                            columns);
+  return with_dtype(values.dtype, [&]<DType kType>() HWY_ATTR {
+    return info_of(kType).exponent_bits == 8 &&
+           has_tiny(static_cast<const Raw<kType>*>(values.data), values.row_step, rows, columns);
+  });
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

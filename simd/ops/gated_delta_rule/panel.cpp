@@ -17,8 +17,7 @@ constexpr int64_t kLead = 3;
 /// A token's u, given S^T k in `a` and `b`. The arithmetic around it hides its loads.
 HWY_INLINE void correct(const DeltaChunk& chunk, int64_t t, VF& a, VF& b) {
   const void* const row = chunk.v.at(t).data;
-  with_dtype(chunk.v.dtype, [&](auto type) HWY_ATTR {
-    constexpr DType kType = decltype(type)::value;
+  with_dtype(chunk.v.dtype, [&]<DType kType>() HWY_ATTR {
     const auto* const v = static_cast<const Raw<kType>*>(row);
     prefetch_pair(v, kLead * chunk.v.row_step * int64_t{sizeof *v});
     a = hn::Mul(splat(chunk.beta[t]), hn::Sub(load<kType>(v), a));
@@ -28,8 +27,7 @@ HWY_INLINE void correct(const DeltaChunk& chunk, int64_t t, VF& a, VF& b) {
 
 HWY_INLINE void store_y(const DeltaChunk& chunk, int64_t t, VF low, VF high) {
   void* const row = chunk.y.at(t).data;
-  with_dtype(chunk.y.dtype, [&](auto type) HWY_ATTR {
-    constexpr DType kType = decltype(type)::value;
+  with_dtype(chunk.y.dtype, [&]<DType kType>() HWY_ATTR {
     auto* const y = static_cast<Raw<kType>*>(row);
     prefetch_pair(y, kLead * chunk.y.row_step * int64_t{sizeof *y});
     VF a;

@@ -212,8 +212,7 @@ void step_heads(const Args& args, const DeltaSpace& space, const Leg& token, int
   const bool key_major = is_inner_axis(args, 3);
   auto* step = by_key ? step_key_major<true> : step_key_major<false>;
   if (!key_major) {
-    step = with_dtype(args.final_state.dtype, [&](auto type) HWY_ATTR {
-      constexpr DType kType = decltype(type)::value;
+    step = with_dtype(args.final_state.dtype, [&]<DType kType>() HWY_ATTR {
       return by_key ? step_value_major<true, kType> : step_value_major<false, kType>;
     });
   }

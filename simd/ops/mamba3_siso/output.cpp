@@ -87,7 +87,7 @@ HWY_FLATTEN void write_estimated(Math math, const MambaSpace& space, int64_t col
 }
 
 bool can_estimate(const Tensor& z, const Tensor& y, int64_t width) {
-  return z.present() && z.dtype == y.dtype && z.dtype != DType::f32 && z.step() == 1 &&
+  return z.present() && z.dtype == y.dtype && k16BitFloats.has(z.dtype) && z.step() == 1 &&
          y.step() == 1 && width % pair_lanes() == 0;
 }
 
@@ -102,8 +102,8 @@ bool can_stream(const Tensor& y) {
 void write_y(const Mamba3SisoArgs& args, const MambaSpace& space, const Stretch& stretch,
              int64_t column, int64_t width) {
   if (can_estimate(args.Z, args.y, width)) {
-    const auto write =
-        args.y.dtype == DType::f16 ? write_estimated<DType::f16> : write_estimated<DType::bf16>;
+    const auto write = with_16_bit_dtype(
+        args.y.dtype, []<DType kType>() HWY_ATTR { return write_estimated<kType>; });
     for (int64_t done = 0; done < width; done += kMaxEstimated) {
       const int64_t size = std::min(kMaxEstimated, width - done);
       write(math_of(args), space, done, stretch.rows(args.Z, column + done),

@@ -31,10 +31,9 @@ bool is_moderate(const float* rows, int64_t count, int64_t pitch, int64_t width)
 bool products_are_exact(const Mamba3SisoArgs& args, const MambaSpace& space, int64_t count,
                         int64_t width) {
   const auto fits = [&](DType dtype, const float* rows, int64_t pitch, int64_t size) HWY_ATTR {
-    return dtype == DType::f16 || is_moderate(rows, count, pitch, size);
+    return dtype == DType::f16 || (dtype == DType::bf16 && is_moderate(rows, count, pitch, size));
   };
-  return args.K.dtype != DType::f32 && args.V.dtype != DType::f32 &&
-         fits(args.K.dtype, space.earlier_k, space.key_pitch, space.rows) &&
+  return fits(args.K.dtype, space.earlier_k, space.key_pitch, space.rows) &&
          fits(args.V.dtype, space.earlier_v, space.value_pitch, width);
 }
 

@@ -63,18 +63,16 @@ void advance_angles(const Args& a, const MambaSpace& space, const Stretch& stret
 }
 
 HWY_NOINLINE VF round_as(DType dtype, VF v) {
-  if (dtype == DType::f32) return v;
-  return dtype == DType::f16 ? round_to<DType::f16>(v) : round_to<DType::bf16>(v);
+  return with_dtype(dtype, [&]<DType kType>() HWY_ATTR { return round_to<kType>(v); });
 }
 
 /// In place; `count` is rounded up to whole vectors.
 void round_floats(DType dtype, float* values, int64_t count) {
-  if (dtype == DType::f32) return;
-  for (int64_t i = 0; i < count; i += lanes()) {
-    const VF v = hn::Load(df, values + i);
-    hn::Store(dtype == DType::f16 ? round_to<DType::f16>(v) : round_to<DType::bf16>(v), df,
-              values + i);
-  }
+  with_dtype(dtype, [&]<DType kType>() HWY_ATTR {
+    for (int64_t i = 0; kType != DType::f32 && i < count; i += lanes()) {
+      hn::Store(round_to<kType>(hn::Load(df, values + i)), df, values + i);
+    }
+  });
 }
 
 /// R() for Q and K of one dtype. All operands have been through it, so their NaNs are tame.
@@ -231,8 +229,8 @@ void prepare_keys(const Args& args, const MambaSpace& space, const Stretch& stre
   round_floats(args.K.dtype, space.weight, count);
   fill_zeros(space.sums, count * kPadding);
   if (args.Q.dtype == args.K.dtype) {
-    with_dtype(args.K.dtype, [&](auto type) HWY_ATTR {
-      const SameRounding<decltype(type)::value> round;
+    with_dtype(args.K.dtype, [&]<DType kType>() HWY_ATTR {
+      const SameRounding<kType> round;
       prepare_blocks(args, space, stretch, round, round);
     });
   } else {
@@ -262,8 +260,7 @@ void prepare_keys(const Args& args, const MambaSpace& space, const Stretch& stre
 void scale_keys(DType dtype, const MambaSpace& space, const float* weights, int64_t count,
                 float* k) {
   const int64_t width = space.rows;
-  with_dtype(dtype, [&](auto type) HWY_ATTR {
-    constexpr DType kType = decltype(type)::value;
+  with_dtype(dtype, [&]<DType kType>() HWY_ATTR {
     for (int64_t t = 0; t < count; ++t, k += space.key_pitch) {
       const VF weight = round_to<kType>(splat(weights[t]));
       for (int64_t n = 0; n < width; n += lanes()) {

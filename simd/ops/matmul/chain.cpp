@@ -69,8 +69,8 @@ NextPart multiply(const Panel& panel, NextPart next) {
 }  // namespace
 
 Method chain_method(DType dtype) {
-  return with_dtype(dtype, [](auto type) HWY_ATTR {
-    return Method{kDepthGrain * sizeof(float), prepare, multiply<decltype(type)::value>};
+  return with_dtype(dtype, []<DType kType>() HWY_ATTR {
+    return Method{kDepthGrain * sizeof(float), prepare, multiply<kType>};
   });
 }
 

@@ -3,6 +3,7 @@
 // Widens a slice of `b` where it is needed, so that no second copy of the weights exists.
 
 #include <algorithm>
+#include <bit>
 
 #include "simd/memory/shuffles.hpp"
 #include "simd/ops/matmul/parts.hpp"
@@ -42,6 +43,7 @@ HWY_INLINE void transpose_slice(const Raw<kType>* from, int64_t pitch, const Sin
   const hn::CappedTag<float, HWY_HAVE_SCALABLE ? 4 : kMaxLanes> dw;
   const hn::RebindToUnsigned<decltype(dw)> dwu;
   const hn::Repartition<Raw<kType>, decltype(dw)> draw;
+  static_assert(kType == DType::f32 || k16BitFloats.has(kType));
   constexpr int64_t kPiece = 16 / sizeof(Raw<kType>);
   const auto count = static_cast<int64_t>(hn::Lanes(dw));
   for (int64_t column = 0; column < pair_lanes(); column += count, from += count * pitch) {
@@ -94,8 +96,9 @@ HWY_INLINE void widen_slice(const Raw<kType>* from, int64_t pitch, const Sink& s
 /// Copies a slice that is ragged or has no dense axis. Ones fill the rest.
 template <DType kType>
 HWY_NOINLINE Grid staged_slice(const Panel& panel, int64_t first, Raw<kType>* staged) {
-  constexpr Raw<kType> kOne = kType == DType::f32 ? 1 : (kType == DType::f16 ? 0x3C00 : 0x3F80);
-  std::fill_n(staged, kSlice * pair_lanes(), kOne);
+  constexpr hwy::MakeUnsigned<Raw<kType>> kOne = (1 - info_of(kType).least_exponent())
+                                                 << info_of(kType).fraction_bits;
+  std::fill_n(staged, kSlice * pair_lanes(), std::bit_cast<Raw<kType>>(kOne));
   const Grid to =
       panel.b.step == 1 ? Grid{staged, kType, pair_lanes()} : Grid{staged, kType, 1, kSlice};
   const int64_t depth = std::min(kSlice, panel.depth - first);

@@ -1,15 +1,14 @@
 // The tensor core's steps (core/src/math/tensor_core.hpp) in float32 lanes.
 //
-// A product of two operands is exact in float32. Scaled by 2^(25 - top) and converted, it is the
-// step's integer term. The thread rounds toward zero, so converting the sum back truncates it.
-// `top` comes from exponents that are packed in bytes, four to a lane.
-
-#include "math/tensor_core.hpp"
+// A product of two operands is exact in float32. Scaled by 2^(kept_bits - top) and converted, it
+// is the step's integer term. The thread rounds toward zero, so converting the sum back truncates
+// it. `top` comes from exponents that are packed in bytes, four to a lane.
 
 #include <algorithm>
 #include <cstring>
 
 #include "float_mode.hpp"
+#include "math/orders.hpp"
 #include "simd/math/functions.hpp"
 #include "simd/ops/matmul/slice.hpp"
 
@@ -17,9 +16,8 @@ HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
-using tensor_core::kKeptBits;
-using tensor_core::least_exponent;
-using tensor_core::pairs_of;
+template <DType kType>
+constexpr TensorCore kCore = tensor_core_of(kType);
 
 constexpr hn::Repartition<uint8_t, DF> du8;
 
@@ -34,12 +32,12 @@ constexpr int64_t kStepRows = 32;
 enum class Kind : uint32_t { usual, zeros, unusual };
 
 /// One step's operands from a row of `a`.
-template <int kPairs>
+template <int kTerms>
 struct RowStep {
-  float values[kPairs];
+  float values[kTerms];
   /// How far the exponent lies below kHeadroom, or 255 for a zero. Each four are in the order
   /// 0, 2, 1, 3, as the exponents of `b` are.
-  uint8_t gaps[kPairs];
+  uint8_t gaps[kTerms];
   Kind kind;
 };
 
@@ -48,19 +46,21 @@ HWY_INLINE VI exponent_field(VF v) {
 }
 
 template <DType kType>
-HWY_INLINE void prepare_step(const float* widened, RowStep<pairs_of(kType)>& step) {
-  constexpr int kPairs = pairs_of(kType);
-  const hn::CappedTag<float, kPairs> dp;
+HWY_INLINE void prepare_step(const float* widened, RowStep<kCore<kType>.terms>& step) {
+  constexpr int kTerms = kCore<kType>.terms;
+  const hn::CappedTag<float, kTerms> dp;
   const hn::RebindToSigned<decltype(dp)> dpi;
   const hn::Rebind<uint8_t, decltype(dp)> dgap;
   auto mantissas = hn::Zero(dpi);
   auto largest = hn::Zero(dpi);
-  for (size_t i = 0; i < kPairs; i += hn::Lanes(dp)) {
+  for (size_t i = 0; i < kTerms; i += hn::Lanes(dp)) {
     auto bits = hn::BitCast(dpi, hn::Load(dp, widened + i));
-    if (kType == DType::f32) bits = hn::And(bits, hn::Set(dpi, int32_t(tensor_core::kTf32Mask)));
+    if (kCore<kType>.read_bits != ~0U)
+      bits = hn::And(bits, hn::Set(dpi, int32_t(kCore<kType>.read_bits)));
     hn::StoreU(hn::BitCast(dp, bits), dp, step.values + i);
     const auto size = hn::And(bits, hn::Set(dpi, INT32_MAX));
-    const auto field = hn::Max(hn::ShiftRight<23>(size), hn::Set(dpi, 127 + least_exponent(kType)));
+    const auto field =
+        hn::Max(hn::ShiftRight<23>(size), hn::Set(dpi, 127 + kCore<kType>.least_exponent));
     const auto gap = hn::IfThenElse(hn::Eq(size, hn::Zero(dpi)), hn::Set(dpi, 255),
                                     hn::Sub(hn::Set(dpi, 127 + kHeadroom), field));
     hn::StoreU(hn::DemoteTo(dgap, hn::Per4LaneBlockShuffle<3, 1, 2, 0>(gap)), dgap, step.gaps + i);
@@ -68,6 +68,7 @@ HWY_INLINE void prepare_step(const float* widened, RowStep<pairs_of(kType)>& ste
     largest = hn::Max(largest, size);
   }
   // With significands that add up to 31 at most, the terms and the old sum fit 31 bits.
+  static_assert(kCore<kType>.kept_bits == 25 && kTerms <= 16, "other values need their own proof");
   const bool usual = hn::AllTrue(dpi, hn::Lt(largest, hn::Set(dpi, (128 + kHeadroom) << 23))) &&
                      hn::ReduceSum(dpi, mantissas) <= 15 << 23;
   const bool zeros = hn::AllTrue(dpi, hn::Eq(largest, hn::Zero(dpi)));
@@ -77,15 +78,15 @@ HWY_INLINE void prepare_step(const float* widened, RowStep<pairs_of(kType)>& ste
 /// Step by step, and within a step row by row.
 template <DType kType>
 void prepare(const Grid& a, int64_t rows, int64_t depth, std::byte* prepared) {
-  constexpr int kPairs = pairs_of(kType);
-  auto* steps = reinterpret_cast<RowStep<kPairs>*>(prepared);
+  constexpr int kTerms = kCore<kType>.terms;
+  auto* steps = reinterpret_cast<RowStep<kTerms>*>(prepared);
   HWY_ALIGN float widened[kDepthGrain];
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t first = 0; first < depth; first += kDepthGrain) {
       const int64_t count = std::min(kDepthGrain, depth - first);
       load_floats(a.at(row, first).row(0), widened, count);
-      for (int64_t k = 0; k < count; k += kPairs) {
-        prepare_step<kType>(widened + k, steps[(first + k) / kPairs * rows + row]);
+      for (int64_t k = 0; k < count; k += kTerms) {
+        prepare_step<kType>(widened + k, steps[(first + k) / kTerms * rows + row]);
       }
     }
   }
@@ -115,9 +116,8 @@ struct SliceSink {
     const hn::RebindToUnsigned<D> dword;
     const hn::Repartition<uint16_t, D> dh;
     const auto cut = [&](hn::Vec<D> v) HWY_ATTR {
-      return kType == DType::f32
-                 ? hn::And(v, hn::BitCast(d, hn::Set(dword, tensor_core::kTf32Mask)))
-                 : v;
+      constexpr uint32_t kRead = kCore<kType>.read_bits;
+      return kRead == ~0U ? v : hn::And(v, hn::BitCast(d, hn::Set(dword, kRead)));
     };
     const auto tops = [&](hn::Vec<D> first, hn::Vec<D> second) HWY_ATTR {
       return hn::OddEven(hn::BitCast(dh, second),
@@ -141,22 +141,22 @@ struct SliceSink {
     const hn::Repartition<uint8_t, D> db;
     auto fields = hn::BitCast(db, hn::BitwiseIfThenElse(hn::Set(d, 0xFF00), hn::ShiftLeft<1>(high),
                                                         hn::ShiftRight<7>(low)));
-    if constexpr (kType == DType::f16) {
+    if constexpr (kCore<kType>.least_exponent > -126) {
       fields = hn::IfThenZeroElse(hn::Eq(fields, hn::Zero(db)),
-                                  hn::Max(fields, hn::Set(db, 127 + least_exponent(kType))));
+                                  hn::Max(fields, hn::Set(db, 127 + kCore<kType>.least_exponent)));
     }
     hn::Store(fields, db, slice.exponents + term * pair_lanes() + 4 * column);
   }
 };
 
 /// Stores 2^(kKeptBits - top) for each column. False if `top` is extreme in one of them.
-template <int kPairs>
-HWY_INLINE bool find_scales(const RowStep<kPairs>& a, const uint8_t* exponents, const float* sums,
+template <int kKeptBits, int kTerms>
+HWY_INLINE bool find_scales(const RowStep<kTerms>& a, const uint8_t* exponents, const float* sums,
                             float* scales) {
   const auto largest_of = [&](int64_t column) HWY_ATTR {
     auto largest = hn::Zero(du8);
     HWY_UNROLL(4)
-    for (int k = 0; k < kPairs; k += 4) {
+    for (int k = 0; k < kTerms; k += 4) {
       uint32_t gaps;
       std::memcpy(&gaps, a.gaps + k, sizeof gaps);
       const auto four = hn::SaturatedSub(hn::Load(du8, exponents + k * pair_lanes() + 4 * column),
@@ -189,14 +189,14 @@ HWY_INLINE bool find_scales(const RowStep<kPairs>& a, const uint8_t* exponents, 
   return hn::AllTrue(du, hn::Lt(excess, hn::Set(du, uint32_t{kTopLimit - kHeadroom - 1} << 23)));
 }
 
-template <int kPairs>
+template <int kTerms>
 HWY_INLINE void usual_step(const float* a, const float* b, const float* scales, float* sums) {
   const VF scale_left = hn::Load(df, scales);
   const VF scale_right = hn::Load(df, scales + lanes());
   VI left = truncated(hn::Mul(hn::Load(df, sums), scale_left));
   VI right = truncated(hn::Mul(hn::Load(df, sums + lanes()), scale_right));
   HWY_UNROLL(4)  // Unrolled in full, GCC reorders the additions and runs out of registers.
-  for (int k = 0; k < kPairs; ++k, b += pair_lanes()) {
+  for (int k = 0; k < kTerms; ++k, b += pair_lanes()) {
     const VF factor = splat(a[k]);
     left = hn::Add(left, truncated(hn::Mul(hn::Mul(factor, hn::Load(df, b)), scale_left)));
     right =
@@ -226,10 +226,9 @@ struct Split {
 };
 using SplitColumns = Split<kSlice * kMaxPairLanes>;
 
-/// significand * 2^(exponent + kKeptBits - top), truncated.
-HWY_INLINE VI term(VF significand, VI exponent, VI top) {
-  const VI shift =
-      hn::Max(hn::Sub(exponent, hn::Sub(top, hn::Set(di, kKeptBits))), hn::Set(di, -2));
+/// significand * 2^(exponent - unit), truncated.
+HWY_INLINE VI term(VF significand, VI exponent, VI unit) {
+  const VI shift = hn::Max(hn::Sub(exponent, unit), hn::Set(di, -2));
   return truncated(hn::Mul(significand, power_of_two(shift)));
 }
 
@@ -252,39 +251,41 @@ HWY_INLINE VF scaled_sum(VI first, VI second, VI scale) {
 /// For any values, in about twice the time.
 template <DType kType>
 HWY_NOINLINE void general_step(const float* values, const SplitColumns& b, float* sums) {
-  constexpr int kPairs = pairs_of(kType);
+  constexpr int kTerms = kCore<kType>.terms;
   Split<kSlice> a;
-  for (int64_t k = 0; k < kPairs; k += lanes()) {
-    a.set(k, load_n<DType::f32>(values + k, kPairs - k), least_exponent(kType));
+  for (int64_t k = 0; k < kTerms; k += lanes()) {
+    a.set(k, load_n<DType::f32>(values + k, kTerms - k), kCore<kType>.least_exponent);
   }
   for (int64_t side = 0; side < pair_lanes(); side += lanes()) {
     Split<kMaxLanes> old;
-    old.set(0, hn::Load(df, sums + side), least_exponent(DType::f32));
+    old.set(0, hn::Load(df, sums + side), info_of(DType::f32).least_exponent());
     const auto exponent = [&](int k) HWY_ATTR {
       return hn::Add(hn::Set(di, a.exponents[k]),
                      hn::Load(di, b.exponents + k * pair_lanes() + side));
     };
-    VI top = hn::Max(hn::Load(di, old.exponents), hn::Set(di, tensor_core::kLeastTop));
-    for (int k = 0; k < kPairs; ++k) top = hn::Max(top, exponent(k));
+    VI top = hn::Max(hn::Load(di, old.exponents), hn::Set(di, kCore<kType>.least_top));
+    for (int k = 0; k < kTerms; ++k) top = hn::Max(top, exponent(k));
+    const VI unit = hn::Sub(top, hn::Set(di, kCore<kType>.kept_bits));
     // Significands are small, so this sum is finite unless one of them is not.
     VF probe = hn::Load(df, old.significands);
     VI terms = hn::Zero(di);
-    for (int k = 0; k < kPairs; ++k) {
+    static_assert(kTerms << kCore<kType>.kept_bits <= 1 << 29, "products below 4 must fit 31 bits");
+    for (int k = 0; k < kTerms; ++k) {
       const VF product =
           hn::Mul(splat(a.significands[k]), hn::Load(df, b.significands + k * pair_lanes() + side));
       probe = hn::Add(probe, product);
-      terms = hn::Add(terms, term(product, exponent(k), top));
+      terms = hn::Add(terms, term(product, exponent(k), unit));
     }
-    const VI carried = term(hn::Load(df, old.significands), hn::Load(di, old.exponents), top);
-    const VF sum = scaled_sum(terms, carried, hn::Sub(top, hn::Set(di, kKeptBits)));
+    const VI carried = term(hn::Load(df, old.significands), hn::Load(di, old.exponents), unit);
+    const VF sum = scaled_sum(terms, carried, unit);
     hn::Store(hn::IfThenElse(hn::IsFinite(probe), sum, probe), df, sums + side);
   }
 }
 
 /// The step of the rows that `usual_step` has left out.
 template <DType kType>
-HWY_NOINLINE void other_steps(const RowStep<pairs_of(kType)>* a, const bool* is_usual, int64_t rows,
-                              const float* b, bool finite, float* sums) {
+HWY_NOINLINE void other_steps(const RowStep<kCore<kType>.terms>* a, const bool* is_usual,
+                              int64_t rows, const float* b, bool finite, float* sums) {
   SplitColumns split;
   bool is_split = false;
   for (int64_t row = 0; row < rows; ++row, ++a, sums += pair_lanes()) {
@@ -293,8 +294,8 @@ HWY_NOINLINE void other_steps(const RowStep<pairs_of(kType)>* a, const bool* is_
       map(sums, sums, pair_lanes(), [](VF sum) HWY_ATTR { return hn::Add(sum, hn::Zero(df)); });
       continue;
     }
-    for (int64_t i = 0; !is_split && i < pairs_of(kType) * pair_lanes(); i += lanes()) {
-      split.set(i, hn::Load(df, b + i), least_exponent(kType));
+    for (int64_t i = 0; !is_split && i < kCore<kType>.terms * pair_lanes(); i += lanes()) {
+      split.set(i, hn::Load(df, b + i), kCore<kType>.least_exponent);
     }
     is_split = true;
     general_step<kType>(a->values, split, sums);
@@ -304,38 +305,39 @@ HWY_NOINLINE void other_steps(const RowStep<pairs_of(kType)>* a, const bool* is_
 /// The step that begins at `term` of a slice, for some rows. All their scales are found first, so
 /// that no multiplication waits for one.
 template <DType kType>
-HWY_INLINE void step_rows(const RowStep<pairs_of(kType)>* a, int64_t rows, const Slice& slice,
+HWY_INLINE void step_rows(const RowStep<kCore<kType>.terms>* a, int64_t rows, const Slice& slice,
                           int64_t term, bool finite, float* sums) {
   HWY_ALIGN float scales[kStepRows * kMaxPairLanes];
   bool is_usual[kStepRows];
   bool all_usual = true;
   const float* b = slice.values + term * pair_lanes();
   for (int64_t row = 0; row < rows; ++row) {
-    is_usual[row] = finite && a[row].kind == Kind::usual &&
-                    find_scales(a[row], slice.exponents + term * pair_lanes(),
-                                sums + row * pair_lanes(), scales + row * pair_lanes());
+    is_usual[row] =
+        finite && a[row].kind == Kind::usual &&
+        find_scales<kCore<kType>.kept_bits>(a[row], slice.exponents + term * pair_lanes(),
+                                            sums + row * pair_lanes(), scales + row * pair_lanes());
     all_usual &= is_usual[row];
   }
   for (int64_t row = 0; row < rows; ++row) {
     if (HWY_UNLIKELY(!is_usual[row])) continue;
-    usual_step<pairs_of(kType)>(a[row].values, b, scales + row * pair_lanes(),
-                                sums + row * pair_lanes());
+    usual_step<kCore<kType>.terms>(a[row].values, b, scales + row * pair_lanes(),
+                                   sums + row * pair_lanes());
   }
   if (HWY_UNLIKELY(!all_usual)) other_steps<kType>(a, is_usual, rows, b, finite, sums);
 }
 
 template <DType kType>
 NextPart multiply(const Panel& given, NextPart next) {
-  constexpr int kPairs = pairs_of(kType);
+  constexpr int kTerms = kCore<kType>.terms;
   const TruncatingMode mode;
   const Panel panel = given;
   Slice slice;
-  const auto* a = reinterpret_cast<const RowStep<kPairs>*>(panel.prepared);
+  const auto* a = reinterpret_cast<const RowStep<kTerms>*>(panel.prepared);
   for (int64_t first = 0; first < panel.depth; first += kSlice) {
     next.fetch();
     load_slice<kType>(panel, first, SliceSink<kType>{slice});
     const bool finite = slice.is_finite();
-    for (int64_t k = 0; k < kSlice && first + k < panel.depth; k += kPairs, a += panel.rows) {
+    for (int64_t k = 0; k < kSlice && first + k < panel.depth; k += kTerms, a += panel.rows) {
       for (int64_t row = 0; row < panel.rows; row += kStepRows) {
         step_rows<kType>(a + row, std::min(kStepRows, panel.rows - row), slice, k, finite,
                          panel.sums + row * pair_lanes());
@@ -348,9 +350,9 @@ NextPart multiply(const Panel& given, NextPart next) {
 }  // namespace
 
 Method tensor_core_method(DType dtype) {
-  return with_dtype(dtype, [](auto type) HWY_ATTR {
-    constexpr DType kType = decltype(type)::value;
-    constexpr int64_t kBytes = kDepthGrain / pairs_of(kType) * sizeof(RowStep<pairs_of(kType)>);
+  return with_dtype(dtype, []<DType kType>() HWY_ATTR {
+    constexpr int64_t kBytes =
+        kDepthGrain / kCore<kType>.terms * sizeof(RowStep<kCore<kType>.terms>);
     return Method{kBytes, prepare<kType>, multiply<kType>};
   });
 }

@@ -13,6 +13,9 @@ using norms::kLanes;
 using norms::kRound;
 using norms::kRun;
 
+static_assert(kGroup == 4 && kLanes == 4 * kRun && kRun >= kMaxPairLanes,
+              "groups are loaded as quads, and `halve_lanes` interleaves four runs");
+
 int64_t padding() { return kGroup * lanes(); }
 
 /// Halves the 128 lanes. join(lower, upper, to) reads an array's two operands through `lower` and
@@ -232,8 +235,7 @@ Scratch scratch_of(const LayerNormArgs& args, bool centred) {
 template <bool kCentred>
 void run_norm(const LayerNormArgs& args, const Launch& launch) {
   const Parameters parameters = parameters_of(args, kCentred, launch.shared_scratch);
-  const auto kernel = with_dtype(args.x.dtype, [&](auto type) HWY_ATTR {
-    constexpr DType kType = decltype(type)::value;
+  const auto kernel = with_dtype(args.x.dtype, [&]<DType kType>() HWY_ATTR {
     return parameters.widened ? normalise<kCentred, kType, DType::f32>
                               : normalise<kCentred, kType, kType>;
   });

@@ -138,8 +138,7 @@ void normalise(const LayerNormArgs& args, const float* weight, const float* bias
 
 void normalise_across(const LayerNormArgs& args, bool centred, const float* weight,
                       const float* bias, const RowGroup& group) {
-  with_dtype(args.x.dtype, [&](auto type) HWY_ATTR {
-    constexpr DType kType = decltype(type)::value;
+  with_dtype(args.x.dtype, [&]<DType kType>() HWY_ATTR {
     (centred ? normalise<true, kType> : normalise<false, kType>)(args, weight, bias, group);
   });
 }

@@ -60,8 +60,7 @@ void run(const CumsumArgs& args, const Launch& launch) {
   Tensor x = args.x.rank == 1 ? args.x.unsqueeze(0) : args.x;
   Tensor y = args.y.rank == 1 ? args.y.unsqueeze(0) : args.y;
   merge_rows({&x, &y});
-  const auto scan =
-      with_dtype(x.dtype, [](auto type) HWY_ATTR { return scan_rows<decltype(type)::value>; });
+  const auto scan = with_dtype(x.dtype, []<DType kType>() HWY_ATTR { return scan_rows<kType>; });
   const int64_t neighbours = x.shape[x.rank - 2];
   for_each_range(launch, x.rows(), 8 * x.width(), [&](int64_t first, int64_t end, int /*worker*/) {
     for (int64_t rows = 0; first < end; first += rows) {

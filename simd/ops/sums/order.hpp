@@ -10,6 +10,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 
+template <DType kType>
+inline constexpr SumOrder kRowSum = row_sum_order(kType);
+
 template <bool kSquares>
 HWY_INLINE VF term(VF v) {
   return kSquares ? hn::Mul(v, v) : v;
@@ -17,21 +20,22 @@ HWY_INLINE VF term(VF v) {
 
 template <DType kType, bool kSquares>
 HWY_INLINE float short_sum(const Raw<kType>* x, int64_t width) {
-  HWY_ALIGN float totals[32];
-  for (int64_t lane = 0; lane < 32; lane += lanes()) {
+  constexpr int kLanes = kRowSum<kType>.lanes;
+  HWY_ALIGN float totals[kLanes];
+  for (int64_t lane = 0; lane < kLanes; lane += lanes()) {
     VF sum = hn::Zero(df);
-    for (int64_t i = lane; i < width; i += 32)
+    for (int64_t i = lane; i < width; i += kLanes)
       sum = hn::Add(sum, term<kSquares>(load_n<kType>(x + i, width - i)));
     hn::Store(sum, df, totals + lane);
   }
-  return halve32(totals);
+  return halve_floats(totals);
 }
 
 /// The accumulators of a long row, in order.
 template <DType kType, bool kSquares>
 HWY_INLINE void accumulate(const Raw<kType>* x, int64_t width, float* sums) {
-  constexpr int64_t kGroup = sums::group_of(kType);
-  constexpr int64_t kCount = 32 * kGroup;
+  constexpr int64_t kGroup = kRowSum<kType>.group;
+  constexpr int64_t kCount = kRowSum<kType>.lanes * kGroup;
   const int64_t whole = width - width % kGroup;
   fill_zeros(sums, kCount);
   const auto add = [&](int64_t at, VF v) HWY_ATTR {
@@ -54,11 +58,13 @@ HWY_INLINE void accumulate(const Raw<kType>* x, int64_t width, float* sums) {
 
 template <DType kType, bool kSquares>
 HWY_INLINE float long_sum(const Raw<kType>* x, int64_t width) {
-  constexpr int64_t kGroup = sums::group_of(kType);
-  HWY_ALIGN float sums[32 * kGroup];
+  constexpr int kLanes = kRowSum<kType>.lanes;
+  constexpr int64_t kGroup = kRowSum<kType>.group;
+  static_assert(kGroup == 4 || kGroup == 8, "a lane's accumulators are loaded as one or two quads");
+  HWY_ALIGN float sums[kLanes * kGroup];
   accumulate<kType, kSquares>(x, width, sums);
-  HWY_ALIGN float totals[32];
-  for (int64_t lane = 0; lane < 32; lane += lanes()) {
+  HWY_ALIGN float totals[kLanes];
+  for (int64_t lane = 0; lane < kLanes; lane += lanes()) {
     VF a0, a1, a2, a3;
     load_quads<DType::f32>(sums + lane * kGroup, a0, a1, a2, a3);
     VF total = hn::Add(hn::Add(hn::Add(a0, a1), a2), a3);
@@ -72,22 +78,22 @@ HWY_INLINE float long_sum(const Raw<kType>* x, int64_t width) {
     }
     hn::Store(total, df, totals + lane);
   }
-  return halve32(totals);
+  return halve_floats(totals);
 }
 
 template <DType kType, bool kSquares = false>
 HWY_INLINE float sum_of_row(const Raw<kType>* x, int64_t width) {
-  return width < sums::kLongRow ? short_sum<kType, kSquares>(x, width)
-                                : long_sum<kType, kSquares>(x, width);
+  return width < kRowSum<kType>.long_row ? short_sum<kType, kSquares>(x, width)
+                                         : long_sum<kType, kSquares>(x, width);
 }
 
-/// The sums of a block of rows whose columns lie `step` apart, as a pair. `long_row` is where the
-/// order begins to take groups.
-template <DType kType, bool kSquares = false>
+/// The sums of `pair_lanes()` rows whose columns lie `step` apart, as a pair.
+template <DType kType, bool kSquares = false, SumOrder kOrder = kRowSum<kType>>
 HWY_INLINE void sum_across(const Raw<kType>* tile, int64_t step, int64_t width, VF& total_a,
-                           VF& total_b, int64_t long_row = sums::kLongRow) {
-  constexpr int64_t kGroup = sums::group_of(kType);
-  HWY_ALIGN float totals[32 * kMaxPairLanes];
+                           VF& total_b) {
+  constexpr int64_t kGroup = kOrder.group;
+  const bool is_long = width >= kOrder.long_row;
+  HWY_ALIGN float totals[kOrder.lanes * kMaxPairLanes];
   VF a, b;
   const auto add = [&](int64_t i) HWY_ATTR {
     VF x_a, x_b;
@@ -96,24 +102,24 @@ HWY_INLINE void sum_across(const Raw<kType>* tile, int64_t step, int64_t width, 
     b = hn::Add(b, term<kSquares>(x_b));
   };
   const int64_t whole = width - width % kGroup;
-  const int64_t present = std::min<int64_t>(width < long_row ? width : whole / kGroup, 32);
-  for (int64_t lane = 0; width < long_row && lane < present; ++lane) {
+  const int64_t present = std::min<int64_t>(is_long ? whole / kGroup : width, kOrder.lanes);
+  for (int64_t lane = 0; !is_long && lane < present; ++lane) {
     a = b = hn::Zero(df);
-    for (int64_t i = lane; i < width; i += 32) add(i);
+    for (int64_t i = lane; i < width; i += kOrder.lanes) add(i);
     store_pair<DType::f32, true>(a, b, totals + lane * pair_lanes());
   }
-  for (int64_t lane = 0; width >= long_row && lane < present; ++lane) {
+  for (int64_t lane = 0; is_long && lane < present; ++lane) {
     total_a = total_b = hn::Zero(df);
     for (int64_t member = 0; member < kGroup; ++member) {
       a = b = hn::Zero(df);
-      for (int64_t i = lane * kGroup; i < whole; i += 32 * kGroup) add(i + member);
+      for (int64_t i = lane * kGroup; i < whole; i += kOrder.lanes * kGroup) add(i + member);
       if (member == 0 && whole + lane < width) add(whole + lane);
       total_a = hn::Add(total_a, a);
       total_b = hn::Add(total_b, b);
     }
     store_pair<DType::f32, true>(total_a, total_b, totals + lane * pair_lanes());
   }
-  halve_pairs(totals, present);
+  halve_pairs(totals, kOrder.lanes, present);
   load_pair<DType::f32>(totals, total_a, total_b);
 }
 

@@ -29,7 +29,9 @@ void sum_short_rows(const RowSumArgs& args, const RowGroup& group) {
   store_per_row(totals, group, args.y);
 }
 
-RowGroups groups_of(const RowSumArgs& args) { return {args.x, {}, 1, 3 * sums::kLongRow}; }
+RowGroups groups_of(const RowSumArgs& args) {
+  return {args.x, {}, 1, 3 * row_sum_order(args.x.dtype).long_row};
+}
 
 }  // namespace
 
@@ -37,9 +39,8 @@ Scratch scratch(const RowSumArgs& args) { return groups_of(args).scratch(); }
 
 void run(const RowSumArgs& args, const Launch& launch) {
   const RowGroups groups = groups_of(args);
-  const auto sum = with_dtype(args.x.dtype, [&](auto type) HWY_ATTR {
-    return groups.across() ? sum_short_rows<decltype(type)::value>
-                           : sum_rows<decltype(type)::value>;
+  const auto sum = with_dtype(args.x.dtype, [&]<DType kType>() HWY_ATTR {
+    return groups.across() ? sum_short_rows<kType> : sum_rows<kType>;
   });
   groups.for_each(launch, 1, [&](const RowGroup& group) { sum(args, group); });
 }

@@ -6,8 +6,6 @@
 
 namespace lastbit::detail {
 
-Scratch reference::scratch(const FmaArgs& /*args*/) { return {}; }
-
 void reference::run(const FmaArgs& args, const Launch& launch) {
   for_each_index(launch, args.y.rows(), args.y.width() * kScalarCost, [&](int64_t row) {
     const RowOf a(args.a, row);
@@ -17,8 +15,6 @@ void reference::run(const FmaArgs& args, const Launch& launch) {
     for (int64_t i = 0; i < args.y.width(); ++i) y.set(i, fma(a(i), b(i), c(i)));
   });
 }
-
-Scratch reference::scratch(const PowerArgs& /*args*/) { return {}; }
 
 void reference::run(const PowerArgs& args, const Launch& launch) {
   for_each_index(launch, args.y.rows(), args.y.width() * kScalarCost, [&](int64_t row) {

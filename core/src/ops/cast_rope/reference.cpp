@@ -29,8 +29,6 @@ void rotate_head(const Args& args, int64_t b, int64_t t, int64_t head) {
 
 }  // namespace
 
-Scratch reference::scratch(const Args& /*args*/) { return {}; }
-
 void reference::run(const Args& args, const Launch& launch) {
   const int64_t tokens = args.x.shape[1];
   const int64_t heads = args.x.shape[2];

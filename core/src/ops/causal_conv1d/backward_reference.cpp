@@ -127,8 +127,6 @@ void write_parameter_gradients(const Args& a, const ConvProblem& p, int64_t chan
 
 }  // namespace
 
-Scratch reference::scratch(const Args& /*args*/) { return {}; }
-
 void reference::run(const Args& args, const Launch& launch) {
   const ConvProblem p = problem_of(args);
   const bool has_input_gradients = p.tokens() > 0 || args.d_initial_state.size() > 0;

@@ -109,10 +109,6 @@ static void convolve(const ConvProblem& p, const Launch& launch) {
   });
 }
 
-Scratch scratch(const CausalConv1dArgs& /*args*/) { return {}; }
-Scratch scratch(const CausalConv1dStatesArgs& /*args*/) { return {}; }
-Scratch scratch(const CausalConv1dUpdateArgs& /*args*/) { return {}; }
-
 void run(const CausalConv1dArgs& args, const Launch& launch) { convolve(problem_of(args), launch); }
 void run(const CausalConv1dStatesArgs& args, const Launch& launch) {
   convolve(problem_of(args), launch);

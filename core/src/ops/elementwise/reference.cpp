@@ -29,8 +29,6 @@ bool unusual::before(Checker& c, const Args& a) {
                 a.divisor.present() ? "a tensor" : "none");
 }
 
-Scratch reference::scratch(const Args& /*args*/) { return {}; }
-
 void reference::run(const Args& args, const Launch& launch) {
   const Tensor& divisor = args.divisor.present() ? args.divisor : args.x;
   for_each_index(launch, args.y.rows(), args.y.width() * kScalarCost, [&](int64_t row) {

@@ -5,15 +5,16 @@
 #include <cstdint>
 
 #include "generated/declarations.hpp"
+#include "math/dot.hpp"
 #include "math/flavours.hpp"
-#include "ops/sums/common.hpp"
 
 namespace lastbit::detail::fused_norm {
 
 using Args = FusedRmsNormArgs;
 
 /// The squares are float32, whatever `x` is.
-inline constexpr int kSumGroup = sums::group_of(DType::f32);
+inline constexpr SumOrder kSumOrder = row_sum_order(DType::f32);
+inline constexpr int kSumGroup = kSumOrder.group;
 
 constexpr int64_t group_width(const Args& a) { return a.x.width() / a.groups; }
 

@@ -22,7 +22,7 @@ void normalise(const Args& a, int64_t row, int64_t first, int64_t width) {
     const float value = input(first + i);
     return value * value;
   };
-  const float scale = rsqrt_approx(mean_plus_eps(a, sums::sum_of(square, width, kSumGroup), width));
+  const float scale = rsqrt_approx(mean_plus_eps(a, sum_in(kSumOrder, width, square), width));
   for (int64_t i = first; i < first + width; ++i) {
     float y = input(i) * scale;
     if (a.round_before_weight) y = round_to(a.x.dtype, y);
@@ -42,8 +42,6 @@ bool unusual::after(Checker& c, const Args& a) {
   return (a.groups > 0 || c.fail("groups", "at least 1", a.groups)) &&
          c.divides("groups", "a number", a.groups, a.x.width(), "x");
 }
-
-Scratch reference::scratch(const Args& /*args*/) { return {}; }
 
 void reference::run(const Args& args, const Launch& launch) {
   const int64_t width = group_width(args);

@@ -15,8 +15,6 @@ bool unusual::before(Checker& c, const Args& a) {
   return __builtin_isnan(a.threshold) == 0 || c.fail("threshold", "a number", "NaN");
 }
 
-Scratch reference::scratch(const Args& /*args*/) { return {}; }
-
 void reference::run(const Args& args, const Launch& launch) {
   const Math math = math_of(args);
   const Softplus softplus(args);

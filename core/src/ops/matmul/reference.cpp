@@ -18,20 +18,18 @@ float dot(const Args& args, int64_t row, int64_t column, float sum) {
     for (int64_t k = 0; k < depth; ++k) sum = fma(a(k), b(k), sum);
     return sum;
   }
-  const int pairs = tensor_core::pairs_of(args.a.dtype);
-  for (int64_t first = 0; first < depth; first += pairs) {
-    const auto count = static_cast<int>(std::min<int64_t>(pairs, depth - first));
-    float left[16];
-    float right[16];
+  const TensorCore core = tensor_core_of(args.a.dtype);
+  for (int64_t first = 0; first < depth; first += core.terms) {
+    const auto count = static_cast<int>(std::min<int64_t>(core.terms, depth - first));
+    float left[kMostTensorCoreTerms];
+    float right[kMostTensorCoreTerms];
     for (int i = 0; i < count; ++i) left[i] = a(first + i), right[i] = b(first + i);
-    sum = tensor_core::step(args.a.dtype, left, right, count, sum);
+    sum = tensor_core::step(core, left, right, count, sum);
   }
   return sum;
 }
 
 }  // namespace
-
-Scratch reference::scratch(const Args& /*args*/) { return {}; }
 
 void reference::run(const Args& args, const Launch& launch) {
   const product::Sizes sizes = product::sizes_of(args);

@@ -3,15 +3,14 @@
 #include <cstdint>
 
 #include "lastbit/norms.hpp"
+#include "math/orders.hpp"
 #include "math/sfu.hpp"
 
 namespace lastbit::detail::norms {
 
-/// A row is dealt out to 128 lanes, four elements at a time. Each run of 32 lanes is halved, and
-/// then the runs are.
-inline constexpr int kLanes = 128;
-inline constexpr int kGroup = 4;
-inline constexpr int kRun = 32;
+inline constexpr int kLanes = norm_order().lanes;
+inline constexpr int kGroup = norm_order().group;
+inline constexpr int kRun = norm_order().run;
 inline constexpr int kRuns = kLanes / kRun;
 inline constexpr int64_t kRound = int64_t{kLanes} * kGroup;
 
@@ -28,7 +27,7 @@ struct Moments {
     squares = fma(distance, x - mean, squares);
   }
 
-  LASTBIT_HOST_DEVICE void join(const Moments& upper) {
+  LASTBIT_HOST_DEVICE void operator+=(const Moments& upper) {
     const float total = upper.count + count;
     const float reciprocal = total > 0 ? 1.0F / total : 0.0F;
     const float distance = mean - upper.mean;
@@ -44,7 +43,7 @@ struct Squares {
   float squares = 0;
 
   LASTBIT_HOST_DEVICE void add(float x) { squares = fma(x, x, squares); }
-  LASTBIT_HOST_DEVICE void join(const Squares& upper) { squares = squares + upper.squares; }
+  LASTBIT_HOST_DEVICE void operator+=(const Squares& upper) { squares = squares + upper.squares; }
 };
 
 LASTBIT_HOST_DEVICE float scale_of(float squares, int64_t width, double eps) {

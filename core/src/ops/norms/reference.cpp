@@ -1,20 +1,13 @@
 #include "backends.hpp"
 #include "checker.hpp"
 #include "element.hpp"
+#include "math/dot.hpp"
 #include "ops/norms/common.hpp"
 
 namespace lastbit::detail {
 namespace {
 
 using namespace norms;
-
-template <class Statistics>
-Statistics halved(Statistics* list, int count) {
-  for (int half = count / 2; half > 0; half /= 2) {
-    for (int j = 0; j < half; ++j) list[j].join(list[j + half]);
-  }
-  return list[0];
-}
 
 template <class Statistics>
 Statistics statistics_of(const RowOf& x, int64_t width) {
@@ -26,18 +19,15 @@ Statistics statistics_of(const RowOf& x, int64_t width) {
         lanes[i / kGroup].add(x(first + i));
       }
     }
-    runs[run] = halved(lanes, kRun);
+    runs[run] = halve(lanes, kRun);
   }
-  return halved(runs, kRuns);
+  return halve(runs, kRuns);
 }
 
 }  // namespace
 
 bool unusual::before(Checker& c, const RmsNormArgs& a) { return c.at_least_zero("eps", a.eps); }
 bool unusual::before(Checker& c, const LayerNormArgs& a) { return c.at_least_zero("eps", a.eps); }
-
-Scratch reference::scratch(const RmsNormArgs& /*args*/) { return {}; }
-Scratch reference::scratch(const LayerNormArgs& /*args*/) { return {}; }
 
 void reference::run(const RmsNormArgs& args, const Launch& launch) {
   const int64_t width = args.x.width();

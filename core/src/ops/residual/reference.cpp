@@ -7,8 +7,6 @@ namespace lastbit::detail {
 
 using Args = ResidualArgs;
 
-Scratch reference::scratch(const Args& /*args*/) { return {}; }
-
 void reference::run(const Args& args, const Launch& launch) {
   const Tensor& y = args.y;
   for_each_index(launch, y.rows(), y.width() * kScalarCost, [&](int64_t row) {

@@ -39,8 +39,6 @@ bool unusual::before(Checker& c, const Args& a) {
   return *a.eps >= 0 || c.fail("eps", "at least 0", *a.eps < 0 ? "a negative number" : "NaN");
 }
 
-Scratch reference::scratch(const Args& /*args*/) { return {}; }
-
 void reference::run(const Args& args, const Launch& launch) {
   for (const Tensor* tensor : {&args.q, &args.k}) {
     if (tensor->size() == 0) continue;

@@ -46,8 +46,6 @@ bool unusual::after(Checker& c, const Args& a) {
          c.fail("cos", "a number of rows of at least ", least, a.cos.shape[1]);
 }
 
-Scratch reference::scratch(const Args& /*args*/) { return {}; }
-
 void reference::run(const Args& args, const Launch& launch) {
   for_each_index(launch, args.y.rows(), args.y.width() * kScalarCost,
                  [&](int64_t row) { rotate_head(args, row); });

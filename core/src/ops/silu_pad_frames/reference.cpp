@@ -40,8 +40,6 @@ bool unusual::before(Checker& c, const Args& a) {
   return a.padding < side || c.fail("padding", "less than H and W, so below ", side, a.padding);
 }
 
-Scratch reference::scratch(const Args& /*args*/) { return {}; }
-
 void reference::run(const Args& args, const Launch& launch) {
   const int64_t channels = args.y.shape[1];
   const int64_t frames = args.y.shape[2];

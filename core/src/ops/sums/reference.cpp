@@ -18,18 +18,14 @@ void scan_tree(DType dtype, float* values, int count) {
 
 }  // namespace
 
-Scratch reference::scratch(const RowSumArgs& /*args*/) { return {}; }
-
 void reference::run(const RowSumArgs& args, const Launch& launch) {
   const int64_t width = args.x.width();
   const Tensor y = args.y.unsqueeze(-1);
   for_each_index(launch, y.rows(), width * kScalarCost, [&](int64_t row) {
-    const float sum = sums::sum_of(RowOf(args.x, row), width, sums::group_of(args.x.dtype));
+    const float sum = sum_in(row_sum_order(args.x.dtype), width, RowOf(args.x, row));
     RowOf(y, row).set(0, sum * sums::factor_of(args));
   });
 }
-
-Scratch reference::scratch(const CumsumArgs& /*args*/) { return {}; }
 
 void reference::run(const CumsumArgs& args, const Launch& launch) {
   const int64_t width = args.x.width();

@@ -19,8 +19,6 @@ bool unusual::after(Checker& c, const Args& a) {
          c.in_place_within(a.y, a.x, value_of(a));
 }
 
-Scratch reference::scratch(const Args& /*args*/) { return {}; }
-
 void reference::run(const Args& args, const Launch& launch) {
   const Tensor gate = gate_of(args);
   const Tensor value = value_of(args);
