@@ -25,7 +25,7 @@ inline constexpr int64_t kMathPiece = 256;
 /// The elements that an elementwise kernel gets at once from a strided tensor.
 inline constexpr int64_t kStagedElements = 512;
 /// Short rows are joined into runs of this many elements. A row counts as short below
-/// `kShortRow`, or up to a run if it ends in a part block.
+/// `kShortRow`, or up to a run if it ends in a part pair.
 inline constexpr int64_t kJoinedElements = 1024;
 inline constexpr int64_t kShortRow = 256;
 
@@ -34,8 +34,8 @@ inline constexpr int64_t kTileArea = 4096;
 /// Rows that are read from a tensor go in groups this small. With their history they then fit the
 /// eight ways of a cache set, which is where a stride of 4 KB puts them all.
 inline constexpr int64_t kRowGroup = 4;
-/// By how many blocks the first stage of a two-stage loop runs ahead of the second.
-inline constexpr int64_t kLagBlocks = 4;
+/// By how many pairs the first stage of a two-stage loop runs ahead of the second.
+inline constexpr int64_t kLagPairs = 4;
 /// The most channels of one task of a decoding step.
 inline constexpr int64_t kStepChannels = 1024;
 

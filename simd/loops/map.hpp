@@ -1,7 +1,7 @@
 #pragma once
 
 // The loop around every elementwise kernel: it orders and merges axes, shares the elements among
-// threads, and hands the kernel dense runs of whole blocks, through buffers where the tensors are
+// threads, and hands the kernel dense runs of whole pairs, through buffers where the tensors are
 // not like that.
 
 #include <cstdint>
@@ -16,9 +16,9 @@ inline constexpr int kMaxInputs = 3;
 
 struct Span {
   const void* inputs[kMaxInputs];
-  void* output;   // May be an input.
-  int64_t count;  // A multiple of the block. Elements added to fill one are dropped.
-  bool stream;    // The output is aligned, and is to be written past the caches.
+  void* output;                   // May be an input.
+  int64_t count;                  // In whole pairs. Elements added to fill one are dropped.
+  bool stream;                    // The output is aligned, and is to be written past the caches.
   int64_t gaps[kMaxInputs] = {};  // The bytes from each input's end to its next run.
 
   /// How far ahead of element `i` to prefetch, so that the next run starts warm.

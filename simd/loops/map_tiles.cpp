@@ -13,8 +13,8 @@ namespace {
 constexpr int64_t kBufferFloats = 2 * kJoinedElements;
 constexpr int64_t kTileFloats = kTileArea;
 
-/// Gives the elements that fill a run's last block a value that is quick to compute with.
-void clear_last_block(float* buffer, DType dtype, int64_t count) {
+/// Gives the elements that fill a run's last pair a value that is quick to compute with.
+void clear_last_pair(float* buffer, DType dtype, int64_t count) {
   if (count % pair_lanes() == 0) return;
   std::memset((Run{buffer, dtype} + (count & -pair_lanes())).data, 0,
               static_cast<size_t>(pair_lanes() * size_of(dtype)));
@@ -100,7 +100,7 @@ class ShortRows {
         input = flat(i).data;
       } else {
         input = buffers_[i];
-        clear_last_block(buffers_[i], plan_.wanted[i], count);
+        clear_last_pair(buffers_[i], plan_.wanted[i], count);
         if (kinds_[i] == Kind::flat) copy(flat(i), buffer(i), count);
       }
     }
@@ -130,7 +130,7 @@ class ShortRows {
 };
 
 /// Rectangles that take whole cache lines along both axes. Where rows are long enough to be run
-/// one by one, their last part block has tiles of its own.
+/// one by one, their last part pair has tiles of its own.
 struct Tiling {
   bool by_row;
   int64_t whole;  // The columns before those tiles.
@@ -174,7 +174,7 @@ void map_tiles(const MapPlan& plan, const Tiling& tiling, const Kernel& kernel, 
       const bool staged = !by_row || !plan.dense[i];
       grids[i] = staged ? Grid{buffers[i], plan.wanted[i], columns} : own(i);
       if (staged && i > 0) {
-        clear_last_block(buffers[i], plan.wanted[i], rows * columns);
+        clear_last_pair(buffers[i], plan.wanted[i], rows * columns);
         copy_grid(own(i), grids[i], rows, columns);
       }
       if (next_columns > 0 && (i > 0 || !plan.stream))

@@ -1,7 +1,7 @@
 #pragma once
 
 // Moving runs of elements between tensors and dense buffers. It is how a kernel that is written for
-// dense blocks of one dtype serves every stride, tail and mix of dtypes.
+// dense pairs of one dtype serves every stride, tail and mix of dtypes.
 
 #include <cstddef>
 #include <cstdint>

@@ -83,7 +83,7 @@ void copy_grid(const Grid& from, const Grid& to, int64_t rows, int64_t columns,
 /// The same for three axes, in as few grids as their steps allow.
 void copy_box(Box from, Box to, int64_t planes, int64_t rows, int64_t columns, bool stream = false);
 
-/// Widens whole blocks of a grid whose step is 1 into a dense tile. Each block is left in the lane
+/// Widens whole pairs of a grid whose step is 1 into a dense tile. Each pair is left in the lane
 /// order of the pairs of dtype `order`.
 void widen_grid(const Grid& from, DType order, float* tile, int64_t rows, int64_t columns);
 /// The reverse. `stream` is as in store_pair.

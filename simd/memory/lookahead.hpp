@@ -47,7 +47,7 @@ class Lookahead {
   /// Passes over some steps of the first row.
   void skip(int64_t steps) { next_ += static_cast<uintptr_t>(steps) * step_bytes_; }
 
-  /// For steps of a block. `kElement` is the size of its elements, or 0 if that is known only at
+  /// For steps of a pair. `kElement` is the size of its elements, or 0 if that is known only at
   /// run time.
   template <size_t kElement = 0>
   HWY_INLINE void step() {

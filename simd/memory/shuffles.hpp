@@ -43,7 +43,7 @@ HWY_INLINE void store_blocks(hn::Vec<D> v, D d, hn::TFromD<D>* to, int64_t step)
   }
 }
 
-/// Transposes the squares of 32-bit words that the four vectors hold in each block.
+/// Transposes the squares of 32-bit words that the four vectors hold in each 128-bit block.
 template <class D>
 HWY_INLINE void transpose_words(D d, hn::Vec<D>& a, hn::Vec<D>& b, hn::Vec<D>& c, hn::Vec<D>& e) {
   zip<uint32_t>(d, a, b);

@@ -2,8 +2,8 @@
 
 // Vector types, and loads and stores that widen to float32 and round back.
 //
-// A *pair* is two float vectors that hold one block of consecutive elements. For bf16 they are the
-// even and the odd elements, which costs no shuffle; for the other dtypes the two halves.
+// A *pair* is `pair_lanes()` consecutive elements, and the two float vectors that hold them. For
+// bf16 those are the even and the odd elements, which costs no shuffle; otherwise the two halves.
 
 #include <algorithm>
 #include <cstdint>
@@ -15,7 +15,7 @@
 namespace lastbit::detail::simd {
 
 inline constexpr int64_t kMaxLanes = 16;
-/// A multiple of every target's block.
+/// A multiple of every target's `pair_lanes()`.
 inline constexpr int64_t kMaxPairLanes = 2 * kMaxLanes;
 
 }  // namespace lastbit::detail::simd
@@ -29,7 +29,7 @@ using DF = hn::CappedTag<float, kMaxLanes>;
 inline constexpr DF df;
 inline constexpr hn::RebindToSigned<DF> di;
 inline constexpr hn::RebindToUnsigned<DF> du;
-inline constexpr hn::Repartition<uint16_t, DF> du16;  // A block of 16-bit elements.
+inline constexpr hn::Repartition<uint16_t, DF> du16;  // A pair's elements in 16 bits.
 inline constexpr hn::Repartition<int16_t, DF> di16;
 inline constexpr hn::Rebind<uint16_t, DF> dhalf;  // A vector's worth of them.
 inline constexpr hn::Rebind<hwy::float16_t, DF> df16;
@@ -94,7 +94,7 @@ HWY_INLINE VI truncated(VF v) {
 /// Gives every NaN the bits that the GPU stores.
 HWY_INLINE VF canonical(VF v) { return hn::IfThenElse(hn::IsNaN(v), splat_bits(kNan32), v); }
 
-/// The same for a block of 16-bit values.
+/// The same for a pair in 16 bits.
 template <DType kType>
 HWY_INLINE VU16 canonical(VU16 values) {
   static_assert(k16BitFloats.has(kType));
@@ -236,8 +236,7 @@ HWY_INLINE VU16 pack(VF a, VF b) {
   return hn::And(top_halves(even, odd), ties_to_even_mask(low_halves));
 }
 
-/// A block of `kType`, in the lane order of `kOrder`'s pairs. Only float32 can take another's
-/// order.
+/// In the lane order of `kOrder`'s pairs. Only float32 can take another's order.
 template <DType kType, DType kOrder = kType>
 HWY_INLINE void load_pair(const Raw<kType>* from, VF& a, VF& b) {
   static_assert(kType == kOrder || kType == DType::f32);
@@ -265,7 +264,7 @@ HWY_INLINE void prefetch(const void* position, int64_t ahead = kPrefetchBytes) {
   prefetch<kInto>(reinterpret_cast<uintptr_t>(position) + static_cast<uintptr_t>(ahead));
 }
 
-/// `prefetch` for every line of a block.
+/// `prefetch` for every line of a pair.
 template <class T>
 HWY_INLINE void prefetch_pair(const T* position, int64_t ahead = kPrefetchBytes) {
   prefetch(position, ahead);

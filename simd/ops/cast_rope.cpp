@@ -27,7 +27,7 @@ HWY_INLINE bool all_ordinary(VU16 ranks) {
   return hn::AllTrue(du16, hn::Lt(ranks, hn::Set(du16, 2 * kOrdinaryCount)));
 }
 
-/// Lays out a block's tables as a, b (each a pair), then the same times 2^16; a and b take the
+/// Lays out each pair's tables as a, b, then the same times 2^16; a and b take the
 /// extra 2^16 too unless `kAnyValue`. Returns whether they suit the fast path.
 template <bool kAnyValue>
 bool lay_out_tables(const CastRotation& rotation) {
@@ -56,7 +56,7 @@ bool lay_out_tables(const CastRotation& rotation) {
   return all_ordinary(ranks);
 }
 
-/// A block in order, rounded to bf16. A NaN becomes some value that is not ordinary.
+/// A pair in order, rounded to bf16. A NaN becomes some value that is not ordinary.
 template <DType kType>
 HWY_INLINE VU16 load_as_bf16(const Raw<kType>* x) {
   if constexpr (kType == DType::bf16) {
@@ -76,10 +76,10 @@ struct Heads {
 };
 
 /// One step of the pipeline: `staged` heads are rotated into `results` while the next ones, dense
-/// and at least a block wide, are staged. Reading, computing and writing thus all overlap.
+/// and at least a pair wide, are staged. Reading, computing and writing thus all overlap.
 struct Step {
   const uint16_t* staged;
-  Heads results;  // In whole blocks.
+  Heads results;  // In whole pairs.
   bool stream;
   Heads next;
   uint16_t* next_stage;
@@ -144,14 +144,14 @@ bool take_step(const CastRotation& shared_rotation, const Step& shared_step) {
   for (int64_t head = 0; head < std::max(step.results.count, step.next.count); ++head) {
     if (head < step.next.count) {
       const auto* x = static_cast<const Raw<kType>*>(step.next.data) + head * step.next.stride;
-      const auto stage_block = [&](int64_t c) HWY_ATTR {
+      const auto stage_pair = [&](int64_t c) HWY_ATTR {
         prefetch_pair(x + c, step.ahead);
         const VU16 values = load_as_bf16<kType>(x + c);
         ranks = hn::Max(ranks, size_rank(values));
         hn::StoreU(values, du16, step.next_stage + head * rotation.width + c);
       };
-      for (int64_t c = 0; c + pair_lanes() < step.width; c += pair_lanes()) stage_block(c);
-      stage_block(step.width - pair_lanes());
+      for (int64_t c = 0; c + pair_lanes() < step.width; c += pair_lanes()) stage_pair(c);
+      stage_pair(step.width - pair_lanes());
     }
     if (head < step.results.count) {
       rotate_head<kAnyValue, kWidth>(
@@ -255,7 +255,7 @@ class Caster {
   CastRotation rotation_;
   uint16_t* stage_;
   uint16_t* next_stage_;
-  uint16_t* results_;  // For heads of y that cannot be written in whole blocks.
+  uint16_t* results_;  // For heads of y that cannot be written in whole pairs.
   int64_t ahead_;
   bool dense_;
   bool stream_;

@@ -10,7 +10,7 @@ HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
-/// Dense heads of one token, in whole blocks, whose reciprocal square roots are taken together.
+/// Dense heads of one token, in whole pairs, whose reciprocal square roots are taken together.
 template <DType kType>
 struct Group {
   int64_t count = 0;
@@ -51,7 +51,7 @@ HWY_INLINE void find_scales(const Group<kType>& group, int64_t padded_width, flo
   apply(Function::rsqrt_ftz, scales, scales, padded);
 }
 
-/// Calls body(head) for a block of every head. Of the two passes, each fetches the same block of
+/// Calls body(head) for a pair of every head. Of the two passes, each fetches the same pair of
 /// every other head of a later group, which keeps the memory evenly busy.
 template <int kPass, DType kType, class Body>
 HWY_INLINE void for_each_head(const Group<kType>& group, int64_t c, const Body& body) {
@@ -65,8 +65,8 @@ HWY_INLINE void for_each_head(const Group<kType>& group, int64_t c, const Body& 
 }
 
 template <DType kType>
-HWY_INLINE void rotate_block(const Rotation<kType>& rotation, const Group<kType>& group,
-                             int64_t c) {
+HWY_INLINE void rotate_vectors(const Rotation<kType>& rotation, const Group<kType>& group,
+                               int64_t c) {
   constexpr auto kBits = Rotation<kType>::kBits;
   constexpr bool kWide = kType == DType::f32;
   const int64_t second = kWide ? c + lanes() : c;
@@ -126,7 +126,7 @@ HWY_NOINLINE void normalise(const Rotation<kType>& shared_rotation, const Group<
                         c < rotary ? rotation.stage + head * rotation.width + c : x);
     });
   }
-  for (int64_t c = 0; c < rotary; c += pair_lanes()) rotate_block(rotation, group, c);
+  for (int64_t c = 0; c < rotary; c += pair_lanes()) rotate_vectors(rotation, group, c);
 }
 
 /// Takes the heads of one or two tensors of a dtype in turn, as a fused projection holds them.
@@ -175,7 +175,7 @@ class Normaliser {
       group_.heads[i] = rotation_.spare + i * rotation_.width;
       group_.ahead[i] = reinterpret_cast<intptr_t>(homes[i]) + group_.ahead[i] -
                         reinterpret_cast<intptr_t>(group_.heads[i]);
-      // The zeros that fill the last block add nothing to the sum of squares.
+      // The zeros that fill the last pair add nothing to the sum of squares.
       std::memset(group_.heads[i] + rotation_.width - kMaxPairLanes, 0,
                   kMaxPairLanes * size_of(kType));
       copy({homes[i], kType, steps_[i]}, {group_.heads[i], kType}, width);
@@ -208,7 +208,7 @@ void normalise_tokens(const RmsRopeArgs& args, std::span<const Tensor* const> te
   });
 }
 
-/// A group takes the heads of both tensors, and any width from a block up, at little cost.
+/// A group takes the heads of both tensors, and any width from a pair up, at little cost.
 bool takes_tiles(const RmsRopeArgs& args, const Tensor& heads) {
   const int64_t all = args.q.shape[2] + (args.k.present() ? args.k.shape[2] : 0);
   return heads.present() && suits_tiles(heads, heads) &&

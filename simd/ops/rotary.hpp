@@ -1,7 +1,7 @@
 #pragma once
 
 // What the two RoPE kernels share. Each first writes a group of heads into a dense *stage*, in the
-// output's dtype, and then computes every block of a head in the same way, whatever the rotary
+// output's dtype, and then computes every vector of a head in the same way, whatever the rotary
 // width:
 //
 //     y[c] = a[c] * low + b[c] * high     low  = c < half ? x[c] : x[c - half]
@@ -29,7 +29,7 @@ struct Rotation {
   static constexpr int64_t kPerFloat = sizeof(float) / sizeof(Bits);
 
   int64_t half;
-  int64_t rotary;  // The rotary width and a head's, rounded up to whole blocks.
+  int64_t rotary;  // The rotary width and a head's, rounded up to kMaxPairLanes.
   int64_t width;
   int64_t group =
       width <= 128 ? kMaxGroup : ceil_div(128 * kMaxGroup, width);  // Heads in the stage.
@@ -41,7 +41,7 @@ struct Rotation {
   Bits* is_kept = carver.take<Bits>(kPerFloat, rotary);  // All ones from twice `half` on.
   /// Reads reach `half` elements to either side of it, into its neighbours.
   Raw<kType>* stage = carver.take<Raw<kType>>(group, width);
-  /// The rest, for heads that are strided or end in a part block.
+  /// The rest, for heads that are strided or end in a part vector.
   Raw<kType>* spare = carver.take<Raw<kType>>((2 * kPerFloat - 1) * group, width);
 
   Rotation(const Tensor& x, const Tensor& cos_table, std::byte* scratch)

@@ -15,7 +15,7 @@ constexpr int64_t kArea = 2048;
 constexpr int64_t kWidestHead = 512;
 constexpr int64_t kMostHeads = 128;
 
-/// Each buffer holds a tile in any dtype, and what whole blocks reach beyond it.
+/// Each buffer holds a tile in any dtype, and what whole vectors reach beyond it.
 struct Space {
   Carver<> carver;
   float* halo = carver.take(kWidestHead / 2);  // Partners that are not used are read around `x`.

@@ -1,7 +1,8 @@
 #pragma once
 
 // RoPE for heads that are few, narrow or strided. The heads of several tokens lie back to back in a
-// *tile*, beside tables with an entry for each element, so that blocks run across heads and tokens:
+// *tile*, beside tables with an entry for each element, so that vectors run across heads and
+// tokens:
 //
 //     y[i] = x[i] * cos[i] + partner * sin[i]     partner = -x[i + distance] or x[i - distance]
 

@@ -10,7 +10,7 @@ HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
-/// Two short passes over a tile keep more blocks in flight than one long chain of operations.
+/// Two short passes over a tile keep more pairs in flight than one long chain of operations.
 template <DType kType>
 void swiglu_16_bits(const Span& span, const void* state) {
   constexpr int64_t kTile = 512;
@@ -25,7 +25,7 @@ void swiglu_16_bits(const Span& span, const void* state) {
     const int64_t end = std::min(first + kTile, count);
     const int64_t gate_ahead = span.ahead<kType>(0, first);
     const int64_t value_ahead = span.ahead<kType>(1, first);
-    silu.for_each_block(gate, first, end, [&](int64_t i, VU16 result) HWY_ATTR {
+    silu.for_each_pair(gate, first, end, [&](int64_t i, VU16 result) HWY_ATTR {
       prefetch(gate + i, gate_ahead);
       prefetch(value + i, value_ahead);
       hn::Store(result, du16, activated + (i - first));

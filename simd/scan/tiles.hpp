@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "simd/scan/panels.hpp"
+#include "simd/scan/sheets.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -14,8 +14,8 @@ namespace lastbit::detail::simd::LASTBIT_TARGET {
 /// A tile takes half of the registers.
 inline constexpr int kTileRows = HWY_TARGET == HWY_AVX2 ? 4 : 8;
 
-/// A panel with its parts of the chunk's buffers.
-struct PanelChunk {
+/// A sheet with its parts of the chunk's buffers.
+struct SheetChunk {
   float* state;
   const float* q;
   const float* k;
@@ -28,10 +28,10 @@ struct PanelChunk {
   int64_t value_pitch;
 };
 
-/// Takes the vectors `kVector` of the panel, counted from `row` on, through the chunk. They live in
+/// Takes the vectors `kVector` of the sheet, counted from `row` on, through the chunk. They live in
 /// a parameter pack, since vectors of unknown size cannot form an array.
 template <class Update, int... kVector>
-HWY_INLINE void scan_tile(PanelChunk c, int64_t row, bool begins_run, bool ends_run, Pacer& pacer,
+HWY_INLINE void scan_tile(SheetChunk c, int64_t row, bool begins_run, bool ends_run, Pacer& pacer,
                           std::integer_sequence<int, kVector...> /*vectors*/) {
   float* const state = c.state + row * pair_lanes();
   constexpr int64_t kVectors = sizeof...(kVector);
@@ -74,7 +74,7 @@ HWY_INLINE void scan_tile(PanelChunk c, int64_t row, bool begins_run, bool ends_
 
 /// Adds S q to `y` for each token, after S = Update::next(S, v, k, decay).
 template <class Update>
-HWY_NOINLINE HWY_FLATTEN void scan_tiles(const PanelChunk& chunk, int64_t rows, Pacer& pacer) {
+HWY_NOINLINE HWY_FLATTEN void scan_tiles(const SheetChunk& chunk, int64_t rows, Pacer& pacer) {
   constexpr auto kTile = std::make_integer_sequence<int, 2 * kTileRows>();
   int64_t row = 0;
   for (; row + kDotRun <= rows; row += kDotRun) {

@@ -3,7 +3,7 @@
 // How the scans share out their work and their scratch space.
 //
 // A head's state has one row for each element of a key and one column for each element of a value.
-// Columns never meet, so the unit of work is a *panel*: a block of columns of one head, through all
+// Columns never meet, so the unit of work is a *sheet*: one pair's columns of one head, through all
 // the tokens of one sequence.
 
 #include <algorithm>
@@ -16,7 +16,7 @@
 
 namespace lastbit::detail::simd {
 
-/// Buffers are padded to this many floats, a multiple of every target's block and of dot32's 32.
+/// Buffers are padded to this many floats, a multiple of `pair_lanes()` and of dot32's 32.
 inline constexpr int64_t kPadding = 32;
 inline constexpr int64_t kLineFloats = kCacheLine / 4;
 
@@ -33,28 +33,28 @@ inline int64_t heads_taking_turns(const Tensor& values, int64_t state_floats) {
   return std::max<int64_t>(1, std::min({fitting, kMaxHeads, values.shape[2]}));
 }
 
-/// The panels [begin, end) of one leg, counted through all its heads.
+/// The sheets [begin, end) of one leg, counted through all its heads.
 struct Share {
   Leg leg;
   int64_t begin;
   int64_t end;
 };
 
-/// Gives each worker consecutive panels with about the same number of tokens in all.
+/// Gives each worker consecutive sheets with about the same number of tokens in all.
 class Schedule {
  public:
-  /// `panels` counts those of one sequence; `panel_size` is the elements of one.
+  /// `sheets` counts those of one sequence; `sheet_size` is the elements of one.
   Schedule(const Launch& launch, const Serving& serving, const Tensor& cu_seqlens,
-           const Tensor& values, int64_t panels, int64_t panel_size)
+           const Tensor& values, int64_t sheets, int64_t sheet_size)
       : launch_(launch),
         serving_(serving),
         cu_seqlens_(cu_seqlens),
         values_(values),
-        panels_(panels),
+        sheets_(sheets),
         sequences_(sequence_count(cu_seqlens, values)),
-        total_((values.shape[0] * values.shape[1] + sequences_) * panels),
+        total_((values.shape[0] * values.shape[1] + sequences_) * sheets),
         workers_(static_cast<int>(
-            std::min<int64_t>(launch.workers_for(total_, panel_size), sequences_ * panels))) {}
+            std::min<int64_t>(launch.workers_for(total_, sheet_size), sequences_ * sheets))) {}
 
   int workers() const { return workers_; }
   int64_t rounds() const { return serving_.rounds(values_.shape[1]); }
@@ -71,9 +71,9 @@ class Schedule {
         const Sequence sequence = sequence_at(cu_seqlens_, values_.shape[1], index);
         // Loading and storing the state costs about as much as one more token.
         const int64_t weight = sequence.end - sequence.begin + 1;
-        const int64_t next = start + weight * panels_;
+        const int64_t next = start + weight * sheets_;
         const int64_t begin = low <= start ? 0 : ceil_div(low - start, weight);
-        const int64_t end = high >= next ? panels_ : ceil_div(high - start, weight);
+        const int64_t end = high >= next ? sheets_ : ceil_div(high - start, weight);
         for (int64_t round = first_round; begin < end && round < end_round; ++round) {
           const Leg leg = serving_.leg(index, sequence, round);
           if (!leg.is_padding() || !leg.empty()) body(Share{leg, begin, end}, worker);
@@ -92,7 +92,7 @@ class Schedule {
   Serving serving_;
   const Tensor& cu_seqlens_;
   const Tensor& values_;
-  int64_t panels_;
+  int64_t sheets_;
   int64_t sequences_;
   int64_t total_;
   int workers_;

@@ -2,7 +2,7 @@
 
 // Sigmoid and SiLU that are rounded to 16 bits at once. An estimate within a few float32 units of
 // the definition rounds as the definition does, unless it lies next to a rounding boundary; only
-// the blocks that have such a lane pay for the GPU's tables.
+// the pairs that have such a lane pay for the GPU's tables.
 
 #include <algorithm>
 #include <cstdint>
@@ -61,7 +61,7 @@ HWY_INLINE VU16 unsaturated_beyond(const Tolerance& tolerance, VF a, VF b) {
   return hn::BitCast(du16, hn::VecFromMask(df, hn::Or(is_beyond(a), is_beyond(b))));
 }
 
-/// The lanes of a block of 16-bit inputs that are too large for the estimate, or NaN, as all ones.
+/// The lanes of a 16-bit pair that are too large for the estimate, or NaN, as all ones.
 template <DType kType>
 HWY_INLINE VU16 beyond_limit(const Tolerance& tolerance, VU16 packed) {
   static_assert(k16BitFloats.has(kType));  // The limits are normal and exact in both.
@@ -133,7 +133,7 @@ HWY_INLINE bool try_pack(const Tolerance& tolerance, VF a, VF b, VU16 doubts, VU
 /// too common to branch on them as they arise.
 class Certainties {
  public:
-  /// For the block at `i`. The blocks come in order.
+  /// For the pair at `i`. The pairs come in order.
   HWY_INLINE void set(int64_t i, VU16 doubts) {
     const auto at = static_cast<uint64_t>(i) / static_cast<uint64_t>(elements_per_byte());
     hn::StoreMaskBits(du, hn::Eq(hn::BitCast(du, doubts), hn::Zero(du)), bytes_ + at);
@@ -188,7 +188,7 @@ HWY_NOINLINE void exact_logistic(Math math, const uint16_t* x, uint16_t* y,
   }
 }
 
-/// sigmoid of a block of 16-bit values, rounded to their dtype, unless the estimate is in doubt.
+/// sigmoid of a 16-bit pair, rounded to its dtype, unless the estimate is in doubt.
 template <DType kType>
 HWY_INLINE bool try_sigmoid(const Tolerance& tolerance, const uint16_t* x, VU16& packed) {
   VF a;

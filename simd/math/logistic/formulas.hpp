@@ -19,12 +19,12 @@ class Logistic16 {
  public:
   explicit Logistic16(Math math) : math_(math), c_(math == Math::cuda_fast ? kFast : kOthers) {}
 
-  /// Calls use(i, result) for the blocks at each `i` from `begin` to `end`.
+  /// Calls use(i, result) for the pairs at each `i` from `begin` to `end`.
   template <class Use>
-  HWY_INLINE void for_each_block(const uint16_t* x, int64_t begin, int64_t end, const Use& use) {
+  HWY_INLINE void for_each_pair(const uint16_t* x, int64_t begin, int64_t end, const Use& use) {
     const auto at = [&](int64_t i) HWY_ATTR { return hn::LoadU(du16, x + i); };
     int64_t i = begin;
-    // A loop with a call in it would build its constants anew for every block.
+    // A loop with a call in it would build its constants anew for every pair.
     for (; i < end && within<kLimit>(at(i)); i += pair_lanes()) {
       VF a, b;
       load_pair<kType>(x + i, a, b);

@@ -16,7 +16,7 @@ void run_16_bits(Math math, const void* input, void* output, int64_t count, bool
     write(result, du16, static_cast<uint16_t*>(output) + i, stream);
   };
   if constexpr (kSilu || kType == DType::bf16) {
-    Logistic16<kType, kSilu>(math).for_each_block(x, 0, count, use);
+    Logistic16<kType, kSilu>(math).for_each_pair(x, 0, count, use);
   } else {
     const Tolerance tolerance(math);
     for (int64_t i = 0; i < count;) {

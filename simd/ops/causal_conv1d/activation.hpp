@@ -15,7 +15,7 @@ namespace lastbit::detail::simd::LASTBIT_TARGET {
 struct Outputs {
   const float* z;
   int64_t rows;
-  int64_t columns;  // A multiple of the block. With the rows, at most kTileArea elements.
+  int64_t columns;  // In whole pairs. With the rows, at most kTileArea elements.
   Grid y;
   Grid residual;  // y again if the problem has none.
   bool stream;

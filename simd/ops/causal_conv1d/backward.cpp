@@ -22,7 +22,7 @@ constexpr int64_t kWaveChunks = 32;
 /// With narrower vectors, or in float32, separate passes are as fast as `differentiate_run`.
 bool has_inner_runs(DType dtype) { return lanes() == kMaxLanes && k16BitFloats.has(dtype); }
 
-/// How the work is cut up. A task is one chunk of tokens across a panel of blocks of channels.
+/// How the work is cut up. A task is one chunk of tokens across a band of blocks of channels.
 /// Chunks are summed a wave at a time, which bounds the memory for their partial sums.
 struct Plan {
   TileSizes sizes;
@@ -30,7 +30,7 @@ struct Plan {
   int64_t channels;  // Of a block.
   int64_t rows;      // Of a tile.
   int64_t blocks;
-  int64_t panel_blocks;  // At most.
+  int64_t band_blocks;  // At most.
   int64_t row_chunks;
   int64_t wave;
   int64_t block_sums;  // The floats of one block's d_weight and d_bias.
@@ -38,21 +38,21 @@ struct Plan {
   explicit Plan(const Args& a) : sizes(a.weight.shape[0]), time_major(is_time_major(a.x)) {
     const int64_t width = a.x.shape[2];
     // A worker goes through a page of each of x's rows in memory while it prefetches the next
-    // rows: a panel's width in [B, T, D], a wave's length in [B, D, T]. More overflows L2.
+    // rows: a band's width in [B, T, D], a wave's length in [B, D, T]. More overflows L2.
     const int64_t page = kPageBytes / size_of(a.x.dtype);
     const int64_t block_channels = has_inner_runs(a.x.dtype) ? 256 : 128;
     const int64_t widest = time_major ? kMaxPairLanes : block_channels;
     channels = std::min({widest, sizes.channels, round_up(width, kMaxPairLanes)});
     rows = channels <= kMaxPairLanes ? kLineBytes / size_of(a.x.dtype) : kConvRunTokens;
     blocks = width == 0 ? 0 : ceil_div(width, channels);
-    panel_blocks = time_major || sizes.taps > 8 ? 1 : page / block_channels;
+    band_blocks = time_major || sizes.taps > 8 ? 1 : page / block_channels;
     row_chunks = ceil_div(a.x.shape[1], kConvChunkTokens);
     wave = time_major ? page / kConvChunkTokens : kWaveChunks;
     wave = std::clamp<int64_t>(a.x.shape[0] * row_chunks, 1, wave);
     block_sums = (sizes.taps + 1) * channels;
   }
 
-  /// What a worker keeps for each block of a panel: the filter, the sums of a run, and W - 1 of g.
+  /// What a worker keeps for each block of a band: the filter, the sums of a run, and W - 1 of g.
   int64_t block_floats() const { return (3 * sizes.taps + 2) * channels; }
 };
 
@@ -67,7 +67,7 @@ struct BackwardSpace {
   const Plan& plan;
   float* const g = carver.take(plan.sizes.tile);
   float* const zeros = carver.take(2, plan.channels);  // A row of +0, then one of -0.
-  float* const panel = carver.take(plan.panel_blocks, plan.block_floats());
+  float* const band = carver.take(plan.band_blocks, plan.block_floats());
 };
 
 class Backward {
@@ -86,7 +86,7 @@ class Backward {
     std::fill_n(space_.zeros + plan.channels, plan.channels, -0.0F);
   }
 
-  void load_panel(int64_t first_block, int64_t blocks) {
+  void load_band(int64_t first_block, int64_t blocks) {
     first_block_ = first_block;
     blocks_ = blocks;
     for (int64_t block = 0; block < blocks; ++block) {
@@ -95,7 +95,7 @@ class Backward {
     }
   }
 
-  /// Writes the panel's dx and d_residual for some whole chunks of a row, and their sums.
+  /// Writes the band's dx and d_residual for some whole chunks of a row, and their sums.
   void run_chunks(int64_t row, int64_t begin, int64_t end, float* sums) {
     const int64_t first = first_block_ * plan_.channels;
     const int64_t width = blocks_ * plan_.channels;
@@ -121,7 +121,7 @@ class Backward {
         });
   }
 
-  /// For a panel of one block.
+  /// For a band of one block.
   void write_state_gradient(const ConvSequence& sequence) {
     const Tensor& state = a_.d_initial_state;
     for (int64_t position = 0; position < state.width(); position += plan_.rows) {
@@ -143,7 +143,7 @@ class Backward {
   void select(int64_t block) {
     const int64_t first = (first_block_ + block) * plan_.channels;
     tiles_.select(first, std::min(plan_.channels, p_.channels() - first));
-    filter_ = space_.panel + block * plan_.block_floats();
+    filter_ = space_.band + block * plan_.block_floats();
     run_ = filter_ + (p_.taps() + 2) * plan_.channels;
     kept_g_ = run_ + plan_.block_sums;
   }
@@ -155,7 +155,7 @@ class Backward {
 
   /// The tiles u and g begin W - 1 tokens before `begin` and at it, and both reach W - 1 tokens
   /// beyond `end`. A tile that `continues` another takes over the g that they share, and where the
-  /// panel is one block the inputs too.
+  /// band is one block the inputs too.
   void run_tile(const ConvSequence& sequence, int64_t begin, int64_t end, bool continues,
                 float* sums) {
     const int64_t pitch = tiles_.pitch();
@@ -330,7 +330,7 @@ class Backward {
   const BackwardSpace space_;
   int64_t first_block_ = 0;
   int64_t blocks_ = 0;
-  // The selected block's part of the panel's memory.
+  // The selected block's part of the band's memory.
   float* filter_ = nullptr;
   float* run_ = nullptr;
   float* kept_g_ = nullptr;
@@ -378,17 +378,17 @@ class Waves {
 
   void run_wave(int64_t first_chunk, int64_t chunks) const {
     const bool stream = launch_.streams(a_.dx.size() * size_of(a_.dx.dtype));
-    // Narrower panels where there are too few chunks for the threads.
-    const int64_t panels = std::max(ceil_div(plan_.blocks, plan_.panel_blocks),
-                                    std::min(plan_.blocks, ceil_div(launch_.threads, chunks)));
+    // Narrower bands where there are too few chunks for the threads.
+    const int64_t bands = std::max(ceil_div(plan_.blocks, plan_.band_blocks),
+                                   std::min(plan_.blocks, ceil_div(launch_.threads, chunks)));
     const auto work = [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
       Backward backward(a_, p_, plan_, table_, stream, launch_.worker_scratch(worker));
       for (int64_t task = begin, count = 0; task < end; task += count) {
-        const int64_t panel = task / chunks;
+        const int64_t band = task / chunks;
         const int64_t place = task % chunks;
-        const int64_t first_block = panel * plan_.blocks / panels;
+        const int64_t first_block = band * plan_.blocks / bands;
         if (task == begin || place == 0)
-          backward.load_panel(first_block, (panel + 1) * plan_.blocks / panels - first_block);
+          backward.load_band(first_block, (band + 1) * plan_.blocks / bands - first_block);
         const int64_t row = (first_chunk + place) / plan_.row_chunks;
         const int64_t chunk = (first_chunk + place) % plan_.row_chunks;
         count = std::min({end - task, chunks - place, plan_.row_chunks - chunk});
@@ -399,8 +399,8 @@ class Waves {
       if (stream) hwy::FlushStream();
     };
     const int64_t cost =
-        std::min(p_.tokens(), kConvChunkTokens) * token_cost() * plan_.blocks / panels;
-    for_each_range(launch_, panels * chunks, cost, work);
+        std::min(p_.tokens(), kConvChunkTokens) * token_cost() * plan_.blocks / bands;
+    for_each_range(launch_, bands * chunks, cost, work);
   }
 
   /// Adds a wave's sums to the totals, and after the last wave stores them.
@@ -429,7 +429,7 @@ class Waves {
     const auto work = [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
       Backward backward(a_, p_, plan_, table_, false, launch_.worker_scratch(worker));
       for (int64_t task = begin; task < end; ++task) {
-        if (task == begin || task % sequences == 0) backward.load_panel(task / sequences, 1);
+        if (task == begin || task % sequences == 0) backward.load_band(task / sequences, 1);
         backward.write_state_gradient(p_.sequence(task % sequences));
       }
     };

@@ -9,13 +9,11 @@ namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
 /// The blocks of channels whose filters a worker keeps, so that it can follow whole rows of x.
-constexpr int64_t kPanelBlocks = 8;
+constexpr int64_t kBandBlocks = 8;
 
 TileSizes sizes_of(const ConvProblem& p) { return TileSizes(p.weight.present() ? p.taps() : 1); }
 
-float* take_filters(TileSpace& space) {
-  return space.carver.take(kPanelBlocks, space.sizes.filter);
-}
+float* take_filters(TileSpace& space) { return space.carver.take(kBandBlocks, space.sizes.filter); }
 
 Scratch scratch_of(const ConvProblem& p) {
   const TileSizes sizes = sizes_of(p);
@@ -24,12 +22,12 @@ Scratch scratch_of(const ConvProblem& p) {
   return {.per_worker = space.carver.bytes()};
 }
 
-/// How the outputs are cut up. A task is a group of one row's tokens, across a panel of blocks.
+/// How the outputs are cut up. A task is a group of one row's tokens, across a band of blocks.
 struct Plan {
   int64_t channels;  // Of a block.
   int64_t rows;      // Of a tile.
   int64_t group;
-  int64_t panel;  // In channels.
+  int64_t band;  // In channels.
   int64_t groups;
   bool stream;
   bool with_states;  // A task holds whole sequences, so it can write their states too.
@@ -43,7 +41,7 @@ struct Plan {
     rows = std::min(rows, kTileArea / channels);
     group = std::max<int64_t>(rows, p.x.dtype == DType::f32 ? kRowGroup : 2 * kRowGroup);
     groups = ceil_div(p.tokens(), group);
-    panel = groups > 1 && !is_time_major(p.x) ? kPanelBlocks * channels : channels;
+    band = groups > 1 && !is_time_major(p.x) ? kBandBlocks * channels : channels;
     stream = launch.streams(p.y.size() * size_of(p.y.dtype));
     with_states = groups == 1 && !p.cu_seqlens.present();
   }
@@ -59,23 +57,23 @@ class Forward {
         epilogue_(p) {}
 
   void run(int64_t begin, int64_t end) {
-    const int64_t per_panel = p_.x.shape[0] * plan_.groups;
-    int64_t panel = begin / per_panel * plan_.panel;
-    int64_t row = begin % per_panel / plan_.groups;
+    const int64_t per_band = p_.x.shape[0] * plan_.groups;
+    int64_t band = begin / per_band * plan_.band;
+    int64_t row = begin % per_band / plan_.groups;
     int64_t token = begin % plan_.groups * plan_.group;
     bool loaded = false;
     for (int64_t task = begin; task < end; ++task) {
-      const int64_t panel_end = std::min(panel + plan_.panel, p_.channels());
+      const int64_t band_end = std::min(band + plan_.band, p_.channels());
       const bool last = token + plan_.group >= p_.tokens();
-      lookahead_ = look_ahead(p_.x, last ? row + 1 : row, last ? 0 : token + plan_.group, panel,
-                              plan_.group, plan_.panel);
+      lookahead_ = look_ahead(p_.x, last ? row + 1 : row, last ? 0 : token + plan_.group, band,
+                              plan_.group, plan_.band);
       float* memory = filters_;
-      for (int64_t first = panel; first < panel_end;
+      for (int64_t first = band; first < band_end;
            first += plan_.channels, memory += tiles_.sizes.filter) {
-        tiles_.select(first, std::min(plan_.channels, panel_end - first));
+        tiles_.select(first, std::min(plan_.channels, band_end - first));
         if (!loaded) {
           tiles_.load_filter(memory, p_.x.dtype);
-        } else if (plan_.panel > plan_.channels) {
+        } else if (plan_.band > plan_.channels) {
           tiles_.use_filter(memory);
         }
         for_each_segment(p_, row, token, std::min(token + plan_.group, p_.tokens()),
@@ -86,7 +84,7 @@ class Forward {
       token = last ? 0 : token + plan_.group;
       if (!last || ++row < p_.x.shape[0]) continue;
       row = 0;
-      panel += plan_.panel;
+      band += plan_.band;
       loaded = false;
     }
     finish();
@@ -205,9 +203,9 @@ bool write_outputs(const ConvProblem& p, const TileSizes& sizes, const Launch& l
     return false;
   }
   const Plan plan(p, sizes, launch);
-  const int64_t tasks = ceil_div(p.channels(), plan.panel) * p.x.shape[0] * plan.groups;
+  const int64_t tasks = ceil_div(p.channels(), plan.band) * p.x.shape[0] * plan.groups;
   const int64_t cost =
-      std::min(plan.group, p.tokens() + 1) * std::min(plan.panel, p.channels()) * forward_cost(p);
+      std::min(plan.group, p.tokens() + 1) * std::min(plan.band, p.channels()) * forward_cost(p);
   for_each_range(launch, tasks, cost, [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
     Forward(p, sizes, plan, launch.worker_scratch(worker)).run(begin, end);
   });

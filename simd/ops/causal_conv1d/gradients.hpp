@@ -66,7 +66,7 @@ struct InnerRun {
 };
 
 /// All of the above at once, in registers. Each lookahead takes a
-/// step for every block.
+/// step for every pair.
 void differentiate_run(const ConvProblem& p, const Filter& filter, const uint32_t* table,
                        const InnerRun& run, Lookahead& next_x, Lookahead& next_dy);
 

@@ -1,4 +1,4 @@
-// The backward pass of the usual 16-bit convolution, a block of channels at a time. One pass down a
+// The backward pass of the usual 16-bit convolution, a pair's channels at a time. One pass down a
 // run's tokens finds z. A second, for each vector, finds g and feeds it to dx and to the
 // parameters' sums.
 
@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kRows = kConvRunTokens;
 
-/// A block of each row, side by side: in a tensor they may all fall in one set of the cache.
+/// A pair of each row, side by side: in a tensor they may all fall in one set of the cache.
 struct Column {
   HWY_ALIGN uint16_t x[(kRows + 6) * kMaxPairLanes];
   HWY_ALIGN uint16_t dy[kRows * kMaxPairLanes];
@@ -20,7 +20,7 @@ struct Column {
   HWY_ALIGN float first_dx[kRows * kMaxLanes];
 };
 
-HWY_INLINE void copy_block(const uint16_t* from, uint16_t* to) {
+HWY_INLINE void copy_pair(const uint16_t* from, uint16_t* to) {
   hn::Store(hn::LoadU(du16, from), du16, to);
 }
 
@@ -36,7 +36,7 @@ HWY_NOINLINE void find_sums(const Filter filter, const Grid x, const Grid dy, Co
   // The sums are those of the tokens W - 1 after the run's own.
   const auto input = [&](int64_t row) { return x.element<uint16_t>(row + kTaps - 1); };
   for (int64_t row = 0; row < 2 * (kTaps - 1); ++row) {
-    copy_block(x.element<uint16_t>(row), column.x + row * pair_lanes());
+    copy_pair(x.element<uint16_t>(row), column.x + row * pair_lanes());
   }
   VF a1, a2, a3, b1, b2, b3;
   load_pair<kType>(input(0), a3, b3);
@@ -46,8 +46,8 @@ HWY_NOINLINE void find_sums(const Filter filter, const Grid x, const Grid dy, Co
   for (int64_t row = 0; row < kRows; ++row) {
     VF a0, b0;
     load_pair<kType>(input(row + kTaps - 1), a0, b0);
-    copy_block(input(row + kTaps - 1), column.x + (row + 2 * (kTaps - 1)) * pair_lanes());
-    copy_block(dy.element<uint16_t>(row), column.dy + row * pair_lanes());
+    copy_pair(input(row + kTaps - 1), column.x + (row + 2 * (kTaps - 1)) * pair_lanes());
+    copy_pair(dy.element<uint16_t>(row), column.dy + row * pair_lanes());
     store_pair<kType>(chain<kTaps>(start_a, a3, w3_a, a2, w2_a, a1, w1_a, a0, w0_a, end_a),
                       chain<kTaps>(start_b, b3, w3_b, b2, w2_b, b1, w1_b, b0, w0_b, end_b),
                       column.z + row * pair_lanes());
@@ -56,7 +56,7 @@ HWY_NOINLINE void find_sums(const Filter filter, const Grid x, const Grid dy, Co
   }
 }
 
-/// The vector `kHalf` of the block at `channel`. Here tokens are counted from the oldest, 0.
+/// The vector `kHalf` of the pair at `channel`. Here tokens are counted from the oldest, 0.
 template <DType kType, int kTaps, int kHalf>
 HWY_NOINLINE void find_gradients(const Filter filter, const uint32_t* table, const InnerRun& given,
                                  int64_t channel, Column& column, Lookahead& lookahead) {

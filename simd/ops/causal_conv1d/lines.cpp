@@ -127,7 +127,7 @@ class Lines {
     return flush;
   }
 
-  /// One block that reaches outside the sequence, through a buffer. `x` points at `token`.
+  /// One pair that reaches outside the sequence, through a buffer. `x` points at `token`.
   bool sum_edge(const Filter& filter, const ConvSequence& sequence, int64_t channel, int64_t token,
                 const T* x, float* z) const {
     const hn::Repartition<T, DF> d;

@@ -86,7 +86,7 @@ constexpr int64_t kLongestState = 32;
 /// The most that joined rows have together. Their weights fit a tile.
 constexpr int64_t kJoinedChannels = kTileArea / kWindow;
 
-/// Transposes entries [0, kWindow) of a block of channels that lie `pitch` apart into rows.
+/// Transposes entries [0, kWindow) of a pair's channels that lie `pitch` apart into rows.
 template <class T>
 HWY_INLINE void load_window(const T* from, int64_t pitch, int64_t count, T* rows) {
   constexpr int64_t kSide = 16 / sizeof(T);
@@ -277,7 +277,7 @@ class Step {
     }
   }
 
-  /// Less than two blocks, through buffers.
+  /// Less than two pairs, through buffers.
   bool try_tail(const Operands<T>& o, int64_t count) const {
     constexpr int64_t kMost = 2 * kMaxPairLanes;
     HWY_ALIGN T x[kMost], bias[kMost], residual[kMost], y[kMost];

@@ -1,6 +1,6 @@
 #pragma once
 
-// The convolution's sums z. Counts of elements are multiples of the block, and z is a dense tile
+// The convolution's sums z. Counts of elements are whole pairs, and z is a dense tile
 // in the lane order of the input's pairs.
 
 #include <cstdint>
@@ -33,7 +33,7 @@ HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 
 /// A short filter down the rows of `u`, whose step is 1 and which begins with the history. Unless
-/// it is float32, `rows` is a multiple of kRowGroup. The lookahead takes a step for each block of a
+/// it is float32, `rows` is a multiple of kRowGroup. The lookahead takes a step for each pair of a
 /// group.
 void sum_rows(const Filter& filter, const Grid& u, float* z, int64_t rows, int64_t columns,
               Lookahead& lookahead);

@@ -1,13 +1,13 @@
 #pragma once
 
-// The parts of the gated delta rule's kernel. panel.cpp takes a part of one head
+// The parts of the gated delta rule's kernel. sheet.cpp takes a part of one head
 // through many tokens, and step.cpp many heads through one. scan.cpp
 // prepares the tokens and shares out the work.
 
 #include <cstdint>
 
 #include "ops/gated_delta_rule/common.hpp"
-#include "simd/scan/panels.hpp"
+#include "simd/scan/sheets.hpp"
 
 namespace lastbit::detail::simd {
 
@@ -50,22 +50,22 @@ struct DeltaChunk {
   const float* decay;
   bool decays_by_key;  // `decay` then has a row like those of k for each token.
   const float* beta;
-  Grid v;  // Dense, and a whole panel wide.
+  Grid v;  // Dense, and a whole sheet wide.
   Grid y;  // Likewise, in v's dtype. It may be v.
 };
 
-/// Where a panel comes from and goes to, as dense float32 rows. Either may be `work`.
-struct PanelRoute {
+/// Where a sheet comes from and goes to, as dense float32 rows. Either may be `work`.
+struct SheetRoute {
   Grid from;
   Grid to;
-  /// The panel's place in between, which stays in the first-level cache.
+  /// The sheet's place in between, which stays in the first-level cache.
   float* work;
-  /// As many bytes as a panel has are prefetched from this far beyond `from`.
+  /// As many bytes as a sheet has are prefetched from this far beyond `from`.
   int64_t upcoming;
 };
 
-/// Takes a panel through the tokens, with a step of the pacer for each but the first.
-void scan_panel(const DeltaChunk& chunk, const PanelRoute& route, Pacer& pacer);
+/// Takes a sheet through the tokens, with a step of the pacer for each but the first.
+void scan_sheet(const DeltaChunk& chunk, const SheetRoute& route, Pacer& pacer);
 
 /// Whether `step_heads` serves these states.
 bool can_step(const GatedDeltaRuleArgs& args);

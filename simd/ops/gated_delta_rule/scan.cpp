@@ -24,53 +24,53 @@ class ShareScan {
         incoming_(args.initial_state, 2, args.k.width()),
         outgoing_(args.final_state, 2, args.k.width()),
         log_decay_(args.gk.present() ? args.gk : args.g),
-        head_panels_(ceil_div(args.v.width(), pair_lanes())),
+        head_sheets_(ceil_div(args.v.width(), pair_lanes())),
         group_size_(args.v.shape[2] / args.k.shape[2]) {}
 
   void run() const {
     const int64_t length = share_.leg.length();
     const bool steps = length == 1 && share_.leg.from >= 0 && can_step(a_);
     for (int64_t begin = share_.begin; begin < share_.end;) {
-      const int64_t heads = std::min(kChunk, (share_.end - begin) / head_panels_);
-      if (steps && begin % head_panels_ == 0 && heads > 0) {
-        step_heads(a_, space_, share_.leg, begin / head_panels_, heads);
-        begin += heads * head_panels_;
+      const int64_t heads = std::min(kChunk, (share_.end - begin) / head_sheets_);
+      if (steps && begin % head_sheets_ == 0 && heads > 0) {
+        step_heads(a_, space_, share_.leg, begin / head_sheets_, heads);
+        begin += heads * head_sheets_;
         continue;
       }
       const int64_t end = steps ? end_of_heads(begin, 1) : end_of_turns(begin);
       if (length > 0) {
-        scan_panels(begin, end);
+        scan_sheets(begin, end);
       } else {
-        for (int64_t panel = begin; panel < end; ++panel) carry_over(index_of(panel));
+        for (int64_t sheet = begin; sheet < end; ++sheet) carry_over(index_of(sheet));
       }
       begin = end;
     }
   }
 
  private:
-  PanelIndex index_of(int64_t panel) const {
-    return {share_.leg.to, panel / head_panels_, panel % head_panels_ * pair_lanes()};
+  SheetIndex index_of(int64_t sheet) const {
+    return {share_.leg.to, sheet / head_sheets_, sheet % head_sheets_ * pair_lanes()};
   }
 
-  /// The end of `heads` heads, the first being that of the panel `begin`.
+  /// The end of `heads` heads, the first being that of the sheet `begin`.
   int64_t end_of_heads(int64_t begin, int64_t heads) const {
-    return std::min(share_.end, (begin / head_panels_ + heads) * head_panels_);
+    return std::min(share_.end, (begin / head_sheets_ + heads) * head_sheets_);
   }
   /// A single chunk keeps no state, so any number of heads can take turns on it.
   int64_t end_of_turns(int64_t begin) const {
     const bool one_chunk = share_.leg.length() <= kChunk;
     return one_chunk ? share_.end : end_of_heads(begin, space_.heads_together);
   }
-  /// The end of the panels that share their q and k with `begin`.
+  /// The end of the sheets that share their q and k with `begin`.
   int64_t end_of_group(int64_t begin, int64_t end) const {
-    return std::min(end, end_of_heads(begin, group_size_ - begin / head_panels_ % group_size_));
+    return std::min(end, end_of_heads(begin, group_size_ - begin / head_sheets_ % group_size_));
   }
   Sequence chunk_at(int64_t token) const {
     return {share_.leg.batch, token, std::min(share_.leg.end, token + kChunk)};
   }
 
-  void look_at(const Sequence& tokens, int64_t panel, Pacer& pacer) const {
-    const PanelIndex at = index_of(panel);
+  void look_at(const Sequence& tokens, int64_t sheet, Pacer& pacer) const {
+    const SheetIndex at = index_of(sheet);
     for (const Tensor* x : {&a_.q, &a_.k}) {
       pacer.add(token_rows(*x, tokens, at.head / group_size_), tokens.length(), x->width());
     }
@@ -83,45 +83,45 @@ class ShareScan {
     return grid_at(x, offset_of(x, tokens.batch, tokens.begin, head), x.strides[1], x.step());
   }
 
-  void carry_over(const PanelIndex& at) const {
+  void carry_over(const SheetIndex& at) const {
     incoming_.read(at.in(share_.leg.from), space_.states);
     outgoing_.write(space_.states, at);
   }
 
-  void scan_panels(int64_t begin, int64_t end) const {
+  void scan_sheets(int64_t begin, int64_t end) const {
     for (int64_t t = share_.leg.begin; t < share_.leg.end; t += kChunk) {
       const Sequence tokens = chunk_at(t);
-      for (int64_t panel = begin; panel < end;) {
-        const int64_t next = end_of_group(panel, end);
+      for (int64_t sheet = begin; sheet < end;) {
+        const int64_t next = end_of_group(sheet, end);
         Pacer pacer;
         if (next < end) {
           look_at(tokens, next, pacer);
         } else if (tokens.end < share_.leg.end) {
           look_at(chunk_at(tokens.end), begin, pacer);
         }
-        pacer.spread_over((next - panel) * (tokens.end - t - 1));
-        scan_group(tokens, panel, next, panel - begin, pacer);
-        panel = next;
+        pacer.spread_over((next - sheet) * (tokens.end - t - 1));
+        scan_group(tokens, sheet, next, sheet - begin, pacer);
+        sheet = next;
       }
     }
   }
 
-  /// `kept` is the first panel's place among the workspace's states, here and below.
+  /// `kept` is the first sheet's place among the workspace's states, here and below.
   void scan_group(const Sequence& tokens, int64_t begin, int64_t end, int64_t kept,
                   Pacer& pacer) const {
-    const int64_t group = begin / head_panels_ / group_size_;
+    const int64_t group = begin / head_sheets_ / group_size_;
     prepare_keys(a_, space_, token_rows(a_.q, tokens, group), token_rows(a_.k, tokens, group),
                  tokens.length());
-    for (int64_t panel = begin; panel < end;) {
-      const PanelIndex at = index_of(panel);
-      const int64_t count = end_of_heads(panel, 1) - panel;
+    for (int64_t sheet = begin; sheet < end;) {
+      const SheetIndex at = index_of(sheet);
+      const int64_t count = end_of_heads(sheet, 1) - sheet;
       const int64_t width = std::min(count * pair_lanes(), a_.v.width() - at.column);
-      scan_head(tokens, at, width, kept + panel - begin, pacer);
-      panel += count;
+      scan_head(tokens, at, width, kept + sheet - begin, pacer);
+      sheet += count;
     }
   }
 
-  void scan_head(const Sequence& tokens, PanelIndex at, int64_t width, int64_t kept,
+  void scan_head(const Sequence& tokens, SheetIndex at, int64_t width, int64_t kept,
                  Pacer& pacer) const {
     const int64_t count = tokens.length();
     prepare_decays(a_, space_, per_token(log_decay_, tokens, at.head), count);
@@ -144,17 +144,17 @@ class ShareScan {
       const int64_t offset = first && last ? 0 : kept * padded(chunk.rows) * pair_lanes();
       float* const work = space_.states + offset;
       const Grid own = {work, DType::f32, pair_lanes()};
-      PanelRoute route = {own, own, work, 4 * padded(chunk.rows) * pair_lanes()};
-      const PanelIndex source = at.in(share_.leg.from);
+      SheetRoute route = {own, own, work, 4 * padded(chunk.rows) * pair_lanes()};
+      const SheetIndex source = at.in(share_.leg.from);
       if (first && incoming_.has_view(source)) {
         route.from = incoming_.view(source);
-        // Each panel asks for its share of the next head, as it lies in a dense state.
+        // Each sheet asks for its share of the next head, as it lies in a dense state.
         route.upcoming = 4 * (chunk.rows * a_.v.width() + at.column * (chunk.rows - 1));
       } else if (first) {
         incoming_.read(source, work);
       }
       if (last && outgoing_.has_view(at)) route.to = outgoing_.view(at);
-      scan_panel(chunk, route, pacer);
+      scan_sheet(chunk, route, pacer);
       if (staged) store_rows(space_.values, pair_lanes(), y, count, columns);
       if (last && !outgoing_.has_view(at)) outgoing_.write(work, at);
     }
@@ -163,10 +163,10 @@ class ShareScan {
   const Args& a_;
   Share share_;
   DeltaSpace space_;
-  StatePanels incoming_;
-  StatePanels outgoing_;
+  StateSheets incoming_;
+  StateSheets outgoing_;
   const Tensor& log_decay_;
-  int64_t head_panels_;
+  int64_t head_sheets_;
   int64_t group_size_;
 };
 
@@ -224,9 +224,9 @@ void prepare_decays(const Args& args, const DeltaSpace& space, const Grid& logar
 
 void run(const Args& args, const Launch& launch) {
   if (is_degenerate(args)) return reference::run(args, launch);
-  const int64_t panels = args.v.shape[2] * ceil_div(args.v.width(), pair_lanes());
+  const int64_t sheets = args.v.shape[2] * ceil_div(args.v.width(), pair_lanes());
   const Schedule schedule(launch, Serving::of(args, args.initial_state), args.cu_seqlens, args.v,
-                          panels, args.k.width() * pair_lanes());
+                          sheets, args.k.width() * pair_lanes());
   schedule.run([&](const Share& share, int worker) HWY_ATTR {
     if (share.leg.is_padding()) return clear_share(args.y, share);
     ShareScan(args, share, launch.worker_scratch(worker)).run();

@@ -18,8 +18,8 @@ HWY_INLINE VF ungated(const float* y, const float* v, float direct, int64_t offs
   return hn::Add(hn::Load(df, y + offset), hn::Mul(splat(direct), hn::Load(df, v + offset)));
 }
 
-/// For dense whole blocks of z and y in one 16-bit dtype, `width` being at most kMaxEstimated.
-/// SiLU is estimated. The few blocks that might round otherwise are listed, without a branch, and
+/// For dense whole pairs of z and y in one 16-bit dtype, `width` being at most kMaxEstimated.
+/// SiLU is estimated. The few pairs that might round otherwise are listed, without a branch, and
 /// done again together by the definition.
 template <DType kType>
 HWY_FLATTEN void write_estimated(Math math, const MambaSpace& space, int64_t column, Grid z,
@@ -35,7 +35,7 @@ HWY_FLATTEN void write_estimated(Math math, const MambaSpace& space, int64_t col
   const Tolerance tolerance = Tolerance(math).of_product(kType);
 
   // Later loads would wait for a store whose address depends on a doubt, so the list comes after.
-  const int64_t blocks = width / pair_lanes();
+  const int64_t pairs = width / pair_lanes();
   bool certain[kChunk * kMaxEstimated / 8];
   bool* next = certain;
   for (int64_t t = 0; t < count; ++t) {
@@ -61,10 +61,10 @@ HWY_FLATTEN void write_estimated(Math math, const MambaSpace& space, int64_t col
     uint8_t p;
   } doubtful[std::size(certain)];
   int64_t doubts = 0;
-  for (int64_t i = 0; i < blocks; ++i) {
+  for (int64_t i = 0; i < pairs; ++i) {
     for (int64_t t = 0; t < count; ++t) {
       doubtful[doubts] = {static_cast<uint8_t>(t), static_cast<uint8_t>(i * pair_lanes())};
-      doubts += certain[t * blocks + i] ? 0 : 1;
+      doubts += certain[t * pairs + i] ? 0 : 1;
     }
   }
 

@@ -1,13 +1,13 @@
 #pragma once
 
 // The parts of the Mamba-3 kernel. tokens.cpp prepares the tokens; then
-// panels.cpp takes one head through many, or step.cpp many heads through
+// sheets.cpp takes one head through many, or step.cpp many heads through
 // one; output.cpp finishes y. scan.cpp shares out the work.
 
 #include <cstdint>
 
 #include "ops/mamba3_siso/common.hpp"
-#include "simd/scan/panels.hpp"
+#include "simd/scan/sheets.hpp"
 
 namespace lastbit::detail::simd {
 
@@ -16,7 +16,7 @@ namespace lastbit::detail::simd {
 /// A token's v k^T term is added at the start of the next token, as in a stream state. So k and v
 /// have an entry before their first, for the token before.
 struct MambaSpace {
-  /// A head that later workers have panels of. They may not have read its angle, k and gamma yet,
+  /// A head that later workers have sheets of. They may not have read its angle, k and gamma yet,
   /// so these stay here until all have finished. `head` is negative if there is none.
   struct Unwritten {
     int64_t index;
@@ -54,7 +54,7 @@ struct MambaSpace {
   float* y = carver.take(kChunk, value_pitch);
   float* gate = carver.take(kChunk, value_pitch);
   float* sums = carver.take(kChunk, kPadding);  // Unfinished dot products.
-  // With theta and last_gamma these are a stream state, whose S is in panels.
+  // With theta and last_gamma these are a stream state, whose S is in sheets.
   float* last_k = carver.take(heads_together, key_pitch);
   float* last_v = carver.take(heads_together, value_pitch);
   float* state = carver.take(heads_together, state_floats);
@@ -102,7 +102,7 @@ struct Stretch {
 };
 
 /// An angle, k or v state, with a row for each head.
-inline Grid part_rows(const Tensor& part, const PanelIndex& at) {
+inline Grid part_rows(const Tensor& part, const SheetIndex& at) {
   return grid_at(part, offset_of(part, at.slot, at.head, at.column), part.strides[1], part.step());
 }
 
@@ -121,8 +121,8 @@ bool can_stream(const Tensor& y);
 void write_y(const Mamba3SisoArgs& args, const MambaSpace& space, const Stretch& stretch,
              int64_t column, int64_t width);
 
-/// The panel of the workspace's own state that holds this column of v.
-HWY_INLINE float* own_panel(const MambaSpace& space, int64_t column) {
+/// The sheet of the workspace's own state that holds this column of v.
+HWY_INLINE float* own_sheet(const MambaSpace& space, int64_t column) {
   return space.state + column * padded(space.rows);
 }
 

@@ -13,10 +13,10 @@ using Args = Mamba3SisoArgs;
 /// A state without elements leaves nothing to vectorise.
 bool is_degenerate(const Args& args) { return args.K.width() == 0 || args.V.width() == 0; }
 
-/// The parts of a state that all of a head's panels read.
+/// The parts of a state that all of a head's sheets read.
 void write_common_parts(const Mamba3State& out, const MambaSpace& space, int64_t index,
                         int64_t head) {
-  const PanelIndex at = {index, head, 0};
+  const SheetIndex at = {index, head, 0};
   if (out.angle.width() > 0) {
     store_rows(space.theta, 0, part_rows(out.angle, at), 1, out.angle.width());
   }
@@ -31,7 +31,7 @@ Stretch chunk_at(const Sequence& sequence, int64_t token, int64_t head) {
 /// `width` columns of one head of one sequence. Between chunks the workspace is a stream state.
 class HeadScan {
  public:
-  HeadScan(const Args& args, const MambaSpace& space, const Leg& sequence, const PanelIndex& at,
+  HeadScan(const Args& args, const MambaSpace& space, const Leg& sequence, const SheetIndex& at,
            int64_t width)
       : a_(args), space_(space), sequence_(sequence), at_(at), width_(width) {}
 
@@ -81,9 +81,9 @@ class HeadScan {
     read(in.k, 0, space_.rows, space_.last_k);
     read(in.v, at_.column, width_, space_.last_v);
     *space_.last_gamma = in.gamma.present() && slot >= 0 ? get(in.gamma, slot, at_.head) : 0.0F;
-    const StatePanels panels(in.ssm, 3, space_.rows);
+    const StateSheets sheets(in.ssm, 3, space_.rows);
     for (int64_t column = 0; column < width_; column += pair_lanes()) {
-      panels.read({slot, at_.head, at_.column + column}, own_panel(space_, column));
+      sheets.read({slot, at_.head, at_.column + column}, own_sheet(space_, column));
     }
   }
 
@@ -93,9 +93,9 @@ class HeadScan {
       add_term(space_, 1.0F, 1.0F, width_);
     }
     store_rows(space_.last_v, 0, part_rows(out.v, at_), 1, width_);
-    const StatePanels panels(out.ssm, 3, space_.rows);
+    const StateSheets sheets(out.ssm, 3, space_.rows);
     for (int64_t column = 0; column < width_; column += pair_lanes()) {
-      panels.write(own_panel(space_, column), {at_.slot, at_.head, at_.column + column});
+      sheets.write(own_sheet(space_, column), {at_.slot, at_.head, at_.column + column});
     }
   }
 
@@ -146,13 +146,13 @@ class HeadScan {
   const Args& a_;
   MambaSpace space_;
   Leg sequence_;
-  PanelIndex at_;
+  SheetIndex at_;
   int64_t width_;
 };
 
 /// `heads` heads from `at` on, taking turns on each chunk.
 void scan_heads(const Args& args, const MambaSpace& space, const Leg& sequence,
-                const PanelIndex& at, int64_t heads, int64_t width) {
+                const SheetIndex& at, int64_t heads, int64_t width) {
   const auto head = [&](int64_t turn) {
     return HeadScan(args, space.of_head(turn), sequence, {at.slot, at.head + turn, at.column},
                     width);
@@ -177,20 +177,20 @@ void scan_share(const Args& args, const Share& share, const MambaSpace& space) {
   const Leg& sequence = share.leg;
   if (sequence.is_padding()) return clear_share(args.y, share);
   const int64_t length = sequence.length();
-  const int64_t head_panels = ceil_div(args.V.width(), pair_lanes());
+  const int64_t head_sheets = ceil_div(args.V.width(), pair_lanes());
   const bool steps = length == 1 && sequence.from >= 0 && can_step(args);
   const int64_t most_heads = steps ? kChunk : (length > kChunk ? space.heads_together : 1);
   const bool keeps_state = args.final_state.ssm.present();
-  for (int64_t panel = share.begin; panel < share.end;) {
-    const PanelIndex at = {sequence.to, panel / head_panels, panel % head_panels * pair_lanes()};
-    const int64_t heads = std::min(most_heads, (share.end - panel) / head_panels);
+  for (int64_t sheet = share.begin; sheet < share.end;) {
+    const SheetIndex at = {sequence.to, sheet / head_sheets, sheet % head_sheets * pair_lanes()};
+    const int64_t heads = std::min(most_heads, (share.end - sheet) / head_sheets);
     if (at.column > 0 || heads == 0) {
-      const int64_t count = std::min(share.end, (at.head + 1) * head_panels) - panel;
+      const int64_t count = std::min(share.end, (at.head + 1) * head_sheets) - sheet;
       scan_heads(args, space, sequence, at, 1,
                  std::min(count * pair_lanes(), args.V.width() - at.column));
-      // Only a worker's last head can lack its last panels.
+      // Only a worker's last head can lack its last sheets.
       if (keeps_state && at.column == 0) *space.unwritten = {at.slot, at.head};
-      panel += count;
+      sheet += count;
       continue;
     }
     if (steps) {
@@ -201,7 +201,7 @@ void scan_share(const Args& args, const Share& share, const MambaSpace& space) {
         write_common_parts(args.final_state, space.of_head(turn), at.slot, at.head + turn);
       }
     }
-    panel += heads * head_panels;
+    sheet += heads * head_sheets;
   }
 }
 
@@ -209,9 +209,9 @@ void scan_share(const Args& args, const Share& share, const MambaSpace& space) {
 
 void run(const Args& args, const Launch& launch) {
   if (is_degenerate(args)) return reference::run(args, launch);
-  const int64_t panels = args.V.shape[2] * ceil_div(args.V.width(), pair_lanes());
+  const int64_t sheets = args.V.shape[2] * ceil_div(args.V.width(), pair_lanes());
   const Schedule schedule(launch, Serving::of(args, args.initial_state.ssm), args.cu_seqlens,
-                          args.V, panels, args.K.width() * pair_lanes());
+                          args.V, sheets, args.K.width() * pair_lanes());
   const auto space_of = [&](int worker) { return MambaSpace{args, launch.worker_scratch(worker)}; };
   const int followed = schedule.workers() - 1;
   const bool streams = can_stream(args.y) && launch.streams(4 * args.y.size());

@@ -1,4 +1,4 @@
-// Mamba-3 decoding. One token is too little to pay for turning the state into panels, so it is
+// Mamba-3 decoding. One token is too little to pay for turning the state into sheets, so it is
 // updated where it lies, [P, N], and only the copy in registers is transposed for the dot product.
 
 #include <algorithm>

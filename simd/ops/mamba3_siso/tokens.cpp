@@ -91,7 +91,7 @@ struct OwnRounding {
   HWY_INLINE VF untamed(VF v) const { return round_as(dtype, v); }
 };
 
-/// The rows of Q or K as dense whole blocks of `dtype`: the tensor's own, or copies in `buffer`.
+/// The rows of Q or K as dense whole pairs of `dtype`: the tensor's own, or copies in `buffer`.
 Grid dense_keys(const Args& a, const MambaSpace& space, const Tensor& x, Stretch stretch,
                 DType dtype, float* buffer) {
   const int64_t group_size = a.V.shape[2] / x.shape[2];
@@ -114,9 +114,9 @@ Grid dense_keys(const Args& a, const MambaSpace& space, const Tensor& x, Stretch
   return staged;
 }
 
-/// Rotates the pairs of a block, of which only the first `pairs` turn.
+/// Rotates the neighbours in two vectors, of which only the first `pairs` turn.
 template <class Round>
-HWY_INLINE void rotate_block(Round round, VF cos, VF sin, int64_t pairs, VF& low, VF& high) {
+HWY_INLINE void rotate_neighbours(Round round, VF cos, VF sin, int64_t pairs, VF& low, VF& high) {
   const VF c = round.untamed(cos);
   const VF s = round.untamed(sin);
   const auto rotated = [&](VF x, VF own, VF other) HWY_ATTR {
@@ -146,10 +146,10 @@ struct KeySource {
   int64_t angle_pitch;
 };
 
-/// The block at `n` of every q and k: bias, rotation, its terms of dot32(q, k), and k's weight.
+/// The pair at `n` of every q and k: bias, rotation, its terms of dot32(q, k), and k's weight.
 template <bool kRotates, class Round>
-HWY_NOINLINE HWY_FLATTEN void prepare_block(const MambaSpace& space, const KeySource& source,
-                                            int64_t n, Round round_q, Round round_k) {
+HWY_NOINLINE HWY_FLATTEN void prepare_pair(const MambaSpace& space, const KeySource& source,
+                                           int64_t n, Round round_q, Round round_k) {
   using Element = Raw<Round::kStored>;
   const MambaSpace to = space;  // Copies, which the stores below cannot alias.
   const KeySource from = source;
@@ -166,8 +166,8 @@ HWY_NOINLINE HWY_FLATTEN void prepare_block(const MambaSpace& space, const KeySo
     if constexpr (kRotates) {
       const VF cos = hn::Load(df, to.cos + t * from.angle_pitch + n / 2);
       const VF sin = hn::Load(df, to.sin + t * from.angle_pitch + n / 2);
-      rotate_block(round_q, cos, sin, from.pairs - n / 2, q_low, q_high);
-      rotate_block(round_k, cos, sin, from.pairs - n / 2, k_low, k_high);
+      rotate_neighbours(round_q, cos, sin, from.pairs - n / 2, q_low, q_high);
+      rotate_neighbours(round_k, cos, sin, from.pairs - n / 2, k_low, k_high);
     }
     float* const sums = to.sums + t * kPadding + n % kPadding;
     const VF weight = splat(to.weight[t]);
@@ -180,8 +180,8 @@ HWY_NOINLINE HWY_FLATTEN void prepare_block(const MambaSpace& space, const KeySo
 }
 
 template <class Round>
-void prepare_blocks(const Args& a, const MambaSpace& space, const Stretch& stretch, Round round_q,
-                    Round round_k) {
+void prepare_keys(const Args& a, const MambaSpace& space, const Stretch& stretch, Round round_q,
+                  Round round_k) {
   const KeySource source = {dense_keys(a, space, a.Q, stretch, Round::kStored, space.staged_q),
                             dense_keys(a, space, a.K, stretch, Round::kStored, space.staged_k),
                             stretch.count,
@@ -190,7 +190,7 @@ void prepare_blocks(const Args& a, const MambaSpace& space, const Stretch& stret
                             round_up(a.Angles.width(), pair_lanes())};
   for (int64_t n = 0; n < space.rows; n += pair_lanes()) {
     const auto prepare =
-        n / 2 < source.pairs ? prepare_block<true, Round> : prepare_block<false, Round>;
+        n / 2 < source.pairs ? prepare_pair<true, Round> : prepare_pair<false, Round>;
     prepare(space, source, n, round_q, round_k);
   }
 }
@@ -231,10 +231,10 @@ void prepare_keys(const Args& args, const MambaSpace& space, const Stretch& stre
   if (args.Q.dtype == args.K.dtype) {
     with_dtype(args.K.dtype, [&]<DType kType>() HWY_ATTR {
       const SameRounding<kType> round;
-      prepare_blocks(args, space, stretch, round, round);
+      prepare_keys(args, space, stretch, round, round);
     });
   } else {
-    prepare_blocks(args, space, stretch, OwnRounding{args.Q.dtype}, OwnRounding{args.K.dtype});
+    prepare_keys(args, space, stretch, OwnRounding{args.Q.dtype}, OwnRounding{args.K.dtype});
   }
 
   float* const direct = space.direct;

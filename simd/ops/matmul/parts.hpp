@@ -1,6 +1,6 @@
 #pragma once
 
-// The product is cut into *panels*: one block of columns, for some rows and some terms of their
+// The product is cut into *panels*: one pair's columns, for some rows and some terms of their
 // sums. Lanes run across the columns, so every sum keeps its order.
 
 #include <cstddef>
@@ -21,7 +21,7 @@ struct Panel {
   int64_t rows;
   int64_t depth;
   int64_t columns;
-  float* sums;  // A block for each row.
+  float* sums;  // A pair for each row.
 };
 
 }  // namespace lastbit::detail::simd

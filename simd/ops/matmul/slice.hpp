@@ -37,7 +37,7 @@ struct FloatSink {
   }
 };
 
-/// From a block of columns that are each dense, `pitch` apart: a linear layer's weights.
+/// From a panel's columns that are each dense, `pitch` apart: a linear layer's weights.
 template <DType kType, class Sink>
 HWY_INLINE void transpose_slice(const Raw<kType>* from, int64_t pitch, const Sink& sink) {
   const hn::CappedTag<float, HWY_HAVE_SCALABLE ? 4 : kMaxLanes> dw;
@@ -110,7 +110,7 @@ HWY_NOINLINE Grid staged_slice(const Panel& panel, int64_t first, Raw<kType>* st
   return to;
 }
 
-/// Gives the sink kSlice terms of a block of columns, from the term `first` on.
+/// Gives the sink kSlice terms of a panel, from the term `first` on.
 template <DType kType, class Sink>
 HWY_INLINE void load_slice(const Panel& panel, int64_t first, const Sink& sink) {
   HWY_ALIGN Raw<kType> staged[kSlice * kMaxPairLanes];

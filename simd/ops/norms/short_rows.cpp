@@ -15,8 +15,8 @@ using norms::kRound;
 using norms::kRun;
 using norms::kRuns;
 
-/// norms::Moments of a block of rows, as pairs. All rows have the same count.
-struct BlockMoments {
+/// norms::Moments of `pair_lanes()` rows, as pairs. All rows have the same count.
+struct PairMoments {
   HWY_ALIGN float mean[kMaxPairLanes];
   HWY_ALIGN float squares[kMaxPairLanes];
   float count;
@@ -51,7 +51,7 @@ struct BlockMoments {
 
   /// With one that may be empty, which can still move the mean.
   template <bool kCentred>
-  HWY_INLINE void join(const BlockMoments& upper) {
+  HWY_INLINE void join(const PairMoments& upper) {
     const float reciprocal = 1.0F / (upper.count + count);
     const VF share = splat(count * reciprocal);
     const VF upper_share = splat(upper.count * reciprocal);
@@ -71,7 +71,7 @@ struct BlockMoments {
   }
 };
 
-constexpr BlockMoments kEmpty{};
+constexpr PairMoments kEmpty{};
 constexpr auto kReciprocals = [] {
   std::array<float, ceil_div(kLongestAcross, kRound) * kGroup> list{};
   for (size_t i = 0; i < list.size(); ++i) list[i] = 1.0F / static_cast<float>(i + 1);
@@ -79,7 +79,7 @@ constexpr auto kReciprocals = [] {
 }();
 
 template <bool kCentred>
-HWY_INLINE void halve_moments(BlockMoments* list, int64_t size, int64_t present) {
+HWY_INLINE void halve_moments(PairMoments* list, int64_t size, int64_t present) {
   halve_present(size, present, [&](int64_t lower, int64_t upper) HWY_ATTR {
     if (kCentred || upper < present)
       list[lower].join<kCentred>(upper < present ? list[upper] : kEmpty);
@@ -93,7 +93,7 @@ void normalise(const LayerNormArgs& args, const float* weight, const float* bias
   HWY_ALIGN float means[kAcross];
   HWY_ALIGN float scales[kAcross];
   // A run is reduced from its own place on, which leaves the results of all runs side by side.
-  BlockMoments moments[kRuns + kRun];
+  PairMoments moments[kRuns + kRun];
   for (int64_t row = 0; row < group.rows; row += pair_lanes()) {
     const auto* x = static_cast<const Raw<kType>*>(group.x.data) + row;
     auto* y = static_cast<Raw<kType>*>(group.y.data) + row;

@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "ops/selective_scan/common.hpp"
-#include "simd/scan/panels.hpp"
+#include "simd/scan/sheets.hpp"
 
 namespace lastbit::detail::simd {
 
@@ -29,7 +29,7 @@ struct SelectiveSpace {
   float* runs = carver.take(tokens, kPadding);
   float* bias = carver.take(strip);
   float* skip = carver.take(strip);
-  float* state = carver.take(strip, padded(entries));  // In panels, as the rates are.
+  float* state = carver.take(strip, padded(entries));  // In sheets, as the rates are.
   float* rates = carver.take(by_head ? 0 : strip, padded(entries));
 };
 

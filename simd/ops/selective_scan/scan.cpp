@@ -20,13 +20,13 @@ class ShareScan {
         share_(share),
         leg_(share.leg),
         space_{args, scratch},
-        head_panels_(ceil_div(args.x.width(), pair_lanes())),
+        head_sheets_(ceil_div(args.x.width(), pair_lanes())),
         group_size_(args.x.shape[2] / args.B.shape[2]) {}
 
   void run() {
-    for (int64_t panel = share_.begin; panel < share_.end;) {
-      const Strip strip = strip_at(panel);
-      panel += strip.pitch() / pair_lanes();
+    for (int64_t sheet = share_.begin; sheet < share_.end;) {
+      const Strip strip = strip_at(sheet);
+      sheet += strip.pitch() / pair_lanes();
       load_channels(a_.D, strip, space_.skip);
       if (!space_.by_head) load_channels(a_.dt_bias, strip, space_.bias);
       if (can_step(a_, leg_)) {
@@ -34,16 +34,16 @@ class ShareScan {
         step_strip(space_, leg_, strip);
         finish(strip, leg_);
       } else {
-        scan_strip(strip, panel);
+        scan_strip(strip, sheet);
       }
     }
   }
 
  private:
-  Strip strip_at(int64_t panel) const {
-    const int64_t column = panel % head_panels_ * pair_lanes();
-    return {panel / head_panels_, column,
-            std::min({space_.strip, a_.x.width() - column, (share_.end - panel) * pair_lanes()})};
+  Strip strip_at(int64_t sheet) const {
+    const int64_t column = sheet % head_sheets_ * pair_lanes();
+    return {sheet / head_sheets_, column,
+            std::min({space_.strip, a_.x.width() - column, (share_.end - sheet) * pair_lanes()})};
   }
   Sequence chunk_at(int64_t token) const {
     return {leg_.batch, token, std::min(leg_.end, token + kChunk)};
@@ -53,7 +53,7 @@ class ShareScan {
     return Grid{rows.data, rows.dtype, rows.row_step, stride_of(a_.dt, 3)}.at(0, strip.column);
   }
 
-  void scan_strip(const Strip& strip, int64_t next_panel) {
+  void scan_strip(const Strip& strip, int64_t next_sheet) {
     open_strip(space_, leg_, strip);
     for (int64_t t = leg_.begin; t < leg_.end; t += kChunk) {
       const Sequence tokens = chunk_at(t);
@@ -61,8 +61,8 @@ class ShareScan {
       Pacer pacer;
       if (tokens.end < leg_.end) {
         look_at(strip, chunk_at(tokens.end), pacer);
-      } else if (next_panel < share_.end) {
-        look_at(strip_at(next_panel), chunk_at(leg_.begin), pacer);
+      } else if (next_sheet < share_.end) {
+        look_at(strip_at(next_sheet), chunk_at(leg_.begin), pacer);
       }
       scan_tokens(space_, strip, tokens.length(), pacer);
       finish(strip, tokens);
@@ -175,7 +175,7 @@ class ShareScan {
   const Share& share_;
   const Leg& leg_;
   SelectiveSpace space_;
-  int64_t head_panels_;
+  int64_t head_sheets_;
   int64_t group_size_;
   // What `b` and `c` hold.
   int64_t loaded_group_ = -1;
@@ -186,10 +186,10 @@ class ShareScan {
 
 void run(const Args& args, const Launch& launch) {
   if (is_degenerate(args)) return reference::run(args, launch);
-  const int64_t panels = args.x.shape[2] * ceil_div(args.x.width(), pair_lanes());
+  const int64_t sheets = args.x.shape[2] * ceil_div(args.x.width(), pair_lanes());
   const int64_t cost = args.B.width() * pair_lanes() * (decays_by_head(args) ? 1 : 6);
   const Schedule schedule(launch, Serving::of(args, args.initial_state), args.cu_seqlens, args.x,
-                          panels, cost);
+                          sheets, cost);
   schedule.run([&](const Share& share, int worker) HWY_ATTR {
     if (share.leg.is_padding()) return clear_share(args.y, share);
     ShareScan(args, share, launch.worker_scratch(worker)).run();

@@ -26,10 +26,10 @@ void finish_rates(const Args& a, float* rates, int64_t count) {
   map(rates, rates, count, [](VF rate) HWY_ATTR { return hn::Neg(rate); });
 }
 
-/// One token of a panel whose entries have rates of their own. decay(n, side) gives a vector of
+/// One token of a sheet whose entries have rates of their own. decay(n, side) gives a vector of
 /// them, after begin_run(first, count) for each run of dot16.
 template <class BeginRun, class Decay>
-HWY_INLINE void advance(const PanelChunk& c, int64_t entries, const BeginRun& begin_run,
+HWY_INLINE void advance(const SheetChunk& c, int64_t entries, const BeginRun& begin_run,
                         const Decay& decay) {
   const VF input_a = hn::Load(df, c.v);
   const VF input_b = hn::Load(df, c.v + lanes());
@@ -57,7 +57,7 @@ HWY_INLINE void advance(const PanelChunk& c, int64_t entries, const BeginRun& be
 }
 
 /// For any flavour and any values.
-HWY_NOINLINE void advance_through_buffer(const PanelChunk& c, Math math, const float* rates,
+HWY_NOINLINE void advance_through_buffer(const SheetChunk& c, Math math, const float* rates,
                                          int64_t entries) {
   HWY_ALIGN float decays[kDotRun * kMaxPairLanes];
   const auto begin_run = [&](int64_t first, int64_t count) HWY_ATTR {
@@ -73,7 +73,7 @@ HWY_NOINLINE void advance_through_buffer(const PanelChunk& c, Math math, const f
 }
 
 /// The chunk's `decay` has the steps, in rows like those of `v`.
-HWY_NOINLINE HWY_FLATTEN void scan_entries(PanelChunk c, Math math, const float* rates,
+HWY_NOINLINE HWY_FLATTEN void scan_entries(SheetChunk c, Math math, const float* rates,
                                            int64_t entries, Pacer& pacer) {
   // As integers, sizes keep their order and NaNs come last.
   VI largest_a = hn::Zero(di);
@@ -99,7 +99,7 @@ HWY_NOINLINE HWY_FLATTEN void scan_entries(PanelChunk c, Math math, const float*
             return exp_portable_of_moderate(hn::Mul(side == 0 ? step_a : step_b, rate));
           });
     } else {
-      advance_through_buffer(PanelChunk(c), math, rates, entries);
+      advance_through_buffer(SheetChunk(c), math, rates, entries);
     }
     c.q += c.key_pitch, c.k += c.key_pitch;
     c.v += c.value_pitch, c.y += c.value_pitch, c.decay += c.value_pitch;
@@ -116,7 +116,7 @@ struct StripStep {
   int64_t decay_pitch;
 };
 
-/// One token is too little to pay for panels: only the copy in registers is transposed.
+/// One token is too little to pay for sheets: only the copy in registers is transposed.
 template <bool kByHead>
 HWY_FLATTEN void step_in_place(const SelectiveSpace& space, StripStep h, int64_t width) {
   const float* const b = space.b;
@@ -180,15 +180,15 @@ void open_strip(const SelectiveSpace& space, const Leg& leg, const Strip& strip)
   const Tensor all_rates =
       Tensor::strided(a.A.data, a.A.dtype, {1, a.x.shape[2], a.x.width(), space.entries},
                       {0, stride_of(a.A, 0), stride_of(a.A, 1), stride_of(a.A, 2)});
-  const StatePanels states(a.initial_state, 3, space.entries);
-  const StatePanels rates(all_rates, 3, space.entries);
+  const StateSheets states(a.initial_state, 3, space.entries);
+  const StateSheets rates(all_rates, 3, space.entries);
   for (int64_t column = 0; column < strip.width; column += pair_lanes()) {
-    const PanelIndex at = {leg.from, strip.head, strip.column + column};
+    const SheetIndex at = {leg.from, strip.head, strip.column + column};
     states.read(at, space.state + column * padded(space.entries));
     if (space.by_head) continue;
-    float* const panel = space.rates + column * padded(space.entries);
-    rates.read(at.in(0), panel);
-    finish_rates(a, panel, space.entries * pair_lanes());
+    float* const sheet = space.rates + column * padded(space.entries);
+    rates.read(at.in(0), sheet);
+    finish_rates(a, sheet, space.entries * pair_lanes());
   }
 }
 
@@ -198,8 +198,8 @@ void scan_tokens(const SelectiveSpace& space, const Strip& strip, int64_t count,
   pacer.spread_over(count * (pitch / pair_lanes()) *
                     (space.by_head ? space.entries / kTileRows : 1));
   for (int64_t column = 0; column < strip.width; column += pair_lanes()) {
-    const int64_t panel = column * padded(space.entries);
-    const PanelChunk chunk = {.state = space.state + panel,
+    const int64_t sheet = column * padded(space.entries);
+    const SheetChunk chunk = {.state = space.state + sheet,
                               .q = space.c,
                               .k = space.b,
                               .v = space.input + column,
@@ -211,12 +211,12 @@ void scan_tokens(const SelectiveSpace& space, const Strip& strip, int64_t count,
                               .value_pitch = pitch};
     space.by_head
         ? scan_tiles<DecayAndAdd>(chunk, space.entries, pacer)
-        : scan_entries(chunk, math_of(space.a), space.rates + panel, space.entries, pacer);
+        : scan_entries(chunk, math_of(space.a), space.rates + sheet, space.entries, pacer);
   }
 }
 
 void close_strip(const SelectiveSpace& space, const Leg& leg, const Strip& strip) {
-  const StatePanels states(space.a.final_state, 3, space.entries);
+  const StateSheets states(space.a.final_state, 3, space.entries);
   for (int64_t column = 0; column < strip.width; column += pair_lanes()) {
     states.write(space.state + column * padded(space.entries),
                  {leg.to, strip.head, strip.column + column});

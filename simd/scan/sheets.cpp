@@ -1,4 +1,4 @@
-#include "simd/scan/panels.hpp"
+#include "simd/scan/sheets.hpp"
 
 #include <algorithm>
 #include <type_traits>
@@ -7,7 +7,7 @@ HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
-/// A transposed panel as it lies in memory: a line for each of its columns.
+/// A transposed sheet as it lies in memory: a line for each of its columns.
 struct Lines {
   Grid grid;
   int64_t count;
@@ -26,7 +26,7 @@ HWY_INLINE void for_each_square(const Lines& lines, int64_t width, const Body& b
   }
 }
 
-/// A square has a vector of each line. In bf16 that is a block, whose lanes each hold two rows.
+/// A square has a vector of each line. In bf16 that is a pair, whose lanes each hold two rows.
 template <DType kType>
 HWY_INLINE int64_t square_width() {
   return kType == DType::bf16 ? pair_lanes() : lanes();
@@ -45,7 +45,7 @@ HWY_FLATTEN void read_lines(const Lines lines, float* buffer) {
               if (!is_whole && line + i >= lines.count) return hn::Zero(df);
               const Raw<kType>* from = reader.next(i);
               prefetch<Cache::second>(from,
-                                      pair_lanes() * stride * size_of(kType));  // The next panel.
+                                      pair_lanes() * stride * size_of(kType));  // The next sheet.
               if constexpr (kType == DType::bf16) {
                 return hn::BitCast(df, is_whole
                                            ? hn::LoadU(du16, from)
@@ -99,15 +99,15 @@ HWY_FLATTEN void write_lines(const float* buffer, const Lines lines) {
 
 void clear_share(const Tensor& y, const Share& share) {
   HWY_ALIGN const float zeros[kMaxPairLanes] = {};
-  const int64_t head_panels = ceil_div(y.width(), pair_lanes());
-  for (int64_t panel = share.begin; panel < share.end; ++panel) {
-    const int64_t column = panel % head_panels * pair_lanes();
-    store_rows(zeros, 0, token_rows(y, share.leg, panel / head_panels, column), share.leg.length(),
+  const int64_t head_sheets = ceil_div(y.width(), pair_lanes());
+  for (int64_t sheet = share.begin; sheet < share.end; ++sheet) {
+    const int64_t column = sheet % head_sheets * pair_lanes();
+    store_rows(zeros, 0, token_rows(y, share.leg, sheet / head_sheets, column), share.leg.length(),
                std::min(pair_lanes(), y.width() - column));
   }
 }
 
-StatePanels::StatePanels(const Tensor& state, int row_axis, int64_t rows)
+StateSheets::StateSheets(const Tensor& state, int row_axis, int64_t rows)
     : state_(state),
       rows_(rows),
       columns_(state.shape[5 - row_axis]),
@@ -116,8 +116,8 @@ StatePanels::StatePanels(const Tensor& state, int row_axis, int64_t rows)
       transposed_(row_stride_ == 1 && column_stride_ != 1),
       viewable_(holds_working_state(state) && column_stride_ == 1) {}
 
-void StatePanels::read(const PanelIndex& at, float* buffer) const {
-  // Columns that pad the panel are computed on too, and must not hold slow subnormals.
+void StateSheets::read(const SheetIndex& at, float* buffer) const {
+  // Columns that pad the sheet are computed on too, and must not hold slow subnormals.
   const bool is_fresh = !state_.present() || at.slot < 0;
   if (is_fresh || at.column + pair_lanes() > columns_) fill_zeros(buffer, rows_ * pair_lanes());
   if (is_fresh) return;
@@ -127,7 +127,7 @@ void StatePanels::read(const PanelIndex& at, float* buffer) const {
   });
 }
 
-void StatePanels::write(const float* buffer, const PanelIndex& at) const {
+void StateSheets::write(const float* buffer, const SheetIndex& at) const {
   if (!state_.present()) return;
   if (!transposed_) return store_rows(buffer, pair_lanes(), view(at), rows_, columns_at(at));
   with_dtype(state_.dtype, [&]<DType kType>() HWY_ATTR {

@@ -20,39 +20,39 @@ inline Grid token_rows(const Tensor& x, const Sequence& tokens, int64_t head, in
                  x.shape[1] > 1 ? x.strides[1] : 0, x.step());
 }
 
-/// A panel's place in a state tensor.
-struct PanelIndex {
+/// A sheet's place in a state tensor.
+struct SheetIndex {
   int64_t slot;
   int64_t head;
   int64_t column;
 
-  PanelIndex in(int64_t other_slot) const { return {other_slot, head, column}; }
+  SheetIndex in(int64_t other_slot) const { return {other_slot, head, column}; }
 };
 
 /// Writes the zeros of a share that is padding.
 void clear_share(const Tensor& y, const Share& share);
 
-/// Presents a state as panels. A buffer has padded(rows) rows of pair_lanes() floats.
-class StatePanels {
+/// Presents a state as sheets. A buffer has padded(rows) rows of pair_lanes() floats.
+class StateSheets {
  public:
   /// `state` is [slots, heads, ., .] or absent.
-  StatePanels(const Tensor& state, int row_axis, int64_t rows);
+  StateSheets(const Tensor& state, int row_axis, int64_t rows);
 
   /// An absent state, or a negative slot, reads as zeros. An absent state is not written.
-  void read(const PanelIndex& at, float* buffer) const;
-  void write(const float* buffer, const PanelIndex& at) const;
-  /// Whether its view is a whole panel of dense float32 rows.
-  bool has_view(const PanelIndex& at) const {
+  void read(const SheetIndex& at, float* buffer) const;
+  void write(const float* buffer, const SheetIndex& at) const;
+  /// Whether its view is a whole sheet of dense float32 rows.
+  bool has_view(const SheetIndex& at) const {
     return viewable_ && at.slot >= 0 && at.column + pair_lanes() <= columns_;
   }
-  /// The panel where it lies.
-  Grid view(const PanelIndex& at) const {
+  /// The sheet where it lies.
+  Grid view(const SheetIndex& at) const {
     const int64_t offset = offset_of(state_, at.slot, at.head) + at.column * column_stride_;
     return grid_at(state_, offset, row_stride_, column_stride_);
   }
 
  private:
-  int64_t columns_at(const PanelIndex& at) const {
+  int64_t columns_at(const SheetIndex& at) const {
     return std::min(pair_lanes(), columns_ - at.column);
   }
 

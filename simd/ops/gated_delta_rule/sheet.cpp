@@ -1,5 +1,5 @@
 // A token's correction u needs all of S^T k before any row can be updated. So one pass over the
-// panel finishes a token (update, S^T q) and begins the next (decay, S^T k), and the half passes at
+// sheet finishes a token (update, S^T q) and begins the next (decay, S^T k), and the half passes at
 // a chunk's ends read and write the state wherever it lives.
 
 #include <algorithm>
@@ -37,7 +37,7 @@ HWY_INLINE void store_y(const DeltaChunk& chunk, int64_t t, VF low, VF high) {
   });
 }
 
-/// dot16 down both vectors of a panel. row(i, a, b) gives the elements of a row.
+/// dot16 down both vectors of a sheet. row(i, a, b) gives the elements of a row.
 template <class Row>
 HWY_INLINE void dot_rows(int64_t rows, const float* factors, VF& total_a, VF& total_b,
                          const Row& row) {
@@ -60,7 +60,7 @@ HWY_INLINE void dot_rows(int64_t rows, const float* factors, VF& total_a, VF& to
 
 /// Here and below, u is the correction of the token that has begun.
 template <bool kByKey>
-HWY_INLINE void begin_first_token(const DeltaChunk& chunk, PanelRoute route, VF& u_a, VF& u_b) {
+HWY_INLINE void begin_first_token(const DeltaChunk& chunk, SheetRoute route, VF& u_a, VF& u_b) {
   const VF common = splat(chunk.decay[0]);
   dot_rows(chunk.rows, chunk.k, u_a, u_b, [&](int64_t i, VF& a, VF& b) HWY_ATTR {
     for (int64_t byte = 0; byte < 4 * pair_lanes(); byte += kCacheLine) {
@@ -126,7 +126,7 @@ HWY_INLINE void finish_and_begin_tokens(const DeltaChunk& chunk, float* HWY_REST
   }
 }
 
-HWY_INLINE void finish_last_token(const DeltaChunk& chunk, PanelRoute route, VF u_a, VF u_b) {
+HWY_INLINE void finish_last_token(const DeltaChunk& chunk, SheetRoute route, VF u_a, VF u_b) {
   const int64_t t = chunk.tokens - 1;
   const float* const k = chunk.k + t * chunk.key_pitch;
   VF y_a;
@@ -146,7 +146,7 @@ HWY_INLINE void finish_last_token(const DeltaChunk& chunk, PanelRoute route, VF 
 }
 
 template <bool kByKey>
-HWY_NOINLINE HWY_FLATTEN void scan_tokens(const DeltaChunk& chunk, const PanelRoute& route,
+HWY_NOINLINE HWY_FLATTEN void scan_tokens(const DeltaChunk& chunk, const SheetRoute& route,
                                           Pacer& pacer) {
   for (int64_t t = 0; t < std::min(kLead, chunk.tokens); ++t) prefetch(chunk.v.at(t).data, 0);
   VF u_a;
@@ -158,7 +158,7 @@ HWY_NOINLINE HWY_FLATTEN void scan_tokens(const DeltaChunk& chunk, const PanelRo
 
 }  // namespace
 
-void scan_panel(const DeltaChunk& chunk, const PanelRoute& route, Pacer& pacer) {
+void scan_sheet(const DeltaChunk& chunk, const SheetRoute& route, Pacer& pacer) {
   (chunk.decays_by_key ? scan_tokens<true> : scan_tokens<false>)(chunk, route, pacer);
 }
 

@@ -50,11 +50,11 @@ void add_term(const MambaSpace& space, float dt, float rest, int64_t width) {
   const float* const k = space.earlier_k;
   const int64_t rows = space.rows;
   for (int64_t column = 0; column < width; column += pair_lanes()) {
-    float* const panel = own_panel(space, column);
+    float* const sheet = own_sheet(space, column);
     const VF v_a = hn::Load(df, space.last_v + column);
     const VF v_b = hn::Load(df, space.last_v + column + lanes());
     for (int64_t n = 0; n < rows; ++n) {
-      float* const s = panel + n * pair_lanes();
+      float* const s = sheet + n * pair_lanes();
       const auto term = [&](VF v) HWY_ATTR {
         return hn::Mul(hn::Mul(hn::Mul(v, splat(k[n])), splat(dt)), splat(rest));
       };
@@ -71,7 +71,7 @@ void scan_tokens(const Mamba3SisoArgs& args, const MambaSpace& space, int64_t co
   fill_zeros(space.y, count * space.value_pitch);
   pacer.spread_over(count * (space.rows / kTileRows) * ceil_div(width, pair_lanes()));
   for (int64_t column = 0; column < width; column += pair_lanes()) {
-    const PanelChunk chunk = {.state = own_panel(space, column),
+    const SheetChunk chunk = {.state = own_sheet(space, column),
                               .q = space.q,
                               .k = space.earlier_k,
                               .v = space.earlier_v + column,
