@@ -25,12 +25,6 @@ def python(*arguments):
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("name", ["performance.md", "performance-rows.md", "../README.md"])
-def test_the_pages_show_the_recorded_figures(name):
-    page = (ROOT / "docs" / name).read_text()
-    assert tables.refreshed(page, Figures.load(ROOT / "docs/performance.json")) == page
-
-
 def test_each_peer_meets_lastbit_from_its_own_language_and_losses_are_bold():
     seconds = {"python": 4e-6, "eager": 32e-6, "compiled": 8e-6, "cpp": 2e-6, "ggml": 1e-6}
     loss = PeerRow("swiglu", "", "decode", "f32", "portable", "avx2", seconds)

@@ -5,7 +5,8 @@ The sides take turns, and the median is reported. Run it as `python -m tools.ben
 
 import argparse
 import contextlib
-import statistics
+from functools import partial
+from statistics import median
 from typing import Any
 
 import torch
@@ -13,7 +14,8 @@ import transformers
 
 import lastbit
 
-from .models import generate
+from .models import VERSIONS, generate
+from .turns import in_turns, markdown
 
 
 @torch.no_grad()
@@ -35,17 +37,16 @@ def main() -> None:
     }
     torch.manual_seed(0)
     tokens = torch.randint(narrow.config.vocab_size, (1, options.prompt + options.steps))
-    seconds: dict[str, list[tuple[float, float]]] = {name: [] for name in sides}
-    for _ in range(options.rounds + 1):
-        for name, (model, mode) in sides.items():
-            with mode():
-                prefill, *steps = (x[0] for x in generate(model, tokens, options.prompt).seconds)
-            seconds[name].append((prefill, statistics.median(steps)))
-    print(f"Tokens a second on {torch.get_num_threads()} threads, with PyTorch {torch.__version__}")
-    print("\n| | Prefill | Decoding |\n|---|--:|--:|")
-    for name, rounds in seconds.items():
-        prefill, step = map(statistics.median, zip(*rounds[1:], strict=True))  # The first warms up.
-        print(f"| {name} | {options.prompt / prefill:.0f} | {1 / step:.1f} |")
+    runs = {
+        name: partial(generate, x, tokens, options.prompt, mode)
+        for name, (x, mode) in sides.items()
+    }
+    rows = []
+    for name, rounds in in_turns(runs, options.rounds).items():
+        prefill = median(run.seconds[0][0] for run in rounds)
+        step = median(whole for run in rounds for whole, _ in run.seconds[1:])
+        rows.append([name, f"{options.prompt / prefill:.0f}", f"{1 / step:.1f}"])
+    print(VERSIONS, markdown(["Mode"], ["Prefill", "Decoding"], rows), sep="\n\n")
 
 
 if __name__ == "__main__":

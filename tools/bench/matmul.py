@@ -4,16 +4,16 @@ Each product is a linear layer's, `x @ weight.T`. Times are medians.
 """
 
 import argparse
-import math
-import statistics
-import time
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 import lastbit
+
+from .turns import duration, in_turns, markdown, medians, timed
 
 # Rows, terms and columns. With one row, the weights are larger than the caches.
 SHAPES = {
@@ -47,20 +47,14 @@ def seconds_on_gpu(run: Callable[[], object]) -> float:
     return start.elapsed_time(end) / 1000 / repeats
 
 
-def seconds_on_cpu(run: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    run()
-    return time.perf_counter() - start
-
-
 def contenders(x: Tensor, weight: Tensor) -> dict[str, Callable[[], object]]:
     wide_x, wide_weight = x.float(), weight.float()
     return {
-        "lastbit bf16": lambda: lastbit.matmul(x, weight.T),
-        "lastbit portable": lambda: lastbit.matmul(x, weight.T, order="portable"),
-        "lastbit float32": lambda: lastbit.matmul(wide_x, wide_weight.T),
+        "bf16, the GPU's order": lambda: lastbit.matmul(x, weight.T),
+        "bf16, `portable`": lambda: lastbit.matmul(x, weight.T, order="portable"),
+        "f32": lambda: lastbit.matmul(wide_x, wide_weight.T),
         "PyTorch bf16": lambda: F.linear(x, weight),
-        "PyTorch float32": lambda: F.linear(wide_x, wide_weight),
+        "PyTorch f32": lambda: F.linear(wide_x, wide_weight),
     }
 
 
@@ -72,10 +66,10 @@ def measure(shape: tuple[int, int, int], device: str, rounds: int) -> dict[str, 
     # A copy of half the weights moves as many bytes as reading all of them.
     source = weight[: columns // 2]
     target = torch.empty_like(source)
-    runs["moving the weights"] = lambda: target.copy_(source)
-    timer = seconds_on_gpu if device == "cuda" else seconds_on_cpu
-    turns = [{name: timer(run) for name, run in runs.items()} for _ in range(rounds + 1)][1:]
-    return {name: statistics.median(turn[name] for turn in turns) for name in runs}
+    runs["Moving the weights"] = lambda: target.copy_(source)
+    on_gpu = device == "cuda"
+    timers = {name: partial(seconds_on_gpu, x) if on_gpu else timed(x) for name, x in runs.items()}
+    return medians(in_turns(timers, rounds))
 
 
 def main() -> None:
@@ -83,16 +77,15 @@ def main() -> None:
     parser.add_argument("--device", choices=SHAPES, default="cpu")
     parser.add_argument("--target", choices=lastbit.targets())
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--shape", type=int, nargs=3, help="rows, terms and columns of one product")
     args = parser.parse_args()
-    for index, shape in enumerate(SHAPES[args.device]):
+    rows = []
+    for shape in [args.shape] if args.shape else SHAPES[args.device]:
         with lastbit.using(target=args.target):
             times = measure(shape, args.device, args.rounds)
-        if index == 0:
-            print("| Rows, terms, columns |", " | ".join(times), "| G products/s |")
-            print("|---|" + "--:|" * (len(times) + 1))
-        cells = [f"{1000 * seconds:.3g} ms" for seconds in times.values()]
-        rate = math.prod(shape) / times["lastbit bf16"] / 1e9
-        print(f"| {', '.join(map(str, shape))} |", " | ".join(cells), f"| {rate:.0f} |")
+        rows.append([", ".join(map(str, shape)), *map(duration, times.values())])
+    print(f"With PyTorch {torch.__version__}\n")
+    print(markdown(["Rows, terms, columns"], [*times], rows))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import dataclasses
 import inspect
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -19,6 +20,8 @@ import torch.nn.functional as F
 import transformers
 
 import lastbit
+
+from .turns import in_turns, markdown
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Shape:
     vocabulary: int
 
 
+VERSIONS = f"With PyTorch {torch.__version__} and transformers {transformers.__version__}"
 PRODUCTS = ("linear", "scaled_dot_product_attention")
 _DELTA_RULE = {
     "head_dim": 256,
@@ -125,36 +129,38 @@ class Run:
     seconds: list[tuple[float, float]]
 
 
-def generate(model: Any, tokens: torch.Tensor, prompt: int) -> Run:
+def generate(model: Any, tokens: torch.Tensor, prompt: int, mode: Callable[[], Any]) -> Run:
+    """Within the context manager that `mode` makes."""
     taken = inspect.signature(model.forward).parameters
     name = next(name for name in ("cache", "cache_params", "past_key_values") if name in taken)
     options = {name: transformers.DynamicCache(config=model.config), "logits_to_keep": 1}
     seconds = []
-    for part in (tokens[:, :prompt], *tokens[:, prompt:].split(1, dim=1)):
-        whole, products = Stopwatch(), Stopwatch()
-        timed: dict[str, Any] = {x: products.around(getattr(F, x)) for x in PRODUCTS}
-        with mock.patch.multiple(F, **timed):
-            logits = whole.around(model)(part, use_cache=True, **options).logits
-        seconds.append((whole.seconds, products.seconds))
+    with mode():
+        for part in (tokens[:, :prompt], *tokens[:, prompt:].split(1, dim=1)):
+            whole, products = Stopwatch(), Stopwatch()
+            timed: dict[str, Any] = {x: products.around(getattr(F, x)) for x in PRODUCTS}
+            with mock.patch.multiple(F, **timed):
+                logits = whole.around(model)(part, use_cache=True, **options).logits
+            seconds.append((whole.seconds, products.seconds))
     return Run(logits.float(), seconds)
 
 
 @torch.inference_mode()
 def measure(model: Any, prompt: int, steps: int, rounds: int) -> list[str]:
     tokens = torch.randint(1024, (1, prompt + steps))
-    runs: dict[bool, list[Run]] = {False: [], True: []}
-    for patched in (False, True) * (rounds + 1):
-        with lastbit.transformers.patch(model) if patched else contextlib.nullcontext():
-            runs[patched].append(generate(model, tokens, prompt))
+    run = partial(generate, model, tokens, prompt)
+    patch = partial(lastbit.transformers.patch, model)
+    runs = in_turns(
+        {False: partial(run, contextlib.nullcontext), True: partial(run, patch)}, rounds
+    )
     expected, logits = runs[False][0].logits, runs[True][0].logits
     error = float((logits - expected).norm() / expected.norm())
     if not error < (1e-4 if model.dtype == torch.float32 else 0.1):
         raise SystemExit(f"the logits differ from the stock model's by {error:.2g}")
     cells = []
     for calls, count in ((slice(1), prompt), (slice(1, None), 1)):
-        # The first round warms up.
         stock, ours, ceiling = (
-            count / lower_quartile([x[part] for run in runs[side][1:] for x in run.seconds[calls]])
+            count / lower_quartile([x[part] for one in runs[side] for x in one.seconds[calls]])
             for side, part in ((False, 0), (True, 0), (False, 1))
         )
         cells += [f"{stock:.0f}", f"{ours:.0f}", f"{ours / stock:.2f}", f"{ceiling / stock:.1f}"]
@@ -173,16 +179,16 @@ def main() -> None:
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()
     torch.manual_seed(0)
-    print(f"Tokens a second on {torch.get_num_threads()} threads, with PyTorch {torch.__version__}")
-    print("\n| Layers as in | Layers | Type |", end="")
-    print(*(f" {phase} | patched | ratio | ceiling |" for phase in ("Prefill", "Decoding")), sep="")
-    print("|---|--:|---|" + "--:|" * 8)
+    rows = []
     for name in options.model:
         for dtype in options.dtype:
             model = make_model(SHAPES[name], getattr(torch, dtype), options.whole)
             cells = measure(model, options.prompt, options.steps, options.rounds)
-            row = " | ".join([name, str(model.config.num_hidden_layers), dtype, *cells])
-            print(f"| {row} |", flush=True)
+            rows.append([name, dtype, str(model.config.num_hidden_layers), *cells])
+    numbers = [
+        x for phase in ("Prefill", "Decoding") for x in (phase, "patched", "ratio", "ceiling")
+    ]
+    print(VERSIONS, markdown(["Layers as in", "Type"], ["Layers", *numbers], rows), sep="\n\n")
 
 
 if __name__ == "__main__":

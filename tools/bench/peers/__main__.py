@@ -5,24 +5,19 @@ A selection refreshes only its own rows, so a long run can be taken in parts.
 
 import argparse
 import importlib
-import json
 import os
-import platform
-import re
 import subprocess
 import sys
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from .. import pages
+from ..native import CORES, SELECTORS, describe_processor, given_flags, results, row_names
+from ..turns import duration
 from .rows import Figures, LimitRow, Settings
-from .tables import duration, refreshed
 
-ROOT = Path(__file__).resolve().parents[3]
-PAGE = "performance.md"
-PAGES = (PAGE, "performance-rows.md", "../README.md")
 STEPS = ("prepare", "limits", "peers", "page")
-SELECTORS = ("filter", "op", "variant", "size", "dtype")
 OPTIONAL_PEERS = ("compiled", "ggml", "onnxruntime")
 #: PyTorch and its libraries read these once, when they load.
 TORCH_ON_AVX2 = {
@@ -49,39 +44,28 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--without", nargs="+", choices=OPTIONAL_PEERS, default=(), help="peers to leave out"
     )
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--threads", type=int, default=CORES)
     parser.add_argument("--time", type=float, default=0.5, help="seconds for a large row")
     arguments = parser.parse_args()
     arguments.output = arguments.output or arguments.build / "performance"
     return arguments
 
 
-def bench(arguments: argparse.Namespace, *flags: str, selected: bool = True) -> str:
-    command = [str(arguments.build / "bin" / "lastbit-bench"), *flags]
-    for name in ("threads", "time", "target", *(SELECTORS if selected else ())):
-        if getattr(arguments, name) is not None:
-            command += [f"--{name}", str(getattr(arguments, name))]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+def bench(arguments: argparse.Namespace, *selectors: str) -> list[str]:
+    """The command line of lastbit-bench."""
+    flags = given_flags(arguments, "threads", "time", "target", *selectors)
+    return [str(arguments.build / "bin/lastbit-bench"), *flags]
 
 
 def default_targets(arguments: argparse.Namespace) -> list[str]:
-    tiny = ("--json", "--variant", "fixed cost", "--dtype", "bf16")
-    row = json.loads(bench(arguments, *tiny, selected=False))[0]
+    row = results(*bench(arguments), "--variant", "fixed cost", "--dtype", "bf16")[0]
     if not row["target"]:
         raise RuntimeError("this build has no SIMD target for this machine")
     return ["avx512", "avx2"] if row["target"] == "avx512" else [row["target"]]
 
 
-def describe_machine(threads: int) -> str:
-    info = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
-    name = info.get("model name", platform.machine())
-    if "cpu family" in info:
-        name += f" (family {info['cpu family']}, model {info['model']})"
-    return f"{name}, {threads} thread{'s' if threads > 1 else ''}"
-
-
 def measure_limits(arguments: argparse.Namespace, figures: Figures) -> None:
-    for result in json.loads(bench(arguments, "--json")):
+    for result in results(*bench(arguments, *SELECTORS)):
         result["math"] = result["math"] or ""
         row = LimitRow(*(result[field.name] for field in fields(LimitRow)))
         figures.limits[row.key] = row
@@ -102,7 +86,7 @@ def load_comparison(arguments: argparse.Namespace) -> Any:
 
 
 def measure_peers(arguments: argparse.Namespace, figures: Figures, seconds: float | None) -> None:
-    names = bench(arguments, "--list").splitlines()
+    names = row_names(*bench(arguments, *SELECTORS))
     comparison = load_comparison(arguments)
     peers = [peer for peer in OPTIONAL_PEERS if peer not in arguments.without]
     settings = Settings(arguments.target, arguments.threads, peers, seconds)
@@ -115,7 +99,7 @@ def measure_peers(arguments: argparse.Namespace, figures: Figures, seconds: floa
 
 
 def measure(arguments: argparse.Namespace, data: Path) -> None:
-    machine = describe_machine(arguments.threads)
+    machine = describe_processor(arguments.threads)
     if "prepare" in arguments.steps:
         measure_peers(arguments, Figures(machine), seconds=None)
     if not {"limits", "peers"} & set(arguments.steps):
@@ -126,7 +110,7 @@ def measure(arguments: argparse.Namespace, data: Path) -> None:
             f"{data} is from {figures.machine}, not {machine}: "
             "choose another --output, or delete the file"
         )
-    names = bench(arguments, "--list", selected=False).splitlines()
+    names = row_names(*bench(arguments))
     try:
         if "limits" in arguments.steps:
             measure_limits(arguments, figures)
@@ -140,11 +124,13 @@ def measure(arguments: argparse.Namespace, data: Path) -> None:
 def write_page(figures: Figures, output: Path) -> None:
     from . import chart  # Only now: the other steps need no matplotlib.
 
-    for page in PAGES:
-        if output.resolve() == ROOT / "docs" or ".." not in page:
-            (output / page).write_text(refreshed((ROOT / "docs" / page).read_text(), figures))
     chart.draw(figures, output / "performance.svg")
-    print(f"Wrote {output / PAGE}, its rows and its chart.")
+    if output.resolve() == pages.ROOT / "docs":
+        return pages.rewrite()
+    rows, summary = pages.EVERY_ROW, pages.ROOT / "docs/performance.md"
+    for name, page in (("performance.md", summary), ("performance-rows.md", rows)):
+        (output / name).write_text(pages.refreshed(page.read_text(), figures))
+    print(f"Wrote {output / 'performance.md'}, its rows and its chart.")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -166,7 +152,9 @@ def main() -> int:
     except subprocess.CalledProcessError as error:
         return error.returncode
     except (FileNotFoundError, ModuleNotFoundError) as error:
-        print(f"peers: {error}; docs/{PAGE} says what to build and install", file=sys.stderr)
+        print(
+            f"peers: {error}; docs/performance.md says what to build and install", file=sys.stderr
+        )
         return 2
     except RuntimeError as error:
         print(f"peers: {error}", file=sys.stderr)

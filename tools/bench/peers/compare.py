@@ -3,7 +3,6 @@
 import importlib.util
 import inspect
 import time
-import timeit
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -18,6 +17,7 @@ from torch import Tensor
 import lastbit
 from lastbit._catalog import CATALOG
 
+from ..turns import timed
 from . import torch_state
 from .pools import OPENMP, Cores
 from .rows import FIXED_COST, PeerRow, Row, Settings
@@ -180,7 +180,7 @@ class Match:
 
     def _warm_run(self, form: Form) -> float:
         self.cores.give_to(form.pool)
-        return torch_state.on_settled_heap(lambda: timeit.timeit(form.call, number=1))
+        return torch_state.on_settled_heap(timed(form.call))
 
     def _add_forms(self, who: str, forms: list[Form]) -> None:
         cold = [self._first_run(who, form) for form in forms]
@@ -244,8 +244,8 @@ class Match:
 
     def time(self, seconds: float) -> list[PeerRow]:
         contenders = [contender for _, contender in self.contenders]
-        timed = partial(native.time_row, contenders, self.large, seconds)
-        medians = torch_state.on_settled_heap(timed)
+        run = partial(native.time_row, contenders, self.large, seconds)
+        medians = torch_state.on_settled_heap(run)
         best = dict(self.timed_once)
         for (who, _), median in zip(self.contenders, medians, strict=True):
             best[who] = min(median, best.get(who, median))

@@ -1,12 +1,12 @@
 """The Markdown that goes between the `<!-- NAME -->` and `<!-- end -->` marks of the page."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import geometric_mean
 from typing import Any
 
+from ..turns import duration, markdown
 from .rows import FIXED_COST, TENFOLD, Figures, LimitRow, PeerRow, Row, title
 
 COLUMNS = ("bf16", "f16", "f32 portable", "f32 cuda_fast", "f32 cuda_precise")
@@ -26,24 +26,13 @@ LEVEL = 0.95
 Lines = dict[tuple[str, ...], list[str]]
 
 
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    unit, name = next((u for u in ((1e-3, "ms"), (1e-6, "µs")) if seconds >= u[0]), (1e-9, "ns"))
-    value = seconds / unit
-    return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f} {name}"
-
-
 def _type(row: Row) -> str:
     return f"f32 {row.math}" if row.dtype == "f32" and row.math else row.dtype
 
 
 def _table(names: Sequence[str], numbers: Sequence[str], lines: Lines) -> str:
-    if not lines:
-        return ""
-    rule = ["---"] * len(names) + ["--:"] * len(numbers)
-    body = ([*name, *cells] for name, cells in lines.items())
-    return "\n".join(f"| {' | '.join(line)} |" for line in ([*names, *numbers], rule, *body))
+    rows = [[*name, *cells] for name, cells in lines.items()]
+    return markdown(names, numbers, rows) if rows else ""
 
 
 def _side_by_side(
@@ -156,25 +145,18 @@ def sections(figures: Figures) -> dict[str, str]:
     beside = partial(_side_by_side, figures)
     ratios = ["x eager", "x fastest", "rows behind"]
     made = {
-        "machine": f"Measured on {figures.machine}, beside {figures.peer_versions or 'no peer'}.",
+        "machine": f"Measured by `tools/dev peers` on {figures.machine}, "
+        f"beside {figures.peer_versions or 'no peer'}.",
         "summary": beside(["Math in float32"], ratios, _summary),
         "sizes": beside(["Size"], ratios, partial(_summary_by, "size")),
         "operations": beside(["Operation"], ratios, partial(_summary_by, "op")),
         "fixed costs": beside(["Operation"], ["C++", "Python", "`torch.add`"], _fixed_costs),
-        "threads": beside(["Workload", "Type"], ["speedup"], partial(_ratios, "thread speedup")),
+        "thread speedups": beside(
+            ["Workload", "Type"], ["speedup"], partial(_ratios, "thread speedup")
+        ),
         "length": beside(["Workload", "Type"], ["x a tenth"], partial(_ratios, "x a tenth")),
     }
     for size in ("large", "cache", "decode"):
         made[f"{size} limits"] = _one_after_another(figures, partial(_limits, size))
         made[f"{size} peers"] = _one_after_another(figures, partial(_peers, size))
     return made
-
-
-def refreshed(page: str, figures: Figures) -> str:
-    made = sections(figures)
-    return re.sub(
-        r"<!-- ([\w ]+) -->\n.*?<!-- end -->",
-        lambda mark: f"<!-- {mark[1]} -->\n\n{made[mark[1]]}\n\n<!-- end -->",
-        page,
-        flags=re.DOTALL,
-    )
