@@ -78,8 +78,8 @@ def test_one_command_verifies_times_and_writes_the_page(tmp_path):
 
 WRONG_EAGER = "import torch; torch.Tensor.softmax = torch.Tensor.log_softmax"
 WRONG_ONNX = (
-    "from tools.ops.softmax import peers; node = peers.Node;"
-    "peers.Node = lambda op, *names: node('LogSoftmax', *names)"
+    "from tools.ops import peer; node = peer.Node;"
+    "peer.Node = lambda op, *names: node('LogSoftmax', *names)"
 )
 UNINSTALL_ONNX = "sys.modules.update(onnx=None, onnxruntime=None)"
 

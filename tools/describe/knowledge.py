@@ -9,7 +9,12 @@ from .description import ROOT, Operation, Tensor, names_in, read_toml
 
 Keys = dict[str, Any]
 _KEYS = """generate sizes options spelled when suite awkward bench inputs outputs states transposed
-side_by_side verified lane_operations multiplying_share scratch_grows rows"""
+side_by_side verified lane_operations multiplying_share scratch_grows variants rows"""
+#: The defaults of an operation whose only sizes are `R` rows of `D` elements.
+_ON_ROWS: Keys = {
+    "bench": {"verified": {"R": 512}},
+    "awkward": {"friendly": "50..240,2048", "work": "R * D", "row": "D"},
+}
 
 
 def knowledge(op: Operation) -> Keys:
@@ -24,7 +29,14 @@ def _read(family: str, name: str) -> Keys:
     if unknown := {*own, *own.get("generate", ()), *own.get("bench", ())} - {*_KEYS.split()}:
         raise ValueError(f"{name}: expected keys among {_KEYS}, got {sorted(unknown)}")
     lent = read_toml(next(ROOT.glob(f"tools/ops/*/{lender}.toml"))) if lender else {}
-    return {table: lent.get(table, {}) | own.get(table, {}) for table in lent | own}
+    keys = _over(lent, own)
+    return (
+        _over(_ON_ROWS, keys) if [*assignments(keys["generate"]["sizes"])] == ["R", "D"] else keys
+    )
+
+
+def _over(defaults: Keys, own: Keys) -> Keys:
+    return {table: defaults.get(table, {}) | own.get(table, {}) for table in defaults | own}
 
 
 def evaluate(expression: str, sizes: dict[str, Any]) -> int:

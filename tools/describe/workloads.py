@@ -75,7 +75,8 @@ def workload(op: Operation, call: Keys, sizes: dict[str, str], changes: Keys) ->
 
 
 def _row(op: Operation, row: Keys, given_sizes: str, targets: dict[str, float]) -> Keys:
-    call = knowledge(op)["bench"] | row
+    bench = knowledge(op)["bench"]
+    call = bench | bench.get("variants", {}).get(row.get("variant"), {}) | row
     sizes: dict[str, int] = {}
     for name, expression in size_expressions(op, given_sizes).items():
         sizes[name] = evaluate(expression, sizes)

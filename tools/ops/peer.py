@@ -49,6 +49,17 @@ class Onnx:
     results: Callable[[list[Tensor]], list[Tensor]] = list
 
 
+def one_node(node: Node, weights: Sequence[str] = ()) -> Callable[[Tensors], list[Onnx]]:
+    """A graph on the workload's own tensors, whose outputs are like its first input."""
+
+    def graphs(t: Tensors) -> list[Onnx]:
+        inputs = {name: t[name] for name in node.inputs if name not in weights}
+        outputs = {name: t[node.inputs[0]] for name in node.outputs if name}
+        return [Onnx([node], inputs, outputs, {name: t[name] for name in weights})]
+
+    return graphs
+
+
 @dataclass
 class Peer:
     #: The fastest of these counts.

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "diagnosis/model.hpp"
-#include "ops/sums/common.hpp"
+#include "math/orders.hpp"
 
 namespace lastbit::cases {
 
@@ -36,33 +36,33 @@ T halved(std::vector<T> list, const Join& join) {
   return list[0];
 }
 
-/// Term i joins accumulator i mod 32, and those are halved.
-inline double sum_by_lanes(Arithmetic& a, const Numbers& terms) {
-  Numbers lanes(a.has(Fault::sequential_sum) ? 1 : 32);
+/// Term i joins accumulator i mod `count`, and those are halved.
+inline double sum_by_lanes(Arithmetic& a, const Numbers& terms, size_t count) {
+  Numbers lanes(a.has(Fault::sequential_sum) ? 1 : count);
   for (size_t i = 0; i < terms.size(); ++i) {
     lanes[i % lanes.size()] = a.join(lanes[i % lanes.size()], terms[i]);
   }
   return halved(lanes, [&](double lower, double upper) { return a.join(lower, upper); });
 }
 
-/// What each of the 32 lanes makes of a long row.
-inline Numbers lane_sums(Arithmetic& a, const Numbers& row, size_t group) {
-  Numbers sums(32 * group);
+/// What each lane makes of a long row.
+inline Numbers lane_sums(Arithmetic& a, const Numbers& row, detail::SumOrder order) {
+  const auto group = static_cast<size_t>(order.group);
+  Numbers sums(order.lanes * group);
   const size_t whole = row.size() - row.size() % group;
   for (size_t i = 0; i < row.size(); ++i) {
     double& sum = sums[i < whole ? i % sums.size() : (i - whole) * group];
     sum = a.join(sum, row[i]);
   }
-  Numbers lanes(32);
+  Numbers lanes(order.lanes);
   for (size_t i = 0; i < sums.size(); ++i) lanes[i / group] = a.join(lanes[i / group], sums[i]);
   return lanes;
 }
 
-/// In the order of `row_sum`.
-inline double sum_of_row(Arithmetic& a, const Numbers& row, size_t group) {
+inline double sum_of_row(Arithmetic& a, const Numbers& row, detail::SumOrder order) {
   if (const auto sum = a.reordered(std::ssize(row), row.data())) return *sum;
-  const bool grouped = std::ssize(row) >= detail::sums::kLongRow && !a.has(Fault::sequential_sum);
-  return sum_by_lanes(a, grouped ? lane_sums(a, row, group) : row);
+  const bool grouped = std::ssize(row) >= order.long_row && !a.has(Fault::sequential_sum);
+  return sum_by_lanes(a, grouped ? lane_sums(a, row, order) : row, order.lanes);
 }
 
 }  // namespace lastbit::cases

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "math/dot.hpp"
+#include "math/orders.hpp"
 #include "math/pow.hpp"
-#include "math/tensor_core.hpp"
 
 namespace lastbit::cases {
 namespace {
@@ -175,7 +175,7 @@ double Arithmetic::round_if(Fault fault, double value, DType dtype) {
 }
 
 double Arithmetic::factor(DType dtype, double value) {
-  constexpr uint32_t kMask = detail::tensor_core::kTf32Mask;
+  constexpr uint32_t kMask = detail::kTf32Bits;
   if (dtype != DType::f32 || !std::isfinite(value)) return value;
   const uint32_t bits = nearest_bits(dtype, value);
   if (has(Fault::tf32_truncated)) return value_of(dtype, bits & kMask);

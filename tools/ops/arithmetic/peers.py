@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from ..peer import ALL_DTYPES, Node, Onnx, Peer, Tensors
+from ..peer import ALL_DTYPES, Node, Peer, one_node
 
 
 def fma(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
@@ -12,9 +12,10 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
     return base**exponent
 
 
-def _power_for_onnx(t: Tensors) -> list[Onnx]:
-    return [Onnx([Node("Pow", ["base", "exponent"], ["y"])], t, {"y": t["base"]})]
-
-
 FMA = Peer([fma], worth_compiling=False, ggml_dtypes=ALL_DTYPES)
-POWER = Peer([power], worth_compiling=False, onnx=_power_for_onnx, onnx_dtypes=("f32",))
+POWER = Peer(
+    [power],
+    worth_compiling=False,
+    onnx=one_node(Node("Pow", ["base", "exponent"], ["y"])),
+    onnx_dtypes=("f32",),
+)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -161,14 +162,8 @@ CAUSAL_CONV1D = Peer(
     onnx=_for_onnx,
     onnx_dtypes=ALL_DTYPES,
 )
-CAUSAL_CONV1D_UPDATE = Peer(
-    [conv_update, conv_update_by_roll],
-    outputs=("y", "state"),
-    arguments=_with_silu,
-    ggml=_for_ggml,
-    ggml_dtypes=("f32",),
-    onnx=_for_onnx,
-    onnx_dtypes=ALL_DTYPES,
+CAUSAL_CONV1D_UPDATE = replace(
+    CAUSAL_CONV1D, eager=[conv_update, conv_update_by_roll], compiled=None, outputs=("y", "state")
 )
 CAUSAL_CONV1D_BACKWARD = Peer(
     [conv_backward, conv_backward_by_shifts_in_place],

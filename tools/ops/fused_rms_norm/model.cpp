@@ -27,7 +27,7 @@ Model fused_rms_norm_model(const Subject& subject) {
       squares.push_back(a.mul(line.back(), line.back()));
     }
     const double mean =
-        a.mul_add(sum_of_row(a, squares, norm::kSumGroup),
+        a.mul_add(sum_of_row(a, squares, norm::kSumOrder),
                   a.div(1, a.constant(static_cast<double>(width))), a.constant(args.eps));
     const double scale = a.apply(Function::rsqrt_approx, mean);
     int64_t i = unit * width;

@@ -4,7 +4,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..norms.peers import EPSILON, RMS_NORM, rms_norm, rms_norm_by_norm
-from ..peer import Ggml, Node, Onnx, Tensors
+from ..peer import Ggml, Node, one_node
 
 
 def after_residual(x: Tensor, weight: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
@@ -25,20 +25,9 @@ def gated_by_norm(x: Tensor, weight: Tensor, gate: Tensor) -> Tensor:
     return rms_norm_by_norm(x, weight).mul_(functional.silu(gate))
 
 
-def _after_residual_for_onnx(t: Tensors) -> list[Onnx]:
-    op = "com.microsoft.SkipSimplifiedLayerNormalization"
-    node = Node(op, ["x", "residual", "weight"], ["y", "", "", "summed"], epsilon=EPSILON)
-    outputs = {name: t["x"] for name in ("y", "summed")}
-    inputs = {name: t[name] for name in ("x", "residual")}
-    return [Onnx([node], inputs, outputs, {"weight": t["weight"]})]
-
-
-def _gated_for_onnx(t: Tensors) -> list[Onnx]:
-    node = Node("com.microsoft.GatedRMSNorm", ["x", "weight", "gate"], ["y"], epsilon=EPSILON)
-    inputs = {name: t[name] for name in ("x", "gate")}
-    return [Onnx([node], inputs, {"y": t["x"]}, {"weight": t["weight"]})]
-
-
+_SKIP = "com.microsoft.SkipSimplifiedLayerNormalization"
+_RESIDUAL_NODE = Node(_SKIP, ["x", "residual", "weight"], ["y", "", "", "summed"], epsilon=EPSILON)
+_GATED_NODE = Node("com.microsoft.GatedRMSNorm", ["x", "weight", "gate"], ["y"], epsilon=EPSILON)
 _PLAIN = replace(
     RMS_NORM,
     arguments=lambda t: dict(t, round_before_weight=True),
@@ -51,13 +40,13 @@ FUSED_RMS_NORM = replace(
             _PLAIN,
             eager=[after_residual, after_residual_by_norm],
             ggml=lambda t: Ggml([t["x"], t["weight"], t["residual"]], graph="residual_rms_norm"),
-            onnx=_after_residual_for_onnx,
+            onnx=one_node(_RESIDUAL_NODE, ["weight"]),
         ),
         "gated": replace(
             _PLAIN,
             eager=[gated, gated_by_norm],
             ggml=lambda t: Ggml([t["x"], t["weight"], t["gate"]], graph="gated_rms_norm"),
-            onnx=_gated_for_onnx,
+            onnx=one_node(_GATED_NODE, ["weight"]),
         ),
     },
 )

@@ -9,8 +9,6 @@
 namespace lastbit::cases {
 namespace {
 
-namespace tensor_core = detail::tensor_core;
-
 /// The factors of one value of the product.
 struct Terms {
   DType dtype;
@@ -23,13 +21,14 @@ struct Terms {
       for (size_t k = begin; k < end; ++k) sum = a.accumulate(left[k], right[k], sum);
       return sum;
     }
-    const auto pairs = static_cast<size_t>(tensor_core::pairs_of(dtype));
+    const detail::TensorCore core = detail::tensor_core_of(dtype);
+    const auto pairs = static_cast<size_t>(core.terms);
     for (size_t first = begin; first < end; first += pairs) {
       const size_t count = std::min(pairs, end - first);
       const std::vector<float> xs(&left[first], &left[first] + count);
       const std::vector<float> ys(&right[first], &right[first] + count);
-      sum = tensor_core::step(dtype, xs.data(), ys.data(), static_cast<int>(count),
-                              static_cast<float>(sum));
+      sum = detail::tensor_core::step(core, xs.data(), ys.data(), static_cast<int>(count),
+                                      static_cast<float>(sum));
     }
     return sum;
   }

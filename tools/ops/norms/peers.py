@@ -1,10 +1,10 @@
-from functools import partial
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..peer import ALL_DTYPES, Node, Onnx, Peer, Tensors
+from ..peer import ALL_DTYPES, Node, Peer, one_node
 
 EPSILON = 1e-6
 
@@ -32,25 +32,17 @@ def rms_norm_node(x: str, y: str) -> Node:
     return Node("SimplifiedLayerNormalization", [x, "weight"], [y], epsilon=EPSILON)
 
 
-def _with_weights(node: Node, t: Tensors) -> list[Onnx]:
-    weights = {name: t[name] for name in node.inputs[1:]}
-    return [Onnx([node], {"x": t["x"]}, {"y": t["x"]}, weights)]
-
-
 RMS_NORM = Peer(
     [rms_norm, rms_norm_by_norm],
     arguments=lambda t: dict(t, eps=EPSILON),
     ggml_dtypes=("f32",),
-    onnx=partial(_with_weights, rms_norm_node("x", "y")),
+    onnx=one_node(rms_norm_node("x", "y"), ["weight"]),
     onnx_dtypes=ALL_DTYPES,
 )
-LAYER_NORM = Peer(
-    [layer_norm],
+_LAYER_NODE = Node("LayerNormalization", ["x", "weight", "bias"], ["y"], epsilon=EPSILON)
+LAYER_NORM = replace(
+    RMS_NORM,
+    eager=[layer_norm],
     worth_compiling=False,
-    arguments=lambda t: dict(t, eps=EPSILON),
-    ggml_dtypes=("f32",),
-    onnx=partial(
-        _with_weights, Node("LayerNormalization", ["x", "weight", "bias"], ["y"], epsilon=EPSILON)
-    ),
-    onnx_dtypes=ALL_DTYPES,
+    onnx=one_node(_LAYER_NODE, ["weight", "bias"]),
 )

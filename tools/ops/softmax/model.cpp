@@ -15,7 +15,7 @@ Model softmax_model(const Subject& subject) {
       value = a.add(value, -largest);
       terms.push_back(a.exp(value));
     }
-    const double total = sum_by_lanes(a, terms);
+    const double total = sum_by_lanes(a, terms, detail::softmax_order().lanes);
     const double logarithm = a.apply(Function::log_precise, total);
     for (size_t i = 0; i < row.size(); ++i) {
       row[i] = log ? a.add(row[i], -logarithm) : a.quotient(terms[i], total);

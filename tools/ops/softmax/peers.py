@@ -1,16 +1,13 @@
 from torch import Tensor
 
-from ..peer import Node, Onnx, Peer, Tensors
+from ..peer import Node, Peer, one_node
 
 
 def softmax(x: Tensor) -> Tensor:
     return x.softmax(-1)
 
 
-def _for_onnx(t: Tensors) -> list[Onnx]:
-    return [Onnx([Node("Softmax", ["x"], ["y"])], t, {"y": t["x"]})]
-
-
+_ONNX = one_node(Node("Softmax", ["x"], ["y"]))
 SOFTMAX = Peer(
-    [softmax], worth_compiling=False, ggml_dtypes=("f32",), onnx=_for_onnx, onnx_dtypes=("f32",)
+    [softmax], worth_compiling=False, ggml_dtypes=("f32",), onnx=_ONNX, onnx_dtypes=("f32",)
 )

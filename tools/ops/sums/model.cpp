@@ -5,9 +5,9 @@ namespace lastbit::cases {
 
 Model row_sum_model(const Subject& subject) {
   const bool mean = subject.call.at<RowSumArgs>().mean;
-  const auto group = static_cast<size_t>(detail::sums::group_of(subject.input("x").dtype()));
+  const detail::SumOrder order = detail::row_sum_order(subject.input("x").dtype());
   return by_row(subject, Math::automatic, [=](Arithmetic& a, const Numbers& row) {
-    const double sum = sum_of_row(a, row, group);
+    const double sum = sum_of_row(a, row, order);
     return Numbers{mean ? a.mul(sum, a.div(1, a.constant(static_cast<double>(row.size())))) : sum};
   });
 }

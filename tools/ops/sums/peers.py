@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -22,17 +24,6 @@ def _cumsum_for_onnx(t: Tensors) -> list[Onnx]:
     return [Onnx([node], t, {"y": t["x"]}, {"axis": torch.tensor(-1)})]
 
 
-ROW_SUM = Peer(
-    [row_sum],
-    worth_compiling=False,
-    ggml_dtypes=("f32",),
-    onnx=_row_sum_for_onnx,
-    onnx_dtypes=("f32",),
-)
-CUMSUM = Peer(
-    [cumsum],
-    worth_compiling=False,
-    ggml_dtypes=("f32",),
-    onnx=_cumsum_for_onnx,
-    onnx_dtypes=("f32",),
-)
+_SUM = Peer([], worth_compiling=False, ggml_dtypes=("f32",), onnx_dtypes=("f32",))
+ROW_SUM = replace(_SUM, eager=[row_sum], onnx=_row_sum_for_onnx)
+CUMSUM = replace(_SUM, eager=[cumsum], onnx=_cumsum_for_onnx)
