@@ -12,6 +12,7 @@ if(TARGET lastbit_onnxruntime)
   install(TARGETS lastbit_onnxruntime DESTINATION ${CMAKE_INSTALL_LIBDIR} OPTIONAL)
 endif()
 install(DIRECTORY core/include/lastbit TYPE INCLUDE)
+install(DIRECTORY cmake/notices DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/lastbit)
 install(EXPORT lastbit-targets NAMESPACE lastbit:: DESTINATION ${package_dir})
 
 configure_file(cmake/lastbit-config.cmake.in lastbit-config.cmake @ONLY)

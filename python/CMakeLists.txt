@@ -33,6 +33,7 @@ if(SKBUILD)
     INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
   install(TARGETS lastbit_python lastbit_cli DESTINATION lastbit COMPONENT python)
   lastbit_install_miniz(lastbit COMPONENT python)
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/cmake/notices DESTINATION lastbit COMPONENT python)
 else()
   # Links complete the package, so that PYTHONPATH=build/python imports it without an install.
   file(MAKE_DIRECTORY ${package})

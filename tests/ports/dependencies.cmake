@@ -1,4 +1,4 @@
-# The choice among installed and pinned dependencies, on stand-in headers in WORK.
+# The choice among installed and pinned dependencies, on stand-in headers in WORK, and their notices.
 cmake_minimum_required(VERSION 3.21)
 file(REMOVE_RECURSE ${WORK})
 
@@ -37,3 +37,15 @@ endforeach()
 if(NOT EXISTS ${WORK}/digest/hwy/base.h OR EXISTS ${WORK}/other_digest)
   message(FATAL_ERROR "expected only the archive with the right digest to be unpacked in ${WORK}")
 endif()
+
+# Each dependency has its notice, unless nothing that is installed or packaged contains it.
+file(STRINGS ${SOURCE}/cmake/dependencies.cmake pinned REGEX "^set\\(lastbit_pin_")
+list(TRANSFORM pinned REPLACE "^set\\(lastbit_pin_([^ ]+).*" "\\1")
+list(REMOVE_ITEM pinned benchmark doctest eigen)
+file(READ ${SOURCE}/cmake/notices/README.txt index)
+foreach(package nanobind robin_map ${pinned})
+  file(READ ${SOURCE}/cmake/notices/${package}.txt notice)
+  if(NOT notice MATCHES Copyright OR NOT index MATCHES "\n${package}.txt")
+    message(FATAL_ERROR "expected the notice of ${package} in cmake/notices, and in its README.txt")
+  endif()
+endforeach()
