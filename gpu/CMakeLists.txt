@@ -13,6 +13,21 @@ set_target_properties(lastbit PROPERTIES CUDA_VISIBILITY_PRESET hidden CUDA_RUNT
 target_link_libraries(lastbit PRIVATE CUDA::cudart_static)
 
 # `wgmma` exists only in sm_90a, so its file is built for that alone, and runs only on Hopper.
+# An enclosing project may name other architectures among its flags, as find_package(Torch) does.
+# They are removed in this folder only, so the rest of the library is still built for them.
+function(_lastbit_remove_architectures variable)
+  set(option "--?(gencode|generate-code|arch|gpu-architecture|code|gpu-code)")
+  string(REGEX REPLACE "(^|[ ;:])${option}[ =;]+[^ ;>]+" "\\1" flags "${${variable}}")
+  set(${variable} "${flags}" PARENT_SCOPE)
+endfunction()
+foreach(configuration "" ${CMAKE_BUILD_TYPE} ${CMAKE_CONFIGURATION_TYPES})
+  string(TOUPPER "CMAKE_CUDA_FLAGS_${configuration}" variable)
+  string(REGEX REPLACE "_$" "" variable ${variable})
+  _lastbit_remove_architectures(${variable})
+endforeach()
+get_directory_property(inherited COMPILE_OPTIONS)
+_lastbit_remove_architectures(inherited)
+set_directory_properties(PROPERTIES COMPILE_OPTIONS "${inherited}")
 add_library(lastbit_hopper OBJECT ops/matmul/warpgroups.cu)
 target_include_directories(lastbit_hopper PRIVATE $<TARGET_PROPERTY:lastbit,INCLUDE_DIRECTORIES>)
 target_compile_definitions(lastbit_hopper PRIVATE $<TARGET_PROPERTY:lastbit,COMPILE_DEFINITIONS>)
