@@ -66,6 +66,10 @@ add_subdirectory(core)
 add_subdirectory(simd)
 include(cmake/runtime.cmake)
 
+if(PROJECT_IS_TOP_LEVEL) # As in the library, a new dtype stops the build wherever it is not handled.
+  add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-Werror=switch>)
+endif()
+
 if(LASTBIT_CUDA)
   add_subdirectory(gpu)
 endif()

@@ -1,10 +1,12 @@
-"""Runs clang-tidy on sources, with the flags of a CMake build. `tools/dev lint` calls it.
+"""Runs clang-tidy on sources, with the flags of a CMake build. `tools/dev tidy` calls it.
 
 Parsing the libraries' headers would be most of the time, so they are precompiled, once for each
-set of flags.
+set of flags. A source that has passed is not checked again until something that it reads changes.
 """
 
 import argparse
+import functools
+import hashlib
 import json
 import os
 import re
@@ -69,41 +71,72 @@ def precompile(flags: Flags, clang: Path, header: Path) -> Flags:
     return ("-include-pch", f"{header}.pch")
 
 
+@functools.cache
+def digest_of(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def fingerprint(source: Path, flags: Flags, tidy: Path) -> str | None:
+    """Of all that decides a verdict, and the same in a copy of the current folder.
+
+    There is none if a header is missing, or if this installation of Clang cannot list them.
+    """
+    scanner = tidy.with_name("clang-scan-deps")
+    command = [str(scanner), "--", str(tidy.with_name("clang")), *flags, "-c", str(source)]
+    scan = subprocess.run(command, capture_output=True, text=True) if scanner.exists() else None
+    if scan is None or scan.returncode != 0:
+        return None
+    included = shlex.split(scan.stdout.partition(": ")[2].replace("\\\n", ""))
+    settings = [path for folder in source.parents if (path := folder / ".clang-tidy").exists()]
+    files = [tidy, Path(__file__).resolve(), source, *settings, *map(Path, included)]
+    facts = "\n".join([*flags, *(f"{path} {digest_of(path)}" for path in files)])
+    return hashlib.sha256(facts.replace(str(Path.cwd()), ".").encode()).hexdigest()
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sources", nargs="+", type=Path)
     parser.add_argument("--clang-tidy", required=True)
     parser.add_argument("--build", required=True, type=Path)
+    parser.add_argument("--verdicts", required=True, type=Path, help="where passes are noted")
     parser.add_argument("--jobs", default=1, type=int)
     options = parser.parse_args()
+    sources = [path.resolve() for path in options.sources if path.suffix in LANGUAGES]
+    if not sources:
+        parser.error(f"sources: expected a file that ends in {', '.join(LANGUAGES)}, got none")
     tidy = Path(shutil.which(options.clang_tidy) or options.clang_tidy).resolve()
     clang = tidy.with_name("clang")
     # For omp.h, which Debian installs for only one version of Clang at a time.
     gcc_headers = subprocess.check_output(["c++", "-print-file-name=include"], text=True).strip()
+    options.verdicts.mkdir(parents=True, exist_ok=True)
 
-    def check(source: Path, flags: Flags) -> str:
-        command = [str(tidy), "--quiet", str(source), "--", *flags, "-idirafter", gcc_headers]
+    def check(source: Path, flags: Flags, key: str | None) -> bool:
+        command = [str(tidy), "--quiet", str(source), "--", *flags]
         done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode == 0:
-            return "passed"
-        # An optional dependency, or a header that a test generates.
-        if missing := re.search(r"'(\S+)' file not found", done.stdout):
-            print(f"{os.path.relpath(source)}: skipped, since {missing[1]} is missing", flush=True)
-            return "skipped"
-        print(done.stdout or done.stderr, end="", flush=True)
-        return "failed"
+        if done.returncode != 0:
+            print(done.stdout or done.stderr, end="", flush=True)
+        elif key:
+            (options.verdicts / key).touch()
+        return done.returncode == 0
 
-    sources = [path.resolve() for path in options.sources if path.suffix in LANGUAGES]
+    known, pending = 0, []
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
-        pending = []
         for index, (flags, files) in enumerate(group_by_flags(sources, options.build).items()):
-            if len(files) >= LEAST_FILES_TO_PRECOMPILE and "-xc++" in flags and clang.exists():
+            flags += ("-idirafter", gcc_headers)
+            keys = {source: fingerprint(source, flags, tidy) for source in files}
+            due = {
+                x: key
+                for x, key in keys.items()
+                if not key or not (options.verdicts / key).exists()
+            }
+            known += len(keys) - len(due)
+            if len(due) >= LEAST_FILES_TO_PRECOMPILE and "-xc++" in flags and clang.exists():
                 flags += precompile(flags, clang, Path(scratch, f"{index}.hpp"))
-            pending += [pool.submit(check, source, flags) for source in files]
-        results = [job.result() for job in pending]
-    counts = (f"{results.count(result)} {result}" for result in ("passed", "failed", "skipped"))
-    print("clang-tidy:", ", ".join(counts))
-    return 1 if "failed" in results else 0
+            pending += [pool.submit(check, source, flags, key) for source, key in due.items()]
+        failed = sum(not job.result() for job in pending)
+    print(f"clang-tidy: {known} unchanged since they passed")
+    print(f"clang-tidy: {known + len(pending) - failed} passed, {failed} failed")
+    return 1 if failed else 0
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 RUNNABLE = {"c", "cpp", "python", "sh"}
 INERT = {"cmake", "json", "text"}
+NOT_RUN_HERE = {"file", "from", "run by"}
 
 _BLOCK = re.compile(
     r"^(?: *<!-- example: (?P<marker>[^\n]*?) -->\n+)?"
@@ -29,6 +30,11 @@ class Example:
     marker: str = ""
     argument: str = ""
     output: str = ""
+
+    def commands(self) -> list[str]:
+        """A shell block's lines, joined where they continue, without comments."""
+        lines = (line.split("#")[0] for line in self.code.replace("\\\n", " ").splitlines())
+        return [" ".join(line.split()) for line in lines if line.strip()]
 
 
 def all_pages() -> list[Path]:
@@ -55,13 +61,19 @@ def read_examples(page: Path) -> list[Example]:
         if example.tag == "output":
             if not examples or examples[-1].output:
                 raise ExampleError(f"line {line}: output without an example before it")
+            if examples[-1].marker in NOT_RUN_HERE:
+                raise ExampleError(f"line {line}: output of an example that is not run here")
             examples[-1].output = example.code
-        elif example.tag in RUNNABLE or example.marker in ("file", "from", "run by"):
+        elif example.tag in RUNNABLE or example.marker in NOT_RUN_HERE:
             examples.append(example)
         elif example.tag not in INERT:
             tags = ", ".join(sorted(RUNNABLE | INERT | {"output"}))
             raise ExampleError(f"line {line}: expected one of the tags {tags}, got '{example.tag}'")
-    if text.count("\n<!-- example:") > sum(bool(example.marker) for example in examples):
+    if re.search(r"^ *```", without_blocks(text), re.MULTILINE):
+        raise ExampleError("a fenced block is not closed")
+    if len(re.findall(r"^ *<!-- example:", text, re.MULTILINE)) > sum(
+        bool(example.marker) for example in examples
+    ):
         raise ExampleError("a marker does not stand directly before an example")
     return examples
 

@@ -45,7 +45,8 @@ def whole_program(example: Example) -> str:
 class Page:
     """Runs one page's examples in the current folder."""
 
-    def __init__(self, build: Path, with_python: bool) -> None:
+    def __init__(self, path: Path, build: Path, with_python: bool) -> None:
+        self.path = path
         self.build = build
         self.with_python = with_python
         self.passed_python = False
@@ -62,6 +63,8 @@ class Page:
                 raise ExampleError(f"{example.argument} is not a file of the repository")
             if example.marker == "from":
                 require_lines(example.code, source.read_text(), example.argument)
+            else:
+                self.require_run_by(example, source)
             return "run elsewhere"
         if self.must_skip(example):
             return "skipped"
@@ -69,6 +72,20 @@ class Page:
         runner = {"sh": self.run_shell, "python": self.run_python}.get(example.tag, self.run_native)
         require_lines(example.output, runner(example, status), "the output")
         return "passed"
+
+    def require_run_by(self, example: Example, script: Path) -> None:
+        """The script must read the block from the page, or hold each command, or be the command."""
+        lines = Example(0, "sh", script.read_text()).commands()
+        for page, text in re.findall(r'doc_block (\S+\.md) "([^"$]+)"', "\n".join(lines)):
+            if ROOT / "docs" / page == self.path:
+                holders = (x for x in read_examples(self.path) if text in x.code)
+                if next(holders, None) == example:
+                    return
+        for command in example.commands():
+            if command.split()[0] == example.argument:
+                run([*shlex.split(command), "--help"])  # It checks the arguments before that one.
+            elif not any(f"{line} ".startswith(f"{command} ") for line in lines):
+                raise ExampleError(f"{example.argument} does not run '{command}'")
 
     def must_skip(self, example: Example) -> bool:
         if example.marker == "needs":
@@ -82,8 +99,7 @@ class Page:
     def run_shell(self, example: Example, status: int) -> str:
         code = example.code
         if example.marker == "append":
-            commands = (line.split("#")[0] for line in code.replace("\\\n", " ").splitlines())
-            code = "".join(f"{line} {example.argument}\n" for line in commands if line.strip())
+            code = "".join(f"{command} {example.argument}\n" for command in example.commands())
         return run(["bash", "-e", "-o", "pipefail", "-c", code], status)
 
     def run_python(self, example: Example, status: int) -> str:
@@ -94,7 +110,7 @@ class Page:
         with contextlib.redirect_stdout(printed):
             try:
                 exec(compile(example.code, source, "exec"), vars(self.module))
-            except Exception:
+            except (Exception, SystemExit):  # An exit would end the whole run, as a success.
                 raised = True
                 traceback.print_exc(file=printed)
         if raised != (status != 0):
@@ -123,7 +139,7 @@ def check_page(path: Path, build: Path, with_python: bool) -> Counter[str]:
         Path("build").symlink_to(build)
         for name in ("examples", "tests", "tools"):
             Path(name).symlink_to(ROOT / name)
-        page = Page(build, with_python)
+        page = Page(path, build, with_python)
         try:
             for example in read_examples(path):
                 place = f"{title}:{example.line}"

@@ -35,6 +35,8 @@ class Runner(unittest.TestCase):
             block("c", "#include <stdio.h>\nputs(lb_version());"),
             block("cpp", "return lastbit::evaluate(lastbit::Function::exp_fast, 0) == 1 ? 0 : 1;"),
             block("cmake", "include(GNUInstallDirs)", "from CMakeLists.txt"),
+            block("sh", "tools/dev demo  # A comment.", "run by .ci/run"),
+            block("sh", "tests/ports/run aarch64", "run by tests/ports/run"),
         )
         self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
         self.assertTrue(done.stdout.endswith("6 passed, 0 failed, 0 skipped\n"), done.stdout)
@@ -51,6 +53,13 @@ class Runner(unittest.TestCase):
             ("unknown marker", block("sh", "true", "skip it")),
             ("directly before", "<!-- example: exit 1 -->\nText.\n" + block("sh", "true")),
             ("not a file", block("sh", "true", "run by nothing")),
+            ("does not run 'tools/dev dem'", block("sh", "tools/dev dem", "run by .ci/run")),
+            ("does not run 'x'", block("sh", "tools/dev demo\nx", "run by .ci/run")),
+            ("does not run", block("sh", "cc $(pkg-config --cflags x)", "run by tests/ports/run")),
+            ("unknown name 'z80'", block("sh", "tests/ports/run z80", "run by tests/ports/run")),
+            ("not run here", block("sh", "true", "file a") + block("output", "b")),
+            ("not closed", "```sh\nfalse\n"),
+            ("SystemExit", block("python", "raise SystemExit(0)")),
             ("the line 'absent'", block("c", "absent", "from CMakeLists.txt")),
         ]:
             with self.subTest(words):

@@ -1,15 +1,14 @@
-# One libFuzzer program for each parser. tools/fuzz/run configures, builds and runs them.
+# One libFuzzer program for each parser. `tools/dev fuzz` builds them in the sanitizers' tree.
 # The parsers and the validation guide the fuzzer by their coverage.
-foreach(library lastbit lastbit_cases lastbit_miniz)
+foreach(library lastbit_cases lastbit_miniz)
   if(TARGET ${library})
     target_compile_options(${library} PRIVATE -fsanitize=fuzzer-no-link)
   endif()
 endforeach()
-
-# Most of the build would go into reading the same headers again.
-if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
-  target_precompile_headers(lastbit_cases PRIVATE <algorithm> <set> ../command/cases/formats.hpp ../command/diagnosis/report.hpp)
-endif()
+# The tests run the same library, so it gets no hook at each comparison, and its SIMD kernels, which
+# take its options, get no coverage at all.
+set(coverage -fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp -fno-sanitize-coverage=stack-depth)
+target_compile_options(lastbit PRIVATE "$<$<STREQUAL:$<TARGET_PROPERTY:NAME>,lastbit>:${coverage}>")
 
 add_library(lastbit_fuzz_support OBJECT support.cpp)
 target_link_libraries(lastbit_fuzz_support PUBLIC lastbit_cases)

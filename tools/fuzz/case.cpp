@@ -20,7 +20,7 @@ TensorFile check_file(const Bytes& bytes, const ReadOptions& options) {
   narrow_if_evident(contents);
   const Report report = check_case(contents, {.threads = 1},
                                    {.max_bytes = options.max_bytes, .search_seconds = 0.01});
-  for (const char letter : to_text(report, true) + to_json(report).dump()) {
+  for (const char letter : to_text(report, true) + to_json(report)) {
     if (letter != '\n' && static_cast<unsigned char>(letter - ' ') > 0x7F - ' ') std::abort();
   }
   return file;
