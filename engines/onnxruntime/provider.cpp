@@ -155,6 +155,7 @@ struct Factory : OrtEpFactory {
     GetSupportedDevices = offer_processor;
     CreateEp = [](OrtEpFactory*, const OrtHardwareDevice* const*, const OrtKeyValuePairs* const*,
                   size_t, const OrtSessionOptions*, const OrtLogger*, OrtEp** made) noexcept {
+      // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): `guarded` catches it.
       return guarded(*engine, kName, [&] { *made = new Provider; });
     };
     ReleaseEp = [](OrtEpFactory*, OrtEp* made) noexcept { delete static_cast<Provider*>(made); };
