@@ -101,4 +101,4 @@ if __name__ == "__main__":
     try:
         main()
     except subprocess.CalledProcessError as error:
-        sys.exit(error.returncode)  # The command has said why.
+        sys.exit(f"{error.output or ''}{error}")

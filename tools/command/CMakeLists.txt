@@ -23,8 +23,9 @@ lastbit_embed(lastbit_cases cases/blueprints.jsonc kBlueprintsJson)
 target_link_libraries(lastbit_cases PUBLIC lastbit::lastbit PRIVATE ${miniz_target})
 set_target_properties(lastbit_cases PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
-# -O1 halves the time to compile, and the kernels do the heavy work.
-set(options -fno-fast-math -ffp-contract=off $<$<NOT:$<CONFIG:Debug>>:-O1>)
+# -O1 halves the time to compile, and the kernels do the heavy work. A new dtype must stop the
+# build wherever it is not handled.
+set(options -fno-fast-math -ffp-contract=off -Werror=switch $<$<NOT:$<CONFIG:Debug>>:-O1>)
 target_compile_options(lastbit_cases PRIVATE ${options})
 set_source_files_properties(diagnosis/arithmetic.cpp PROPERTIES # A search spends its time here.
   COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O2> SKIP_PRECOMPILE_HEADERS ON)

@@ -22,6 +22,7 @@ Json parse_json(std::string_view source);
 std::string one_line(const Json& value);
 /// `value` if it is of that kind; otherwise an error that names `what`.
 const Json& expect(const Json& value, Kind kind, std::string_view what);
+const Json& expect(Json&& value, Kind kind, std::string_view what) = delete;
 std::map<std::string, std::string> metadata_from_json(const Json& object);
 
 /// Of a number or a boolean.
