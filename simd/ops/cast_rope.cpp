@@ -1,3 +1,5 @@
+// `rope`'s kernels give the same bits on inputs cast to bf16, but take about twice as long or more.
+//
 // Where every value is of ordinary size, a product is rounded to bf16 by one more multiply-add:
 // with s = b * 2^16, fma(-x, s, x * (s + b)) is x * b rounded to 8 bits, ties to even. The sum
 // s + b is exact, as b has 8 bits. Groups with other values take the `kAnyValue` path.

@@ -1,6 +1,6 @@
 #pragma once
 
-// The cos and sin tables that both RoPE operations take.
+// The cos and sin tables of `cast_rope` and `rms_rope`.
 
 #include <cstdint>
 
