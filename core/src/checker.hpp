@@ -78,9 +78,8 @@ class Checker {
 
   /// `cu_seqlens` of a batch of one sequence of `tokens`; sets the number of sequences.
   bool sequences(const Tensor& cu_seqlens, int64_t batch, int64_t tokens, int64_t& count);
-  /// One index for each of `rows`: below `slots`, and distinct unless negative.
-  bool slots(const Tensor& indices, int64_t rows, int64_t slots);
-  /// Indices on one or two axes, each from 0 to `most`.
+  /// These two take indices on one or two axes. Negative slots and `pad_slot` may repeat.
+  bool distinct_below(const Tensor& indices, int64_t slots, int64_t pad_slot = -1);
   bool in_range(const Tensor& indices, int64_t most);
   /// Slots, flags and accepted counts. `room` is the most tokens of a speculation; without it each
   /// token has a slot.
@@ -102,8 +101,6 @@ class Checker {
   /// When describing, sets an output outright.
   void describe_as(const Tensor& tensor, const Tensor& view) const;
   bool reads_data() const { return mode_ == Mode::run && device_ == Device::cpu; }
-  template <class SlotAt>
-  bool distinct_below(const Tensor& indices, int64_t count, int64_t slots, const SlotAt& slot_at);
   bool view(const TensorField& field, Extent& extent);
   bool bad_dtype(const char* argument, DTypeSet accepted, DType got);
   bool bad_sizes(const char* argument, const Tensor& tensor);

@@ -77,7 +77,9 @@ Status run(const typename Op::Args& args, const Context& context) {
     }
   }
   ScratchLease lease;
-  if (!lease.acquire(checker, cpu_scratch(args, backend, launch.target), launch)) return status;
+  // Tested here, so that firmware whose operations need none is linked without the lease.
+  const Scratch need = cpu_scratch(args, backend, launch.target);
+  if ((need.shared | need.per_worker) != 0 && !lease.acquire(checker, need, launch)) return status;
   if constexpr (kWithSimd) {
     if (backend == Backend::simd) {
       simd::run(args, launch);

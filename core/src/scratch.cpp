@@ -54,7 +54,6 @@ bool has_scratch(Checker& checker, const Context& context, size_t bytes) {
 bool ScratchLease::acquire(Checker& checker, const Scratch& need, Launch& launch) {
   size_t bytes = 0;
   if (!total_scratch(checker, need, launch.threads, bytes)) return false;
-  if (bytes == 0) return true;
   void* memory = launch.context.scratch;
 #if LASTBIT_WITH_HEAP
   if (memory == nullptr) {

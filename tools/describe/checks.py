@@ -128,11 +128,11 @@ def _served(op: Operation, accepted: Tensor) -> str:
 def _input(op: Operation, tensor: Tensor) -> list[str]:
     if op.serves and tensor.indices in ("slots", "flags", "accepted"):
         return [_served(op, tensor)] if tensor.indices == "accepted" else []
+    shape = f"c.shape({_ref(tensor)}, {_dims(op, tensor)}, {_layout(tensor)})"
     if tensor.indices in ("rows", "positions"):
-        shape = f"c.shape({_ref(tensor)}, {_dims(op, tensor)}, {_layout(tensor)})"
         return [shape, f"c.in_range({_ref(tensor)}, {tensor.most or 'INT64_MAX'})"]
     if tensor.indices == "slots":
-        return [f"c.slots({_ref(tensor)}, {tensor.shape}, {op.input(tensor.pool).axes[0]})"]
+        return [shape, f"c.distinct_below({_ref(tensor)}, {op.input(tensor.pool).axes[0]})"]
     if tensor.dtype and op.input(tensor.dtype).shape == tensor.shape:
         model = _ref(op.input(tensor.dtype))
         like = f"c.like({_ref(tensor)}, {model})"
@@ -144,7 +144,7 @@ def _input(op: Operation, tensor: Tensor) -> list[str]:
         if not any(op.axes[axis].option for axis in tensor.axes if axis in op.axes):
             return []
     same_dtype = [f"c.same_dtype({_ref(tensor)}, a.{tensor.dtype})"] * bool(tensor.dtype)
-    return [f"c.shape({_ref(tensor)}, {_dims(op, tensor)}, {_layout(tensor)})", *same_dtype]
+    return [shape, *same_dtype]
 
 
 def _output(op: Operation, tensor: Tensor) -> str:

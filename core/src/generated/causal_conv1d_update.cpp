@@ -54,7 +54,8 @@ bool check_arguments(Checker& c, const Args& a) {
   if (!c.shape(a.bias, {D}, "[D]")) return false;
   if (!c.like(a.residual, a.x)) return false;
   if (!c.shape(a.state, {N, D, S}, "[N, D, S]")) return false;
-  if (!c.slots(a.state_indices, B, N)) return false;
+  if (!c.shape(a.state_indices, {B}, "[B]")) return false;
+  if (!c.distinct_below(a.state_indices, N)) return false;
   if (!c.shape(a.cache_seqlens, {B}, "[B]")) return false;
   if (!c.in_range(a.cache_seqlens, INT64_MAX)) return false;
   if (!c.output(a.y, a.x.dtype, {B, T, D})) return false;
