@@ -245,11 +245,8 @@ void sincos(const float* x, float* sin, float* cos, int64_t count) {
       r = hn::Load(df, remainders);
     }
     const VF s = hn::Mul(r, r);
-    VF even = hn::MulAdd(splat_bits(0x37CBAC00), s, splat_bits(0xBAB607ED));
-    even = hn::MulAdd(hn::MulAdd(even, s, splat_bits(0x3D2AAABB)), s, splat_bits(0xBEFFFFFF));
-    even = hn::MulAdd(even, s, splat(1.0F));
-    VF odd = hn::MulAdd(splat_bits(0xB94D4153), s, splat_bits(0x3C0885E4));
-    odd = hn::MulAdd(hn::MulAdd(odd, s, splat_bits(0xBE2AAAA8)), hn::MulAdd(s, r, hn::Zero(df)), r);
+    const VF even = horner(s, CosSeries());
+    const VF odd = hn::MulAdd(horner(s, SinSeries()), hn::MulAdd(s, r, hn::Zero(df)), r);
     if (sin != nullptr) hn::StoreU(sin_in_quadrant(quadrant, odd, even), df, sin + i);
     if (cos != nullptr)
       hn::StoreU(sin_in_quadrant(hn::Add(quadrant, hn::Set(di, 1)), odd, even), df, cos + i);

@@ -144,14 +144,7 @@ HWY_INLINE VF silu_portable(VF x) { return hn::Div(x, one_plus_exp_portable<-1>(
 HWY_INLINE VF log_of_normal(VF x, VI octaves) {
   const VI exponent = hn::ShiftRight<23>(hn::Sub(bits_of(x), hn::Set(di, 0x3F2AAAAB)));
   const VF m = hn::Sub(as_float(hn::Sub(bits_of(x), hn::ShiftLeft<23>(exponent))), splat(1.0F));
-  VF p = hn::MulAdd(splat_bits(0xBE055027), m, splat_bits(0x3E1039F6));
-  p = hn::MulAdd(p, m, splat_bits(0xBDF8CDCC));
-  p = hn::MulAdd(p, m, splat_bits(0x3E0F2955));
-  p = hn::MulAdd(p, m, splat_bits(0xBE2AD8B9));
-  p = hn::MulAdd(p, m, splat_bits(0x3E4CED0B));
-  p = hn::MulAdd(p, m, splat_bits(0xBE7FFF22));
-  p = hn::MulAdd(p, m, splat_bits(0x3EAAAA78));
-  p = hn::MulAdd(p, m, splat(-0.5F));
+  const VF p = horner(m, LogSeries());
   return hn::MulAdd(hn::ConvertTo(df, hn::Add(exponent, octaves)), splat_bits(0x3F317218),
                     hn::MulAdd(hn::Mul(m, p), m, m));
 }

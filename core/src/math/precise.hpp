@@ -9,6 +9,22 @@
 
 namespace lastbit::detail {
 
+/// The bits of the coefficients, the highest first.
+template <uint32_t... kBits>
+struct Polynomial {};
+
+template <uint32_t kFirst, uint32_t... kOthers>
+LASTBIT_HOST_DEVICE float horner(float t, Polynomial<kFirst, kOthers...> /*coefficients*/) {
+  float p = from_bits(kFirst);
+  ((p = fma(p, t, from_bits(kOthers))), ...);
+  return p;
+}
+
+using LogSeries = Polynomial<0xBE055027, 0x3E1039F6, 0xBDF8CDCC, 0x3E0F2955, 0xBE2AD8B9, 0x3E4CED0B,
+                             0xBE7FFF22, 0x3EAAAA78, 0xBF000000>;
+using CosSeries = Polynomial<0x37CBAC00, 0xBAB607ED, 0x3D2AAABB, 0xBEFFFFFF, 0x3F800000>;
+using SinSeries = Polynomial<0xB94D4153, 0x3C0885E4, 0xBE2AAAA8>;
+
 inline constexpr uint32_t kLog2eBits = 0x3FB8AA3B;
 
 LASTBIT_HOST_DEVICE float exp_precise(float x) {
@@ -35,15 +51,7 @@ LASTBIT_HOST_DEVICE float log_of_normal(float x, int32_t scaling = 0) {
   const uint32_t bits = to_bits(x);
   const int32_t exponent = static_cast<int32_t>(bits - 0x3F2AAAAB) >> 23;
   const float m = from_bits(bits - (static_cast<uint32_t>(exponent) << 23)) - 1.0F;
-  float p = from_bits(0xBE055027);
-  p = fma(p, m, from_bits(0x3E1039F6));
-  p = fma(p, m, from_bits(0xBDF8CDCC));
-  p = fma(p, m, from_bits(0x3E0F2955));
-  p = fma(p, m, from_bits(0xBE2AD8B9));
-  p = fma(p, m, from_bits(0x3E4CED0B));
-  p = fma(p, m, from_bits(0xBE7FFF22));
-  p = fma(p, m, from_bits(0x3EAAAA78));
-  p = fma(p, m, -0.5F);
+  const float p = horner(m, LogSeries());
   return fma(static_cast<float>(exponent - scaling), from_bits(0x3F317218), fma(m * p, m, m));
 }
 
@@ -99,16 +107,8 @@ LASTBIT_HOST_DEVICE ReducedAngle reduce_angle(float x) {
 LASTBIT_HOST_DEVICE float sin_of(ReducedAngle angle) {
   const float r = angle.remainder;
   const float s = r * r;
-  float y = 0;
-  if ((angle.quadrant & 1) != 0) {
-    const float p =
-        fma(fma(from_bits(0x37CBAC00), s, from_bits(0xBAB607ED)), s, from_bits(0x3D2AAABB));
-    y = fma(fma(p, s, from_bits(0xBEFFFFFF)), s, 1.0F);
-  } else {
-    const float p =
-        fma(fma(from_bits(0xB94D4153), s, from_bits(0x3C0885E4)), s, from_bits(0xBE2AAAA8));
-    y = fma(p, fma(s, r, 0.0F), r);
-  }
+  const float y = (angle.quadrant & 1) != 0 ? horner(s, CosSeries())
+                                            : fma(horner(s, SinSeries()), fma(s, r, 0.0F), r);
   return (angle.quadrant & 2) != 0 ? 0.0F - y : y;
 }
 

@@ -9,17 +9,6 @@
 
 namespace lastbit::detail {
 
-/// The bits of the coefficients, the highest first.
-template <uint32_t... kBits>
-struct Polynomial {};
-
-template <uint32_t kFirst, uint32_t... kOthers>
-LASTBIT_HOST_DEVICE float horner(float t, Polynomial<kFirst, kOthers...> /*coefficients*/) {
-  float p = from_bits(kFirst);
-  ((p = fma(p, t, from_bits(kOthers))), ...);
-  return p;
-}
-
 using TanhSeries = Polynomial<0x3C80F082, 0xBD563CAE, 0x3E085941, 0xBEAAA9ED, 0>;
 using ErfSeries =
     Polynomial<0x38B1E96A, 0xBA574D20, 0x3BAAD5EA, 0xBCDC1BE7, 0x3DE718AF, 0xBEC093AC, 0x3E0375D3>;
