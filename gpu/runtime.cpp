@@ -34,6 +34,13 @@ bool is_available() {
   return available;
 }
 
+Status with_queue(const char* operation, const Context& context, const void* args,
+                  void (*body)(const void* args, Queue& queue)) {
+  Queue queue(operation, context);
+  body(args, queue);
+  return queue.status();
+}
+
 bool Queue::check(cudaError_t error, const char* activity) {
   if (error == cudaSuccess) return ok();
   cudaGetLastError();  // Reported here, so the caller's next check must not find it again.

@@ -34,11 +34,13 @@ class Queue {
   Queue(const char* operation, const Context& context)
       : operation_(operation),
         stream_(static_cast<cudaStream_t>(context.stream)),
+        scratch_(context.scratch),
         device_error_(context.device_error) {}
 
   bool ok() const { return status_.ok(); }
   const Status& status() const { return status_; }
   cudaStream_t stream() const { return stream_; }
+  void* scratch() const { return scratch_; }
 
   /// Records an error as "operation: <activity>: <CUDA's text>", and returns `ok()`.
   bool check(cudaError_t error, const char* activity);
@@ -68,6 +70,7 @@ class Queue {
 
   const char* operation_;
   cudaStream_t stream_;
+  void* scratch_;
   int32_t* device_error_;
   Status status_;
 };

@@ -89,14 +89,20 @@ struct Signature;
 /// The CUDA kernels, in gpu/.
 namespace lastbit::detail::gpu {
 
+class Queue;
+
 bool is_available();
 
 /// `run` queues the kernels for device tensors; `scratch` gives the device bytes that they need.
-#define LASTBIT_DECLARE_KERNEL(name, Args)              \
-  Status run(const Args& args, const Context& context); \
+#define LASTBIT_DECLARE_KERNEL(name, Args)  \
+  void run(const Args& args, Queue& queue); \
   size_t scratch(const Args& args);
 LASTBIT_FOR_EACH_OPERATION(LASTBIT_DECLARE_KERNEL)
 #undef LASTBIT_DECLARE_KERNEL
+
+/// Calls `body` with a queue on the context's stream, and returns that queue's status.
+Status with_queue(const char* operation, const Context& context, const void* args,
+                  void (*body)(const void* args, Queue& queue));
 
 /// Runs an operation on host tensors: copies them to the device and the results back.
 Status offload(const Signature& signature, const void* args, size_t args_bytes,

@@ -71,7 +71,10 @@ Status run(const typename Op::Args& args, const Context& context) {
       if (checker.device() == Device::cpu) {
         status = gpu::offload(Op::kSignature, &args, sizeof args, context);
       } else if (has_scratch(checker, context, gpu::scratch(args))) {
-        status = gpu::run(args, context);
+        status = gpu::with_queue(Op::kSignature.name, context, &args,
+                                 [](const void* given, gpu::Queue& queue) {
+                                   gpu::run(*static_cast<const typename Op::Args*>(given), queue);
+                                 });
       }
       return status;
     }

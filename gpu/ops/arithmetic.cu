@@ -33,7 +33,7 @@ __global__ void power_kernel(LASTBIT_IN_PLACE PowerArgs args, Rows rows) {
 
 }  // namespace
 
-Status run(const FmaArgs& given, const Context& context) {
+void run(const FmaArgs& given, Queue& queue) {
   FmaArgs args = given;
   merge_rows({&args.a, &args.b, &args.c, &args.y});
   const DType dtype = args.y.dtype;
@@ -41,21 +41,17 @@ Status run(const FmaArgs& given, const Context& context) {
                       are_whole_packs(lanes_of(dtype), args.a, args.b, args.c, args.y);
   const auto tuned = with_constant(dtype, [](auto type) { return fma_kernel<Packed<type>>; });
   const Rows rows(args.y, packed ? lanes_of(dtype) : 1);
-  Queue queue("fma", context);
   queue.launch(packed ? tuned : fma_kernel<Mixed<1>>, threads_for(rows.packs), args, rows);
-  return queue.status();
 }
 
-Status run(const PowerArgs& given, const Context& context) {
+void run(const PowerArgs& given, Queue& queue) {
   constexpr int kLanes = 4;
   PowerArgs args = given;
   merge_rows({&args.base, &args.exponent, &args.y});
   const bool packed = are_whole_packs(kLanes, args.base, args.exponent, args.y);
   const Rows rows(args.y, packed ? kLanes : 1);
-  Queue queue("power", context);
   queue.launch(packed ? power_kernel<Mixed<kLanes>> : power_kernel<Mixed<1>>,
                threads_for(rows.packs), args, rows);
-  return queue.status();
 }
 
 }  // namespace lastbit::detail::gpu

@@ -42,16 +42,14 @@ __global__ void elementwise_kernel(LASTBIT_IN_PLACE ElementwiseArgs a, Rows rows
 
 }  // namespace
 
-Status run(const ElementwiseArgs& args, const Context& context) {
+void run(const ElementwiseArgs& args, Queue& queue) {
   ElementwiseArgs a = args;
   if (!a.divisor.present()) a.divisor = a.x;
   merge_rows({&a.x, &a.divisor, &a.y});
   const bool packed = are_whole_packs(kLanes, a.x, a.divisor, a.y);
   const Rows rows(a.y, packed ? kLanes : 1);
-  Queue queue("elementwise", context);
   queue.launch(packed ? elementwise_kernel<Mixed<kLanes>> : elementwise_kernel<Mixed<1>>,
                threads_for(rows.packs), a, rows);
-  return queue.status();
 }
 
 }  // namespace lastbit::detail::gpu

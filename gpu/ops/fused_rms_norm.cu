@@ -244,7 +244,7 @@ __global__ void strided_kernel(LASTBIT_IN_PLACE Args a, int64_t lines, Divisor g
 
 }  // namespace
 
-Status run(const Args& args, const Context& context) {
+void run(const Args& args, Queue& queue) {
   Args a = args;
   merge_rows({&a.x, &a.residual, &a.gate, &a.y, &a.summed});
   const int64_t width = group_width(a);
@@ -254,12 +254,11 @@ Status run(const Args& args, const Context& context) {
     return width % lanes == 0 &&
            are_whole_packs(lanes, a.x, a.weight, a.residual, a.gate, a.y, a.summed);
   };
-  Queue queue("fused_rms_norm", context);
   if (width > kStagedWidth || !fits(kSumGroup)) {
-    queue.launch(strided_kernel, threads_for(lines * kWarp, kThreads), a, lines, Divisor(a.groups));
-    return queue.status();
+    return queue.launch(strided_kernel, threads_for(lines * kWarp, kThreads), a, lines,
+                        Divisor(a.groups));
   }
-  if (queue_held(queue, a)) return queue.status();
+  if (queue_held(queue, a)) return;
   const bool has_block = width > kWarpWidth;
   auto kernel =
       has_block ? staged_kernel<Mixed<kSumGroup>, true> : staged_kernel<Mixed<kSumGroup>, false>;
@@ -275,7 +274,6 @@ Status run(const Args& args, const Context& context) {
       kernel,
       {ceil_div(lines, teams), kThreads, static_cast<size_t>(teams * width) * sizeof(float)}, a,
       lines, Divisor(a.groups), static_cast<int>(width));
-  return queue.status();
 }
 
 }  // namespace lastbit::detail::gpu

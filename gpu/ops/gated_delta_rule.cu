@@ -247,8 +247,7 @@ __global__ void __launch_bounds__(kScanThreads) delta_kernel(LASTBIT_IN_PLACE Pr
 
 }  // namespace
 
-Status run(const Args& a, const Context& context) {
-  Queue queue("gated_delta_rule", context);
+void run(const Args& a, Queue& queue) {
   const int64_t sequences = sequence_count(a.cu_seqlens, a.v);
   const int64_t heads = a.v.shape[2];
   const bool by_key = a.gk.present();
@@ -265,7 +264,6 @@ Status run(const Args& a, const Context& context) {
                  {a, plan, layout, scale_of(a), Divisor(plan.passes), Divisor(heads),
                   Divisor(heads / a.k.shape[2]), round});
   }
-  return queue.status();
 }
 
 }  // namespace lastbit::detail::gpu

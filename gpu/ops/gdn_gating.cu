@@ -56,16 +56,14 @@ __global__ void gating_kernel(LASTBIT_IN_PLACE GdnGatingArgs args, Softplus soft
 
 }  // namespace
 
-Status run(const GdnGatingArgs& a, const Context& context) {
+void run(const GdnGatingArgs& a, Queue& queue) {
   const bool packed = a.a.dtype == a.b.dtype && are_whole_packs(kHeadsPerThread, a.a, a.b, a.A_log,
                                                                 a.dt_bias, a.g, a.beta_out);
   const Rows rows(a.g, packed ? kHeadsPerThread : 1);
-  Queue queue("gdn_gating", context);
   const auto tuned = with_constant(
       a.a.dtype, [](auto type) { return gating_kernel<Packed<type, kHeadsPerThread>>; });
   queue.launch(packed ? tuned : gating_kernel<Mixed<1>>, threads_for(rows.packs), a, Softplus(a),
                rows);
-  return queue.status();
 }
 
 }  // namespace lastbit::detail::gpu

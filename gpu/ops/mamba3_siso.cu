@@ -394,8 +394,7 @@ bool shares_parts_in_place(const Mamba3State& in, const Mamba3State& out) {
 
 }  // namespace
 
-Status run(const Args& a, const Context& context) {
-  Queue queue("mamba3_siso", context);
+void run(const Args& a, Queue& queue) {
   const int64_t sequences = sequence_count(a.cu_seqlens, a.V);
   const int64_t heads = a.V.shape[2];
   const int64_t angles = a.Angles.width();
@@ -414,7 +413,6 @@ Status run(const Args& a, const Context& context) {
                  {a, plan, layout, static_cast<int>(angles), Divisor(blocks_per_head),
                   Divisor(heads), Divisor(heads / a.K.shape[2]), round});
   }
-  return queue.status();
 }
 
 }  // namespace lastbit::detail::gpu

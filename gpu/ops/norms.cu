@@ -162,17 +162,15 @@ __global__ void norm_kernel(LASTBIT_IN_PLACE LayerNormArgs args, int64_t rows) {
 }
 
 template <class Statistics>
-Status run_norm(const char* name, LayerNormArgs args, const Context& context) {
+void run_norm(LayerNormArgs args, Queue& queue) {
   if (args.mean.present()) args.mean = args.mean.unsqueeze(-1);
   if (args.rstd.present()) args.rstd = args.rstd.unsqueeze(-1);
   merge_rows({&args.x, &args.y});
   const int64_t rows = args.y.rows();
   const int64_t row_bytes = args.x.width() * size_of(args.x.dtype);
-  Queue queue(name, context);
   if (row_bytes == 0 || row_bytes > kStagedBytes ||
       !are_whole_packs(lanes_of(args.x.dtype), args.x, args.weight, args.bias, args.y)) {
-    queue.launch(norm_kernel<Statistics>, threads_for(rows * kWarp, kThreads), args, rows);
-    return queue.status();
+    return queue.launch(norm_kernel<Statistics>, threads_for(rows * kWarp, kThreads), args, rows);
   }
   const int64_t teams = row_bytes <= kWarpBytes ? kThreads / kWarp : 1;
   const auto kernel = with_constant(args.x.dtype, [&](auto type) {
@@ -182,17 +180,14 @@ Status run_norm(const char* name, LayerNormArgs args, const Context& context) {
   const int threads = teams > 1 || row_bytes > 4 * kWarpBytes ? kThreads : kThreads / 2;
   queue.launch(kernel, {ceil_div(rows, teams), threads, static_cast<size_t>(teams * row_bytes)},
                args, rows);
-  return queue.status();
 }
 
 }  // namespace
 
-Status run(const RmsNormArgs& args, const Context& context) {
-  return run_norm<Squares>("rms_norm", norms::as_layer_norm(args), context);
+void run(const RmsNormArgs& args, Queue& queue) {
+  run_norm<Squares>(norms::as_layer_norm(args), queue);
 }
 
-Status run(const LayerNormArgs& args, const Context& context) {
-  return run_norm<Moments>("layer_norm", args, context);
-}
+void run(const LayerNormArgs& args, Queue& queue) { run_norm<Moments>(args, queue); }
 
 }  // namespace lastbit::detail::gpu

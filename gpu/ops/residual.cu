@@ -22,7 +22,7 @@ __global__ void residual_kernel(LASTBIT_IN_PLACE ResidualArgs a, Rows rows) {
 
 }  // namespace
 
-Status run(const ResidualArgs& args, const Context& context) {
+void run(const ResidualArgs& args, Queue& queue) {
   ResidualArgs a = args;
   merge_rows({&a.branch, &a.residual, &a.y});
   const int lanes = lanes_of(a.y.dtype);
@@ -30,9 +30,7 @@ Status run(const ResidualArgs& args, const Context& context) {
   auto tuned = with_constant(a.y.dtype, [](auto type) { return residual_kernel<Packed<type>>; });
   if (a.branch.dtype != a.y.dtype) tuned = residual_kernel<Mixed<lanes_of(DType::f32)>>;
   const Rows rows(a.y, packed ? lanes : 1);
-  Queue queue("residual", context);
   queue.launch(packed ? tuned : residual_kernel<Mixed<1>>, threads_for(rows.packs), a, rows);
-  return queue.status();
 }
 
 }  // namespace lastbit::detail::gpu

@@ -244,8 +244,7 @@ void normalise(Queue& queue, const Heads& a) {
 
 }  // namespace
 
-Status run(const RmsRopeArgs& a, const Context& context) {
-  Queue queue("rms_rope", context);
+void run(const RmsRopeArgs& a, Queue& queue) {
   const auto eps = static_cast<float>(a.eps.value_or(0));
   if (a.k.size() > 0 && a.q.dtype == a.k.dtype && fits_a_warp(a.q, a.cos, a.sin) &&
       fits_a_warp(a.k, a.cos, a.sin)) {
@@ -255,7 +254,6 @@ Status run(const RmsRopeArgs& a, const Context& context) {
       if (heads->size() > 0) normalise(queue, {*heads, {}, a.cos, a.sin, eps});
     }
   }
-  return queue.status();
 }
 
 }  // namespace lastbit::detail::gpu

@@ -101,7 +101,7 @@ __global__ void rope_kernel(LASTBIT_IN_PLACE RopeArgs a, Places places) {
 }
 
 template <bool kInterleaved, bool kCasts>
-Status rotate(const char* name, const RopeArgs& a, const Context& context) {
+void rotate(const RopeArgs& a, Queue& queue) {
   const int lanes = lanes_of(a.x.dtype);
   const bool packed =
       rotary::pairs_of(a) % lanes == 0 && are_whole_packs(lanes, a.x, a.cos, a.sin, a.y);
@@ -113,23 +113,21 @@ Status rotate(const char* name, const RopeArgs& a, const Context& context) {
     return heads == 1 ? rope_kernel<Packed<type>, 1, kInterleaved, kCasts>
                       : rope_kernel<Packed<type>, kMostHeads, kInterleaved, kCasts>;
   });
-  Queue queue(name, context);
   queue.check_range(a.positions, a.cos.shape[1] - 1);
   queue.launch(packed ? tuned : rope_kernel<Mixed<1>, 1, kInterleaved, kCasts>,
                threads_for(places.count), a, places);
-  return queue.status();
 }
 
 }  // namespace
 
-Status run(const RopeArgs& a, const Context& context) {
-  return (a.interleaved ? rotate<true, false> : rotate<false, false>)("rope", a, context);
+void run(const RopeArgs& a, Queue& queue) {
+  (a.interleaved ? rotate<true, false> : rotate<false, false>)(a, queue);
 }
 
-Status run(const CastRopeArgs& a, const Context& context) {
+void run(const CastRopeArgs& a, Queue& queue) {
   RopeArgs rope{.x = a.x, .y = a.y, .full_width = true, .round_products = true};
   if (a.cos.present()) rope.cos = a.cos.select(2, 0), rope.sin = a.sin.select(2, 0);
-  return rotate<false, true>("cast_rope", rope, context);
+  rotate<false, true>(rope, queue);
 }
 
 }  // namespace lastbit::detail::gpu

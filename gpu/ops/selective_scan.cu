@@ -281,11 +281,9 @@ __global__ void __launch_bounds__(kThreads, 2) selective_kernel(LASTBIT_IN_PLACE
 
 }  // namespace
 
-Status run(const Args& a, const Context& context) {
-  Queue queue("selective_scan", context);
+void run(const Args& a, Queue& queue) {
   if (a.B.width() > kThreads * kRun) {
-    queue.refuse("B", "on a GPU a last axis of at most ", kThreads * kRun, a.B.width());
-    return queue.status();
+    return queue.refuse("B", "on a GPU a last axis of at most ", kThreads * kRun, a.B.width());
   }
   const bool by_head = decays_by_head(a);
   const int64_t room = queue.attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) / sizeof(float);
@@ -303,7 +301,6 @@ Status run(const Args& a, const Context& context) {
                  {a, plan, Divisor(passes), Divisor(heads), Divisor(heads / a.B.shape[2]),
                   SmallDivisor(plan.entries), round});
   }
-  return queue.status();
 }
 
 }  // namespace lastbit::detail::gpu

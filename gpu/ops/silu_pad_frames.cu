@@ -134,8 +134,7 @@ bool has_dense_planes(const Tensor& video) {
 
 }  // namespace
 
-Status run(const Args& a, const Context& context) {
-  Queue queue("silu_pad_frames", context);
+void run(const Args& a, Queue& queue) {
   const Planes planes{Divisor(a.y.shape[2]), Divisor(a.y.shape[1])};
   const int lanes = lanes_of(a.x.dtype);
   const int64_t height = a.y.shape[3];
@@ -145,9 +144,8 @@ Status run(const Args& a, const Context& context) {
   const int64_t most_rows = least(kBlock * kPacksPerThread / packs, kMaxTileBytes / row_bytes);
   if (most_rows == 0 || height > INT32_MAX / 4 || !are_whole_packs(lanes, a.x) ||
       a.x.width() == 0 || !has_dense_planes(a.y) || !has_dense_planes(a.front_frames)) {
-    queue.launch(silu_pad_strided, threads_for(a.y.size()), a, planes, Divisor(height),
-                 Divisor(width), a.y.size());
-    return queue.status();
+    return queue.launch(silu_pad_strided, threads_for(a.y.size()), a, planes, Divisor(height),
+                        Divisor(width), a.y.size());
   }
   const int64_t tiles = ceil_div(height, most_rows);
   const int64_t rows = ceil_div(height, tiles);
@@ -157,7 +155,6 @@ Status run(const Args& a, const Context& context) {
                planes,
                {static_cast<int>(rows), SmallDivisor(tiles), SmallDivisor(packs),
                 SmallDivisor(2 * a.padding)});
-  return queue.status();
 }
 
 }  // namespace lastbit::detail::gpu

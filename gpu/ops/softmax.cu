@@ -108,13 +108,12 @@ auto kernel_for(const SoftmaxArgs& args) {
 
 }  // namespace
 
-Status run(const SoftmaxArgs& given, const Context& context) {
+void run(const SoftmaxArgs& given, Queue& queue) {
   SoftmaxArgs args = given;
   merge_rows({&args.x, &args.y});
   const int64_t rows = args.y.size() == 0 ? 0 : args.y.rows();
   const auto piece = static_cast<int>(least(round_up(args.x.width(), kWarp), kLongestPiece));
   const size_t bytes = static_cast<size_t>(piece) * sizeof(float);
-  Queue queue("softmax", context);
   if (piece <= kWarpWidth) {
     constexpr int kTeams = kThreads / kWarp;
     queue.launch(kernel_for<false>(args), {ceil_div(rows, kTeams), kThreads, kTeams * bytes}, args,
@@ -123,7 +122,6 @@ Status run(const SoftmaxArgs& given, const Context& context) {
     const auto threads = static_cast<int>(round_up(piece / (kLongestPiece / kMostThreads), kWarp));
     queue.launch(kernel_for<true>(args), {rows, threads, bytes}, args, rows, piece);
   }
-  return queue.status();
 }
 
 }  // namespace lastbit::detail::gpu

@@ -127,7 +127,7 @@ __global__ void sequential_cumsum_kernel(LASTBIT_IN_PLACE CumsumArgs args, int64
 
 }  // namespace
 
-Status run(const RowSumArgs& args, const Context& context) {
+void run(const RowSumArgs& args, Queue& queue) {
   Tensor x = args.x;
   Tensor y = args.y.unsqueeze(-1);
   merge_rows({&x, &y});
@@ -138,26 +138,21 @@ Status run(const RowSumArgs& args, const Context& context) {
     return packed ? row_sum_kernel<kOrder.group, Packed<type>>
                   : row_sum_kernel<kOrder.group, Mixed<1>>;
   });
-  Queue queue("row_sum", context);
   queue.launch(kernel, threads_for(y.size() * kWarp, kThreads), x, y, y.size(),
                row_sum_order(x.dtype).long_row, sums::factor_of(args));
-  return queue.status();
 }
 
-Status run(const CumsumArgs& given, const Context& context) {
+void run(const CumsumArgs& given, Queue& queue) {
   CumsumArgs args = given;
   merge_rows({&args.x, &args.y});
   const int64_t rows = args.y.size() == 0 ? 0 : args.y.rows();
-  Queue queue("cumsum", context);
   if (args.sequential) {
-    queue.launch(sequential_cumsum_kernel, threads_for(rows, kThreads), args, rows);
-    return queue.status();
+    return queue.launch(sequential_cumsum_kernel, threads_for(rows, kThreads), args, rows);
   }
   const auto tuned = with_constant(
       args.x.dtype, [](auto type) { return tree_cumsum_kernel<Packed<type, kLeaves>>; });
   queue.launch(are_whole_packs(kLeaves, args.x, args.y) ? tuned : tree_cumsum_kernel<Mixed<1>>,
                threads_for(rows * kTreeLanes, 2 * kWarp), args, rows);
-  return queue.status();
 }
 
 }  // namespace lastbit::detail::gpu

@@ -25,7 +25,7 @@ __global__ void swiglu_kernel(LASTBIT_IN_PLACE SwigluArgs a, Rows rows, float li
 
 }  // namespace
 
-Status run(const SwigluArgs& args, const Context& context) {
+void run(const SwigluArgs& args, Queue& queue) {
   SwigluArgs a{.gate = gate_of(args),
                .value = value_of(args),
                .y = args.y,
@@ -39,10 +39,8 @@ Status run(const SwigluArgs& args, const Context& context) {
     return is_plain(args) ? swiglu_kernel<Packed<type>, true> : swiglu_kernel<Packed<type>, false>;
   });
   const Rows rows(a.y, packed ? lanes : 1);
-  Queue queue("swiglu", context);
   queue.launch(packed ? tuned : swiglu_kernel<Mixed<1>, false>, threads_for(rows.packs), a, rows,
                limit_of(args, a.y.dtype));
-  return queue.status();
 }
 
 }  // namespace lastbit::detail::gpu

@@ -98,9 +98,9 @@ size_t scratch(const Args& a) {
   return static_cast<size_t>(sums) * sizeof(float) + kScratchAlignment;
 }
 
-Status run(const Args& a, const Context& context) {
-  const auto address = reinterpret_cast<uintptr_t>(context.scratch);
-  char* const aligned = static_cast<char*>(context.scratch) + (0 - address) % kScratchAlignment;
+void run(const Args& a, Queue& queue) {
+  const auto address = reinterpret_cast<uintptr_t>(queue.scratch());
+  char* const aligned = static_cast<char*>(queue.scratch()) + (0 - address) % kScratchAlignment;
   const ConvBackward b{Conv(problem_of(a)),
                        a.dy,
                        a.d_final_state,
@@ -114,9 +114,8 @@ Status run(const Args& a, const Context& context) {
                        Divisor(a.x.width())};
   const Conv& conv = b.conv;
   const int64_t sums = (conv.taps() + 1) * conv.channels();
-  Queue queue("causal_conv1d_backward", context);
   queue.check_offsets(conv.cu_seqlens, conv.tokens());
-  if (conv.sequences == 0 && a.x.size() > 0) return queue.status();  // The offsets are bad.
+  if (conv.sequences == 0 && a.x.size() > 0) return;  // The offsets are bad.
   if (conv.taps() <= kTaps) {
     (runs_along_tokens(a.x) ? queue_backward_along_tokens : queue_backward_across_channels)(queue,
                                                                                             b);
@@ -133,7 +132,6 @@ Status run(const Args& a, const Context& context) {
   queue.launch(state_inputs_kernel, threads_for(a.d_initial_state.size()), b,
                Elements(a.d_initial_state), false);
   queue_d_residual(queue, b);
-  return queue.status();
 }
 
 }  // namespace lastbit::detail::gpu

@@ -285,15 +285,13 @@ void queue_outputs(Queue& queue, const Conv& conv) {
   }
 }
 
-Status run(const CausalConv1dArgs& args, const Context& context) {
+void run(const CausalConv1dArgs& args, Queue& queue) {
   const Conv conv(problem_of(args));
-  Queue queue("causal_conv1d", context);
   queue.check_offsets(conv.cu_seqlens, conv.tokens());
   queue.check_serving(problem_of(args).serving(), conv.cu_seqlens, conv.tokens(),
                       conv.state_length() - conv.taps() + 2);
   queue_outputs(queue, conv);
   queue_states(queue, conv);
-  return queue.status();
 }
 
 }  // namespace lastbit::detail::gpu

@@ -18,12 +18,10 @@ void queue_states(Queue& queue, const Conv& conv) {
                Divisor(conv.channels()));
 }
 
-Status run(const CausalConv1dStatesArgs& args, const Context& context) {
+void run(const CausalConv1dStatesArgs& args, Queue& queue) {
   const Conv conv(problem_of(args));
-  Queue queue("causal_conv1d_states", context);
   queue.check_offsets(conv.cu_seqlens, conv.tokens());
   queue_states(queue, conv);
-  return queue.status();
 }
 
 }  // namespace lastbit::detail::gpu

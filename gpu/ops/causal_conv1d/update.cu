@@ -51,12 +51,11 @@ __global__ void conv_step_kernel(LASTBIT_IN_PLACE Conv conv, Divisor channels) {
 
 }  // namespace
 
-Status run(const CausalConv1dUpdateArgs& args, const Context& context) {
+void run(const CausalConv1dUpdateArgs& args, Queue& queue) {
   const Conv conv(problem_of(args));
-  Queue queue("causal_conv1d_update", context);
   queue.check_serving(problem_of(args).serving(), {}, conv.tokens());
   queue.check_range(args.cache_seqlens);
-  if (conv.y.size() == 0) return queue.status();
+  if (conv.y.size() == 0) return;
   if (conv.tokens() <= kFewTokens && conv.taps() <= kTaps) {
     queue.launch(conv_step_kernel, threads_for(conv.sequences * conv.channels(), kThreads), conv,
                  Divisor(conv.channels()));
@@ -64,7 +63,6 @@ Status run(const CausalConv1dUpdateArgs& args, const Context& context) {
     queue_outputs(queue, conv);
     queue_states(queue, conv);
   }
-  return queue.status();
 }
 
 }  // namespace lastbit::detail::gpu

@@ -144,9 +144,8 @@ void launch(Queue& queue, const Product& p) {
 
 }  // namespace
 
-Status run(const MatmulArgs& args, const Context& context) {
+void run(const MatmulArgs& args, Queue& queue) {
   const Product p{product::with_batches_as_rows(args)};
-  Queue queue("matmul", context);
   if (!product::uses_tensor_core(args)) {
     const bool is_large =
         p.sizes.rows > kSide && p.sizes.columns > kSide &&
@@ -155,7 +154,6 @@ Status run(const MatmulArgs& args, const Context& context) {
   } else if (!launch_on_tensor_cores(queue, p)) {
     launch<1, 32, true>(queue, p);
   }
-  return queue.status();
 }
 
 }  // namespace lastbit::detail::gpu
