@@ -26,7 +26,10 @@ def _operation(op: Operation) -> str:
         name = f"`{x.name}`{' (output)' * x.is_output}"
         tensors.append([name, f"`[{x.shape}]`", prose.dtype_of(x), prose.tensor_notes(op, x)])
     for y in op.options:
-        kind = f"[`{y.choice.type}`](#{y.choice.type.lower()})" if y.choice else NUMBERS[y.type][2]
+        if y.choice:
+            kind = f"[`{y.choice.type}`](#{y.choice.type.lower()})"
+        else:
+            kind = "optional " * (y.default is None) + NUMBERS[y.type][2]
         default = "" if y.required or y.default is None else f"`{str(y.default).lower()}`"
         options.append([f"`{y.name}`", kind, default, prose.option_notes(op, y)])
     text += _table(["Tensor", "Shape", "Dtype", "Notes"], tensors)
