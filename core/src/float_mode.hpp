@@ -24,6 +24,8 @@ class BasicFloatMode {
   BasicFloatMode(const BasicFloatMode&) = delete;
   BasicFloatMode& operator=(const BasicFloatMode&) = delete;
 
+  static bool is_current() { return (read() & kControlBits) == kWantedBits; }
+
  private:
 #if defined(__x86_64__) || defined(__SSE2_MATH__)
   using Word = uint32_t;

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from lastbit import _native
+
 
 def is_array(value: Any) -> bool:
     return hasattr(value, "is_cuda") or (hasattr(value, "__array_struct__") and _is_ndarray(value))
@@ -55,14 +57,17 @@ def expanded(array: Any, shape: Sequence[int]) -> Any:
 
 
 def _constant(model: Any, value: float) -> Any:
-    """A float32 without axes, where `model` is."""
+    """A float32 without axes, where `model` is. The thread's rounding mode has no say in it."""
     if hasattr(model, "is_cuda"):
         import torch
 
-        return torch.tensor(value, dtype=torch.float32).to(model.device)
+        if torch.compiler.is_dynamo_compiling():
+            return torch.tensor(value, dtype=torch.float32, device=model.device)
+        bits = torch.tensor(_native.float32_bits(value), dtype=torch.int32, device=model.device)
+        return bits.view(torch.float32)
     import numpy as np
 
-    return np.array(value, np.float32)
+    return np.array(_native.float32_bits(value), np.int32).view(np.float32)
 
 
 def broadcast(operation: str, operands: dict[str, Any]) -> tuple[Any, ...]:

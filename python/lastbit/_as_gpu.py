@@ -1,38 +1,17 @@
-"""`as_gpu` and what it reports. PyTorch is imported only when it is entered."""
+"""`as_gpu`. PyTorch is imported only when it is entered."""
 
 import contextlib
 import threading
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
-
-class UnknownOperationError(NotImplementedError):
-    """Under `as_gpu`, PyTorch was asked for a result whose bits on the GPU lastbit cannot give."""
-
-
-@dataclass
-class GpuReport:
-    """The calls of an `as_gpu` block that a stock GPU may answer differently, with their counts."""
-
-    outside: Counter[str] = field(default_factory=Counter)
-    """Calls with one answer everywhere, but outside the range where the GPU is known to agree."""
-    unknown: Counter[str] = field(default_factory=Counter)
-    """Calls that `allow_unknown` left to PyTorch. Their bits may depend on the machine."""
-
-    def __str__(self) -> str:
-        lines = []
-        for title, calls in (
-            ("Outside the range where the stock GPU is known to agree:", self.outside),
-            ("Unknown, and left to PyTorch:", self.unknown),
-        ):
-            lines += [title] if calls else []
-            lines += [f"{count:8} x {call}" for call, count in calls.most_common()]
-        return "\n".join(lines) or "Every call lay where the stock GPU is known to agree."
+from lastbit import _native
+from lastbit._other_threads import watching_other_threads
+from lastbit._report import GpuReport as GpuReport
+from lastbit._report import UnknownOperationError as UnknownOperationError
 
 
 class _Blocks(threading.local):
-    open = 0
+    reports: tuple[GpuReport, ...] = ()
 
 
 _blocks = _Blocks()
@@ -40,25 +19,35 @@ _blocks = _Blocks()
 
 def is_as_gpu() -> bool:
     """Whether this thread is inside an `as_gpu` block."""
-    return _blocks.open > 0
+    return len(_blocks.reports) > 0
+
+
+def note_outside(line: str) -> None:
+    """Tells this thread's blocks of something that is not known to have the stock GPU's bits."""
+    for report in _blocks.reports:
+        report.outside[line] += 1
 
 
 @contextlib.contextmanager
-def as_gpu(*, allow_unknown: bool = False) -> Iterator[GpuReport]:
+def as_gpu(*, allow_unknown: bool = False, report: GpuReport | None = None) -> Iterator[GpuReport]:
     """Makes this thread's eager PyTorch compute the bits of an H100, on the CPU and on CUDA.
 
     An operation that is neither exact already nor replaced raises `UnknownOperationError`. With
-    `allow_unknown` it runs as usual, and the report lists it.
+    `allow_unknown` it runs as usual, and the report lists it. A block adds to `report` if one is
+    given. It is also a decorator, so `as_gpu(report=report)(function)` can be a thread's target.
     """
     if not isinstance(allow_unknown, bool):
         raise TypeError(f"as_gpu: allow_unknown: expected a bool, got {allow_unknown!r}")
-    from lastbit._torch.as_gpu.modes import Functions, Operators
+    if not isinstance(report, GpuReport | None):
+        raise TypeError(f"as_gpu: report: expected a GpuReport, got {type(report).__name__}")
+    from lastbit._torch.as_gpu.modes import watching_calls
 
-    report = GpuReport()
-    operators = Operators(report, allow_unknown)
-    _blocks.open += 1
+    report, outer = report or GpuReport(), _blocks.reports
+    _native.hold_float_mode(True)
     try:
-        with operators, Functions(operators):
+        _blocks.reports = (*outer, report)
+        with watching_other_threads(report), watching_calls(report, allow_unknown):
             yield report
     finally:
-        _blocks.open -= 1
+        _blocks.reports = outer
+        _native.hold_float_mode(False)

@@ -116,8 +116,7 @@ Placement NumPy::view(nb::handle array, const Label& label, Tensor& view) const 
   const nb::object code = own(PyObject_GetItem(dtype_codes_.ptr(), dtype.ptr()));
   if (code.is_none()) {
     const bool native = dtype.attr("isnative").is(Py_True);
-    label.refuse(PyExc_TypeError,
-                 std::string(label.dtypes) + (native ? "" : " in native byte order"),
+    label.refuse(PyExc_TypeError, label.dtype_names() + (native ? "" : " in native byte order"),
                  nb::str(dtype).c_str());
   }
   const nb::object capsule = attribute(array, struct_name_);
@@ -248,7 +247,8 @@ bool Torch::exchanged_view(nb::handle tensor, Tensor& view, Placement& placement
 bool Torch::view(nb::handle tensor, const Label& label, Tensor& view, Placement& placement) const {
   if (exchange_ != nullptr && exchanged_view(tensor, view, placement)) return true;
   // The slower way serves older versions of PyTorch, and says what is wrong with a tensor.
-  const nb::object described = describe_(tensor, label.operation, label.argument, label.dtypes);
+  const nb::object described =
+      describe_(tensor, label.operation, label.argument, label.dtype_names().c_str());
   if (described.is_none()) return false;
   const nb::object shape = described[3];
   const nb::object strides = described[4];

@@ -47,8 +47,7 @@ auto unlocked(const Body& body) {
 }
 
 Array borrowed(nb::handle array, const std::string& name) {
-  static const std::string kDTypes = cases::python_names();
-  const Label label{"lastbit.testing", name.c_str(), kDTypes.c_str()};
+  const Label label{"lastbit.testing", name.c_str(), kAllDTypes};
   Tensor tensor;
   view_of(array, label, tensor);
   if (tensor.device != Device::cpu) label.refuse(PyExc_ValueError, "a host tensor", "a device one");

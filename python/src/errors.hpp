@@ -5,6 +5,7 @@
 #include <string>
 
 #include "lastbit/status.hpp"
+#include "lastbit/tensor.hpp"
 
 namespace lastbit::python {
 
@@ -30,7 +31,15 @@ inline void check(const Status& status) {
 struct Label {
   const char* operation;
   const char* argument;
-  const char* dtypes = "float32, float16 or bfloat16";  // Those that it may have.
+  DTypeSet dtypes = kUsualFloats;  // Those that it may have.
+
+  std::string dtype_names() const {
+    std::string names;
+    for (const DType dtype : dtypes) {
+      names.append(dtypes.separator(dtype)).append(info_of(dtype).python);
+    }
+    return names;
+  }
 
   [[noreturn]] void refuse(PyObject* type, const std::string& expected,
                            const std::string& got) const {

@@ -4,8 +4,12 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <bit>
+#include <optional>
+
 #include "cases.hpp"
 #include "cases/text.hpp"
+#include "float_mode.hpp"
 #include "lastbit/names.hpp"
 #include "options.hpp"
 #include "plan.hpp"
@@ -36,6 +40,29 @@ nb::object canonical(const char* operation, const char* option, nb::handle value
   }
 }
 
+int32_t float32_bits(double value) {
+  const detail::FloatMode mode;
+  const volatile double held = value;  // Keeps the conversion inside the mode.
+  const volatile auto rounded = static_cast<float>(held);
+  return std::bit_cast<int32_t>(float{rounded});
+}
+
+/// Puts this thread and PyTorch's in the default floating-point mode, or ends that. Holds nest.
+void hold_float_mode(bool hold) {
+  const auto on_thread = [](void* state, int /*index*/) {
+    thread_local std::optional<detail::FloatMode> mode;
+    thread_local int holds = 0;
+    holds = std::max(0, holds + (*static_cast<bool*>(state) ? 1 : -1));
+    if (holds == 0) mode.reset();
+    if (holds > 0 && !mode) mode.emplace();
+  };
+  const Torch* torch = Torch::get();
+  Context team;
+  if (torch != nullptr) torch->pool().lend(team);
+  if (team.parallel_for == nullptr) return on_thread(&hold, 0);
+  team.parallel_for(team.pool, torch->threads(), on_thread, &hold);
+}
+
 nb::tuple get_settings() {
   const Settings& current = settings();
   return nb::make_tuple(name_of(current.backend), name_of(current.target), current.threads,
@@ -64,6 +91,9 @@ NB_MODULE(_native, module) {
       .def("validate", &Plan::validate);
   module.def("canonical", canonical, nb::arg(), nb::arg(), nb::arg().none(),
              nb::sig("def canonical(operation: str, option: str, value: object, /) -> typing.Any"));
+  module.def("float32_bits", float32_bits);
+  module.def("hold_float_mode", hold_float_mode);
+  module.def("is_float_mode_default", lastbit::detail::FloatMode::is_current);
   module.def("version", lastbit::version);
   module.def("backends", lastbit::cases::available<lastbit::Backend>);
   module.def("targets", lastbit::cases::available<lastbit::Target>);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string_view>
 
+#include "aligned_copies.hpp"
 #include "cases/text.hpp"
 #include "gil.hpp"
 #include "options.hpp"
@@ -151,9 +152,9 @@ class Plan::Invocation {
       }
     }
     explain([&] {
-      if (small && cuda_index_ < 0 && context.backend != Backend::cuda) return call_.run(context);
+      if (small && cuda_index_ < 0 && context.backend != Backend::cuda) return run_kernel(context);
       const Unlocked unlocked;
-      return call_.run(context);
+      return run_kernel(context);
     }());
     if (written_count_ > 0) torch_->bump_versions({written_, written_count_});
     if (flag.is_valid() && nb::cast<int>(flag.attr("item")()) != 0) {
@@ -165,10 +166,16 @@ class Plan::Invocation {
   }
 
  private:
+  Status run_kernel(const Context& context) {
+    if (!misaligned_) return call_.run(context);
+    const AlignedCopies copies(call_);
+    const Status status = call_.run(context);
+    if (status.ok()) copies.write_back();
+    return status;
+  }
+
   Label label(const Slot& slot) const {
-    Label named{plan_.operation_->name, slot.field->name};
-    if (slot.field->role == Role::index) named.dtypes = "int32 or int64";
-    return named;
+    return {plan_.operation_->name, slot.field->name, slot.field->dtypes};
   }
 
   void bind(const Slot& slot, nb::handle array) {
@@ -198,6 +205,7 @@ class Plan::Invocation {
     }
     note(slot, array, placement);
     count(view);
+    misaligned_ = misaligned_ || is_misaligned(view);
     if (slot.theirs.empty()) return;
     if (static_cast<size_t>(view.rank) != slot.theirs.size()) {
       label(slot).refuse(PyExc_ValueError, "shape " + spelled(slot.theirs),
@@ -305,6 +313,7 @@ class Plan::Invocation {
   bool records_grad_ = false;
   bool needs_dispatcher_ = false;
   bool has_indices_ = false;
+  bool misaligned_ = false;
   int cuda_index_ = -1;
   nb::object previous_device_;
   Tensor theirs_;  // The tensor in hand, with the caller's axes.

@@ -16,6 +16,9 @@ RECORDINGS = ROOT / "tests" / "data" / "pytorch"
 
 SETTINGS = [{"backend": "scalar"}, *({"target": target} for target in lastbit.targets())]
 each_setting = pytest.mark.parametrize("setting", SETTINGS, ids=lambda s: next(iter(s.values())))
+downloads = pytest.mark.skipif(
+    not os.environ.get("LASTBIT_CHECKPOINTS"), reason="LASTBIT_CHECKPOINTS=1 downloads real models"
+)
 
 
 def to_numpy(tensor):
@@ -37,3 +40,20 @@ def assert_same_bits(actual, expected):
 
 def run_python(source, **variables):
     subprocess.run([sys.executable, "-c", source], check=True, env=os.environ | variables)
+
+
+def added_megabytes(setup, statement):
+    """How far the statement raises the peak memory of a fresh process."""
+    source = f"""
+import pathlib, re, torch, torch.nn.functional as F, lastbit
+def kilobytes(name):
+    return int(re.search(name + r":\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+with lastbit.as_gpu():
+    torch.ones(2, 8).exp().sum(0)
+{setup}
+pathlib.Path("/proc/self/clear_refs").write_text("5")
+before = kilobytes("VmRSS")
+{statement}
+print((kilobytes("VmHWM") - before) / 1024)
+"""
+    return float(subprocess.check_output([sys.executable, "-c", source]))

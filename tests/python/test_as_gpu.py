@@ -1,16 +1,16 @@
 """`as_gpu` on single operators: the GPU's recorded bits, and what it refuses and reports."""
 
 import math
-import threading
 
 import pytest
 import torch
 import torch.nn.functional as F
 from tools.recorder.calls import DTYPES, digest_of
+from tools.recorder.checking import recompute
 from tools.recorder.operators import operators
-from tools.recorder.recordings import EXPRESSIONS, OPERATORS, recompute
-from torch.utils._python_dispatch import TorchDispatchMode
+from tools.recorder.recordings import DIGESTS, EXPRESSIONS
 from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
 
 import lastbit
 from support import RECORDINGS, assert_same_bits, each_setting
@@ -31,11 +31,14 @@ def test_the_recorded_expressions_match(setting):
     assert [outcome.name for outcome in outcomes if not outcome.is_same] == []
 
 
-def test_an_operator_has_the_gpus_bits_or_is_reported(device):
-    outcomes = list(recompute(RECORDINGS / OPERATORS, device))
-    assert len(outcomes) == sum(len(operators(dtype)) for dtype in DTYPES)
+@pytest.mark.parametrize("name", DIGESTS)
+def test_an_operator_has_the_gpus_bits_or_is_reported(name, device):
+    outcomes = list(recompute(RECORDINGS / name, device))
+    assert len(outcomes) == sum(len(DIGESTS[name](dtype)) for dtype in DTYPES)
     assert [o.name for o in outcomes if not o.is_same and not o.outside] == []
-    assert sum(not o.outside for o in outcomes) > 0.6 * len(outcomes)
+    assert sum(not o.outside for o in outcomes) > (0.5 if name == "shapes.json" else 0.6) * len(
+        outcomes
+    )
 
 
 def test_every_replacement_is_near_pytorchs_own_result():
@@ -53,7 +56,7 @@ def test_every_replacement_is_near_pytorchs_own_result():
 @pytest.mark.cuda
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_the_cpu_and_cuda_agree_at_any_shape(dtype):
-    calls = operators(dtype)
+    calls = operators(dtype) | DIGESTS["shapes.json"](dtype)
     with lastbit.as_gpu():
         results = {name: (call.on("cpu"), call.on("cuda")) for name, call in calls.items()}
     assert [name for name, (a, b) in results.items() if digest_of(a) != digest_of(b)] == []
@@ -118,7 +121,7 @@ def test_in_place_and_out_forms_have_the_plain_forms_bits(device):
             (x.topk(3)[0], torch.topk(x, 3, out=(x.new_empty(0), x.new_empty(0).long()))[0]),
         ):
             assert_same_bits(written, plain)
-        with pytest.raises(RuntimeError, match="self: expected a dtype that holds"):
+        with pytest.raises(RuntimeError, match="can't be cast"):
             torch.arange(3, device=device).div_(2)
 
 
@@ -171,32 +174,9 @@ def test_a_refused_call_writes_nothing():
     before = x.clone()
     with pytest.raises(lastbit.UnknownOperationError):
         as_gpu(x.lgamma_)
-    with pytest.raises(ValueError, match="matmul: b: expected"):
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
         as_gpu(torch.mm, torch.ones(5, 3), torch.ones(4, 1), out=x.view(5, 1))
     assert_same_bits(x, before)
-
-
-def test_the_report_counts_calls_outside_the_known_range():
-    with lastbit.as_gpu() as report:
-        torch.ones(16, 64).mean(-1).softmax(0)
-        assert not report.outside
-        for _ in range(2):
-            torch.ones(15, 64).mean(-1)
-        torch.ones(2049).softmax(0)
-    assert report.outside == {
-        "aten.mean: fewer than 16 rows": 2,
-        "aten._softmax: rows longer than 2048": 1,
-    }
-
-
-def test_the_mode_ends_with_its_block_and_stays_in_its_thread():
-    x, results = torch.rand(3), []
-    with pytest.raises(ZeroDivisionError), lastbit.as_gpu(), lastbit.as_gpu():
-        other = threading.Thread(target=lambda: results.append(x.lgamma()))
-        other.start()
-        other.join()
-        raise ZeroDivisionError
-    assert_same_bits(results, [x.lgamma()])
 
 
 def test_lastbits_own_functions_and_compiled_ones_run_under_it():
@@ -204,64 +184,6 @@ def test_lastbits_own_functions_and_compiled_ones_run_under_it():
     assert_same_bits(as_gpu(lastbit.swiglu, x), lastbit.swiglu(x))
     compiled = torch.compile(lambda x: x.exp().sum(-1))
     assert_same_bits(as_gpu(compiled, x), lastbit.row_sum(lastbit.elementwise(x, "exp_precise")))
-
-
-def eager_llama(q, k, v, mask, scale):
-    group = q.shape[1] // k.shape[1]
-    k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
-    scores = torch.matmul(q, k.transpose(2, 3)) * scale + mask
-    return torch.matmul(F.softmax(scores, dim=-1, dtype=torch.float32).to(q.dtype), v)
-
-
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize(("queries", "keys"), [(1, 37), (19, 19), (150, 150), (150, 70)])
-def test_attention_has_the_bits_of_eager_llama(dtype, queries, keys, device):
-    q = torch.randn(2, queries, 6, 24).to(device, dtype).transpose(1, 2)
-    k, v = torch.randn(2, 2, 2, keys, 24).to(device, dtype)
-    causal = torch.ones(queries, keys, dtype=torch.bool, device=device).tril()
-    padded = torch.rand(2, 1, 1, keys, device=device) < 0.7
-    bias = torch.randn(6, queries, keys).to(device, dtype)
-    hidden = q.new_full((), torch.finfo(dtype).min)
-    for options, mask in (
-        ({}, 0),
-        ({"is_causal": True}, hidden.masked_fill(causal, 0)),
-        ({"attn_mask": padded, "scale": 0.3}, hidden.masked_fill(padded, 0)),
-        ({"attn_mask": bias}, bias),
-    ):
-        with lastbit.as_gpu():
-            assert_same_bits(
-                F.scaled_dot_product_attention(q, k, v, enable_gqa=True, **options),
-                eager_llama(q, k, v, mask, options.get("scale", 24**-0.5)),
-            )
-
-
-class LargestTensor(TorchDispatchMode):
-    bytes = 0
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        result = func(*args, **(kwargs or {}))
-        for x in tree_leaves(result):
-            if isinstance(x, torch.Tensor):
-                self.bytes = max(self.bytes, x.untyped_storage().nbytes())
-        return result
-
-
-@pytest.mark.parametrize("is_causal", [False, True])
-def test_attentions_memory_does_not_grow_with_the_square(is_causal):
-    q = torch.randn(1, 1, 8192, 16).to(BF16)
-    with LargestTensor() as largest, lastbit.as_gpu():
-        F.scaled_dot_product_attention(q, q, q, is_causal=is_causal)
-    assert q.nbytes <= largest.bytes <= 8192**2 * 2 // 16
-
-
-def test_attention_within_a_module_of_pytorchs_is_caught(device):
-    layer = torch.nn.TransformerEncoderLayer(32, 4, 64, batch_first=True).to(device).eval()
-    x = torch.randn(2, 9, 32, device=device)
-    with torch.no_grad():
-        with lastbit.as_gpu() as report:
-            y = layer(x)
-        torch.testing.assert_close(y, layer(x), rtol=1e-4, atol=1e-4)
-    assert any(call.startswith("aten.scaled_dot_product_attention") for call in report.outside)
 
 
 def layers(x, w, b):
@@ -286,3 +208,90 @@ def test_a_gradient_is_right_or_raises(device):
     torch.testing.assert_close(
         torch.autograd.grad(y, tensors, upstream), expected, rtol=1e-3, atol=1e-4
     )
+
+
+class Block(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.first, self.second = torch.nn.Linear(16, width), torch.nn.Linear(width, 16)
+
+    def forward(self, x):
+        x = F.rms_norm(self.first(x).tanh(), [self.first.out_features])
+        heads = x.unflatten(-1, (2, -1)).transpose(1, 2)
+        x = F.scaled_dot_product_attention(heads, heads, heads, is_causal=True)
+        return self.second(x.transpose(1, 2).flatten(2))
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("width", [16, 24])
+def test_a_checkpoint_has_stocks_gradients(width, reentrant):
+    block, x = Block(width), torch.randn(1, 16, 16, requires_grad=True)
+    leaves = [x, *block.parameters()]
+    expected = torch.autograd.grad(block(x).square().sum(), leaves)
+    with lastbit.as_gpu():
+        y = checkpoint(block, x, use_reentrant=reentrant)
+        with torch.no_grad():
+            assert_same_bits(y, block(x))
+    y.square().sum().backward()
+    torch.testing.assert_close([leaf.grad for leaf in leaves], [*expected], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.transpose(1, 2).sort(),
+        lambda x: x.transpose(1, 2).mul(1e10).to(torch.int32),
+        lambda x: torch.addcmul(x[0], x.mT, x),
+        lambda x: torch.pow(x[0].abs(), x.mT),
+        lambda x: x.mT.index_put((torch.tensor([0, 0]),), x[:2], accumulate=True),
+        lambda x: F.conv2d(x.to(memory_format=torch.channels_last), x),
+        lambda x: F.conv2d(x, x[:, :1].to(memory_format=torch.channels_last), groups=4),
+        lambda x: F.scaled_dot_product_attention(*[x.transpose(1, 2)] * 3),
+        lambda x: F.interpolate(x.to(memory_format=torch.channels_last), scale_factor=2),
+        lambda x: F.max_pool2d(x, 2),
+        lambda x: F.linear(x, x[0, 0], x[0, 0, 0], out=x.new_empty(0)),
+        lambda x: F.linear(x[0, 0], x[0, 1], out=x.new_empty(4, 4).T),
+    ],
+)
+def test_a_result_has_pytorchs_strides(function):
+    x = torch.randn(4, 4, 4, 4)
+    for _ in range(2):  # The second time, PyTorch's own kernel does not run.
+        for ours, theirs in zip(*map(tree_leaves, (as_gpu(function, x), function(x))), strict=True):
+            assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+            assert ours.squeeze().stride() == theirs.squeeze().stride()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: 1.0 - (x > 0),
+        lambda x: x.scatter_add(0, torch.zeros(5, dtype=torch.long), x[:3]),
+        lambda x: x.bfloat16().scatter_add(0, torch.zeros(5, dtype=torch.long), x[:1].bfloat16()),
+        lambda x: F.conv1d(x[None, None], x[None, None, :2], padding=-1),
+        lambda x: x[1:].add_(x[:-1], alpha=0.3),
+        lambda x: torch.exp(x[1:], out=x[:-1]),
+        lambda x: x[:1].expand(4).exp_(),
+        lambda x: x.index_add(0, torch.tensor([9, 9]), x[:2]),
+        lambda x: x.index_put((torch.tensor([-9, -9]),), x[:2]),
+        lambda x: torch.addmm(x[:3], x.view(2, 4), x.view(4, 2), beta=0),
+        lambda x: F.scaled_dot_product_attention(*[x.view(4, 2)] * 3, x[:3] > 0),
+    ],
+)
+def test_what_pytorch_refuses_is_refused(function):
+    x = torch.rand(8)
+    before = x.clone()
+    as_gpu(before.clone()[1:].add_, before[:-1], alpha=0.3)  # The same kind of call, but apart.
+    with pytest.raises((RuntimeError, IndexError)) as stock:
+        function(x.clone())
+    with pytest.raises(stock.type) as ours:
+        as_gpu(function, x)
+    assert ours.type is stock.type
+    assert_same_bits(x, before)
+
+
+def test_calls_that_only_compare_or_count_are_served():
+    x = torch.rand(50)
+    with lastbit.as_gpu():
+        assert torch.allclose(x, x + 1e-9) and not torch.allclose(x, x + 1)
+        assert torch.tensor([1e38, 2.9e38, 0]).histc(4, 0, 3e38).tolist() == [1, 1, 0, 1]
+        assert x.histc(5).sum() == 50

@@ -1,15 +1,13 @@
 """`as_gpu` on whole models."""
 
-import os
-
 import pytest
 import torch
 import transformers
 from tools.recorder import models
-from tools.recorder.recordings import recompute
+from tools.recorder.checking import recompute
 
 import lastbit
-from support import RECORDINGS, assert_same_bits, each_setting
+from support import RECORDINGS, assert_same_bits, downloads, each_setting
 
 FILES = sorted(path.name for path in RECORDINGS.glob("*16.safetensors"))
 
@@ -91,12 +89,59 @@ def test_logits_depend_on_no_target_batch_or_cache(attention):
     assert_one_answer(model, models.tokens(2, 70, 512))
 
 
-@pytest.mark.skipif(
-    not os.environ.get("LASTBIT_CHECKPOINTS"), reason="LASTBIT_CHECKPOINTS=1 downloads 270 MB"
-)
+@downloads
 def test_nor_do_those_of_a_real_checkpoint():
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16)
     text = "The same input should give the same output on every machine, down to the last bit. " * 3
     tokens = transformers.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt").input_ids
     assert_one_answer(model, tokens[0, :44].view(2, 22))
+
+
+TEXT = "The same input should give the same output on every machine, down to the last bit. " * 2
+
+
+def inputs_of(name, model):
+    if "whisper" not in name:
+        return {**transformers.AutoTokenizer.from_pretrained(name)(TEXT, return_tensors="pt")}
+    sound = torch.arange(16000).mul(torch.linspace(0.05, 0.3, 16000)).sin().numpy()
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(name)
+    features = extractor(sound, sampling_rate=16000, return_tensors="pt").input_features
+    start = torch.tensor([[50258, 50259, 50359, 50363, 440, 912]])
+    return {"input_features": features.to(model.dtype), "decoder_input_ids": start}
+
+
+@downloads
+@pytest.mark.parametrize(
+    "name",
+    [
+        "openai-community/gpt2",
+        "EleutherAI/pythia-70m",
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "openai/whisper-tiny",
+    ],
+)
+@torch.no_grad()
+def test_a_real_checkpoint_is_as_accurate_as_stock(name):
+    kind = "AutoModelForSpeechSeq2Seq" if "whisper" in name else "AutoModelForCausalLM"
+    model = getattr(transformers, kind).from_pretrained(name)
+    inputs, dtype = inputs_of(name, model), model.dtype
+    stock = model(**inputs).logits
+    with lastbit.as_gpu():
+        ours = model(**inputs).logits
+    wider = torch.float64 if dtype == torch.float32 else torch.float32
+    exact = model.to(wider)(**inputs_of(name, model)).logits.log_softmax(-1)
+    errors = [(y.to(wider).log_softmax(-1) - exact).square().mean().sqrt() for y in (ours, stock)]
+    print(f"{name}, {dtype}: {errors[0]:.3g} from {wider}, stock {errors[1]:.3g}")
+    # Two sound orders differ by chance. In float32, the GPU's single chain loses a few more bits.
+    assert errors[0] <= errors[1] * (3 if dtype == torch.float32 else 1.25)
+
+
+def test_a_model_trains_with_checkpoints():
+    model = models.build("llama", models.CONFIGS["llama"], torch.float32, attention=None)
+    tokens, weights = models.tokens(2, 9, 512), [*model.requires_grad_().train().parameters()]
+    expected = torch.autograd.grad(model(tokens, labels=tokens).loss, weights)
+    model.gradient_checkpointing_enable()
+    with lastbit.as_gpu():
+        loss = model(tokens, labels=tokens).loss
+    torch.testing.assert_close(torch.autograd.grad(loss, weights), expected, rtol=1e-3, atol=1e-5)

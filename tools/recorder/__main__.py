@@ -6,11 +6,13 @@ from pathlib import Path
 
 import torch
 from tools.recorder.models import CONFIGS
-from tools.recorder.recordings import OPERATORS, recompute, record
+from tools.recorder.recordings import DIGESTS, record
 
 
 def _check(files: list[Path], device: str) -> bool:
     """A difference fails the check only where `as_gpu` reported nothing."""
+    from tools.recorder.checking import recompute  # The machine that records may lack lastbit.
+
     passed = True
     for path in files:
         outcomes = list(recompute(path, device))
@@ -44,7 +46,8 @@ def main() -> int:
             parser.error("record: expected a GPU that PyTorch can use, found none")
         record(args.folder, args.families, args.salt)
         return 0
-    files = sorted([*args.folder.glob("*.safetensors"), *args.folder.glob(OPERATORS)])
+    digests = [args.folder / name for name in DIGESTS]
+    files = sorted([*args.folder.glob("*.safetensors"), *filter(Path.exists, digests)])
     if not files:
         parser.error(f"folder: expected recordings in {args.folder}, found none")
     return 0 if _check(files, args.device) else 1

@@ -25,6 +25,10 @@ class Call:
         return self.function(*[x.to(device, copy=True) for x in self.tensors])
 
 
+Calls = dict[str, Call]
+Draw = Callable[..., Tensor]
+
+
 def call(function: Callable[..., Any], *tensors: Tensor) -> Call:
     return Call(function, tensors)
 

@@ -5,51 +5,30 @@
 
 import functools
 import math
-from collections.abc import Callable
 from functools import partial
 
 import torch
 import torch.nn.functional as F
-from tools.recorder.calls import Call, call
+from tools.recorder.calls import Calls, Draw, call
 from tools.recorder.draws import integers, spread
 from torch import Tensor
 
-Draw = Callable[..., Tensor]
-Calls = dict[str, Call]
-
 _EDGES = (
-    0.0,
-    -0.0,
-    1,
-    -1,
-    0.5,
-    2,
-    -2,
-    3,
-    1e-40,
-    -1e-40,
-    6e-8,
-    100,
-    -100,
-    6e4,
-    3e9,
-    -3e9,
-    1e19,
-    3e38,
-)
-_EDGES_AND_BEYOND = (*_EDGES, math.inf, -math.inf, math.nan)
+    0.0, -0.0, 1, -1, 0.5, 2, -2, 3, 1e-40, -1e-40, 6e-8, 100, -100, 6e4, 3e9, -3e9, 1e19, 3e38,
+    math.inf, -math.inf, math.nan,
+)  # fmt: skip
 
 
-def _operands(draw: Draw) -> tuple[Tensor, Tensor, Tensor]:
+def operands(draw: Draw) -> tuple[Tensor, Tensor, Tensor]:
     """The first two begin with every pair of the values at which functions have special cases."""
     x, y, z = (draw(name, 1 << 15) for name in "xyz")
-    edges = torch.tensor(_EDGES_AND_BEYOND).to(x.dtype)
+    edges = torch.tensor(_EDGES).to(x.dtype)
     x[: len(edges) ** 2], y[: len(edges) ** 2] = torch.cartesian_prod(edges, edges).T
     return x, y, z
 
 
 def _functions(draw: Draw) -> Calls:
-    x = _operands(draw)[0]
+    x = operands(draw)[0]
     in_torch = """abs ceil cos erf exp exp2 expm1 floor log log10 log1p log2 neg reciprocal round
         rsqrt sigmoid sign sin sqrt square tanh trunc nan_to_num"""
     in_functional = """elu gelu glu hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish relu
@@ -72,7 +51,7 @@ def _functions(draw: Draw) -> Calls:
 
 
 def _arithmetic(draw: Draw) -> Calls:
-    x, y, z = _operands(draw)
+    x, y, z = operands(draw)
     pairs = "add sub mul div pow maximum minimum copysign eq lt clamp_min clamp_max"
     calls = {name: call(getattr(torch, name), x, y) for name in pairs.split()}
     for name in "add sub rsub mul div eq ge clamp_min clamp_max".split():
@@ -194,7 +173,7 @@ def _orderings(draw: Draw) -> Calls:
         ("ties", draw("x", 9, 200).round()),
         ("short ties", draw("x", 9, 20).round()),
         ("long", draw("x", 2, 9000)),
-        ("edges", _operands(draw)[1][:400].view(4, 100)),
+        ("edges", operands(draw)[1][:400].view(4, 100)),
     ):
         calls |= {
             f"sort {name}": call(torch.sort, x),

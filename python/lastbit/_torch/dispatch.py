@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _autograd
 from torch.autograd import forward_ad
 
 from lastbit._convention import Convention
+from lastbit._torch import hooks
 from lastbit._torch.operators import OPERATORS, Operator, dtype_codes, mask_of
 from lastbit._torch.pools import UsedRows
 
@@ -54,13 +54,10 @@ def _check_writable(operation: str, name: str, target: Tensor, needs_grad: bool)
         raise ValueError(f"{label} a lazily negated view; use resolve_neg()")
     if not needs_grad:
         return
-    base = target if target._base is None else target._base
+    base = hooks.base_of(target)
     if base.is_leaf and base.requires_grad:
         raise RuntimeError(f"{label} a leaf Variable that requires grad, or a view of one")
-    if (
-        base is not target
-        and _autograd._get_creation_meta(target) != _autograd.CreationMeta.DEFAULT
-    ):
+    if base is not target and not hooks.is_ordinary_view(target):
         raise RuntimeError(f"{label} a view from chunk, split, unbind or no_grad; slice instead")
 
 
@@ -87,7 +84,7 @@ def _checked_tensors(form: Convention, values: tuple[Any, ...]) -> list[Tensor]:
         if value.device != tensors[0].device:
             devices = f"expected device {tensors[0].device}, got {value.device}"
             raise ValueError(f"{form.operation}: {name}: {devices}")
-        if forward_ad._current_level >= 0 and forward_ad.unpack_dual(value).tangent is not None:
+        if hooks.is_in_forward_mode() and forward_ad.unpack_dual(value).tangent is not None:
             raise NotImplementedError(f"{form.operation} has no forward-mode gradient")
     return tensors
 
@@ -158,7 +155,7 @@ def dispatch(
             _check_writable(form.operation, name, target, needs_grad)
 
     # torch.func.functionalize has no rule for an operator that changes its arguments.
-    may_mutate = not needs_grad and not (eager and torch._C._are_functorch_transforms_active())
+    may_mutate = not needs_grad and not (eager and hooks.is_under_torch_func())
     used_rows, written_rows = None, []
     if operator.in_place is not None and may_mutate and _updates_in_place(operator, given, asked):
         y = operator.in_place(*operator.arguments(given))

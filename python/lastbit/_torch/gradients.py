@@ -11,6 +11,7 @@ from torch import Tensor
 
 from lastbit import _native
 from lastbit._catalog import CATALOG
+from lastbit._torch import hooks
 
 
 def own(operation: str) -> Any:
@@ -26,10 +27,8 @@ def _keep(tensor: Tensor) -> Tensor:
 @contextlib.contextmanager
 def _recording(device_type: str) -> Iterator[None]:
     """Turns autograd back on inside an operator, without the caller's autocast and saving hooks."""
-    keys = torch._C.DispatchKey
     with (
-        torch._C._SetExcludeDispatchKeyGuard(keys.AutogradFunctionality, False),
-        torch._C._SetExcludeDispatchKeyGuard(keys.ADInplaceOrView, False),
+        hooks.autograd_inside_operator(),
         torch.enable_grad(),
         torch.autocast(device_type, enabled=False),
         torch.autograd.graph.saved_tensors_hooks(Tensor.detach, _keep),

@@ -1,19 +1,27 @@
-"""What the extension needs of PyTorch. Dtypes are numbered as in lastbit::DType.
+"""Every private name of PyTorch's that the package uses, so that a new release breaks one file.
 
-A call has about a microsecond, so these are PyTorch's C functions wherever it has them.
+The extension reads the first part. Its calls have about a microsecond, so these are PyTorch's C
+functions wherever it has them. Dtypes are numbered as in lastbit::DType.
 """
 
+import contextlib
 import ctypes
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload as OpOverload
+from torch._subclasses.fake_tensor import FakeTensor as FakeTensor
 from torch.autograd import forward_ad as forward_ad
 from torch.nn import Parameter as Parameter
+from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+from torch.utils._pytree import tree_leaves as tree_leaves
 
-dtypes = (torch.float32, torch.float16, torch.bfloat16, torch.int32, torch.int64)
+from lastbit._dtypes import PYTHON_NAMES
+
+dtypes = tuple(getattr(torch, name) for name in PYTHON_NAMES.values())
 exchange_api = getattr(Tensor, "__dlpack_c_exchange_api__", None)
 
 
@@ -75,3 +83,76 @@ bump_versions = torch._C._increment_version
 enter_device = torch.cuda._exchange_device
 restore_device = torch.cuda._maybe_exchange_device
 current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+
+# Autograd and tracing.
+assert_in_graph = torch._assert_async
+is_under_torch_func = torch._C._are_functorch_transforms_active
+
+
+def is_in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def is_in_backward_pass() -> bool:
+    return torch._C._current_graph_task_id() >= 0
+
+
+def base_of(tensor: Tensor) -> Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def is_ordinary_view(view: Tensor) -> bool:
+    """Autograd forbids writing to others: those from chunk, split, unbind or no_grad."""
+    autograd = torch._C._autograd
+    return autograd._get_creation_meta(view) == autograd.CreationMeta.DEFAULT
+
+
+@contextlib.contextmanager
+def autograd_inside_operator() -> Iterator[None]:
+    keys, excluding = torch._C.DispatchKey, torch._C._SetExcludeDispatchKeyGuard
+    with excluding(keys.AutogradFunctionality, False), excluding(keys.ADInplaceOrView, False):
+        yield
+
+
+# The dispatcher, and the state of the calling thread, as `as_gpu` needs them.
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+dispatch_mode_at = torch._C._get_dispatch_stack_at
+pop_dispatch_mode = torch._C._pop_torch_dispatch_stack
+push_dispatch_mode = torch._C._push_on_torch_dispatch_stack
+without_function_modes = torch._C.DisableTorchFunction
+function_modes = torch.overrides._get_current_function_mode_stack
+is_autocasting = torch._C._is_any_autocast_enabled
+compiler_at_work = torch._C._dynamo.eval_frame.get_eval_frame_callback
+
+
+def schema_of(operator: OpOverload) -> torch.FunctionSchema:
+    return operator._schema
+
+
+@functools.cache
+def is_composite(operator: OpOverload) -> bool:
+    """Whether PyTorch defines it through other operators."""
+    name = operator.name()
+    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(
+        name, _COMPOSITE
+    )
+
+
+def run_composite(operator: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    return operator._op_dk(_COMPOSITE, *args, **kwargs)
+
+
+def convolution_format(x: Tensor, weight: Tensor, *others: Any) -> torch.memory_format:
+    """Checks the arguments of `aten.convolution`, and gives the memory format of its result."""
+    backend = torch._C._select_conv_backend(x, weight, *others)
+    if x.ndim == 3:
+        x, weight = x.contiguous().unsqueeze(2), weight.unsqueeze(2)
+    return torch._C._conv_determine_backend_memory_format(x, weight, backend)
+
+
+def unsaved_buffers(module: torch.nn.Module) -> set[str]:
+    """The names of those that a checkpoint leaves out."""
+    return module._non_persistent_buffers_set
+
+
+MODULE_CALL = torch.nn.Module._call_impl.__code__

@@ -4,12 +4,13 @@ import torch
 from torch import Tensor
 
 from lastbit import _native
+from lastbit._torch import hooks
 
 
 def require(condition: Tensor, message: str) -> None:
     """Raises ValueError now, or in a compiled graph RuntimeError when it runs."""
     if torch.compiler.is_compiling():
-        torch._assert_async(condition, message)
+        hooks.assert_in_graph(condition, message)
     elif not condition:
         raise ValueError(message)
 

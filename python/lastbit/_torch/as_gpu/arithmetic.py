@@ -1,25 +1,28 @@
 """Arithmetic, where the CPU and the GPU differ on numbers, on fused operations and on zeros."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-import lastbit
+from lastbit._functions import power as power_kernel
 from lastbit._torch.as_gpu.operands import (
     FLOATS,
     apply,
     are_alike,
+    cast,
     combine,
-    floating,
     fma,
     in_dtype,
     is_integral,
     require_float,
-    truncated,
+    result_dtype,
 )
-from lastbit._torch.as_gpu.table import Note, Unknown, replaces
+from lastbit._torch.as_gpu.origins import HOST_SCALARS
+from lastbit._torch.as_gpu.rehearsal import with_small_numbers
+from lastbit._torch.as_gpu.table import Note, Replacement, Unknown, replaces
 
 
 def _promoted(note: Note, dtype: torch.dtype, *operands: Any) -> list[Any]:
@@ -30,9 +33,10 @@ def _promoted(note: Note, dtype: torch.dtype, *operands: Any) -> list[Any]:
     device = next((x.device for x in tensors if not x.is_cpu), tensors[0].device)
     if any(x.device != device and x.ndim == 0 for x in tensors):
         note("a CPU tensor without axes among CUDA tensors")
+    elif any(x in HOST_SCALARS for x in tensors) and any(x.ndim for x in tensors):
+        note("a tensor without axes or a device, which beside a GPU counts as a number")
     return [
-        x.to(device if x.ndim == 0 else x.device, dtype) if isinstance(x, Tensor) else x
-        for x in operands
+        cast(x if x.ndim else x.to(device), dtype) if isinstance(x, Tensor) else x for x in operands
     ]
 
 
@@ -43,7 +47,7 @@ def _with_tensor(a: Any, b: Any) -> Any:
     return torch.tensor(a, dtype=torch.result_type(a, b))
 
 
-@replaces("add.Tensor", "add.Scalar")
+@replaces("add.Tensor", "add.Scalar", rehearsal=with_small_numbers)
 def add(note: Note, a: Any, b: Any, alpha: Any = 1) -> Tensor | None:
     if alpha == 1 and are_alike(a, b):
         return None
@@ -58,12 +62,12 @@ def add(note: Note, a: Any, b: Any, alpha: Any = 1) -> Tensor | None:
     return (a + b if alpha == 1 else a - b).to(dtype)
 
 
-@replaces("sub.Tensor", "sub.Scalar")
+@replaces("sub.Tensor", "sub.Scalar", rehearsal=with_small_numbers)
 def sub(note: Note, a: Any, b: Any, alpha: Any = 1) -> Tensor | None:
     return None if alpha == 1 and are_alike(a, b) else add(note, a, b, -alpha)
 
 
-@replaces("rsub.Tensor", "rsub.Scalar")
+@replaces("rsub.Tensor", "rsub.Scalar", rehearsal=with_small_numbers)
 def rsub(note: Note, a: Any, b: Any, alpha: Any = 1) -> Tensor | None:
     return sub(note, b, a, alpha)
 
@@ -105,11 +109,8 @@ def round_to_integer(note: Note, x: Tensor) -> None:
 
 
 def _common_float(note: Note, *tensors: Tensor) -> tuple[torch.dtype, list[Tensor]]:
-    leading = [x for x in tensors if x.ndim and not is_integral(x.dtype)] or tensors
-    dtype = leading[0].dtype
-    for x in leading:
-        dtype = torch.promote_types(dtype, x.dtype)
-    return require_float(dtype), _promoted(note, dtype, *tensors)
+    dtype = require_float(result_dtype(*tensors))
+    return dtype, _promoted(note, dtype, *tensors)
 
 
 @replaces("addcmul")
@@ -154,7 +155,7 @@ def power_of_tensor(note: Note, x: Tensor, exponent: Any) -> Tensor | None:
     if exponent in (2, 3, -2):
         square = x * x
         return square if exponent == 2 else square * x if exponent == 3 else square.reciprocal()
-    return combine(lastbit.power, dtype, x, exponent)
+    return combine(power_kernel, dtype, x, exponent)
 
 
 @replaces("pow.Tensor_Tensor", "pow.Scalar")
@@ -164,55 +165,53 @@ def power(note: Note, base: Any, exponent: Tensor) -> Tensor | None:
         return None
     base, exponent = _promoted(note, require_float(dtype), base, exponent)
     return combine(
-        lastbit.power, dtype, base if isinstance(base, Tensor) else in_dtype(base, dtype), exponent
+        power_kernel, dtype, base if isinstance(base, Tensor) else in_dtype(base, dtype), exponent
     )
 
 
-# The GPU orders -0 below +0. The CPU returns one operand or the other, by vector width.
-@replaces("maximum")
-def maximum(note: Note, a: Tensor, b: Tensor) -> Tensor | None:
-    dtype = torch.result_type(a, b)
-    if is_integral(dtype):
-        return None
-    a, b = _promoted(note, dtype, a, b)
-    return torch.where((a == 0) & (b == 0), a + b, torch.maximum(a, b))
+def _extreme(select: Callable[[Tensor, Tensor], Tensor], is_largest: bool) -> Replacement:
+    """The GPU orders -0 below +0. The CPU returns one operand or the other, by vector width."""
+
+    def replacement(note: Note, a: Tensor, b: Tensor) -> Tensor | None:
+        dtype = torch.result_type(a, b)
+        if is_integral(dtype):
+            return None
+        a, b = _promoted(note, dtype, a, b)
+        return torch.where((a == 0) & (b == 0), a + b if is_largest else -(-a - b), select(a, b))
+
+    return replacement
 
 
-@replaces("minimum")
-def minimum(note: Note, a: Tensor, b: Tensor) -> Tensor | None:
-    dtype = torch.result_type(a, b)
-    if is_integral(dtype):
-        return None
-    a, b = _promoted(note, dtype, a, b)
-    return torch.where((a == 0) & (b == 0), -(-a - b), torch.minimum(a, b))
+maximum = replaces("maximum")(_extreme(torch.maximum, is_largest=True))
+minimum = replaces("minimum")(_extreme(torch.minimum, is_largest=False))
+replaces("fmax")(_extreme(torch.fmax, is_largest=True))
+replaces("fmin")(_extreme(torch.fmin, is_largest=False))
 
 
-@replaces("clamp", "clamp.Tensor", "clamp_min", "clamp_min.Tensor")
+@replaces("clamp.Tensor", "clamp_min.Tensor")
+@replaces("clamp", "clamp_min", rehearsal=with_small_numbers)
 def clamp(note: Note, x: Tensor, min: Any = None, max: Any = None) -> Tensor | None:
     bounds = [bound for bound in (min, max) if bound is not None]
-    if all(not isinstance(bound, Tensor) and bound != 0 for bound in bounds):
+    dtype = result_dtype(x, *bounds)
+    if is_integral(dtype) or not bounds:
         return None
-    if all(is_integral(torch.result_type(x, bound)) for bound in bounds):
-        return None
-    for bound, limit in ((min, maximum), (max, minimum)):
-        if bound is not None:
-            x = x if x.is_floating_point() or isinstance(bound, Tensor) else floating(x)
-            bound = bound if isinstance(bound, Tensor) else x.new_tensor(bound)
-            limited = limit(note, x, bound)
-            x = (
-                limited
-                if limited is not None
-                else (x.maximum if limit is maximum else x.minimum)(bound)
-            )
-    return x
+    if not isinstance(bounds[0], Tensor):
+        if dtype.itemsize > 2 and all(abs(bound) > 2**-126 for bound in bounds):
+            return None
+        wide = torch.float32 if dtype.itemsize == 2 else dtype
+        min, max = (n if n is None else x.new_tensor(n, dtype=wide).to(dtype) for n in (min, max))
+    x = cast(x, dtype)
+    x = x if min is None else maximum(note, x, cast(min, dtype))
+    return x if max is None else minimum(note, x, cast(max, dtype))
 
 
-@replaces("clamp_max", "clamp_max.Tensor")
+@replaces("clamp_max.Tensor")
+@replaces("clamp_max", rehearsal=with_small_numbers)
 def clamp_max(note: Note, x: Tensor, max: Any) -> Tensor | None:
     return clamp(note, x, None, max)
 
 
-@replaces("hardtanh")
+@replaces("hardtanh", rehearsal=with_small_numbers)
 def hardtanh(note: Note, x: Tensor, min_val: Any = -1, max_val: Any = 1) -> Tensor | None:
     return clamp(note, x, min_val, max_val) if x.is_floating_point() else None
 
@@ -222,36 +221,23 @@ def relu(note: Note, x: Tensor) -> Tensor | None:
     return x.relu().add_(0.0) if x.is_floating_point() else None
 
 
-@replaces("_to_copy")
-def to_copy(note: Note, x: Tensor, **options: Any) -> Tensor | None:
-    dtype = options.get("dtype") or x.dtype
-    if not x.is_floating_point() or not is_integral(dtype):
-        return None
-    return torch.ops.aten._to_copy(truncated(x, dtype), **options)
-
-
-@replaces("copy_")
-def copy(note: Note, target: Tensor, x: Any, non_blocking: bool = False) -> Tensor | None:
-    if not isinstance(x, Tensor) or not x.is_floating_point() or not is_integral(target.dtype):
-        return None
-    return target.copy_(truncated(x, target.dtype))
-
-
-@replaces("arange.start_step", "arange.start")
+@replaces("arange.start_step", "arange.start", rehearsal=None)
 def arange(note: Note, start: Any, end: Any, step: Any = 1, **options: Any) -> Tensor:
     stock = torch.arange(start, end, step, **options)
+    if is_integral(stock.dtype) and (start % 1 or end % 1 or step % 1):
+        note("integers from fractions, whose number depends on PyTorch's version")
     if is_integral(stock.dtype) or (stock.dtype == torch.float64 and start % 1 == step % 1 == 0):
         return stock
     steps = torch.arange(len(stock), device=stock.device).float()
     return fma(require_float(stock.dtype), step, steps, start)
 
 
-@replaces("arange")
+@replaces("arange", rehearsal=None)
 def arange_from_zero(note: Note, end: Any, **options: Any) -> Tensor:
     return arange(note, 0, end, **options)
 
 
-@replaces("linspace")
+@replaces("linspace", rehearsal=None)
 def linspace(note: Note, start: Any, end: Any, steps: int, **options: Any) -> Tensor:
     stock = torch.linspace(start, end, steps, **options)
     if stock.dtype != torch.float32:

@@ -1,82 +1,86 @@
-"""`scaled_dot_product_attention` with the bits of transformers' eager Llama attention.
+"""`scaled_dot_product_attention`: float32 scores, a softmax, and a second product.
 
-A row of the result depends on no other, so the queries go a few at a time, and the scores of all
-never exist at once.
+A row of the result depends on no other, so the queries go a few at a time through one buffer, and
+the scores of all never exist at once.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
-import lastbit
-from lastbit._torch.as_gpu.operands import require_float
+from lastbit._functions import matmul, softmax
+from lastbit._torch.as_gpu.operands import MAX_RANK, require_float
+from lastbit._torch.as_gpu.rehearsal import rehearse
 from lastbit._torch.as_gpu.table import Note, Unknown, replaces
 
-_SCORES_AT_ONCE = 1 << 22
+_SCORES_AT_ONCE = 1 << 20
 _FEWEST_QUERIES = 16
+_OPERATOR = torch.ops.aten.scaled_dot_product_attention.default
 
 
-def _check(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> None:
-    label = "scaled_dot_product_attention"
-    for name, tensor in (("query", query), ("key", key), ("value", value)):
-        if tensor.dtype != query.dtype:
-            raise RuntimeError(f"{label}: {name}: expected dtype {query.dtype}, got {tensor.dtype}")
-        if tensor.ndim < 2:
-            raise RuntimeError(f"{label}: {name}: expected at least 2 axes, got {tensor.ndim}")
-    for name, got, expected, what in (
-        ("key", key.shape[-1], query.shape[-1], "channels"),
-        ("value", value.shape[-2], key.shape[-2], "tokens"),
-    ):
-        if got != expected:
-            raise RuntimeError(f"{label}: {name}: expected {expected} {what}, got {got}")
-    if mask is not None and mask.dtype not in (torch.bool, torch.float32, query.dtype):
-        dtypes = f"bool, float32 or {query.dtype}"
-        raise RuntimeError(f"{label}: attn_mask: expected dtype {dtypes}, got {mask.dtype}")
+def _on_two_tokens(operator: Any, *tensors: Any, **options: Any) -> Tensor:
+    """Enough for PyTorch to check the call, and to show the order of its result's axes."""
+    *operands, mask = tensors
+    if mask is not None:
+        mask = mask[(..., *[slice(2)] * min(mask.ndim, 2))]
+    return operator(*[x[..., :2, :] for x in operands], mask, **options)
+
+
+def _tokens(x: Tensor, first: int, last: int) -> Tensor:
+    return x if last - first == x.shape[-2] else x[..., first:last, :]
 
 
 def _grouped(query: Tensor, key: Tensor, value: Tensor) -> tuple[int, Tensor, Tensor]:
     """How many neighbouring heads of `query` share a head of the returned `key` and `value`."""
-    heads = query.shape[-3]
-    for name, tensor in (("key", key), ("value", value)):
-        if heads % tensor.shape[-3]:
-            expected = f"expected a number of heads that divides {heads}, got {tensor.shape[-3]}"
-            raise RuntimeError(f"scaled_dot_product_attention: {name}: {expected}")
     shared = math.lcm(key.shape[-3], value.shape[-3])
     key, value = (
         x if x.shape[-3] == shared else x.repeat_interleave(shared // x.shape[-3], -3)
         for x in (key, value)
     )
-    return heads // shared, key, value
+    return query.shape[-3] // shared, key, value
 
 
-def _product(a: Tensor, b: Tensor, group: int) -> Tensor:
-    """The heads of a group become more rows, so that their `b` is read once."""
-    if group == 1:
-        return lastbit.matmul(a, b)
-    *batch, heads, rows, depth = a.shape
-    y = lastbit.matmul(a.reshape(*batch, heads // group, group * rows, depth), b)
-    return y.view(*y.shape[:-3], heads, rows, b.shape[-1])
+def _product(a: Tensor, b: Tensor, group: int, y: Tensor) -> Tensor:
+    """Into a contiguous `y`. The heads of a group become more rows, so that `b` is read once."""
+    *batch, rows, columns = y.shape
+    if a.shape[:-1] != y.shape[:-1]:
+        a = a.expand(*batch, rows, a.shape[-1])
+    if group > 1:
+        batch[-1], rows = batch[-1] // group, rows * group
+    if len(batch) > MAX_RANK - 2:
+        b, batch = b.expand(*batch, *b.shape[-2:]).flatten(0, -3), [math.prod(batch)]
+    matmul(a.reshape(*batch, rows, a.shape[-1]), b, out=y.view(*batch, rows, columns))
+    return y
 
 
-def _weights(scores: Tensor, mask: Tensor | None, first_query: int | None) -> Tensor:
-    """`first_query` is the place of the first row, if later keys are to be hidden from each."""
-    dtype = scores.dtype
-    lowest = torch.finfo(dtype).min
-    if first_query is not None:
+def _hide(scores: Tensor, mask: Tensor | None, first_query: int | None) -> Tensor | None:
+    """`first_query` is the first row's place, if later keys are hidden. Returns the blind rows."""
+    if mask is not None and mask.dtype == torch.bool:
+        scores.masked_fill_(~mask, -math.inf)
+    elif mask is not None:
+        scores += mask
+    if first_query is not None and first_query + 1 < scores.shape[-1]:
         latest = scores[..., first_query:]
-        latest += scores.new_full(latest.shape[-2:], lowest).triu_(1)
-    if mask is None:
-        return lastbit.softmax(scores, out=scores)
-    if mask.dtype == torch.bool:
-        scores += scores.new_full((), lowest).masked_fill(mask, 0)
-        return lastbit.softmax(scores, out=scores)
-    # As in PyTorch, a query that may see nothing gets zeros.
-    blind = mask.isneginf().all(-1, keepdim=True)
-    return lastbit.softmax(scores + mask.expand(scores.shape), dtype=dtype).masked_fill_(blind, 0)
+        latest.masked_fill_(
+            scores.new_ones(latest.shape[-2:], dtype=torch.bool).triu_(1), -math.inf
+        )
+    return None if mask is None else scores.amax(-1, keepdim=True).isneginf()
 
 
-@replaces("scaled_dot_product_attention")
+def _weighted(scores: Tensor, value: Tensor, group: int) -> Tensor:
+    rows = scores.view(-1, scores.shape[-1])
+    softmax(rows, out=rows)
+    y = scores.new_empty(*scores.shape[:-1], value.shape[-1])
+    if value.dtype == torch.float32:
+        return _product(scores, value, group, y)
+    # The largest weight becomes 1, so that many small ones lose nothing more in 16 bits.
+    largest = scores.amax(-1, keepdim=True)
+    return _product(scores.div_(largest).to(value.dtype), value, group, y).mul_(largest)
+
+
+@replaces("scaled_dot_product_attention", rehearsal=None)
 def attention(
     note: Note,
     query: Tensor,
@@ -92,26 +96,40 @@ def attention(
     require_float(query.dtype)
     if dropout_p:
         raise Unknown("with dropout")
-    _check(query, key, value, attn_mask)
+    queries, keys = query.shape[-2], key.shape[-2]
+    if value.shape[-2] != keys:
+        got = f"expected {keys} tokens, got {value.shape[-2]}"
+        raise RuntimeError(f"scaled_dot_product_attention: value: {got}")
+    options = {"is_causal": is_causal, "enable_gqa": enable_gqa}
+    [(small, strides, _)] = rehearse(
+        _on_two_tokens, _OPERATOR, (query, key, value, attn_mask), options
+    )
+    order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
     note("the stock GPU fuses it, and agrees only with eager attention")
     group, key, value = _grouped(query, key, value) if enable_gqa else (1, key, value)
+    batch = small[:-2]
+    shape = (*batch, queries, value.shape[-1])
+    y = torch.empty_permuted(shape, order, dtype=query.dtype, device=query.device)
+    if y.numel() == 0 or keys == 0:
+        return y.zero_()
     scale = max(query.shape[-1], 1) ** -0.5 if scale is None else scale
-    queries, keys = query.shape[-2], key.shape[-2]
     if attn_mask is not None:
         attn_mask = attn_mask.expand(*attn_mask.shape[:-2], queries, keys)
-    heads = max(math.prod(query.shape[:-2]), math.prod(key.shape[:-2]))
-    at_once = max(_SCORES_AT_ONCE // max(heads * keys, 1), _FEWEST_QUERIES)
+    heads = math.prod(batch)
+    at_once = min(max(_SCORES_AT_ONCE // (heads * keys), _FEWEST_QUERIES), queries)
     # Hidden keys get a weight of exactly 0, so they can be left out unless that would hide a NaN.
-    trims = is_causal and attn_mask is None and queries > 64
-    trims = trims and bool(key.isfinite().all() & value.isfinite().all())
+    trims = is_causal and queries > 64 and all(end.isfinite() for end in value.aminmax())
     at_once = min(at_once, 64) if trims and query.is_cpu else at_once
 
-    parts = []
-    for first in range(0, max(queries, 1), at_once):
-        rows = slice(first, first + at_once)
-        seen = slice(0, first + at_once if trims else keys)
-        scores = _product(query[..., rows, :], key[..., seen, :].mT, group).mul_(scale)
-        mask = None if attn_mask is None else attn_mask[..., rows, :]
-        weights = _weights(scores, mask, first if is_causal else None)
-        parts.append(_product(weights, value[..., seen, :], group))
-    return parts[0] if len(parts) == 1 else torch.cat(parts, -2)
+    buffer = query.new_empty(heads * at_once * keys, dtype=torch.float32)
+    for first in range(0, queries, at_once):
+        last = min(first + at_once, queries)
+        seen = min(last, keys) if trims else keys
+        q, k, v = _tokens(query, first, last), _tokens(key, 0, seen), _tokens(value, 0, seen)
+        scores = buffer.resize_(*batch, last - first, seen)
+        _product(q, k.mT, group, scores).mul_(scale)
+        mask = None if attn_mask is None else attn_mask[..., first:last, :seen]
+        blind = _hide(scores, mask, first if is_causal else None)
+        part = _weighted(scores, v, group)
+        _tokens(y, first, last).copy_(part if blind is None else part.masked_fill_(blind, 0))
+    return y

@@ -1,10 +1,17 @@
-"""The operators that need no replacement, by the name of their family."""
+"""The operators that PyTorch may compute itself, by the name of their family.
 
-import functools
+Each only moves or compares values, or IEEE 754 or integer arithmetic fixes its result. The
+watchers below report the arguments for which that is not so.
+"""
 
-from torch._ops import OpOverload
+from typing import Any
 
-from lastbit._torch.as_gpu.table import family_of
+import torch
+from torch import Tensor
+
+from lastbit._torch.as_gpu.operands import is_integral
+from lastbit._torch.as_gpu.table import Note, Unknown, family_of, watches
+from lastbit._torch.hooks import OpOverload
 
 _MAKING = """
     empty empty_like empty_permuted empty_strided eye fill full full_like lift_fresh_copy new_empty
@@ -16,7 +23,7 @@ _MOVING = """
     _assert_scalar _assert_tensor_metadata _functional_assert_async
     _has_compatible_shallow_copy_type alias_copy as_strided as_strided_copy as_strided_scatter
     block_diag cat channel_shuffle clone constant_pad_nd detach diag_embed diagonal_copy
-    diagonal_scatter embedding expand_copy flip gather im2col index index_copy index_fill
+    diagonal_scatter embedding expand_copy flip gather im2col index index_fill
     index_select is_pinned is_same_size is_set_to masked_fill masked_scatter masked_select
     narrow_copy permute_copy pixel_shuffle pixel_unshuffle record_stream reflection_pad1d
     reflection_pad2d reflection_pad3d repeat repeat_interleave replication_pad1d replication_pad2d
@@ -25,27 +32,61 @@ _MOVING = """
     transpose_copy tril triu unbind_copy unfold_copy unsafe_split unsafe_split_with_sizes unsqueeze
     unsqueeze_copy view_copy where
 """
-# Comparisons, and arithmetic that IEEE 754 defines to the bit.
-_DEFINED = """
-    abs all any argmax argmin bucketize ceil copysign count_nonzero eq equal floor ge gt isin isinf
-    isnan isneginf isposinf le logical_and logical_not logical_or logical_xor lt nan_to_num ne neg
-    nonzero nonzero_static searchsorted sign signbit trunc
+_COMPARING = """
+    adaptive_max_pool2d adaptive_max_pool3d all any argmax argmin bucketize count_nonzero eq equal
+    ge gt isin isinf isnan isneginf isposinf le logical_and logical_not logical_or logical_xor lt
+    max_pool2d_with_indices max_pool3d_with_indices ne nonzero nonzero_static searchsorted
 """
-# Exempt: every device has a generator of its own.
-_RANDOM = """
+_ROUNDING_NOTHING = "abs ceil copysign floor nan_to_num neg sign signbit trunc"
+_DRAWING = """
     bernoulli cauchy exponential geometric log_normal multinomial native_dropout normal poisson rand
     rand_like randint randint_like randn randn_like random randperm uniform
 """
-_EXACT = frozenset((_MAKING + _MOVING + _DEFINED + _RANDOM).split())
+_EXACT = frozenset(f"{_MAKING} {_MOVING} {_COMPARING} {_ROUNDING_NOTHING} {_DRAWING}".split())
 
+EXACT_ON_INTEGERS = frozenset(
+    """
+    __ilshift__ __irshift__ __lshift__ __rshift__ _unique _unique2 bincount bitwise_and
+    bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor cummax cummin cumprod
+    floor_divide fmod gcd lcm prod remainder sgn trace unique_consecutive unique_dim
+    """.split()
+)
 # Even on integers, the index that these return among equal values is the device's choice.
 UNSPECIFIED_TIES = frozenset(("kthvalue", "median", "mode", "nanmedian"))
+# lastbit's own operations whose GPU originals have no fixed order of summation.
+WITHOUT_GPU_ORDER = ("causal_conv1d_backward", "gated_delta_rule", "mamba3_siso", "selective_scan")
 
 
-@functools.cache
 def is_exact(operator: OpOverload) -> bool:
     if operator.namespace == "lastbit":
         return not family_of(operator).endswith("_vjp")  # That one runs PyTorch's formulas.
     if operator.namespace in ("prim", "profiler"):
         return True
     return operator.namespace == "aten" and (operator.is_view or family_of(operator) in _EXACT)
+
+
+@watches(_DRAWING)
+def draw(operator: OpOverload, note: Note, *args: Any, **kwargs: Any) -> None:
+    note("random numbers, which each device draws in its own way")
+
+
+@watches("abs")
+def magnitude(operator: OpOverload, note: Note, x: Tensor, **kwargs: Any) -> None:
+    if x.is_complex():
+        raise Unknown(f"in {x.dtype}")
+
+
+@watches("copysign signbit")
+def sign_reading(operator: OpOverload, note: Note, *args: Any, **kwargs: Any) -> None:
+    if isinstance(args[-1], Tensor) and args[-1].isnan().any():
+        note("the sign of a NaN, which depends on the device")
+
+
+@watches("as_strided_scatter diagonal_scatter select_scatter slice_scatter")
+def embedded_copy(
+    operator: OpOverload, note: Note, x: Tensor, source: Tensor, *args: Any, **kwargs: Any
+) -> None:
+    if source.dtype != x.dtype and (is_integral(x.dtype) or source.dtype == torch.float64):
+        note("a source in another dtype")
+    if family_of(operator) == "as_strided_scatter":
+        note("a window whose elements may overlap")

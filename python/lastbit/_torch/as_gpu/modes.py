@@ -4,53 +4,70 @@
 above it, and catches the few calls that PyTorch takes apart in a way that depends on the device.
 """
 
+import contextlib
 import functools
-import types
-from collections.abc import Callable, Sequence
-from typing import Any
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
-from torch._ops import OpOverload
-from torch.autograd import forward_ad
+from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
-from lastbit._as_gpu import GpuReport, UnknownOperationError
-from lastbit._torch.as_gpu import (  # noqa: F401  They fill the table.
+from lastbit import _native
+from lastbit._report import GpuReport, UnknownOperationError
+from lastbit._torch import hooks
+from lastbit._torch.as_gpu import (  # noqa: F401  Most are here to fill the table.
     arithmetic,
     attention,
+    casts,
+    convolution,
+    exact,
     functions,
     norms,
-    ordering,
     products,
+    selection,
     sums,
+    surroundings,
+    updates,
+    whole_calls,
 )
-from lastbit._torch.as_gpu.exact import UNSPECIFIED_TIES, is_exact
+from lastbit._torch.as_gpu.forms import is_replaced, replacement_of
 from lastbit._torch.as_gpu.operands import is_integral
+from lastbit._torch.as_gpu.origins import HOST_SCALARS
 from lastbit._torch.as_gpu.shortcuts import QUERIES, is_exact_call
-from lastbit._torch.as_gpu.table import Replacement, Unknown, family_of, replacement_of
+from lastbit._torch.as_gpu.table import Replacement, Unknown, family_of
+from lastbit._torch.hooks import OpOverload
 
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+# Every model makes one of these calls early, and few make many.
+_MODEL_SIGNS = frozenset(("convolution", "cos", "embedding", "sin"))
+_PLAIN_TYPES = frozenset((Tensor, nn.Parameter))
+_SCALAR_MAKERS = frozenset((torch.tensor, torch.as_tensor, torch.scalar_tensor))
+
+
+class _Route(NamedTuple):
+    name: str
+    replacement: Replacement | None
+    is_known: bool
+    is_composite: bool
+    shows_model: bool
 
 
 @functools.cache
-def _is_composite(operator: OpOverload) -> bool:
-    name = operator.name()
-    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(
-        name, _COMPOSITE
-    )
-
-
-@functools.cache
-def _name_of(operator: OpOverload) -> str:
-    return str(operator.overloadpacket)
+def _route_of(operator: OpOverload) -> _Route:
+    is_known = is_replaced(operator) or exact.is_exact(operator)
+    replacement = replacement_of(operator) if is_known else None
+    if operator.namespace == "lastbit" and family_of(operator).startswith(exact.WITHOUT_GPU_ORDER):
+        replacement = lambda note, *args, **kwargs: note("an order of lastbit's own")  # noqa: E731
+    name, shows_model = str(operator.overloadpacket), family_of(operator) in _MODEL_SIGNS
+    return _Route(name, replacement, is_known, hooks.is_composite(operator), shows_model)
 
 
 def _tensors_in(*values: Any) -> list[Tensor]:
-    return [value for value in tree_leaves(values) if isinstance(value, Tensor)]
+    return [value for value in hooks.tree_leaves(values) if isinstance(value, Tensor)]
 
 
 def _are_integral(tensors: list[Tensor]) -> bool:
@@ -67,34 +84,56 @@ def _is_strided(value: Any) -> bool:
     )
 
 
-class Operators(TorchDispatchMode):
-    def __init__(self, report: GpuReport, allow_unknown: bool) -> None:
+class _Block(NamedTuple):
+    report: GpuReport
+    allow_unknown: bool
+    models: weakref.WeakSet[nn.Module]
+
+
+class Operators(hooks.TorchDispatchMode):
+    def __init__(self) -> None:
         super().__init__()
-        self._report = report
-        self._allow_unknown = allow_unknown
+        self.blocks: list[_Block] = []  # Nested ones share the modes, and each hears of every call.
+        self.awaits_call = True
+
+    def note(self, line: str) -> None:
+        for block in self.blocks:
+            block.report.outside[line] += 1
+
+    def meet_call(self) -> None:
+        for block in self.blocks:
+            block.report.saw_calls = True
+        self.awaits_call = False
 
     def meet_unknown(self, call: str) -> None:
-        if not self._allow_unknown:
+        if not all(block.allow_unknown for block in self.blocks):
             raise UnknownOperationError(
                 f"as_gpu: {call}: the GPU's bits are not known. as_gpu(allow_unknown=True) leaves "
                 "such calls to PyTorch, and lists them"
             ) from None
-        self._report.unknown[call] += 1
+        for block in self.blocks:
+            block.report.unknown[call] += 1
+
+    def _meet_model(self) -> None:
+        model = surroundings.running_model()
+        for block in self.blocks:
+            if model is not None and model not in block.models:
+                block.models.add(model)
+                with hooks.without_function_modes():
+                    block.report.outside.update({*surroundings.doubts_of_model(model)})
 
     def replace(
         self, name: str, replacement: Replacement, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
         """None leaves the call to PyTorch."""
-
-        def note(reason: str) -> None:
-            self._report.outside[f"{name}: {reason}"] += 1
-
+        if line := surroundings.doubt_of_thread():
+            self.note(line)
         try:
             if not all(map(_is_strided, args)):
                 if any(x.is_meta for x in _tensors_in(args)):
                     return None
                 raise Unknown("on a tensor that is not strided, or on neither the CPU nor CUDA")
-            return replacement(note, *args, **kwargs)
+            return replacement(lambda reason: self.note(f"{name}: {reason}"), *args, **kwargs)
         except Unknown as detail:
             self.meet_unknown(f"{name} {detail}")
             return None
@@ -109,96 +148,44 @@ class Operators(TorchDispatchMode):
         kwargs = kwargs or {}
         if not _are_plain(types):
             return NotImplemented  # A subclass goes first, and its own calls come back here.
-        replacement = replacement_of(func)
-        if replacement is not None:
-            result = self.replace(_name_of(func), replacement, args, kwargs)
+        if self.awaits_call:
+            self.meet_call()
+        route = _route_of(func)
+        if route.shows_model:
+            self._meet_model()
+        if route.replacement is not None:
+            # A mode leaves the stack while it passes a call on.
+            if any(isinstance(mode, Functions) for mode in hooks.function_modes()):
+                self.note("TorchScript or C++: the mode sees only the parts of their calls")
+            result = self.replace(route.name, route.replacement, args, kwargs)
             if result is not None:
                 return result
-        if _is_composite(func):
+        if route.is_composite:
             with self:  # Autograd would have taken it apart, but inference mode skips autograd.
-                return func._op_dk(_COMPOSITE, *args, **kwargs)
-        if replacement is not None or is_exact(func):
-            return func(*args, **kwargs)
-        return self._unlisted(func, args, kwargs)
+                return hooks.run_composite(func, args, kwargs)
+        if func is torch.ops.aten.allclose.default:
+            with self:
+                return bool(torch.isclose(*args, **kwargs).all())
+        return func(*args, **kwargs) if route.is_known else self._unlisted(func, args, kwargs)
 
     def _unlisted(self, func: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """From integers to integers, whatever PyTorch computes is exact."""
+        """From integers to integers nothing is rounded, so such a call may run."""
         inputs = _tensors_in(args, kwargs)
         if inputs and all(x.is_meta for x in inputs):
             return func(*args, **kwargs)
-        name = _name_of(func)
-        is_known = func.namespace == "aten" and family_of(func) not in UNSPECIFIED_TIES
-        if not (is_known and inputs and _are_integral(inputs)):
+        name, family = _route_of(func).name, family_of(func)
+        may_run = func.namespace == "aten" and family not in exact.UNSPECIFIED_TIES
+        if not (may_run and inputs and _are_integral(inputs)):
             self.meet_unknown(name)
             return func(*args, **kwargs)
-        result = func(*args, **kwargs)
+        replacement = replacement_of(func)
+        result = replacement and self.replace(name, replacement, args, kwargs)
+        result = func(*args, **kwargs) if result is None else result
         if not _are_integral(_tensors_in(result)):
             self.meet_unknown(name)
+        elif family not in exact.EXACT_ON_INTEGERS:
+            self.note(f"{name}: on integers, but in no recording")
         return result
-
-
-class _WithStockGradient(torch.autograd.Function):
-    """The replacement's result, and the gradient of PyTorch's own function."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, result: list[Tensor], stock: Callable[..., Tensor], *tensors: Tensor
-    ) -> Tensor:
-        ctx.stock = stock
-        ctx.save_for_backward(*tensors)
-        return result[0].detach()
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        needed, again = ctx.needs_input_grad[2:], torch.is_grad_enabled()
-        with torch.enable_grad():
-            # Views, so that a tensor that is given twice gets each share once.
-            tensors = [x.view_as(x) for x in ctx.saved_tensors]
-            wanted = [x for x, needs in zip(tensors, needed, strict=True) if needs]
-            found = iter(
-                torch.autograd.grad(ctx.stock(*tensors), wanted, grads, create_graph=again)
-            )
-        return (None, None, *[next(found) if needs else None for needs in needed])
-
-
-def _with_stock_gradient(
-    result: Tensor, func: Callable[..., Tensor], args: Sequence[Any], kwargs: dict[str, Any]
-) -> Tensor:
-    given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
-    places = [place for place, value in given.items() if isinstance(value, Tensor)]
-    others = {place: None if place in places else value for place, value in given.items()}
-
-    def stock(*tensors: Tensor) -> Tensor:
-        values = others | dict(zip(places, tensors, strict=True))
-        positional = [values[place] for place in values if isinstance(place, int)]
-        return func(*positional, **{k: v for k, v in values.items() if isinstance(k, str)})
-
-    return _WithStockGradient.apply([result], stock, *[given[place] for place in places])
-
-
-def _whole_calls() -> dict[Any, tuple[str, Replacement]]:
-    calls: dict[Any, tuple[str, Replacement]] = {}
-    for name, replacement in (
-        ("linear", products.linear),
-        ("rms_norm", norms.rms_norm),
-        ("scaled_dot_product_attention", attention.attention),
-    ):
-        packet = getattr(torch.ops.aten, name)
-        for function in (getattr(F, name), getattr(torch, name, packet), packet, packet.default):
-            calls[function] = (f"aten.{name}", replacement)
-    return calls
-
-
-_WHOLE_CALLS = _whole_calls()
-
-
-def _without_handover(function: Any) -> Callable[..., Any]:
-    """A copy that runs its body even under a mode, so that the mode sees the calls within it."""
-    names = function.__globals__ | {"has_torch_function": lambda _: False}
-    return types.FunctionType(function.__code__, names, argdefs=function.__defaults__)
-
-
-_multi_head_attention = _without_handover(F.multi_head_attention_forward)
 
 
 class Functions(TorchFunctionMode):
@@ -216,43 +203,102 @@ class Functions(TorchFunctionMode):
         kwargs = kwargs or {}
         if func in QUERIES:
             return func(*args, **kwargs)
+        if not _native.is_float_mode_default():
+            raise RuntimeError(
+                "as_gpu: expected rounding to nearest with subnormals, got another mode. It was "
+                "changed inside the block, as by torch.set_flush_denormal(True); do that before it"
+            )
+        if hooks.compiler_at_work():
+            self._operators.note("torch.compile: it ran eagerly, and compiled kernels round less")
         if _are_plain(types) and is_exact_call(func, args, kwargs):
             return self._unwatched(func, *args, **kwargs)
-        if torch._C._is_any_autocast_enabled():
+        if hooks.is_autocasting():
             self._operators.meet_unknown("torch.autocast")  # Each device casts other operations.
-        elif func in _WHOLE_CALLS:
-            result = self._whole_call(func, args, kwargs)
-            if result is not None:
-                return result
+        elif func in whole_calls.REPLACED:
+            return self._whole_call(func, args, kwargs)
+        elif func in whole_calls.FUSED_ON_THE_GPU:
+            self._operators.note(f"{whole_calls.FUSED_ON_THE_GPU[func]}: the stock GPU fuses it")
         elif func is F.multi_head_attention_forward:
             with self:
-                return _multi_head_attention(*args, **kwargs)
-        return func(*args, **kwargs)
+                return whole_calls.multi_head_attention(*args, **kwargs)
+        result = func(*args, **kwargs)
+        if type(result) is Tensor and result.ndim == 0 and _stays_on_host(func, args, kwargs):
+            HOST_SCALARS.add(result)
+        return result
 
     def _unwatched(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Spares a call the way through `Operators`, which costs more than most small kernels."""
-        depth = torch._C._len_torch_dispatch_stack()
-        if depth == 0 or torch._C._get_dispatch_stack_at(depth - 1) is not self._operators:
+        depth = hooks.dispatch_modes()
+        if depth == 0 or hooks.dispatch_mode_at(depth - 1) is not self._operators:
             return function(*args, **kwargs)
-        torch._C._pop_torch_dispatch_stack(None)
+        if self._operators.awaits_call:
+            self._operators.meet_call()
+        hooks.pop_dispatch_mode(None)
         try:
             return function(*args, **kwargs)
         finally:
-            torch._C._push_on_torch_dispatch_stack(self._operators)
+            hooks.push_dispatch_mode(self._operators)
 
-    def _whole_call(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor | None:
-        name, replacement = _WHOLE_CALLS[func]
+    def _whole_call(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        packet = whole_calls.REPLACED[func]
         tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
-        if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
-            self._operators.meet_unknown(f"{name} under torch.func or forward-mode autograd")
-            return None
-        if any(type(x) not in (Tensor, torch.nn.Parameter) for x in tensors):
-            if replacement is not products.linear:  # Its parts are the same on every device.
-                self._operators.meet_unknown(f"{name} on a subclass of Tensor")
-            return None
-        arguments = (self._operators.replace, name, replacement, args, kwargs)
+        if hooks.is_in_forward_mode() or hooks.is_under_torch_func():
+            self._operators.meet_unknown(f"{packet} under torch.func or forward-mode autograd")
+            return func(*args, **kwargs)
+        if not _PLAIN_TYPES.issuperset(map(type, tensors)):
+            if packet is not torch.ops.aten.linear:  # Its parts are the same on every device.
+                self._operators.meet_unknown(f"{packet} on a subclass of Tensor")
+            return func(*args, **kwargs)
+        has_out = kwargs.get("out") is not None
+        route = _route_of(packet.out if has_out else packet.default)
+        named = kwargs if has_out or not kwargs else {k: kwargs[k] for k in kwargs if k != "out"}
+        arguments = (self._operators.replace, route.name, route.replacement, args, named)
         if not torch.is_grad_enabled() or not any(x.requires_grad for x in tensors):
-            return self._unwatched(*arguments)
-        with torch.no_grad():
             result = self._unwatched(*arguments)
-        return None if result is None else _with_stock_gradient(result, func, args, kwargs)
+        else:
+            with torch.no_grad():  # PyTorch refuses an `out` here.
+                result = None if has_out else self._unwatched(*arguments)
+            if result is not None:
+                return self._unwatched(whole_calls.with_stock_graph, result, func, *args, **kwargs)
+        return func(*args, **kwargs) if result is None else result
+
+
+def _stays_on_host(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    if kwargs.get("device") is not None or any(isinstance(x, (str, torch.device)) for x in args):
+        return False
+    tensors = [x for x in args if isinstance(x, Tensor)]
+    return all(x in HOST_SCALARS for x in tensors) if tensors else func in _SCALAR_MAKERS
+
+
+@contextlib.contextmanager
+def _entering() -> Iterator[Operators]:
+    operators, thread = Operators(), threading.current_thread()
+
+    def on_step(optimizer: torch.optim.Optimizer, *arguments: Any) -> None:
+        if threading.current_thread() is thread and (line := surroundings.doubt_of_step(optimizer)):
+            operators.note(line)
+
+    def on_buffer(module: nn.Module, name: str, buffer: Tensor) -> None:
+        if threading.current_thread() is thread:
+            surroundings.remember_buffer(module, name)
+
+    with (
+        register_optimizer_step_pre_hook(on_step),
+        nn.modules.module.register_module_buffer_registration_hook(on_buffer),
+        operators,
+        Functions(operators),
+    ):
+        yield operators
+
+
+@contextlib.contextmanager
+def watching_calls(report: GpuReport, allow_unknown: bool) -> Iterator[None]:
+    modes = map(hooks.dispatch_mode_at, range(hooks.dispatch_modes()))
+    outer = [mode for mode in modes if isinstance(mode, Operators)]
+    with contextlib.nullcontext(outer[-1]) if outer else _entering() as operators:
+        operators.blocks.append(_Block(report, allow_unknown, weakref.WeakSet()))
+        operators.awaits_call = True
+        try:
+            yield
+        finally:
+            operators.blocks.pop()

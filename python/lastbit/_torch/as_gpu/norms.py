@@ -1,51 +1,73 @@
 """Softmax and the norms."""
 
+import functools
+import importlib.util
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-import lastbit
-from lastbit._torch.as_gpu.operands import axis_of, by_rows, require_float
-from lastbit._torch.as_gpu.table import Note, replaces
+from lastbit import _functions as kernels
+from lastbit._torch.as_gpu import long_sums
+from lastbit._torch.as_gpu.operands import apply, axis_of, by_rows, is_aligned, require_float
+from lastbit._torch.as_gpu.origins import WIDENED
+from lastbit._torch.as_gpu.table import Note, Unknown, replaces
+
+# Beyond any vocabulary. In a longer row, the kernel's 32 accumulators would lose terms.
+_LONGEST_SOFTMAX = 1 << 19
 
 
-def _along(note: Note, kernel: Callable[..., Tensor], x: Tensor, dim: int, widen: bool) -> Tensor:
+def _softmax_of_rows(log: bool, dtype: torch.dtype, x: Tensor) -> Tensor:
+    if x.shape[-1] <= _LONGEST_SOFTMAX:
+        return (kernels.log_softmax if log else kernels.softmax)(x, dtype=dtype)
+    distance = x.float() - x.amax(-1, keepdim=True)
+    terms = apply("exp_precise", distance)
+    total = long_sums.of_rows(terms.reshape(-1, x.shape[-1])).view(*x.shape[:-1], 1)
+    return (distance - apply("log_precise", total) if log else terms / total).to(dtype)
+
+
+def _softmax(log: bool, note: Note, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
     require_float(x.dtype)
-    dtype = torch.float32 if widen else None
+    kernel = functools.partial(_softmax_of_rows, log, torch.float32 if half_to_float else x.dtype)
     axis = axis_of(x, dim)
     if axis < x.ndim - 1:
         note("an axis other than the last")
-        y = by_rows(lambda rows: kernel(rows, dtype=dtype), x.movedim(axis, -1))
-        return y.movedim(-1, axis).contiguous()
+        return by_rows(kernel, x.movedim(axis, -1)).movedim(-1, axis).contiguous()
     if x.ndim and x.shape[-1] > 2048:
         note("rows longer than 2048")
-    return by_rows(lambda rows: kernel(rows, dtype=dtype), x)
+    elif x.ndim and x.shape[-1] > 1024 and (half_to_float or x in WIDENED):
+        note("float16 with dtype=float32, in rows longer than 1024")
+    return by_rows(kernel, x).contiguous()
 
 
-@replaces("_softmax")
-def softmax(note: Note, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
-    return _along(note, lastbit.softmax, x, dim, half_to_float)
-
-
-@replaces("_log_softmax")
-def log_softmax(note: Note, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
-    return _along(note, lastbit.log_softmax, x, dim, half_to_float)
+replaces("_softmax", rehearsal=None)(functools.partial(_softmax, False))
+replaces("_log_softmax", rehearsal=None)(functools.partial(_softmax, True))
 
 
 def _as_rows(
-    note: Note, name: str, x: Tensor, shape: Sequence[int], **parameters: Tensor | None
+    note: Note,
+    name: str,
+    x: Tensor,
+    shape: Sequence[int],
+    eps: float | None,
+    **parameters: Tensor | None,
 ) -> list[Any]:
     """`x` with two axes, and the parameters with one."""
     require_float(x.dtype)
+    if eps is not None and not eps >= 0:
+        raise Unknown("with a negative eps")
     if not shape or tuple(x.shape[-len(shape) :]) != tuple(shape):
         expected = f"expected the last axes of {[*x.shape]}"
         raise RuntimeError(f"{name}: normalized_shape: {expected}, got {[*shape]}")
     width = math.prod(shape)
     if width % 4:
         note("rows that are not whole groups of 4")
+    elif width > 1 << 24:
+        note("rows longer than 2^24")
+    elif not all(t is None or is_aligned(t, 4 * t.itemsize) for t in (x, *parameters.values())):
+        note("a tensor that starts inside a group of 4")
     flat: list[Any] = [x.reshape(math.prod(x.shape[: -len(shape)]), width)]
     for argument, tensor in parameters.items():
         if tensor is not None and tuple(tensor.shape) != tuple(shape):
@@ -67,15 +89,21 @@ def layer_norm(
     bias: Tensor | None,
     eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    rows, weight, bias = _as_rows(note, "layer_norm", x, shape, weight=weight, bias=bias)
+    rows, weight, bias = _as_rows(note, "layer_norm", x, shape, eps, weight=weight, bias=bias)
     if weight is None and bias is not None:
         note("a bias without a weight")
         weight = torch.ones_like(bias)
-    y, mean, rstd = lastbit.layer_norm_with_statistics(rows, weight, bias, eps)
+    y, mean, rstd = kernels.layer_norm_with_statistics(rows, weight, bias, eps)
     # Each device's backward kernel expects the statistics in a dtype of its own.
     dtype = (x if weight is None else weight).dtype if x.is_cpu else torch.float32
     kept = (*x.shape[: -len(shape)], *[1] * len(shape))
     return y.view(x.shape), mean.to(dtype).view(kept), rstd.to(dtype).view(kept)
+
+
+@functools.cache
+def _has_other_rms_norm() -> bool:
+    """Later versions of PyTorch take a kernel in NVIDIA's CuTe language, if that is installed."""
+    return torch.__version__ >= "2.12" and importlib.util.find_spec("cutlass") is not None
 
 
 @replaces("rms_norm")
@@ -86,5 +114,7 @@ def rms_norm(
     weight: Tensor | None = None,
     eps: float | None = None,
 ) -> Tensor:
-    rows, weight = _as_rows(note, "rms_norm", input, normalized_shape, weight=weight)
-    return lastbit.rms_norm(rows, weight, eps).view(input.shape)
+    rows, weight = _as_rows(note, "rms_norm", input, normalized_shape, eps, weight=weight)
+    if _has_other_rms_norm():
+        note("this PyTorch may take a CuTeDSL kernel, which sums in another order")
+    return kernels.rms_norm(rows, weight, eps).view(input.shape)

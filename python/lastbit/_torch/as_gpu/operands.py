@@ -1,12 +1,14 @@
 """Brings PyTorch's operands, of any dtype and rank, to lastbit's kernels."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-import lastbit
+from lastbit._functions import elementwise
+from lastbit._functions import fma as fused_multiply_add
 from lastbit._torch.as_gpu.table import Unknown
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16)
@@ -34,6 +36,16 @@ def are_alike(a: Any, b: Any) -> bool:
     )
 
 
+def result_dtype(*operands: Any) -> torch.dtype:
+    """`torch.result_type` of any number of operands, of which the first is a tensor."""
+    ranked = sorted(operands, key=lambda x: -min(x.ndim, 1) if isinstance(x, Tensor) else 1)
+    dtype = ranked[0].dtype
+    for x in ranked[1:]:
+        if getattr(x, "dtype", None) != dtype:
+            dtype = torch.result_type(ranked[0].new_empty(ranked[0].ndim * [0], dtype=dtype), x)
+    return dtype
+
+
 def floating(x: Tensor) -> Tensor:
     """As the functions of real numbers take it: integers become floats."""
     if x.dtype not in FLOATS:
@@ -46,6 +58,11 @@ def axis_of(x: Tensor, dim: int) -> int:
     if not -rank <= dim < rank:
         raise IndexError(f"dim: expected at least {-rank} and at most {rank - 1}, got {dim}")
     return dim % rank
+
+
+def is_aligned(x: Tensor, size: int = 16) -> bool:
+    """Whether it would start on a multiple of `size` on the GPU, whose storages are aligned."""
+    return int(x.storage_offset()) * x.itemsize % size == 0
 
 
 def by_rows(kernel: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -63,11 +80,11 @@ def _in_memory_order(x: Tensor) -> Tensor:
 def apply(function: str, x: Tensor) -> Tensor:
     """`lastbit.elementwise`, with the strides that PyTorch would give the result."""
     if x.is_contiguous() and 0 < x.ndim <= MAX_RANK:
-        return lastbit.elementwise(x, function)
+        return elementwise(x, function)
     y = torch.empty_like(x)
     if y.stride() != x.stride():
         x = torch.empty_like(y).copy_(x)
-    lastbit.elementwise(_in_memory_order(x), function, out=_in_memory_order(y))
+    elementwise(_in_memory_order(x), function, out=_in_memory_order(y))
     return y
 
 
@@ -88,19 +105,57 @@ def combine(kernel: Callable[..., Tensor], dtype: torch.dtype, *operands: Any) -
 
 
 def fma(dtype: torch.dtype, a: Any, b: Any, c: Any) -> Tensor:
-    return combine(lastbit.fma, dtype, a, b, c)
+    return combine(fused_multiply_add, dtype, a, b, c)
 
 
 def in_dtype(number: Any, dtype: torch.dtype) -> float:
-    return torch.tensor(number, dtype=dtype, device="cpu").item()
+    return torch.tensor(number, dtype=torch.float32, device="cpu").to(dtype).item()
 
 
-def truncated(x: Tensor, dtype: torch.dtype) -> Tensor:
-    """Floats as integers. Where one does not fit, the GPU saturates and CPUs differ."""
-    if dtype == torch.bool:
-        return x.bool()
-    wide = torch.iinfo(torch.int64 if dtype in (torch.int64, torch.uint8) else torch.int32)
-    x, limit = x.double(), -float(wide.min)
-    whole = torch.where(x.abs() < limit, x, 0).long()
-    whole = whole.masked_fill(x >= limit, wide.max).masked_fill(x <= -limit, wide.min)
-    return (whole.masked_fill(x.isnan(), wide.min) if wide.bits == 64 else whole).to(dtype)
+def pieces(shape: Sequence[int], most: int) -> Iterator[tuple[slice, ...]]:
+    """Cuts the leading axes, so that no piece has more than `most` elements, or 1."""
+    inner = math.prod(shape[1:])
+    if not shape or shape[0] * inner <= most:
+        yield ()
+        return
+    step = max(most // inner, 1)
+    for first in range(0, shape[0], step):
+        for rest in pieces(shape[1:], most) if step == 1 else [()]:
+            yield (slice(first, first + step), *rest)
+
+
+def _truncated(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """The GPU saturates to 32 or 64 bits, and then keeps the low ones."""
+    bits = 64 if dtype.itemsize == 8 or dtype == torch.uint8 else 32
+    least = -(2 ** (bits - 1)) if dtype.is_signed or dtype == torch.uint8 else 0
+    limit, nan = least + 2**bits, -(2 ** (bits - 1)) if bits == 64 or x.itemsize == 8 else 0
+    x = x.double()
+    fitting = torch.where((x > least) & (x < float(limit)), x, least)
+    whole = torch.where(fitting >= 2.0**63, fitting - 2.0**64, fitting).long()
+    whole.masked_fill_(x >= float(limit), -1 if limit == 2**64 else limit - 1)
+    return whole.masked_fill_(x.isnan(), nan).to(dtype)
+
+
+def converts_alike(x: Tensor, dtype: torch.dtype) -> bool:
+    """Whether every device and every version of PyTorch converts `x` as the GPU does."""
+    if x.is_floating_point() or x.is_complex():
+        if dtype.is_floating_point:  # PyTorch 2.11 goes through float32, and 2.16 does not.
+            return dtype.itemsize > 2 or x.dtype not in (torch.float64, torch.complex128)
+        if is_integral(dtype) and dtype != torch.bool and x.numel():
+            if x.is_complex() or x.itemsize == 1:
+                return False
+            least, most = (extreme.item() for extreme in x.aminmax())
+            return bool(torch.iinfo(dtype).min - 1 < least and most < torch.iinfo(dtype).max + 1)
+    return True
+
+
+def cast(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """`x.to(dtype)`, as the GPU computes it."""
+    if x.dtype == dtype or converts_alike(x, dtype):
+        return x.to(dtype)
+    if dtype.is_floating_point:
+        return x.float().to(dtype)
+    y, x = torch.empty_like(x, dtype=dtype), x.real
+    for piece in pieces(x.shape, 1 << 18):
+        y[piece] = _truncated(x[piece], dtype)
+    return y

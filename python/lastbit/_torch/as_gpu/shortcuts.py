@@ -15,23 +15,30 @@ QUERIES = frozenset(
 """These compute nothing."""
 
 _MOVING = """
-    __getitem__ bfloat16 chunk clone contiguous expand flatten float half neg permute reshape split
-    squeeze transpose unsqueeze view
+    __getitem__ chunk clone contiguous expand flatten float neg permute reshape split squeeze
+    transpose unsqueeze view
 """
 _ALWAYS_EXACT = frozenset([torch.cat, torch.stack, *[getattr(Tensor, n) for n in _MOVING.split()]])
 
-# For calls with a tensor and one more positional argument.
+
+def _adds_alike(x: Tensor, y: Any) -> bool:
+    return x.dtype == torch.float32 if type(y) is float else are_alike(x, y)
+
+
+# For calls with a tensor of FLOATS and one more positional argument.
 _EXACT_WITH: dict[Any, Callable[[Tensor, Any], bool]] = {
-    Tensor.add: are_alike,
-    Tensor.sub: are_alike,
-    Tensor.mul: are_alike,
+    Tensor.add: _adds_alike,
+    Tensor.sub: _adds_alike,
+    Tensor.mul: lambda x, y: type(y) is float or are_alike(x, y),
     Tensor.to: lambda x, dtype: isinstance(dtype, torch.dtype) and dtype in FLOATS,
-    Tensor.pow: lambda x, exponent: type(exponent) is int and exponent == 2 and x.dtype in FLOATS,
+    Tensor.pow: lambda x, exponent: type(exponent) is int and exponent == 2,
 }
 
 
 def is_exact_call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     if function in _ALWAYS_EXACT:
-        return True
+        return "out" not in kwargs
     test = _EXACT_WITH.get(function)
-    return test is not None and len(args) == 2 and not kwargs and test(*args)
+    if test is None or len(args) != 2 or kwargs:
+        return False
+    return args[0].dtype in FLOATS and args[0].ndim > 0 and test(*args)

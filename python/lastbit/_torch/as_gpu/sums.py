@@ -7,19 +7,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import lastbit
+from lastbit import _functions as kernels
+from lastbit._torch.as_gpu import long_sums
 from lastbit._torch.as_gpu.operands import (
     apply,
     axis_of,
     by_rows,
+    cast,
     floating,
+    in_dtype,
+    is_aligned,
     is_integral,
     require_float,
-    truncated,
 )
 from lastbit._torch.as_gpu.table import Note, Unknown, ignore, replaces
 
 Axes = Sequence[int] | None
+
+_FEW_OR_MANY_ROWS = "rows longer than 32, and not 1 to 512 times as many as they are long"
 
 
 def _axes_of(x: Tensor, dims: Axes) -> list[int]:
@@ -37,23 +42,16 @@ def _note_rows(note: Note, rows: Tensor) -> None:
         note("fewer than 16 rows")
     elif width > 8160:
         note("rows longer than 8160")
-    elif width >= 128 and (
-        width * rows.itemsize % 16 or rows.storage_offset() * rows.itemsize % 16
-    ):
+    elif width >= 128 and (width * rows.itemsize % 16 or not is_aligned(rows)):
         note("long rows that are not whole groups of 16 bytes")
     elif not rows.is_contiguous():
         note("rows that are not contiguous")
 
 
-def _sum_of_columns(x: Tensor) -> Tensor:
-    """Along the middle one of three axes: element i joins accumulator i mod 4."""
-    outer, length, inner = x.shape
-    rounds, rest = divmod(length, 4)
-    whole = x[:, : 4 * rounds].reshape(outer, rounds, 4 * inner)
-    sums = lastbit.matmul(x.new_ones(1, rounds), whole, order="portable", dtype=torch.float32)
-    sums = sums.view(outer, 4, inner)
-    sums[:, :rest] += x[:, 4 * rounds :]
-    return sums[:, 0] + sums[:, 1] + sums[:, 2] + sums[:, 3]
+def _has_plain_factor(results: int, length: int) -> bool:
+    """The GPU's mean multiplies by the count of results over that of elements, both in float32."""
+    share = in_dtype(results, torch.float32) / in_dtype(results * length, torch.float32)
+    return in_dtype(share, torch.float32) == in_dtype(1 / length, torch.float32)
 
 
 def _reduce(
@@ -63,7 +61,7 @@ def _reduce(
     if dtype != x.dtype and not (
         dtype == torch.float32 and x.dtype in (torch.bfloat16, torch.float16)
     ):
-        x = x.to(dtype)
+        x = cast(x, dtype)
     axes = _axes_of(x, dims)
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     shape = [1 if axis in axes else n for axis, n in enumerate(x.shape) if keepdim or axis in kept]
@@ -75,13 +73,20 @@ def _reduce(
     if not moved.is_contiguous() and length > 2:
         note("a tensor that is not contiguous, or axes that are not neighbours")
         note = ignore
+    if x.numel() * x.itemsize >= 2**31:
+        note("2 GiB or more, which the GPU sums in pieces")
+    elif mean and x.numel() > 2**24 and not _has_plain_factor(outer * inner, length):
+        note("so many elements that the GPU rounds their count")
     if not after:
         rows = moved.reshape(outer, length)
         _note_rows(note, rows)
-        return (lastbit.row_mean if mean else lastbit.row_sum)(rows, dtype=dtype).view(shape)
-    if length >= 64 or (inner == 1 and length > 2):
-        note("an outer axis of 64 or more, or with nothing behind it")
-    total = _sum_of_columns(moved.reshape(outer, length, inner))
+        if length <= long_sums.LONGEST_ROW:
+            return (kernels.row_mean if mean else kernels.row_sum)(rows, dtype=dtype).view(shape)
+        total = long_sums.of_rows(rows)
+    else:
+        if length >= 64 or (inner == 1 and length > 2):
+            note("an outer axis of 64 or more, or with nothing behind it")
+        total = long_sums.of_columns(moved.reshape(outer, length, inner))
     if mean:
         total *= total.new_tensor(length).reciprocal()
     return total.to(dtype).view(shape)
@@ -93,7 +98,7 @@ def total(
 ) -> Tensor | None:
     if is_integral(dtype or x.dtype):
         axes = None if dim is None else [*dim]
-        return None if is_integral(x.dtype) else truncated(x, dtype).sum(axes, keepdim, dtype=dtype)
+        return None if is_integral(x.dtype) else cast(x, dtype).sum(axes, keepdim, dtype=dtype)
     return _reduce(note, x, dim, keepdim, dtype or x.dtype, mean=False)
 
 
@@ -101,7 +106,9 @@ def total(
 def nansum(
     note: Note, x: Tensor, dim: Axes = None, keepdim: bool = False, dtype: Any = None
 ) -> Tensor | None:
-    return total(note, x.masked_fill(x.isnan(), 0), dim, keepdim, dtype)
+    if x.is_floating_point():
+        note("an order of lastbit's own")
+    return total(ignore, x.masked_fill(x.isnan(), 0), dim, keepdim, dtype)
 
 
 @replaces("mean", "mean.dim")
@@ -158,7 +165,7 @@ def vector_norm(
     if ord not in (1, 2):
         raise Unknown(f"of order {ord}")
     note("an order of lastbit's own")
-    wide = x.to(dtype).float()
+    wide = cast(x, dtype).float()
     norm = _reduce(ignore, wide.abs() if ord == 1 else wide * wide, dim, keepdim, wide.dtype, False)
     return (norm if ord == 1 else apply("sqrt_precise", norm)).to(dtype)
 
@@ -177,19 +184,22 @@ def logsumexp(note: Note, x: Tensor, dim: Axes, keepdim: bool = False) -> Tensor
 @replaces("cumsum")
 def cumsum(note: Note, x: Tensor, dim: int, dtype: Any = None) -> Tensor | None:
     if is_integral(dtype or x.dtype):
-        return None if is_integral(x.dtype) else truncated(x, dtype).cumsum(dim, dtype=dtype)
-    x, axis = x.to(require_float(dtype or x.dtype)), axis_of(x, dim)
+        return None if is_integral(x.dtype) else cast(x, dtype).cumsum(dim, dtype=dtype)
+    x, axis = cast(x, require_float(dtype or x.dtype)), axis_of(x, dim)
     length = x.shape[axis] if x.ndim else 1
-    if x.numel() == length > 2:
-        note("a single row")
-    if axis < x.ndim - 1:
-        y = by_rows(lambda rows: lastbit.cumsum(rows, sequential=True), x.movedim(axis, -1))
-        return y.movedim(-1, axis).contiguous()
+    is_single, is_outer = x.numel() == length, axis < x.ndim - 1
     # The GPU widens its tree where rows are few for their length.
     excess = (length - 1).bit_length() - (x.numel() // max(length, 1) - 1).bit_length()
-    if length > 32 and not -9 <= excess <= 0:
-        note("rows longer than 32, and not 1 to 512 times as many as they are long")
-    return by_rows(lastbit.cumsum, x)
+    is_known = not is_single and (is_outer or length <= 32 or -9 <= excess <= 0)
+    if not is_known and x.ndim:
+        note("a single row" if is_single else _FEW_OR_MANY_ROWS)
+    rows = x.movedim(axis, -1) if is_outer else x
+    # There the GPU's wider tree loses less than the kernel's order would.
+    if not is_known and x.numel() and length > (256 if x.itemsize == 2 else 1 << 14):
+        y = long_sums.running(rows.reshape(-1, length)).to(x.dtype).reshape(rows.shape)
+    else:
+        y = by_rows(lambda rows: kernels.cumsum(rows, sequential=is_outer), rows)
+    return y.movedim(-1, axis) if is_outer else y
 
 
 @replaces("nll_loss_forward")

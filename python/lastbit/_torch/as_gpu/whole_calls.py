@@ -1,0 +1,63 @@
+"""Calls that PyTorch takes apart in a way that depends on the device, so they are caught whole."""
+
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lastbit._torch import hooks
+
+aten = torch.ops.aten
+
+
+def _spellings(names: str) -> dict[Any, Any]:
+    """Each way to call these operators, with the operator."""
+    packets = {name: getattr(aten, name) for name in names.split()}
+    return {
+        function: packet
+        for name, packet in packets.items()
+        for function in (
+            getattr(F, name, packet),
+            getattr(torch, name, packet),
+            packet,
+            *[getattr(packet, overload) for overload in packet.overloads()],
+        )
+    }
+
+
+REPLACED = _spellings("linear rms_norm scaled_dot_product_attention")
+FUSED_ON_THE_GPU = _spellings("gru gru_cell lstm lstm_cell rnn_relu rnn_tanh")
+
+
+def _without_handover(function: Any) -> Callable[..., Any]:
+    """A copy that runs its body even under a mode, so that the mode sees the calls within it."""
+    names = function.__globals__ | {"has_torch_function": lambda _: False}
+    return types.FunctionType(function.__code__, names, argdefs=function.__defaults__)
+
+
+multi_head_attention = _without_handover(F.multi_head_attention_forward)
+
+
+class _WithoutProducts(hooks.TorchDispatchMode):
+    """A product's gradient does not depend on its result."""
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if func in (aten.mm.default, aten.bmm.default, aten.addmm.default):
+            return args[-1].new_empty(*args[-2].shape[:-1], args[-1].shape[-1])
+        return func(*args, **(kwargs or {}))
+
+
+def with_stock_graph(result: Tensor, func: Any, *args: Any, **kwargs: Any) -> Tensor:
+    """`result`, with the graph that PyTorch records, as a checkpoint's second run expects."""
+    if REPLACED[func] is aten.linear:
+        with _WithoutProducts():
+            stock = func(*args, **kwargs)
+    else:
+        stock = func(*args, **kwargs)
+    stock.data.copy_(result)
+    return stock

@@ -1,0 +1,102 @@
+"""`scaled_dot_product_attention` under `as_gpu`."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from tools.recorder.calls import DTYPES
+
+import lastbit
+from support import assert_same_bits
+
+
+def attention(*args, **kwargs):
+    with lastbit.as_gpu():
+        return F.scaled_dot_product_attention(*args, **kwargs)
+
+
+def test_scores_stay_in_float32(device):
+    q = torch.full((1, 1, 2, 64), 40.0, dtype=torch.float16, device=device)
+    assert attention(q, q, q.new_tensor([1, 3]).view(1, 1, 2, 1)).flatten().tolist() == [2, 2]
+    q = torch.tensor([[32.0, 4]], dtype=torch.bfloat16, device=device)
+    y = attention(q, q.new_tensor([[32, 0], [32, 1]]), q.new_tensor([[0], [1]]), scale=1)
+    assert y.item() == q.new_tensor(1 / (1 + math.exp(-4))).item()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_query_that_sees_nothing_gets_zeros(dtype, device):
+    q, k, v = torch.randn(3, 2, 4, 8).to(device, dtype)
+    visible = torch.ones(4, 4, dtype=torch.bool, device=device)
+    visible[1] = False
+    for mask in (visible, visible.to(dtype).log()):
+        y = attention(q * 300, k * 300, v, mask)
+        assert y[:, 1].count_nonzero() == 0 and y.isfinite().all() and y[:, 0].count_nonzero()
+
+
+def test_a_hidden_key_stays_hidden_whatever_its_score(device):
+    q, k = torch.tensor([[1e19]], device=device), torch.tensor([[-3e19], [3e19]], device=device)
+    v, visible = q.new_tensor([[1], [5]]), torch.tensor([[True, False]], device=device)
+    assert attention(q, k, v, visible).item() == attention(q, k, v, is_causal=True).item() == 1
+
+
+@pytest.mark.parametrize("dtype", DTYPES[1:])
+def test_many_small_weights_keep_their_precision(dtype):
+    keys = torch.zeros(300_007, 8, dtype=dtype)
+    assert attention(keys[:1], keys, keys + 3).unique().tolist() == [3]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("queries", "keys"), [(1, 37), (19, 19), (150, 150), (150, 70)])
+def test_it_is_as_accurate_as_pytorchs(dtype, queries, keys, device):
+    q = (torch.randn(2, queries, 6, 24) * 4).to(device, dtype).transpose(1, 2)
+    k, v = torch.randn(2, 2, 2, keys, 24).to(device, dtype)
+    for options in (
+        {},
+        {"is_causal": True},
+        {"attn_mask": torch.rand(2, 1, 1, keys, device=device) < 0.7, "scale": 0.3},
+        {"attn_mask": torch.randn(1, 6, queries, keys).to(device, dtype)},
+    ):
+        wide = {k: x.double() if getattr(x, "dtype", 0) == dtype else x for k, x in options.items()}
+        exact, stock = (
+            F.scaled_dot_product_attention(*tensors, enable_gqa=True, **named)
+            for tensors, named in (
+                ([q.double(), k.double(), v.double()], wide),
+                ([q, k, v], options),
+            )
+        )
+        ours = attention(q, k, v, enable_gqa=True, **options)
+        assert (ours - exact).norm() <= 1.5 * (stock - exact).norm()
+
+
+def test_in_float32_it_has_the_bits_of_eager_llama(device):
+    q, k, v = torch.randn(3, 2, 150, 24, device=device)
+    hidden = q.new_full((150, 150), torch.finfo(q.dtype).min).triu(1)
+    with lastbit.as_gpu():
+        eager = (q @ k.mT * 24**-0.5 + hidden).softmax(-1) @ v
+    assert_same_bits(attention(q, k, v, is_causal=True), eager)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_step_has_the_bits_of_the_whole(dtype, device):
+    q, k, v = torch.randn(3, 2, 3, 200, 16).to(device, dtype)
+    whole = attention(q, k, v, is_causal=True)
+    assert_same_bits(attention(q, k, v, q.new_ones(200, 200).tril().bool()), whole)
+    for end in (1, 65, 131):
+        step = attention(q[1:, :, end - 1 : end], k[1:, :, :end], v[1:, :, :end])
+        assert_same_bits(step, whole[1:, :, end - 1 : end])
+
+
+def test_batches_of_any_rank_broadcast():
+    q, k = torch.randn(2, 1, 2, 1, 3, 5, 8), torch.randn(2, 1, 2, 1, 7, 8)
+    torch.testing.assert_close(attention(q, k, k), F.scaled_dot_product_attention(q, k, k))
+
+
+def test_attention_within_a_module_of_pytorchs_is_caught(device):
+    layer = torch.nn.TransformerEncoderLayer(32, 4, 64, batch_first=True).to(device).eval()
+    x = torch.randn(2, 9, 32, device=device)
+    with torch.no_grad():
+        with lastbit.as_gpu() as report:
+            y = layer(x)
+        torch.testing.assert_close(y, layer(x), rtol=1e-4, atol=1e-4)
+    assert any(call.startswith("aten.scaled_dot_product_attention") for call in report.outside)

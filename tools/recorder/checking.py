@@ -1,0 +1,51 @@
+"""Recomputes a recording under `as_gpu`."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file
+from tools.recorder import models
+from tools.recorder.calls import Call, call, digest_of
+from tools.recorder.expressions import expressions
+from tools.recorder.recordings import DIGESTS, EXPRESSIONS, by_key
+
+import lastbit
+
+
+def _model_call(path: Path) -> tuple[Call, str]:
+    with safe_open(path, "pt") as file:
+        described, logits = file.metadata(), file.get_tensor("logits")
+    dtype = getattr(torch, path.stem.rpartition("-")[2])
+    config = json.loads(described["config"])
+    model = models.build(described["family"], config, dtype, described.get("salt", ""))
+    tokens = models.tokens(*logits.shape)
+    return call(lambda tokens: model.to(tokens.device)(tokens).logits, tokens), digest_of(logits)
+
+
+def recorded_calls(path: Path) -> Iterator[tuple[str, Call, str]]:
+    """The name, the call and the digest of each result in one file."""
+    if path.name in DIGESTS:
+        calls, digests = dict(by_key(DIGESTS[path.name])), json.loads(path.read_text())["digests"]
+        yield from ((key, calls[key], digest) for key, digest in digests.items())
+    elif path.name == EXPRESSIONS:
+        calls = dict(by_key(expressions))
+        yield from ((key, calls[key], digest_of(y)) for key, y in load_file(path).items())
+    else:
+        yield (path.stem, *_model_call(path))
+
+
+class Outcome(NamedTuple):
+    name: str
+    is_same: bool
+    outside: list[str]
+
+
+def recompute(path: Path, device: str) -> Iterator[Outcome]:
+    for name, one, digest in recorded_calls(path):
+        with lastbit.as_gpu() as report:
+            result = one.on(device)
+        yield Outcome(name, digest_of(result) == digest, [*report.outside])
