@@ -17,6 +17,7 @@ from torch._subclasses.fake_tensor import FakeTensor as FakeTensor
 from torch.autograd import forward_ad as forward_ad
 from torch.nn import Parameter as Parameter
 from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves as tree_leaves
 
 from lastbit._dtypes import PYTHON_NAMES
@@ -89,6 +90,12 @@ assert_in_graph = torch._assert_async
 is_under_torch_func = torch._C._are_functorch_transforms_active
 
 
+def is_exporting() -> bool:
+    # PyTorch 2.11 takes is_exporting() to be true under torch.compile too, but its flag is right.
+    flag = getattr(torch.compiler, "_is_exporting_flag", None)
+    return torch.compiler.is_exporting() if flag is None else flag
+
+
 def is_in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
@@ -119,7 +126,6 @@ _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 dispatch_mode_at = torch._C._get_dispatch_stack_at
 pop_dispatch_mode = torch._C._pop_torch_dispatch_stack
 push_dispatch_mode = torch._C._push_on_torch_dispatch_stack
-without_function_modes = torch._C.DisableTorchFunction
 function_modes = torch.overrides._get_current_function_mode_stack
 is_autocasting = torch._C._is_any_autocast_enabled
 compiler_at_work = torch._C._dynamo.eval_frame.get_eval_frame_callback
@@ -150,9 +156,27 @@ def convolution_format(x: Tensor, weight: Tensor, *others: Any) -> torch.memory_
     return torch._C._conv_determine_backend_memory_format(x, weight, backend)
 
 
+@contextlib.contextmanager
+def without_modes() -> Iterator[None]:
+    with _disable_current_modes(), torch._C.DisableTorchFunction():
+        yield
+
+
+# The insides of a module.
+MODULE_CALL = torch.nn.Module._call_impl.__code__
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    shared = torch.nn.modules.module
+    own = module._forward_hooks or module._forward_pre_hooks
+    backward = module._backward_hooks or module._backward_pre_hooks
+    return bool(own or backward or shared._global_forward_hooks or shared._global_forward_pre_hooks)
+
+
+def forward_pre_hooks(module: torch.nn.Module) -> list[Any]:
+    return [*module._forward_pre_hooks.values()]
+
+
 def unsaved_buffers(module: torch.nn.Module) -> set[str]:
     """The names of those that a checkpoint leaves out."""
     return module._non_persistent_buffers_set
-
-
-MODULE_CALL = torch.nn.Module._call_impl.__code__

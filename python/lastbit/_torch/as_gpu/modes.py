@@ -119,7 +119,7 @@ class Operators(hooks.TorchDispatchMode):
         for block in self.blocks:
             if model is not None and model not in block.models:
                 block.models.add(model)
-                with hooks.without_function_modes():
+                with hooks.without_modes():
                     block.report.outside.update({*surroundings.doubts_of_model(model)})
 
     def replace(
