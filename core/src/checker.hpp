@@ -63,10 +63,6 @@ class Checker {
   /// `partner` that it does not replace.
   bool in_place_within(const Tensor& written, const Tensor& partner, const Tensor& rest);
 
-  /// An option that is a length.
-  bool count(const char* option, int64_t value) {
-    return (value >= 0 && value <= INT32_MAX) || fail(option, "0 to ", INT32_MAX, value);
-  }
   /// A real option.
   bool at_least_zero(const char* option, double value) {
     return value >= 0 ||

@@ -87,10 +87,7 @@ void store_floats(const float* from, const Run& to, int64_t count) {
 }
 
 void load_floats(const Run& from, float* to, int64_t count) {
-  if (count % kMaxPairLanes != 0) {
-    float* last = to + count / kMaxPairLanes * kMaxPairLanes;
-    for (int64_t i = 0; i < kMaxPairLanes; i += lanes()) hn::StoreU(hn::Zero(df), df, last + i);
-  }
+  if (count % kMaxPairLanes != 0) fill_zeros(to + (count & -kMaxPairLanes), kMaxPairLanes);
   copy(from, {to, DType::f32}, count);
 }
 

@@ -173,9 +173,8 @@ def _output(op: Operation, tensor: Tensor) -> str:
 
 def _check(op: Operation) -> list[str]:
     sizes = {size.name: size for size in sizes_of(op)}
-    counts = [f'c.count("{x.name}", a.{x.name})' for x in op.options if x.count]
     before = ["unusual::before(c, a)"] * ("before" in op.unusual)
-    lines = _require([*counts, *_relations(op, op.inputs), *before, *_ranks(op)])
+    lines = _require([*_relations(op, op.inputs), *before, *_ranks(op)])
     in_shapes = {name for tensor in op.tensors for name in names_in(tensor.shape)}
     lines += [f"  const int64_t {x.name} = a.{x.name};" for x in op.options if x.name in in_shapes]
     if models := [source.tensor for source in leading_sources(op)]:

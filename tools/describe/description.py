@@ -112,7 +112,6 @@ class Option:
     note: str = ""
     default: Any = None
     required: bool = False
-    count: bool = False
     automatic: str = ""
     automatic_in_f16: str = ""
     added: int = 0

@@ -35,10 +35,6 @@ constexpr OptionField kOptions[] = {
 
 // NOLINTBEGIN(readability-*): lengths have the names of their axes.
 bool check_arguments(Checker& c, const Args& a) {
-  if (!c.count("batch", a.batch)) return false;
-  if (!c.count("frames", a.frames)) return false;
-  if (!c.count("padding", a.padding)) return false;
-  if (!c.count("front", a.front)) return false;
   if (!unusual::before(c, a)) return false;
   if (!c.rank(a.x, 5, "[batch * frames, C, 1, H, W]")) return false;
   const int64_t batch = a.batch;

@@ -9,10 +9,6 @@
 
 namespace lastbit::detail::tensor_core {
 
-// For tools/ops/matmul and tools/command/diagnosis, until they read the order themselves.
-constexpr int pairs_of(DType dtype) { return tensor_core_of(dtype).terms; }
-inline constexpr uint32_t kTf32Mask = kTf32Bits;
-
 /// A finite |x| is significand * 2^(exponent - 23).
 struct Parts {
   int32_t exponent;
@@ -81,10 +77,6 @@ LASTBIT_HOST_DEVICE float step(TensorCore core, const float* a, const float* b, 
                 top - x.exponent - y.exponent + 2 * 23 - core.kept_bits);
   }
   return truncate(sum, top - core.kept_bits);
-}
-
-inline float step(DType dtype, const float* a, const float* b, int count, float c) {
-  return step(tensor_core_of(dtype), a, b, count, c);
 }
 
 }  // namespace lastbit::detail::tensor_core

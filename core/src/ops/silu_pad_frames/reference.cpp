@@ -1,6 +1,7 @@
 #include "ops/silu_pad_frames/common.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "backends.hpp"
 #include "checker.hpp"
@@ -32,6 +33,12 @@ void fill_row(const Args& args, int64_t b, int64_t channel, int64_t frame, int64
 }  // namespace
 
 bool unusual::before(Checker& c, const Args& a) {
+  for (const auto& [option, length] : {std::pair("batch", a.batch),
+                                       {"frames", a.frames},
+                                       {"padding", a.padding},
+                                       {"front", a.front}}) {
+    if (length < 0 || length > INT32_MAX) return c.fail(option, "0 to ", INT32_MAX, length);
+  }
   const int64_t side = std::min(a.x.shape[3], a.x.shape[4]);
   if (a.x.rank != 5 || a.padding == 0 || a.pad_mode == PadMode::zeros) return true;
   if (a.pad_mode == PadMode::replicate) {

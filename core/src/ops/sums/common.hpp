@@ -7,10 +7,6 @@
 
 namespace lastbit::detail::sums {
 
-// For tools/ops, until its models read the order themselves.
-inline constexpr int64_t kLongRow = row_sum_order(DType::f32).long_row;
-constexpr int group_of(DType dtype) { return row_sum_order(dtype).group; }
-
 /// What a row's sum is multiplied by.
 constexpr float factor_of(const RowSumArgs& args) {
   return args.mean ? 1.0F / static_cast<float>(args.x.width()) : 1.0F;
