@@ -30,6 +30,8 @@ bool Checker::sequences(const Tensor& cu_seqlens, int64_t batch, int64_t tokens,
 bool Checker::serving(const Serving& serving, const Tensor& cu_seqlens, int64_t tokens,
                       int64_t sequences, std::optional<int64_t> room) {
   const Tensor& indices = serving.state_indices;
+  if (!indices.present() && !serving.num_accepted.present())
+    return shape(serving.has_initial_state, {sequences});
   const int64_t columns = serving.columns();
   const bool wants_drafts = !room && (serving.has_drafts() || serving.num_accepted.present());
   if (!(wants_drafts ? shape(indices, {sequences, columns}, "[sequences, 1 + drafts]")

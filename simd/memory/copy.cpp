@@ -37,9 +37,10 @@ void move_bits(const Run& from, const Run& to, int64_t count) {
   if (from.step == 1 && to.step == 1) {
     std::memmove(to.data, from.data, static_cast<size_t>(count * size_of(from.dtype)));
   } else {
-    with_dtype(from.dtype, [&]<DType kType>() HWY_ATTR {
-      move_strided<hwy::MakeUnsigned<Raw<kType>>>(from, to, count);
-    });
+    // Not `with_dtype`: called for both 16-bit dtypes, the short loop would no longer be inlined.
+    static_assert(is_every_dtype({DType::f32, DType::f16, DType::bf16, DType::i32, DType::i64}));
+    from.dtype == DType::f32 ? move_strided<uint32_t>(from, to, count)
+                             : move_strided<uint16_t>(from, to, count);
   }
 }
 

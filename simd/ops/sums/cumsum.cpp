@@ -22,15 +22,24 @@ VF scan_lanes(Raw<kType>* tile, int64_t length, int64_t span, VF carried) {
     store<kType>(sum, tile + i * kMaxPairLanes);
     return sum;
   };
-  for (int64_t first = 0; first < length; first += span) {
-    const int64_t end = std::min(first + span, length);
+  const auto scan_tree = [&](int64_t first, auto size) HWY_ATTR {
+    const int64_t count = size;
     carried = add(first, carried);
-    for (int64_t half = 1; half < span; half *= 2) {
-      for (int64_t middle = first + half; middle < end; middle += 2 * half) {
-        const VF lower = at(middle - 1);
-        for (int64_t i = middle; i < std::min(middle + half, end); ++i) carried = add(i, lower);
+    HWY_UNROLL(5)
+    for (int64_t half = 1; half < count; half *= 2) {
+      HWY_UNROLL(16)
+      for (int64_t middle = half; middle < count; middle += 2 * half) {
+        const VF lower = at(first + middle - 1);
+        for (int64_t i = middle; i < std::min<int64_t>(middle + half, count); ++i)
+          carried = add(first + i, lower);
       }
     }
+  };
+  for (int64_t first = 0; first < length; first += span) {
+    // With a constant count, the many short loops leave no branches.
+    const int64_t count = std::min(span, length - first);
+    count == sums::kTree ? scan_tree(first, std::integral_constant<int64_t, sums::kTree>())
+                         : scan_tree(first, count);
   }
   return carried;
 }
