@@ -3,6 +3,10 @@
 // The kernels need elements that are aligned to their size. A checkpoint that is mapped from a file
 // with an unpadded header, as GPT-2's is, has none.
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
@@ -18,6 +22,17 @@ inline bool is_misaligned(const Tensor& view) {
   return (reinterpret_cast<uintptr_t>(view.data) & excess) != 0 && view.device == Device::cpu;
 }
 
+/// Filling fresh small pages takes several times as long as the copy itself.
+inline void prefer_huge_pages([[maybe_unused]] char* begin, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr size_t kHugePage = size_t{2} << 20;
+  void* first = begin;
+  if (std::align(kHugePage, kHugePage, first, bytes) != nullptr) {
+    madvise(first, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+#endif
+}
+
 /// Points a call's misaligned tensors at copies. Tensors that share memory share a copy, so the
 /// call still sees which of them overlap or are updated in place.
 class AlignedCopies {
@@ -29,6 +44,7 @@ class AlignedCopies {
     }
     for (Region& region : regions_) {
       region.copy = std::make_unique_for_overwrite<char[]>(region.bytes());
+      prefer_huge_pages(region.copy.get(), region.bytes());
       std::memcpy(region.copy.get(), region.begin, region.bytes());
       for (Tensor* view : region.views) {
         view->data = region.copy.get() + (static_cast<char*>(view->data) - region.begin);

@@ -216,6 +216,9 @@ with lastbit.as_gpu():
     F.conv1d(sound, filters, padding=64, groups=16)
     bins.scatter_add_(0, index, x[:8_000_000])
     x.byte()
+    x.index_add_(0, index[:50], x[:50].clone())
+    x.index_add_(0, index[:1], bins[:1])
+    x[index[:50]] = bins[:50]
     x[0] = 1e30
     x.byte()
 """

@@ -46,7 +46,7 @@ def _through_float32(value: Any) -> Any:
 
 @watches("""
     constant_pad_nd eq fill full full_like ge gt index_fill le lt masked_fill nan_to_num ne new_full
-    scalar_tensor scatter
+    scalar_tensor
 """)
 def with_number(operator: OpOverload, note: Note, *args: Any, **kwargs: Any) -> Any:
     """These round a number to their dtype. `converts_alike` says why that needs care in 16 bits."""

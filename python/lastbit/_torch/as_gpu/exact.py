@@ -1,7 +1,7 @@
 """The operators that PyTorch may compute itself, by the name of their family.
 
 Each only moves or compares values, or IEEE 754 or integer arithmetic fixes its result. The
-watchers below report the arguments for which that is not so.
+watchers below and in `updates` deal with the arguments for which that is not so.
 """
 
 from typing import Any
@@ -37,12 +37,17 @@ _COMPARING = """
     ge gt isin isinf isnan isneginf isposinf le logical_and logical_not logical_or logical_xor lt
     max_pool2d_with_indices max_pool3d_with_indices ne nonzero nonzero_static searchsorted
 """
+_UPDATING = """
+    _index_put_impl _unsafe_index_put index_add index_copy index_put put scatter scatter_add
+"""
 _ROUNDING_NOTHING = "abs ceil copysign floor nan_to_num neg sign signbit trunc"
 _DRAWING = """
     bernoulli cauchy exponential geometric log_normal multinomial native_dropout normal poisson rand
     rand_like randint randint_like randn randn_like random randperm uniform
 """
-_EXACT = frozenset(f"{_MAKING} {_MOVING} {_COMPARING} {_ROUNDING_NOTHING} {_DRAWING}".split())
+_EXACT = frozenset(
+    " ".join((_MAKING, _MOVING, _COMPARING, _UPDATING, _ROUNDING_NOTHING, _DRAWING)).split()
+)
 
 EXACT_ON_INTEGERS = frozenset(
     """

@@ -54,6 +54,7 @@ class _Route(NamedTuple):
     is_known: bool
     is_composite: bool
     shows_model: bool
+    computes: bool
 
 
 @functools.cache
@@ -63,7 +64,8 @@ def _route_of(operator: OpOverload) -> _Route:
     if operator.namespace == "lastbit" and family_of(operator).startswith(exact.WITHOUT_GPU_ORDER):
         replacement = lambda note, *args, **kwargs: note("an order of lastbit's own")  # noqa: E731
     name, shows_model = str(operator.overloadpacket), family_of(operator) in _MODEL_SIGNS
-    return _Route(name, replacement, is_known, hooks.is_composite(operator), shows_model)
+    computes = is_replaced(operator) and family_of(operator) not in ("copy", "_to_copy")
+    return _Route(name, replacement, is_known, hooks.is_composite(operator), shows_model, computes)
 
 
 def _tensors_in(*values: Any) -> list[Tensor]:
@@ -155,7 +157,9 @@ class Operators(hooks.TorchDispatchMode):
             self._meet_model()
         if route.replacement is not None:
             # A mode leaves the stack while it passes a call on.
-            if any(isinstance(mode, Functions) for mode in hooks.function_modes()):
+            if route.computes and any(
+                isinstance(mode, Functions) for mode in hooks.function_modes()
+            ):
                 self.note("TorchScript or C++: the mode sees only the parts of their calls")
             result = self.replace(route.name, route.replacement, args, kwargs)
             if result is not None:

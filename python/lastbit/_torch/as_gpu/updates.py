@@ -1,21 +1,32 @@
 """Writes and additions at indices. Where an index repeats, its terms are taken in order.
 
-A GPU takes them in any order, and so do some of PyTorch's CPU kernels. Its `scatter_` and
-`index_add_` on one axis are plain loops, so such calls are brought to those, on the CPU.
+A GPU takes them in any order, and so do some of PyTorch's CPU kernels. So PyTorch makes the call,
+in whichever form, and the elements that it touched are then overwritten with their right values.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from lastbit._torch.as_gpu.casts import with_number
 from lastbit._torch.as_gpu.operands import axis_of, is_integral, pieces
-from lastbit._torch.as_gpu.table import Note, Unknown, replaces
+from lastbit._torch.as_gpu.table import Note, Unknown, watches
+from lastbit._torch.hooks import OpOverload
 
 _REPEATED = "repeated indices, which the GPU takes in any order"
-_aten = torch.ops.aten
+
+
+class _Update(NamedTuple):
+    select: Callable[[Tensor], Tensor]  # Takes the touched elements from a tensor shaped like x.
+    index: Tensor
+    source: Tensor
+    repeats: bool
+    adds_in: torch.dtype | None = None  # None if the source is written, and not added.
+    is_in_order: bool = False  # Whether PyTorch's own kernel is a plain loop.
 
 
 def _repeats(index: Tensor, length: int, dim: int = 0) -> bool:
@@ -30,169 +41,178 @@ def _repeats(index: Tensor, length: int, dim: int = 0) -> bool:
         ordered = lines.sort().values
         return bool((ordered[..., 1:] == ordered[..., :-1]).any())
     met = lines.new_zeros(*lines.shape[:-1], length, dtype=torch.bool)
-    return bool(met.scatter_(-1, lines.long().clamp(0, length - 1), True).sum() < lines.numel())
+    return bool(met.scatter_(-1, lines.long(), True).count_nonzero() < lines.numel())
 
 
-def _places(x: Tensor, select: Callable[[Tensor], Tensor]) -> Tensor:
-    """Where in a contiguous `x` the elements lie that `select` takes from it."""
+def _places(x: Tensor, update: _Update) -> Tensor:
+    """The touched elements' numbers in row-major order, found without numbering all of `x`."""
+    if x.ndim == 1 and update.index.dtype in (torch.int32, torch.int64):
+        index = update.index.to(x.device)
+        return index % len(x) if index.numel() and index.min() < 0 else index
     kind = torch.int32 if x.numel() < 2**31 else torch.int64
-    return select(torch.arange(x.numel(), dtype=kind).view(x.shape))
+    shares = []
+    for axis, length in enumerate(x.shape or [1]):
+        steps = torch.arange(length, dtype=kind, device=x.device) * math.prod(x.shape[axis + 1 :])
+        steps = steps.view(-1, *[1] * (x.ndim - axis - 1)) if x.ndim else steps[0]
+        shares.append(update.select(steps.expand(x.shape)))
+    return functools.reduce(Tensor.add_, shares)
 
 
-def _in_order(x: Tensor, places: Tensor, source: Tensor, adds_in: torch.dtype | None) -> Tensor:
-    """`x` with `source` written at `places`, or added there in the dtype `adds_in`."""
-    kind = adds_in or x.dtype
-    y = x.to("cpu", kind, copy=True, memory_format=torch.contiguous_format)
-    source = source.cpu().expand(places.shape)
+def _in_order(x: Tensor, update: _Update) -> tuple[Tensor, Tensor]:
+    """Places in `x`, and their final values. With one axis, the CPU's kernels are plain loops."""
+    places = _places(x, update).cpu()
+    extra = max(update.source.ndim - places.ndim, 0)
+    source = update.source.cpu().reshape(update.source.shape[extra:]).expand(places.shape)
+    if x.numel() > 4 * places.numel():
+        touched, places = places.long().unique(return_inverse=True)
+    else:
+        touched = torch.arange(x.numel(), device="cpu")
+    touched = touched.to(x.device)
+    values = x.take(touched).to("cpu", update.adds_in or x.dtype)
     for piece in pieces(places.shape, 1 << 20):
-        at, terms = places[piece].flatten(), source[piece].flatten().to(kind)
-        if adds_in is None:
-            y.view(-1).scatter_(0, at.long(), terms)
+        at, terms = places[piece].flatten(), source[piece].flatten().to(values.dtype)
+        if update.adds_in is None:
+            values.scatter_(0, at.long(), terms)
         else:
-            y.view(-1).index_add_(0, at, terms)
-    if kind.itemsize > x.itemsize:
-        y = y.float()  # PyTorch's versions differ on the way from float64 to 16 bits.
-    return torch.empty_like(x).copy_(y)
+            values.index_add_(0, at, terms)
+    if values.itemsize > x.itemsize:
+        values = values.float()  # PyTorch's versions differ on the way from float64 to 16 bits.
+    return touched, values.to(x)
 
 
-def _is_real_sum(x: Tensor, source: Tensor) -> bool:
-    """If not, PyTorch is exact or refuses the call."""
-    if x.is_complex():
-        raise Unknown(f"in {x.dtype}")
-    return x.is_floating_point() and source.dtype == x.dtype
-
-
-def _note_atomics(note: Note, x: Tensor, source: Tensor) -> None:
-    """The GPU's atomic additions flush float32's subnormals, and add +0 to some other elements."""
-    if ((x == 0) & x.signbit()).any():
+def _note_atomics(note: Note, x: Tensor, update: _Update) -> None:
+    """The GPU's atomic additions flush float32's subnormals, and add +0 to a 16-bit neighbour."""
+    near = x
+    if x.numel() > 16 * update.source.numel() and x.is_contiguous():
+        places = _places(x, update).long()
+        near = x.take(torch.stack([places - 1, places, (places + 1) % x.numel()]))
+    if ((near == 0) & near.signbit()).any():
         note("a -0, to which the GPU may add +0")
     elif x.dtype == torch.float32:
-        if any(((t != 0) & (t.abs() < 2**-102)).any() for t in (x, source)):
+        if any(((t != 0) & (t.abs() < 2**-102)).any() for t in (near, update.source)):
             note("values so small that the GPU may flush their sum")
 
 
-def _along(x: Tensor, dim: int, index: Tensor, source: Tensor, adds: bool) -> Tensor:
-    places = _places(x, lambda all_places: all_places.index_select(dim, index.cpu()))
-    if places.shape != source.shape:
-        raise RuntimeError(f"source: expected shape {[*places.shape]}, got {[*source.shape]}")
-    return _in_order(x, places, source, x.dtype if adds else None)
+def _updating(families: str) -> Callable[[Callable[..., _Update | None]], Callable[..., Any]]:
+    """Takes a function that describes a call, or returns None if its order cannot matter."""
+
+    def register(describe: Callable[..., _Update | None]) -> Callable[..., Any]:
+        @watches(families)
+        def watcher(operator: OpOverload, note: Note, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+            try:
+                update = describe(x, *args, **{k: v for k, v in kwargs.items() if k != "out"})
+                if update is not None and update.repeats:
+                    note(_REPEATED)
+                elif update is not None and update.adds_in is not None:
+                    _note_atomics(note, x, update)
+                if update is None or not update.repeats or update.is_in_order:
+                    return with_number(operator, note, x, *args, **kwargs)
+                places, values = _in_order(x, update)
+            except (RuntimeError, IndexError):
+                operator(x, *args, **kwargs)  # Its own error goes first.
+                raise
+            return operator(x, *args, **kwargs).put_(places, values)
+
+        return describe
+
+    return register
+
+
+def _rounds(x: Tensor) -> bool:
+    """Sums of integers are the same in any order."""
+    if x.is_complex():
+        raise Unknown(f"in {x.dtype}")
+    return x.is_floating_point()
 
 
 def _length(x: Tensor, dim: int) -> int:
     return x.shape[axis_of(x, dim)] if x.ndim else 1
 
 
-@replaces("index_add")
-def index_add(
-    note: Note, x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any = 1
-) -> Tensor | None:
-    if not _is_real_sum(x, source):
-        return None
-    if alpha != 1:
+def _along(x: Tensor, dim: int, index: Tensor, source: Tensor) -> _Update:
+    index, before = index.flatten(), [slice(None)] * axis_of(x, dim)
+    repeats = _repeats(index, _length(x, dim))
+    return _Update(lambda y: torch.atleast_1d(y)[(*before, index)], index, source, repeats)
+
+
+_updating("index_copy")(_along)
+
+
+@_updating("index_add")
+def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any = 1) -> _Update | None:
+    if _rounds(x) and alpha != 1:
         raise Unknown("with an alpha")
-    if not _repeats(index, _length(x, dim)):
-        _note_atomics(note, x, source)
+    return _along(x, dim, index, source)._replace(adds_in=x.dtype) if _rounds(x) else None
+
+
+@_updating("scatter")
+def scatter(x: Tensor, dim: int, index: Tensor, source: Any, reduce: Any = None) -> _Update | None:
+    if reduce is not None and not is_integral(x.dtype):
+        raise Unknown("with reduce")
+    if reduce is not None or not isinstance(source, Tensor) or index.numel() == 0:
         return None
-    note(_REPEATED)
-    return _along(x, dim, index, source, adds=True)
+    used = source[tuple(slice(n) for n in index.shape)] if source.ndim else source
+    repeats = _repeats(index, _length(x, dim), dim)
+    return _Update(lambda y: y.gather(dim, index), index, used, repeats, is_in_order=x.is_cpu)
 
 
-@replaces("index_copy")
-def index_copy(note: Note, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor | None:
-    if not _repeats(index, _length(x, dim)):
-        return None
-    note(_REPEATED)
-    return _along(x, dim, index, source, adds=False)
+@_updating("scatter_add")
+def scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> _Update | None:
+    update = scatter(x, dim, index, source) if _rounds(x) else None
+    # The CPU's loop adds 16 bits in float32, where the GPU rounds each sum.
+    return update and update._replace(adds_in=x.dtype, is_in_order=x.is_cpu and x.itemsize > 2)
 
 
-def _scattered(x: Tensor, dim: int, index: Tensor, source: Tensor, adds: bool) -> Tensor | None:
-    if x.is_cpu and not (adds and x.itemsize == 2):
-        return None  # Each line is a plain loop there, but 16 bits are added in float32.
-    used = source[tuple(slice(n) for n in index.shape)]
-    places = _places(x, lambda all_places: all_places.gather(dim, index.cpu()))
-    return _in_order(x, places, used, x.dtype if adds else None)
-
-
-@replaces("scatter.src")
-def scatter(note: Note, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor | None:
-    if not _repeats(index, _length(x, dim), dim):
-        return None
-    note(_REPEATED)
-    return _scattered(x, dim, index, source, adds=False)
-
-
-@replaces("scatter.value")
-def scatter_number(note: Note, *args: Any) -> None:
-    """Every write is the same, so their order is no matter."""
-
-
-@replaces("scatter_add")
-def scatter_add(note: Note, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor | None:
-    if not _is_real_sum(x, source):
-        return None
-    if not _repeats(index, _length(x, dim), dim):
-        _note_atomics(note, x, source)
-        return None
-    note(_REPEATED)
-    return _scattered(x, dim, index, source, adds=True)
-
-
-def _combined(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[Tensor, int] | None:
-    """One number for each indexed place, and how many there can be. None if they are distinct."""
-    given = [index for index in indices if index is not None]
-    if all(i.numel() == 1 for i in given) or (len(given) == 1 and given[0].dtype == torch.bool):
-        return None
-    flat, length, axis = given[0].new_zeros((), dtype=torch.int64), 1, 0
+def _combined(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[Tensor, int]:
+    """One number for each indexed place, and how many numbers there can be."""
+    flat, length, axis = None, 1, 0
     for index in indices:
         is_mask = index is not None and index.dtype in (torch.bool, torch.uint8)
         for part in [None] if index is None else index.nonzero().T if is_mask else [index]:
             if part is not None:
-                flat = flat * x.shape[axis] + part.to(flat.device) % max(x.shape[axis], 1)
+                part = part.to(x.device, torch.int64)
+                part = part % x.shape[axis] if part.numel() and part.min() < 0 else part
+                flat = part if flat is None else flat * x.shape[axis] + part
                 length *= x.shape[axis]
             axis += 1
-    return flat.flatten(), length
+    return (x.new_empty(0) if flat is None else flat).flatten(), length
 
 
-def _accumulator(x: Tensor, flat: Tensor, width: int) -> torch.dtype:
+def _accumulator(x: Tensor, flat: Tensor, length: int) -> torch.dtype:
     """Up to 32 elements an index, the GPU sums the terms apart, and so loses less than a chain."""
     longest = 16 if x.itemsize == 2 else 1024
-    if width > 32 or len(flat) <= longest or flat.unique(return_counts=True)[1].max() <= longest:
+    if x.numel() > 32 * length or len(flat) <= longest:
         return x.dtype
-    return torch.float64
+    counts = flat.bincount() if length < 16 * len(flat) else flat.unique(return_counts=True)[1]
+    return torch.float64 if counts.max() > longest else x.dtype
 
 
-@replaces("index_put", "_index_put_impl", "_unsafe_index_put")
+@_updating("index_put _index_put_impl _unsafe_index_put")
 def index_put(
-    note: Note,
     x: Tensor,
     indices: Sequence[Tensor | None],
     values: Tensor,
     accumulate: bool = False,
     unsafe: bool = False,
-) -> Tensor | None:
-    if not _is_real_sum(x, values) if accumulate else values.numel() == 1:
+) -> _Update | None:
+    if not _rounds(x) if accumulate else values.numel() == 1:
         return None
-    combined = _combined(x, indices)
-    if combined is None or not _repeats(*combined):
-        if accumulate:
-            _note_atomics(note, x, values)
-        return None
-    note(_REPEATED)
-    on_cpu = [None if index is None else index.cpu() for index in indices]
-    places = _places(x, lambda all_places: _aten.index(all_places, on_cpu))
-    extra = max(values.ndim - places.ndim, 0)
-    values = (
-        values.reshape(values.shape[extra:]) if math.prod(values.shape[:extra]) == 1 else values
-    )
-    width = places.numel() // len(combined[0])
-    return _in_order(x, places, values, _accumulator(x, combined[0], width) if accumulate else None)
+    given = [index for index in indices if index is not None]
+    update = _Update(lambda y: torch.ops.aten.index(y, indices), given[0], values, False)
+    if all(index.dtype == torch.bool or index.numel() == 1 for index in given):
+        return update._replace(adds_in=x.dtype) if accumulate else None
+    flat, length = _combined(x, indices)
+    adds_in = _accumulator(x, flat, length) if accumulate else None
+    return update._replace(repeats=_repeats(flat, length), adds_in=adds_in)
 
 
-@replaces("put")
-def put(
-    note: Note, x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False
-) -> Tensor | None:
-    if accumulate and not is_integral(x.dtype):
+@_updating("put")
+def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> _Update | None:
+    if accumulate and _rounds(x):
         raise Unknown("with accumulate")
-    y = index_put(note, x.flatten(), [index.flatten()], source.flatten(), accumulate)
-    return None if y is None else y.view(x.shape)
+    if accumulate or x.numel() == 0:
+        return None
+    flat = index.flatten()
+    return _Update(
+        lambda y: y.take(flat), flat, source.flatten(), _repeats(flat % x.numel(), x.numel())
+    )
