@@ -36,9 +36,9 @@ from lastbit._torch.as_gpu import (  # noqa: F401  Most are here to fill the tab
     whole_calls,
 )
 from lastbit._torch.as_gpu.forms import is_replaced, replacement_of
-from lastbit._torch.as_gpu.operands import is_integral
+from lastbit._torch.as_gpu.operands import FLOATS, is_integral
 from lastbit._torch.as_gpu.origins import HOST_SCALARS
-from lastbit._torch.as_gpu.shortcuts import QUERIES, is_exact_call
+from lastbit._torch.as_gpu.shortcuts import QUERIES, as_operator, is_exact_call
 from lastbit._torch.as_gpu.table import Replacement, Unknown, family_of
 from lastbit._torch.hooks import OpOverload
 
@@ -225,6 +225,10 @@ class Functions(TorchFunctionMode):
         elif func is F.multi_head_attention_forward:
             with self:
                 return whole_calls.multi_head_attention(*args, **kwargs)
+        elif (call := as_operator(func, args, kwargs)) and _is_untracked(args[0]):
+            name, replacement, *_ = _route_of(call[0])
+            result = self._unwatched(self._operators.replace, name, replacement, call[1], {})
+            return func(*args, **kwargs) if result is None else result
         result = func(*args, **kwargs)
         if type(result) is Tensor and result.ndim == 0 and _stays_on_host(func, args, kwargs):
             HOST_SCALARS.add(result)
@@ -265,6 +269,15 @@ class Functions(TorchFunctionMode):
             if result is not None:
                 return self._unwatched(whole_calls.with_stock_graph, result, func, *args, **kwargs)
         return func(*args, **kwargs) if result is None else result
+
+
+def _is_untracked(x: Tensor) -> bool:
+    """Whether nothing but `Operators` needs to see a call on it."""
+    if type(x) is not Tensor or x.requires_grad or x.ndim == 0 or x.dtype not in FLOATS:
+        return False
+    if hooks.is_in_forward_mode() or hooks.is_under_torch_func() or hooks.is_tracing():
+        return False
+    return hooks.dispatch_modes() == 1
 
 
 def _stays_on_host(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:

@@ -1,9 +1,10 @@
-"""The commonest calls that are exact as they stand. Knowing them early makes decoding faster."""
+"""The commonest calls of a decoding step. Knowing them before the dispatcher makes it faster."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lastbit._torch.as_gpu.operands import FLOATS, are_alike
@@ -42,3 +43,15 @@ def is_exact_call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
     if test is None or len(args) != 2 or kwargs:
         return False
     return args[0].dtype in FLOATS and args[0].ndim > 0 and test(*args)
+
+
+def as_operator(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """The operator and the arguments that the dispatcher would make of the call, or nothing."""
+    if function is torch.rsqrt and not kwargs:
+        return torch.ops.aten.rsqrt.default, args
+    if function is F.silu and len(args) == 1 and not kwargs.get("inplace"):
+        return torch.ops.aten.silu.default, args
+    if function is Tensor.mean and kwargs == {"keepdim": True}:
+        if len(args) == 2 and type(args[1]) is int:
+            return torch.ops.aten.mean.dim, (args[0], [args[1]], True)
+    return ()
