@@ -52,6 +52,9 @@ target_compile_definitions(lastbit PRIVATE
   LASTBIT_WITH_SIMD=$<BOOL:${LASTBIT_SIMD}>
   LASTBIT_WITH_CUDA=$<BOOL:${LASTBIT_CUDA}>
   LASTBIT_WITH_THREADS=$<BOOL:${LASTBIT_THREADS}>)
+if(LASTBIT_THREADS)
+  target_sources(lastbit PRIVATE src/threads/quota.cpp src/threads/team.cpp)
+endif()
 if(lastbit_threads STREQUAL openmp)
   target_sources(lastbit PRIVATE src/threads/openmp.cpp)
   set_source_files_properties(src/threads/openmp.cpp PROPERTIES

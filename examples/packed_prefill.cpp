@@ -52,17 +52,23 @@ int main() {
 
   std::vector<uint16_t> state(kChannels * (kWidth - 1));
   std::vector<uint16_t> decoded(kChannels);
-  for (int64_t token = kOffsets[1]; token < kTokens; ++token) {
-    require(lastbit::causal_conv1d_update(
-        {.x = prefill.x.slice(1, token, token + 1),
-         .weight = prefill.weight,
-         .state = Tensor::contiguous(state.data(), DType::bf16, {1, kChannels, kWidth - 1}),
-         .y = Tensor::contiguous(decoded.data(), DType::bf16, {1, 1, kChannels}),
-         .activation = prefill.activation}));
-    if (!std::equal(decoded.begin(), decoded.end(), y.begin() + token * kChannels)) {
-      std::puts("decoding differs from prefill");
-      return 1;
+  bool agrees = true;
+  // A team keeps the threads awake from one short call to the next.
+  require(lastbit::with_team({}, [&](const lastbit::Context& team) {
+    for (int64_t token = kOffsets[1]; token < kTokens; ++token) {
+      require(lastbit::causal_conv1d_update(
+          {.x = prefill.x.slice(1, token, token + 1),
+           .weight = prefill.weight,
+           .state = Tensor::contiguous(state.data(), DType::bf16, {1, kChannels, kWidth - 1}),
+           .y = Tensor::contiguous(decoded.data(), DType::bf16, {1, 1, kChannels}),
+           .activation = prefill.activation},
+          team));
+      agrees &= std::equal(decoded.begin(), decoded.end(), y.begin() + token * kChannels);
     }
+  }));
+  if (!agrees) {
+    std::puts("decoding differs from prefill");
+    return 1;
   }
 
   uint32_t digest = 0;

@@ -19,7 +19,7 @@ foreach(target IN LISTS LASTBIT_SIMD_TARGETS)
   target_include_directories(${objects} PRIVATE
     ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/core/src ${PROJECT_SOURCE_DIR}/core/include)
   target_include_directories(${objects} SYSTEM PRIVATE ${LASTBIT_HIGHWAY_DIR})
-  target_compile_options(${objects} PRIVATE $<TARGET_PROPERTY:lastbit,COMPILE_OPTIONS>)
+  target_compile_options(${objects} PRIVATE $<FILTER:$<TARGET_PROPERTY:lastbit,COMPILE_OPTIONS>,EXCLUDE,openmp>)
   target_compile_definitions(${objects} PRIVATE
     $<TARGET_PROPERTY:lastbit,COMPILE_DEFINITIONS>
     LASTBIT_TARGET=${target} HWY_BASELINE_TARGETS=${highway_${target}} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES

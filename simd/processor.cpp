@@ -1,6 +1,7 @@
-// What the processor has: which of this build's targets, and how much cache.
+// What the processor has: which of this build's targets and their extensions, and how much cache.
 
 #include "backends.hpp"
+#include "lastbit/names.hpp"
 #include "tuning.hpp"
 
 #if LASTBIT_WITH_HEAP && defined(__linux__)
@@ -10,6 +11,8 @@
 #include <cpuid.h>
 #elif defined(__linux__)
 #include <sys/auxv.h>
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
 #endif
 
 namespace lastbit::detail::simd {
@@ -54,6 +57,30 @@ bool processor_has(Target target) {
 #endif
 }
 
+/// Given that it has the extension's target.
+bool processor_has([[maybe_unused]] Extension extension) {
+#if defined(__x86_64__)
+  const bool is_wide = extension == Extension::avx512_vnni;
+  unsigned eax = 0;
+  unsigned ecx = 0;
+  unsigned unused = 0;
+  __get_cpuid_count(7, is_wide ? 0 : 1, &eax, &unused, &ecx, &unused);
+  return is_wide ? has_all(ecx, bit_AVX512VNNI) : has_all(eax, 1U << 4);
+#elif defined(__aarch64__) && defined(__linux__)
+  return extension == Extension::dotprod ? (getauxval(AT_HWCAP) & 1UL << 20) != 0
+                                         : (getauxval(AT_HWCAP2) & 1UL << 13) != 0;
+#elif defined(__APPLE__)
+  int has = 0;
+  size_t size = sizeof has;
+  sysctlbyname(extension == Extension::dotprod ? "hw.optional.arm.FEAT_DotProd"
+                                               : "hw.optional.arm.FEAT_I8MM",
+               &has, &size, nullptr, 0);
+  return has != 0;
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
 int64_t second_level_bytes() {
@@ -73,6 +100,19 @@ bool is_supported(Target target) {
     return bits;
   }();
   return target <= Target::rvv && ((kSupported >> static_cast<unsigned>(target)) & 1) != 0;
+}
+
+bool is_supported(Extension extension) {
+  static const unsigned kSupported = [] {
+    unsigned bits = 0;
+    for (uint8_t index = 0; index < names(Extension{}).size(); ++index) {
+      const Extension each{index};
+      if (is_supported(target_of(each)) && processor_has(each)) bits |= 1U << index;
+    }
+    return bits;
+  }();
+  return target_of(extension) != Target::best &&
+         ((kSupported >> static_cast<unsigned>(extension)) & 1) != 0;
 }
 
 }  // namespace lastbit::detail::simd

@@ -40,9 +40,19 @@ namespace simd {
 inline constexpr Target kTargets[] = {LASTBIT_FOR_EACH_TARGET(LASTBIT_ENUMERATOR)};
 #undef LASTBIT_ENUMERATOR
 
-#define LASTBIT_DECLARE_TARGET(target)               \
-  namespace target {                                 \
-  LASTBIT_FOR_EACH_OPERATION(LASTBIT_DECLARE_KERNEL) \
+/// The exact dot products of one row of bytes with each column of a matrix of bytes.
+struct ByteDots {
+  const uint8_t* weights;  // [terms / 4, columns, 4]
+  const int8_t* factors;   // [terms]
+  int32_t* sums;           // [columns]
+  int64_t terms;           // A multiple of 4, up to 65,536.
+  int64_t columns;         // A multiple of 32.
+};
+
+#define LASTBIT_DECLARE_TARGET(target)                                                           \
+  namespace target {                                                                             \
+  LASTBIT_FOR_EACH_OPERATION(LASTBIT_DECLARE_KERNEL)                                             \
+  Extension run(const ByteDots& args, const Launch& launch); /* Returns the variant that ran. */ \
   }
 LASTBIT_FOR_EACH_TARGET(LASTBIT_DECLARE_TARGET)
 #undef LASTBIT_DECLARE_TARGET
@@ -52,6 +62,23 @@ constexpr bool is_built(Target target) {
 }
 /// Whether it is built and this processor has it.
 bool is_supported(Target target);
+bool is_supported(Extension extension);
+
+constexpr Target target_of(Extension extension) {
+  switch (extension) {
+    case Extension::avx_vnni:
+      return Target::avx2;
+    case Extension::avx512_vnni:
+      return Target::avx512;
+    case Extension::dotprod:
+    case Extension::i8mm:
+      return Target::neon;
+    case Extension::best:
+    case Extension::none:
+      break;
+  }
+  return Target::best;
+}
 
 #define LASTBIT_RETURN_FROM(name, call)            \
   if constexpr (is_built(Target::name)) {          \
@@ -61,9 +88,10 @@ bool is_supported(Target target);
 #define LASTBIT_SCRATCH(name) LASTBIT_RETURN_FROM(name, scratch(args))
 
 template <class Args>
-void run(const Args& args, const Launch& launch) {
+auto run(const Args& args, const Launch& launch) {
   const Target target = launch.target;
   LASTBIT_FOR_EACH_TARGET(LASTBIT_RUN)
+  __builtin_unreachable();
 }
 
 template <class Args>

@@ -35,17 +35,23 @@ struct Launch {
 };
 
 using RangeBody = void (*)(const void* state, int64_t begin, int64_t end, int worker);
-void run_ranges(const Launch& launch, int64_t count, int workers, RangeBody body,
+void run_ranges(const Launch& launch, int64_t count, int64_t cost, int64_t grain, RangeBody body,
                 const void* state);
 
-/// Cuts [0, count) into one range for each worker and calls body(begin, end, worker) on them, in
-/// the default floating-point mode. No range is empty. `cost` is as in Launch::workers_for.
+/// As a grain: each worker gets one range, whose place depends only on the number of workers.
+inline constexpr int64_t kOneRangeEach = INT64_MAX;
+
+/// Cuts [0, count) into ranges and calls body(begin, end, worker) on them, in the default
+/// floating-point mode. No range is empty, and a worker may get any number of them, one at a time.
+/// `cost` is as in Launch::workers_for. A body that works best on `grain` items at a time is not
+/// given fewer for the sake of balance.
 template <class Body>
-void for_each_range(const Launch& launch, int64_t count, int64_t cost, const Body& body) {
+void for_each_range(const Launch& launch, int64_t count, int64_t cost, const Body& body,
+                    int64_t grain = 1) {
   const RangeBody call = [](const void* state, int64_t begin, int64_t end, int worker) {
     (*static_cast<const Body*>(state))(begin, end, worker);
   };
-  run_ranges(launch, count, launch.workers_for(count, cost), call, &body);
+  run_ranges(launch, count, cost, grain, call, &body);
 }
 
 /// Calls body(index) for every index below `count`.

@@ -61,31 +61,30 @@ class RowGroups {
     const bool stream = writes_ && (across_ || !is_staged(y_)) && x_.data != y_.data &&
                         launch.streams(y_.size() * size_of(y_.dtype));
     const bool prefetches = across_ && x_.size() * size_of(x_.dtype) >= least_burst_bytes();
-    for_each_range(launch, x_.rows(), cost * (width_ + 1),
-                   [&](int64_t first, int64_t end, int worker) HWY_ATTR {
-                     std::byte* const memory = launch.worker_scratch(worker);
-                     const Buffers buffers{*this, memory};
-                     if (padded_ != width_ || across_)
-                       std::memset(buffers.x, 0, static_cast<size_t>(buffer_bytes(x_)));
-                     const int64_t neighbours = x_.shape[x_.rank - 2];
-                     for (int64_t rows = 0; first < end; first += rows) {
-                       rows = std::min({rows_, end - first, neighbours - first % neighbours});
-                       const Grid own = rows_at(x_, first);
-                       // A sum reads each element once, so rows that are transposed already stay
-                       // where they are.
-                       const bool stays = !is_staged(x_) || (across_ && !writes_ &&
-                                                             own.row_step == 1 && rows == kAcross);
-                       const Grid x = stays ? own : staged(buffers.x, x_);
-                       const Grid y = is_staged(y_) ? staged(buffers.y, y_) : rows_at(y_, first);
-                       if (!stays) copy_grid(own, x, rows, width_);
-                       if (prefetches && own.step == 1) prefetch_rows(own.at(rows), rows, width_);
-                       body(RowGroup{x, y, first, rows, stream && !across_ && is_aligned(y),
-                                     memory + buffers.carver.bytes()});
-                       if (writes_ && is_staged(y_))
-                         copy_grid(y, rows_at(y_, first), rows, width_, stream);
-                     }
-                     if (stream) hwy::FlushStream();
-                   });
+    const auto work = [&](int64_t first, int64_t end, int worker) HWY_ATTR {
+      std::byte* const memory = launch.worker_scratch(worker);
+      const Buffers buffers{*this, memory};
+      if (padded_ != width_ || across_)
+        std::memset(buffers.x, 0, static_cast<size_t>(buffer_bytes(x_)));
+      const int64_t neighbours = x_.shape[x_.rank - 2];
+      for (int64_t rows = 0; first < end; first += rows) {
+        rows = std::min({rows_, end - first, neighbours - first % neighbours});
+        const Grid own = rows_at(x_, first);
+        // A sum reads each element once, so rows that are transposed already stay
+        // where they are.
+        const bool stays =
+            !is_staged(x_) || (across_ && !writes_ && own.row_step == 1 && rows == kAcross);
+        const Grid x = stays ? own : staged(buffers.x, x_);
+        const Grid y = is_staged(y_) ? staged(buffers.y, y_) : rows_at(y_, first);
+        if (!stays) copy_grid(own, x, rows, width_);
+        if (prefetches && own.step == 1) prefetch_rows(own.at(rows), rows, width_);
+        body(RowGroup{x, y, first, rows, stream && !across_ && is_aligned(y),
+                      memory + buffers.carver.bytes()});
+        if (writes_ && is_staged(y_)) copy_grid(y, rows_at(y_, first), rows, width_, stream);
+      }
+      if (stream) hwy::FlushStream();
+    };
+    for_each_range(launch, x_.rows(), cost * (width_ + 1), work, rows_);
   }
 
  private:

@@ -256,7 +256,7 @@ void run(const Args& args, const Launch& launch) {
     if (stream) hwy::FlushStream();
   };
   for_each_range(launch, args.y.rows() * args.groups, plan.width * (args.gate.present() ? 12 : 4),
-                 work);
+                 work, plan.lines);
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

@@ -40,7 +40,7 @@ struct Share {
   int64_t end;
 };
 
-/// Gives each worker consecutive sheets with about the same number of tokens in all.
+/// Shares out runs of consecutive sheets, each of which counts as much as it has tokens.
 class Schedule {
  public:
   /// `sheets` counts those of one sequence; `sheet_size` is the elements of one.
@@ -53,10 +53,13 @@ class Schedule {
         sheets_(sheets),
         sequences_(sequence_count(cu_seqlens, values)),
         total_((values.shape[0] * values.shape[1] + sequences_) * sheets),
-        workers_(static_cast<int>(
-            std::min<int64_t>(launch.workers_for(total_, sheet_size), sequences_ * sheets))) {}
+        sheet_size_(sheet_size) {
+    launch_.threads = static_cast<int>(
+        std::min<int64_t>(launch.workers_for(total_, sheet_size), sequences_ * sheets));
+    if (workers() > 1 && heads_balance()) unit_ = head_sheets();
+  }
 
-  int workers() const { return workers_; }
+  int workers() const { return launch_.threads; }
   int64_t rounds() const { return serving_.rounds(values_.shape[1]); }
 
   /// Calls body(share, worker) for the legs of all rounds, or of some.
@@ -64,16 +67,17 @@ class Schedule {
   void run(const Body& body) const {
     run(0, rounds(), body);
   }
+  /// With `cuts_last`, a worker that gets a head without its last sheets gets nothing after it.
   template <class Body>
-  void run(int64_t first_round, int64_t end_round, const Body& body) const {
+  void run(int64_t first_round, int64_t end_round, const Body& body, bool cuts_last = false) const {
     const auto range = [&](int64_t low, int64_t high, int worker) {
       for (int64_t index = 0, start = 0; index < sequences_ && start < high; ++index) {
         const Sequence sequence = sequence_at(cu_seqlens_, values_.shape[1], index);
         // Loading and storing the state costs about as much as one more token.
         const int64_t weight = sequence.end - sequence.begin + 1;
         const int64_t next = start + weight * sheets_;
-        const int64_t begin = low <= start ? 0 : ceil_div(low - start, weight);
-        const int64_t end = high >= next ? sheets_ : ceil_div(high - start, weight);
+        const int64_t begin = low <= start ? 0 : ceil_div(low - start, weight * unit_) * unit_;
+        const int64_t end = high >= next ? sheets_ : ceil_div(high - start, weight * unit_) * unit_;
         for (int64_t round = first_round; begin < end && round < end_round; ++round) {
           const Leg leg = serving_.leg(index, sequence, round);
           if (!leg.is_padding() || !leg.empty()) body(Share{leg, begin, end}, worker);
@@ -81,21 +85,38 @@ class Schedule {
         start = next;
       }
     };
-    const RangeBody call = [](const void* state, int64_t low, int64_t high, int worker) {
-      (*static_cast<const decltype(range)*>(state))(low, high, worker);
-    };
-    run_ranges(launch_, total_, workers_, call, &range);
+    // Each part of a head prepares the head's tokens again.
+    constexpr int64_t kSheetsWorthPreparing = 8;
+    int64_t grain = kOneRangeEach;
+    if (workers() > 1 && (!cuts_last || unit_ == head_sheets())) {
+      grain = total_ / (sequences_ * sheets_) * std::min(head_sheets(), kSheetsWorthPreparing);
+    }
+    for_each_range(launch_, total_, sheet_size_, range, grain);
   }
 
  private:
-  const Launch& launch_;
+  int64_t head_sheets() const { return sheets_ / values_.shape[2]; }
+
+  /// Whether the workers get even amounts although no head is cut.
+  bool heads_balance() const {
+    if (!cu_seqlens_.present() && sequences_ * values_.shape[2] % workers() == 0) return true;
+    for (int64_t index = 0; index < sequences_; ++index) {
+      const Sequence sequence = sequence_at(cu_seqlens_, values_.shape[1], index);
+      if ((sequence.end - sequence.begin + 1) * head_sheets() > total_ / workers() / 8)
+        return false;
+    }
+    return true;
+  }
+
+  Launch launch_;  // With no more threads than there are sheets.
   Serving serving_;
   const Tensor& cu_seqlens_;
   const Tensor& values_;
   int64_t sheets_;
   int64_t sequences_;
   int64_t total_;
-  int workers_;
+  int64_t sheet_size_;
+  int64_t unit_ = 1;  // Runs begin at multiples of this many sheets.
 };
 
 }  // namespace lastbit::detail::simd

@@ -50,6 +50,14 @@ void add_variants(const Setting& base, std::vector<Setting>& settings) {
     settings.push_back(split(base, threads, ", streaming stores"));
     settings.back().context.min_streaming_bytes = 0;
   }
+  for (uint8_t index = 1; index < names(Extension{}).size(); ++index) {
+    Setting forced = base;
+    forced.context.extension = Extension{index};
+    forced.name += std::string(", extension ") + name_of(forced.context.extension);
+    // Only this target's extensions that the processor has are accepted.
+    const Tensor empty = Tensor::contiguous(nullptr, DType::f32, {0});
+    if (elementwise({.x = empty, .y = empty}, forced.context).ok()) settings.push_back(forced);
+  }
 }
 
 /// Successive calls take turns in their rounding mode and in the place of their scratch.

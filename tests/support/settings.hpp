@@ -23,7 +23,7 @@ const Setting& reference_setting();
 /// The reference, then each SIMD target on one thread, then CUDA by offload if there is a device.
 const std::vector<Setting>& backend_settings();
 /// Those, and each CPU one with 2 and 5 threads on any size, streaming stores, a host's pool, the
-/// caller's scratch and odd floating-point modes.
+/// caller's scratch, odd floating-point modes, and each of its extensions forced, or none.
 const std::vector<Setting>& all_settings();
 
 /// Also fails if the call wrote outside its scratch or did not restore the floating-point mode.

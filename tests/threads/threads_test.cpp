@@ -10,6 +10,8 @@
 #include <thread>
 #include <vector>
 
+#include "threads/waiting.hpp"
+
 namespace lastbit::test {
 namespace {
 
@@ -46,12 +48,8 @@ TEST_CASE("threads: the default number of tasks run at the same time") {
   } meeting;
   const auto attend = [](void* state, int /*index*/) {
     auto& held = *static_cast<Meeting*>(state);
-    const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(60);
     ++held.arrived;
-    while (held.arrived < held.expected && std::chrono::steady_clock::now() < end) {
-      std::this_thread::yield();
-    }
-    if (held.arrived == held.expected) ++held.met;
+    if (eventually([&] { return held.arrived == held.expected; })) ++held.met;
   };
   parallel_for(meeting.expected, meeting.expected, attend, &meeting);
   CHECK(meeting.met == meeting.expected);

@@ -29,7 +29,8 @@ if(lastbit_threads STREQUAL openmp)
 elseif(lastbit_threads STREQUAL pool)
   target_compile_definitions(lastbit-bench-parts PUBLIC LASTBIT_BENCH_POOL)
   if(BUILD_SHARED_LIBS) # The library hides its own.
-    target_sources(lastbit-bench-parts PRIVATE ${PROJECT_SOURCE_DIR}/core/src/threads/pool.cpp)
+    target_sources(lastbit-bench-parts PRIVATE ${PROJECT_SOURCE_DIR}/core/src/threads/pool.cpp
+      ${PROJECT_SOURCE_DIR}/core/src/threads/quota.cpp)
   endif()
 endif()
 # The limits are the same in every build type, and their multiply-adds are fused.

@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <exception>
 
+#include "lastbit/team.hpp"
 #include "measure.hpp"
 #include "verify.hpp"
 
@@ -69,6 +70,11 @@ int run(int argc, char** argv) {
   const auto on_cpu = [&](const auto& row) { return measure(row, options, arena); };
   if (options.awkward) {
     measure_all(selected_draws(options), options, on_cpu);
+  } else if (options.team) {
+    require(with_team(options.context, [&](const Context& team) {
+      options.context = team;
+      measure_all(selected(cpu_rows(), options), options, on_cpu);
+    }));
   } else {
     measure_all(selected(cpu_rows(), options), options, on_cpu);
   }

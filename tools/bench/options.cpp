@@ -24,7 +24,7 @@ bool Options::matches(const Workload& workload) const {
 bool Options::selects(const Row& row) const {
   const Workload& workload = *row.workload;
   return matches(workload) && allows(sizes, workload.size) && allows(dtypes, name_of(row.dtype)) &&
-         (row.math.empty() || allows(maths, row.math)) &&
+         (row.math.empty() || allows(maths, row.math)) && (!team || workload.size == "decode") &&
          (!quick || (workload.quick && row.dtype == DType::bf16)) &&
          (scaling || !variants.empty() || !workload.is_tenfold());
 }
@@ -56,6 +56,8 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
       ->check(one_of(names(Target{})));
   app.add_option("--threads", options.context.threads, "Default: one for each processor")
       ->check(CLI::Range(1, 4096));
+  auto* team = app.add_flag("--team", options.team,
+                            "Only the decoding rows, all on one team of threads that stay awake");
   const auto* time =
       app.add_option("--time", options.seconds, "Seconds for a large row; others take a fifth")
           ->check(CLI::Range(0.0, 3600.0))
@@ -65,7 +67,7 @@ std::optional<int> parse_options(int argc, char** argv, Options& options) {
   auto* awkward = app.add_flag("--awkward", options.awkward,
                                "Instead, time awkward shapes, layouts and values against friendly "
                                "calls, by default on one thread");
-  awkward->excludes("--size", "--math", "--quick", "--targets");
+  awkward->excludes("--size", "--math", "--quick", "--targets", team);
   app.add_option("--seed", options.seed, "Of the awkward calls")
       ->check(CLI::Range(int64_t{0}, int64_t{UINT32_MAX}))
       ->needs(awkward)

@@ -14,6 +14,7 @@ struct Options {
   bool scaling = true;
   bool list = false;
   bool targets = false;
+  bool team = false;
   /// For the timed rounds of one large row; the smaller rows take a fifth of it.
   double seconds = 0.5;
   Context context;

@@ -19,8 +19,13 @@ enum class Backend : uint8_t {
 /// subnormals (SSE, ARMv7 NEON) cannot be exact, so such processors run the scalar backend.
 enum class Target : uint8_t { best, avx2, avx512, neon, sve, rvv };
 
+/// Instructions that only some processors of a target have, and that some kernels have a variant
+/// for: `avx_vnni` extends avx2, `avx512_vnni` avx512, and `dotprod` and `i8mm` neon.
+enum class Extension : uint8_t { best, none, avx_vnni, avx512_vnni, dotprod, i8mm };
+
 /// A host's thread pool. It must call `task(state, i)` once for each `i` below `tasks`, in any
-/// order and on any threads, and return when all have finished. Tasks never wait for each other.
+/// order and on any threads, and return when all have finished.
+/// It may run them one after another.
 using ParallelFor = void (*)(void* pool, int tasks, void (*task)(void* state, int index),
                              void* state);
 
@@ -50,11 +55,15 @@ struct Context {
   int64_t min_work_per_thread = int64_t{1} << 17;
   /// Outputs of at least this size are written past the caches.
   int64_t min_streaming_bytes = int64_t{16} << 20;
+
+  /// The only extension that kernels may use, which implies its target. `best` allows all.
+  Extension extension = Extension::best;
 };
 
 /// Whether this build can run it on this machine.
 LASTBIT_API bool is_available(Backend backend);
 LASTBIT_API bool is_available(Target target);
+LASTBIT_API bool is_available(Extension extension);
 /// What `Target::best` stands for here; `Target::best` itself if there is no SIMD target.
 LASTBIT_API Target best_target();
 /// What `threads = 0` stands for on the calling thread.

@@ -95,6 +95,16 @@ enum {
   LB_TARGET_RVV
 };
 
+typedef uint8_t lb_extension;
+enum {
+  LB_EXTENSION_BEST,
+  LB_EXTENSION_NONE,
+  LB_EXTENSION_AVX_VNNI,
+  LB_EXTENSION_AVX512_VNNI,
+  LB_EXTENSION_DOTPROD,
+  LB_EXTENSION_I8MM
+};
+
 /* A host's thread pool: calls task(state, i) once for each i below `tasks`, in any order and on any
  * threads, and returns when all have finished. */
 typedef void (*lb_parallel_for)(void* pool, int tasks, void (*task)(void* state, int index),
@@ -114,14 +124,22 @@ typedef struct lb_context {
   int32_t* device_error;
   int64_t min_work_per_thread;
   int64_t min_streaming_bytes;
+  lb_extension extension;
 } lb_context;
 
 /* Sets the defaults. `size` is sizeof *context. */
 LASTBIT_API void lb_context_init(lb_context* context, size_t size);
 
+/* Calls body(state, team) once. Calls that are given `team` run on threads that stay awake until
+ * the body returns: see lastbit/team.hpp. */
+LASTBIT_API lb_code lb_with_team(const lb_context* context,
+                                 void (*body)(void* state, const lb_context* team), void* state,
+                                 lb_error* error);
+
 LASTBIT_API const char* lb_version(void);
 LASTBIT_API bool lb_backend_is_available(lb_backend backend);
 LASTBIT_API bool lb_target_is_available(lb_target target);
+LASTBIT_API bool lb_extension_is_available(lb_extension extension);
 /* LB_TARGET_BEST itself if there is no SIMD target here. */
 LASTBIT_API lb_target lb_best_target(void);
 LASTBIT_API const char* lb_target_name(lb_target target);

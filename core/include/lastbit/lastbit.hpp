@@ -7,3 +7,4 @@
 #include "lastbit/names.hpp"
 #include "lastbit/operations.hpp"
 #include "lastbit/self_test.hpp"
+#include "lastbit/team.hpp"

@@ -12,6 +12,7 @@ LASTBIT_API std::span<const char* const> names(DType);
 LASTBIT_API std::span<const char* const> names(Device);
 LASTBIT_API std::span<const char* const> names(Backend);
 LASTBIT_API std::span<const char* const> names(Target);
+LASTBIT_API std::span<const char* const> names(Extension);
 
 template <class Enum>
 const char* name_of(Enum value) {

@@ -5,6 +5,7 @@
 #include "c_api/bridge.hpp"
 #include "lastbit/convert.hpp"
 #include "lastbit/names.hpp"
+#include "lastbit/team.hpp"
 
 using lastbit::Dims;
 using lastbit::DType;
@@ -67,9 +68,26 @@ void lb_context_init(lb_context* context, size_t size) {
   lastbit::detail::c_api::initialise(context, size, &defaults, sizeof defaults);
 }
 
+lb_code lb_with_team(const lb_context* context, void (*body)(void* state, const lb_context* team),
+                     void* state, lb_error* error) {
+  namespace c_api = lastbit::detail::c_api;
+  lastbit::Context converted;
+  if (!c_api::read_context("with_team", context, converted, error)) return LB_INVALID_ARGUMENT;
+  if (body == nullptr) return c_api::report(with_team(converted, nullptr, nullptr), error);
+  const auto run = [&](const lastbit::Context& team) {
+    const auto in_c =
+        std::bit_cast<lb_context>(c_api::Sized<lastbit::Context>{sizeof *context, team});
+    body(state, &in_c);
+  };
+  return c_api::report(with_team(converted, run), error);
+}
+
 const char* lb_version() { return lastbit::version(); }
 bool lb_backend_is_available(lb_backend backend) { return is_available(lastbit::Backend{backend}); }
 bool lb_target_is_available(lb_target target) { return is_available(Target{target}); }
+bool lb_extension_is_available(lb_extension extension) {
+  return is_available(lastbit::Extension{extension});
+}
 lb_target lb_best_target() { return static_cast<lb_target>(lastbit::best_target()); }
 const char* lb_target_name(lb_target target) { return name_of(Target{target}); }
 int lb_default_threads() { return lastbit::default_threads(); }

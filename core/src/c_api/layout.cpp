@@ -28,7 +28,7 @@ MIRRORS(lb_tensor, Tensor, 0, M(data), M(dtype), M(device), M(rank), M(shape[LB_
         M(strides[LB_MAX_RANK]));
 MIRRORS(lb_context, Context, kHeaderBytes, M(backend), M(target), M(threads), M(parallel_for),
         M(pool), M(scratch), M(scratch_bytes), M(stream), M(device_error), M(min_work_per_thread),
-        M(min_streaming_bytes));
+        M(min_streaming_bytes), M(extension));
 
 // The three standard libraries all put an optional's flag after its value; a test checks that.
 static_assert(sizeof(lb_optional_int) == sizeof(std::optional<int64_t>));
@@ -40,7 +40,7 @@ constexpr bool same(int c, auto cpp) { return c == static_cast<int>(cpp); }
 // rest.
 static_assert(same(LB_SELF_TEST_FAILED, Code::self_test_failed) &&
               same(LB_DEVICE_CUDA, Device::cuda) && same(LB_BACKEND_CUDA, Backend::cuda) &&
-              same(LB_TARGET_RVV, Target::rvv));
+              same(LB_TARGET_RVV, Target::rvv) && same(LB_EXTENSION_I8MM, Extension::i8mm));
 static_assert(same(LB_RANK_ABSENT, Tensor::kAbsent) &&
               same(LB_SELF_TEST_SCRATCH_BYTES, kSelfTestScratchBytes));
 

@@ -1,5 +1,5 @@
 // Threads for a build without OpenMP. Helpers start when a call first needs them and last as long
-// as the process. Each always takes the same share of a call, which keeps its data in its cache.
+// as the process.
 
 #ifndef _WIN32
 #include <pthread.h>
@@ -12,92 +12,67 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <cstdint>
 #include <cstdlib>
 #include <exception>
 #include <memory>
 #include <mutex>
 #include <thread>
 
+#include "threads/seat.hpp"
 #include "threads/threads.hpp"
 
 namespace lastbit::detail::threads {
 namespace {
 
-struct Job {
-  int team;
-  int tasks;
-  void (*task)(void* state, int index);
-  void* state;
-
-  void run_share(int member) const {
-    for (int index = member; index < tasks; index += team) task(state, index);
-  }
-};
-
-class alignas(128) Helper {
+class Helper {
  public:
   explicit Helper(int member) : member_(member) {}
 
   [[noreturn]] void serve() {
     for (;;) {
-      await(State::offered);
-      if (!claim(State::working)) continue;
-      job_->run_share(member_);
-      announce(State::idle);
+      await(&Seat::is_offered);
+      if (seat_.try_run(member_)) wake();
     }
   }
 
   void offer(const Job& job) {
-    job_ = &job;
-    announce(State::offered);
+    seat_.offer(job);
+    wake();
   }
   /// Runs the share on the calling thread if the helper has not woken yet.
-  void take_back() {
-    if (claim(State::idle)) job_->run_share(member_);
+  void take_back() { seat_.try_run(member_); }
+  void finish() {
+    while (!seat_.is_idle()) await(&Seat::is_idle);
   }
-  void finish() { await(State::idle); }
 
   Helper* next = nullptr;
 
  private:
-  enum class State : uint8_t { idle, offered, working };
-
   /// Waking a thread takes tens of microseconds, and a model's next call usually comes sooner.
   static constexpr std::chrono::microseconds kSpinTime{200};
 
-  bool claim(State claimed) {
-    State expected = State::offered;
-    return state_.compare_exchange_strong(expected, claimed);
-  }
-
-  void announce(State state) {
-    state_ = state;
-    if (sleepers_ == 0) return;
+  void wake() {
+    // Unlike a load, this cannot overtake the change of the seat that a sleeper must see.
+    if (sleepers_.fetch_add(0) == 0) return;
     const std::scoped_lock lock(mutex_);
     changed_.notify_all();
   }
 
-  void await(State state) {
+  /// Any change ends a sleep, even an offer that is taken back: the next then finds it awake.
+  void await(bool (Seat::*holds)() const) {
     const auto end = std::chrono::steady_clock::now() + kSpinTime;
     while (std::chrono::steady_clock::now() < end) {
-      if (state_ == state) return;
+      if ((seat_.*holds)()) return;
       std::this_thread::yield();
     }
     std::unique_lock lock(mutex_);
     ++sleepers_;
-    // An offer that is taken back ends the sleep too, so that the next one finds the helper awake.
-    if (state == State::offered && state_ != state) {
-      changed_.wait(lock);
-    } else {
-      changed_.wait(lock, [&] { return state_ == state; });
-    }
+    if (!(seat_.*holds)()) changed_.wait(lock);
     --sleepers_;
   }
 
+  Seat seat_;
   int member_;
-  const Job* job_ = nullptr;
-  std::atomic<State> state_{State::idle};
   std::atomic<int> sleepers_{0};
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -139,7 +114,7 @@ int gather(int wanted) {
 template <class Visit>
 void for_each_helper(const Job& job, const Visit& visit) {
   Helper* helper = first_helper;
-  for (int member = 1; member < job.team; ++member, helper = helper->next) visit(*helper);
+  for (int member = 1; member < job.members; ++member, helper = helper->next) visit(*helper);
 }
 
 int processors() {
@@ -160,18 +135,20 @@ int default_count() {
   static const int kCount = [] {
     const char* const text = std::getenv("OMP_NUM_THREADS");  // NOLINT(concurrency-mt-unsafe)
     const long asked = text == nullptr ? 0 : std::strtol(text, nullptr, 10);
-    return asked > 0 ? static_cast<int>(std::min<long>(asked, kMaxCount)) : processors();
+    return asked > 0 ? static_cast<int>(std::min<long>(asked, kMaxCount))
+                     : std::min(processors(), cpu_quota());
   }();
   return kCount;
 }
+
+int most_count() { return std::max(default_count(), processors()); }
 
 void parallel_for(int threads, int tasks, void (*task)(void* state, int index), void* state) {
   if (in_use.exchange(true)) {
     Job{1, tasks, task, state}.run_share(0);
     return;
   }
-  const int wanted = std::min({threads, tasks, std::max(default_count(), processors())});
-  const Job job{gather(wanted), tasks, task, state};
+  const Job job{gather(std::min({threads, tasks, most_count()})), tasks, task, state};
   for_each_helper(job, [&](Helper& helper) { helper.offer(job); });
   job.run_share(0);
   for_each_helper(job, [](Helper& helper) { helper.take_back(); });

@@ -215,15 +215,16 @@ void run(const Args& args, const Launch& launch) {
   const auto space_of = [&](int worker) { return MambaSpace{args, launch.worker_scratch(worker)}; };
   const int followed = schedule.workers() - 1;
   const bool streams = can_stream(args.y) && launch.streams(4 * args.y.size());
+  const auto scan = [&](const Share& share, int worker) HWY_ATTR {
+    MambaSpace space = space_of(worker);
+    space.streams_y = streams;
+    scan_share(args, share, space);
+    if (streams) hwy::FlushStream();
+  };
   // A draft starts from the whole state of the one before, so the workers meet after each round.
   for (int64_t round = 0; round < schedule.rounds(); ++round) {
     for (int worker = 0; worker < followed; ++worker) *space_of(worker).unwritten = {0, -1};
-    schedule.run(round, round + 1, [&](const Share& share, int worker) HWY_ATTR {
-      MambaSpace space = space_of(worker);
-      space.streams_y = streams;
-      scan_share(args, share, space);
-      if (streams) hwy::FlushStream();
-    });
+    schedule.run(round, round + 1, scan, /*cuts_last=*/true);
     for (int worker = 0; worker < followed; ++worker) {
       const MambaSpace space = space_of(worker);
       const auto [index, head] = *space.unwritten;

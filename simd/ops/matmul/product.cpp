@@ -168,15 +168,16 @@ Scratch scratch(const MatmulArgs& args) {
 void run(const MatmulArgs& args, const Launch& launch) {
   const Plan plan(args);
   const int64_t cost = saturating_product((plan.rows + 1) * pair_lanes(), plan.sizes.depth + 1);
-  for_each_range(
-      launch, plan.sizes.batches * plan.row_blocks * plan.panels, cost,
-      [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
-        const Buffers buffers{plan, launch.worker_scratch(worker)};
-        for (int64_t panels = 0; begin < end; begin += panels) {
-          panels = std::min({plan.group, end - begin, plan.panels - begin % plan.panels});
-          Tile(buffers, begin, panels).compute();
-        }
-      });
+  const auto work = [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
+    const Buffers buffers{plan, launch.worker_scratch(worker)};
+    for (int64_t panels = 0; begin < end; begin += panels) {
+      panels = std::min({plan.group, end - begin, plan.panels - begin % plan.panels});
+      Tile(buffers, begin, panels).compute();
+    }
+  };
+  // Each tile prepares its rows again, and without dense columns its width is that of a read.
+  const int64_t grain = plan.dense_columns ? std::min<int64_t>(plan.group, 16) : plan.group;
+  for_each_range(launch, plan.sizes.batches * plan.row_blocks * plan.panels, cost, work, grain);
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

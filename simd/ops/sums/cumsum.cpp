@@ -71,13 +71,14 @@ void run(const CumsumArgs& args, const Launch& launch) {
   merge_rows({&x, &y});
   const auto scan = with_dtype(x.dtype, []<DType kType>() HWY_ATTR { return scan_rows<kType>; });
   const int64_t neighbours = x.shape[x.rank - 2];
-  for_each_range(launch, x.rows(), 8 * x.width(), [&](int64_t first, int64_t end, int /*worker*/) {
+  const auto work = [&](int64_t first, int64_t end, int /*worker*/) {
     for (int64_t rows = 0; first < end; first += rows) {
       rows = std::min({kMaxPairLanes, end - first, neighbours - first % neighbours});
       scan(rows_at(x, first), rows_at(y, first), rows, x.width(),
            args.sequential ? 1 : sums::kTree);
     }
-  });
+  };
+  for_each_range(launch, x.rows(), 8 * x.width(), work, kMaxPairLanes);
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET
