@@ -3,16 +3,32 @@
 import sys
 from typing import Any
 
-from lastbit._convention import Convention
+from lastbit._convention import Axes, Convention
+
+
+def _ask_if_torch_is_there() -> bool:
+    """Gives way to PyTorch's own function, since looking for that costs 2% of a small call."""
+    global _is_compiling
+    compiler = sys.modules.get("torch.compiler")
+    if compiler is not None and not compiler.is_dynamo_compiling():
+        _is_compiling = compiler.is_dynamo_compiling
+    return compiler is not None and compiler.is_dynamo_compiling()
+
+
+_is_compiling = _ask_if_torch_is_there
 
 
 class Form(Convention):
+    """Each operation has a subclass in `_ops/_forms.py`, whose `call` is `run` with names."""
+
+    def __init__(self, axes: Axes | None = None) -> None:
+        super().__init__(self.operation, axes)
+
     def run(
         self, inputs: tuple[Any, ...], outputs: tuple[Any, ...], options: tuple[Any, ...] = ()
-    ) -> Any:
+    ) -> tuple[Any, ...]:
         """Returns a tuple of the outputs. Each is an array, True or None (new), or False (none)."""
-        compiler = sys.modules.get("torch.compiler")
-        if compiler is None or not compiler.is_dynamo_compiling():
+        if not _is_compiling():
             results = self.plan.run(inputs, outputs, options, False)
             if results is not None:
                 return results

@@ -5,9 +5,11 @@ from typing import Any
 
 def flags(values: Any) -> Any:
     """`has_initial_state` as integers, which is what the library takes."""
+    if values is None:
+        return None
     if isinstance(values, (list, tuple)):
         return [int(value) if isinstance(value, bool) else value for value in values]
-    if values is None or not str(getattr(values, "dtype", "")).endswith("bool"):
+    if not str(getattr(values, "dtype", "")).endswith("bool"):
         return values
     return values.int() if hasattr(values, "is_cuda") else values.astype("int32")
 

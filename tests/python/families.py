@@ -108,10 +108,12 @@ def assert_close(actual, expected, tolerance=2e-5):
 
 
 MARKS = {
+    "positions": {},
     "ids": {"return_seq_idx": True},
     "offsets": {"return_flash_attn_kwargs": True},
     "both": {"return_seq_idx": True, "return_flash_attn_kwargs": True},
     "ids_without_positions": {"return_seq_idx": True, "return_position_ids": False},
+    "offsets_without_positions": {"return_flash_attn_kwargs": True, "return_position_ids": False},
 }
 
 

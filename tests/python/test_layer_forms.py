@@ -4,7 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from tools.recorder.calls import digest_of
-from tools.recorder.recordings import EXPRESSIONS, recorded_calls
+from tools.recorder.checking import recorded_calls
+from tools.recorder.recordings import EXPRESSIONS
 
 import lastbit
 from support import RECORDINGS, assert_same_bits, each_setting

@@ -76,14 +76,15 @@ def test_speculation_gives_the_greedy_tokens_or_the_stock_refusal(family):
     assert_close(torch.stack(actual.logits), torch.stack(expected.logits), 5e-5)
 
 
-@pytest.mark.parametrize("family", SCANNING)
-@pytest.mark.parametrize("marks", ["ids", "offsets"])
+@every_family
 @torch.no_grad()
-def test_packed_sequences_equal_separate_ones(family, marks):
-    model, (sequences, batch) = make_model(family), packed_batch(marks)
-    expected = logits_alone(model, sequences)
+def test_packed_sequences_equal_separate_ones(family):
+    model = make_model(family)
+    batches = [packed_batch(marks) for marks in ("ids_without_positions", "offsets", "positions")]
+    expected = [logits_alone(model, sequences) for sequences, _ in batches]
     with patch(model):
-        assert_close(model(**batch).logits, expected)
+        for (_, batch), alone in zip(batches, expected, strict=True):
+            assert_close(model(**batch).logits, alone)
 
 
 @pytest.mark.parametrize("family", ["qwen4_text", "glm5_next"])

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import torch
+import transformers
 
 import lastbit
 from families import (
@@ -86,16 +87,15 @@ def test_bfloat16_is_as_near_to_float32_as_the_stock_model(family):
 @pytest.mark.parametrize("family", ["mamba", "mamba2", "kimi_linear", "qwen3_5_text"])
 @torch.no_grad()
 def test_a_step_changes_the_cached_state_in_place(family, monkeypatch):
-    model, in_place = make_model(family), []
-    scan = "selective_scan" if "mamba" in family else "gated_delta_rule"
-    original = getattr(lastbit, scan)
+    model, in_place, run = make_model(family), [], _form.Form.run
 
-    def watched(*tensors, **options):
-        in_place.append(options["final_state"] is options["initial_state"])
-        return original(*tensors, **options)
+    def watched(form, inputs, outputs, options):
+        if form.operation in ("selective_scan", "gated_delta_rule"):
+            in_place.append(outputs[1] is inputs[form.inputs.index("initial_state")])
+        return run(form, inputs, outputs, options)
 
-    monkeypatch.setattr(lastbit, scan, watched)
     with patch(model):
+        monkeypatch.setattr(_form.Form, "run", watched)
         list(logits_by_call(model, torch.randint(64, (1, 4)), [3, 1]))
     assert in_place[-1] and not in_place[0]
 
@@ -107,7 +107,7 @@ def test_a_step_leaves_out_the_mixers_own_forward(family, monkeypatch):
     with patch(model):
         calls = logits_by_call(model, torch.randint(64, (1, 4)), [3, 1])
         next(calls)
-        monkeypatch.delattr(sys.modules[type(model).__module__], "causal_conv1d_forward")
+        monkeypatch.setattr(transformers.Cache, "is_recording_past", None)  # The stock one asks.
         assert next(calls).isfinite().all()
 
 
@@ -219,7 +219,7 @@ def test_only_the_patched_model_changes_and_undoing_leaves_no_trace(ran):
     assert ran
     unpatch(duplicate)
     assert vars(modeling) == before and is_stock(modeling)
-    assert not any(layer._forward_hooks or layer._forward_pre_hooks for layer in model.modules())
+    assert b"lastbit" not in pickle.dumps(model)
 
 
 def test_float64_goes_to_the_stock_functions():
@@ -234,7 +234,14 @@ def test_a_model_with_nothing_to_replace_is_refused():
         patch(torch.nn.Linear(2, 2))
 
 
-PACKABLE = ["mamba", "mamba2", "lfm2", "qwen3_5_text", "bamba"]
+def test_a_model_with_another_recurrence_refuses_packed_sequences():
+    config = transformers.AutoConfig.for_model("xlstm", **small_options("xlstm"))
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    with patch(model), pytest.raises(ValueError, match="xLSTMModel cannot keep packed ones apart"):
+        model(**packed_batch("positions")[1])
+
+
+PACKABLE = ["mamba", "mamba2", "lfm2", "qwen3_5_text", "bamba", "llama"]
 
 
 @pytest.mark.parametrize("marks", MARKS)
@@ -245,7 +252,33 @@ def test_packed_sequences_equal_separate_ones(family, marks):
     expected = logits_alone(model, sequences)
     with patch(model):
         assert_close(model(**batch).logits, expected)
-        assert_close(model(**batch, attention_mask=torch.ones(1, 10)).logits, expected)
+        assert_close(model.forward(**batch, attention_mask=torch.ones(1, 10)).logits, expected)
+        assert_close(model.lm_head(model.base_model.forward(**batch)[0]), expected)
+
+
+@pytest.mark.parametrize("family", ["mamba2", "llama"])
+@torch.no_grad()
+def test_positions_that_only_pad_or_skip_mark_nothing(family):
+    model, tokens = make_model(family), torch.randint(1, 64, (2, 5))
+    options = {"position_ids": torch.tensor([[1, 1, 0, 1, 2], [0, 1, 1, 7, 8]]), "use_cache": True}
+    options["attention_mask"] = torch.tensor([[0, 0, 1, 1, 1], [1, 1, 0, 1, 1]])
+    expected = model(tokens, **options).logits
+    with patch(model):
+        assert_close(model(tokens, **options).logits[:, 2:], expected[:, 2:])
+        options["position_ids"][1, 3] = 0
+        with pytest.raises(ValueError, match="use_cache: expected no cache"):
+            model(tokens, **options)
+
+
+@torch.no_grad()
+def test_a_compiled_model_takes_seq_idx_and_refuses_positions_alone():
+    model, (sequences, batch) = make_model("mamba2"), packed_batch("ids")
+    expected = logits_alone(model, sequences)
+    with patch(model):
+        compiled = torch.compile(model, fullgraph=True, backend="eager")
+        assert_close(compiled(**batch).logits, expected)
+        with pytest.raises(RuntimeError, match="position_ids: expected seq_idx too"):
+            compiled(batch["input_ids"], position_ids=batch["position_ids"], use_cache=False)
 
 
 @pytest.mark.parametrize("family", PACKABLE)
@@ -258,7 +291,7 @@ def test_several_packed_rows_with_padding_and_ids_that_return(family):
         assert_close(model(tokens, seq_idx=ids).logits.flatten(0, 1)[None, :10], expected)
 
 
-@pytest.mark.parametrize("family", ["mamba2", "qwen3_5_text"])
+@pytest.mark.parametrize("family", ["mamba2", "qwen3_5_text", "llama"])
 def test_packed_training_with_checkpoints_gets_the_separate_gradients(family):
     model, (sequences, batch) = make_model(family).train(), packed_batch("offsets")
     parameters = list(model.parameters())
@@ -268,6 +301,14 @@ def test_packed_training_with_checkpoints_gets_the_separate_gradients(family):
         grads = torch.autograd.grad(model(**batch).logits.square().sum(), parameters)
     for ours, theirs in zip(grads, expected, strict=True):
         assert_close(ours, theirs, 2e-4)
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_mamba_1_refuses_packed_training_since_a_checkpoint_would_lose_the_marks(is_reentrant):
+    model = make_model("mamba").train()
+    model.gradient_checkpointing_enable({"use_reentrant": is_reentrant})
+    with patch(model), pytest.raises(ValueError, match="MambaMixer cannot keep packed ones apart"):
+        model(**packed_batch("ids")[1])
 
 
 @pytest.mark.parametrize(

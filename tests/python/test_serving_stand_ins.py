@@ -8,6 +8,7 @@ import lastbit
 import references
 from examples import delta_shapes, mamba2_shapes, selective_shapes
 from lastbit.compat import vllm
+from lastbit.compat.causal_conv1d import causal_conv1d_fn
 from lastbit.compat.fla.ops import gated_delta_rule as fla
 from lastbit.compat.fla.ops import kda
 from lastbit.compat.mamba_ssm.ops.selective_scan_interface import mamba_inner_fn, selective_scan_fn
@@ -71,6 +72,110 @@ def test_vllms_delta_rule_keeps_a_state_for_each_draft(in_place):
         expected, state = references.gated_delta_rule(*tokens, before[1:2].mT)
         assert_near((y[:, :length], states[slot]), (expected, state[0].mT))
     assert states is pool if in_place else torch.equal(pool, before)
+
+
+def vllms_decoding(tokens, pool, offsets, slots, accepted):
+    """What its kernel does, token by token. Returns `y`, with zeros where it writes nothing."""
+    y, before = torch.zeros_like(tokens[2]), pool.clone()
+    for row, count, begin, end in zip(slots, accepted, offsets, offsets[1:], strict=False):
+        start = row[max(count, 1) - 1]
+        for t in range(begin, end) if start > 0 else ():
+            so_far = (x[:, begin : t + 1] for x in tokens)
+            y[:, begin : t + 1], state = references.gated_delta_rule(
+                *so_far, before[start, None].mT
+            )
+            if row[t - begin] > 0:
+                pool[row[t - begin]] = state[0].mT
+    return y
+
+
+@pytest.mark.parametrize(
+    "offsets, slots, accepted",
+    [
+        ([0, 3, 5], [[1, 2, 3], [4, 5, 6]], [3, 1]),  # A token follows the last sequence.
+        ([0, 3, 6], [[1, 2, 3], [4, 5, 6]], [0, 2]),
+        ([0, 3, 6], [[0, 2, 3], [4, 0, 6]], [2, 1]),
+        ([0, 2, 2, 4], [[1, 0, 3], [2, 7, 0], [4, 5, 0]], [2, 1, 2]),
+        ([0, 3, 3], [[1, 2, 3], [0, 0, 0]], [1, 0]),
+        ([0, 1, 2, 3], [[3], [0], [1]], None),
+    ],
+)
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_vllms_decoding_of_padded_batches(offsets, slots, accepted, is_fused, device):
+    q, k, v, a, b, _ = draw(delta_shapes(1, 6, 1))
+    A_log, dt_bias, pool = draw([(4,), (4,), (8, 4, 6, 8)])
+    tokens, after = (q, k, v, -A_log.exp() * F.softplus(a + dt_bias), b.sigmoid()), pool.clone()
+    expected = vllms_decoding(tokens, after, offsets, slots, accepted or [1] * 3)
+    options = {"cu_seqlens": ints(*offsets), "ssm_state_indices": ints(*slots).squeeze(1)}
+    options |= {"num_accepted_tokens": ints(*accepted)} if accepted else {}
+    options = {name: x.to(device) for name, x in (options | {"initial_state": pool}).items()}
+    options |= {"use_qk_l2norm_in_kernel": True, "enable_pdl": True}
+    inputs = [x.to(device) for x in ((A_log, a, b, dt_bias, q, k, v) if is_fused else tokens)]
+    scan = (
+        vllm.fused_sigmoid_gating_delta_rule_update
+        if is_fused
+        else vllm.fused_recurrent_gated_delta_rule
+    )
+    assert_near(scan(*inputs, inplace_final_state=False, **options)[0].cpu(), expected)
+    y, states = scan(*inputs, **options)
+    assert states is options["initial_state"]
+    assert_near((y.cpu(), states.cpu()), (expected, after))
+
+
+@pytest.mark.parametrize("slots, accepted", [([1, 2], 3), ([0, 2], 3), ([0, 9], 2), ([1, 9], 1)])
+def test_vllms_decoding_refuses_indices_out_of_range(slots, accepted):
+    *tokens, _ = draw(delta_shapes(1, 2, 1))
+    pool = torch.ones(3, 4, 6, 8)
+    with pytest.raises(ValueError, match="expected (1 to 2, got 3|slots below 3, got 9)"):
+        vllm.fused_recurrent_gated_delta_rule(
+            *tokens, None, pool, True, None, ints(slots), ints(accepted)
+        )
+    assert pool.eq(1).all()
+
+
+def test_vllms_other_functions_take_tokens_after_the_last_sequence(device):
+    pool, x = (
+        torch.tensor([[7.0, 7, 7, 7], [1, 2, 3, 0]])[:, None].to(device),
+        torch.tensor([[4.0], [5], [6]]).to(device),
+    )
+    slots, offsets, weight = ints(1).to(device), ints(0, 1).to(device), DIGITS.to(device)
+    y = vllm.causal_conv1d_fn(x.T, weight, None, pool.clone(), offsets, slots, slots > 0, None)
+    assert y.tolist() == [[1234, 0, 0]]
+    y = vllm.causal_conv1d_update(x, pool, weight, None, None, slots, 0 * slots, offsets, 2)
+    assert (y.T.tolist(), pool[:, 0, :3].tolist()) == ([[1234, 0, 0]], [[7, 7, 7], [2, 3, 4]])
+    tokens = [x.to(device) for x in draw(delta_shapes(1, 3, 1))[:5]]
+    y, _ = vllm.chunk_gated_delta_rule(*tokens, cu_seqlens=offsets)
+    assert_same_bits(y[:, :1], vllm.chunk_gated_delta_rule(*(x[:, :1] for x in tokens))[0])
+    assert not y[:, 1:].any()
+
+
+# Of [B, D, T]: as it is, channel-last, as Mamba's layer projects it, a part, and no unit stride.
+LAYOUTS = [
+    lambda x: x,
+    lambda x: x.mT.contiguous().mT,
+    lambda x: x.transpose(0, 1).contiguous().transpose(0, 1),
+    lambda x: x.repeat(1, 2, 1)[:, : x.shape[1]],
+    lambda x: x.repeat_interleave(2, dim=2)[..., ::2],
+]
+
+
+@pytest.mark.parametrize("laid_out", LAYOUTS)
+@pytest.mark.parametrize("has_gradient", [False, True])
+def test_results_have_the_originals_strides(laid_out, has_gradient):
+    """Those write into `empty_like` of an input, which they first copy if it has no unit stride."""
+    x, A, B, weight = draw([(2, 6, 5), (6, 4), (2, 4, 5), (6, 4)])
+    x, plain = laid_out(x.requires_grad_(has_gradient)), x
+    like_scan = torch.empty_like(x if x.stride(2) == 1 else plain).stride()
+    assert selective_scan_fn(x, x, A, B, B).stride() == like_scan
+    assert selective_scan_fn(plain, plain, A, B, B, z=x).stride() == like_scan
+    assert_same_bits(selective_scan_fn(x, x, A, B, B), selective_scan_fn(plain, plain, A, B, B))
+    assert causal_conv1d_fn(x, weight).stride() == torch.empty_like(x).stride()
+    q, state = x.mT.unflatten(2, (2, 3)), torch.randn(2, 2, 3, 3).mT
+    results = fla.chunk_gated_delta_rule(q, q, q, q[..., 0], q[..., 0], None, state, True)
+    results += mamba_chunk_scan_combined(
+        q, q[..., 0], A[0, :2], q, q, 8, initial_states=state, return_final_states=True
+    )
+    assert all(y.is_contiguous() for y in (*results, rmsnorm_fn(x.mT, A[:, 0], None, x.mT)))
 
 
 def test_vllms_prefill_has_its_states_transposed():

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 import references
 from lastbit import compat
@@ -252,3 +253,92 @@ def test_an_installed_package_is_not_shadowed_unasked(tmp_path, monkeypatch, uni
     assert chunk_gated_delta_rule is compat.fla.ops.chunk_gated_delta_rule
     compat.uninstall()
     assert sys.modules.pop("fla").original
+
+
+# The shape of the originals: layers above kernels that need a GPU to load, or to run.
+ORIGINALS = {
+    "mamba_ssm/__init__.py": "from mamba_ssm.modules.mamba_simple import Mamba",
+    "mamba_ssm/modules/mamba_simple.py": """
+from mamba_ssm.ops.selective_scan_interface import selective_scan_fn
+from mamba_ssm.ops.triton.layer_norm import Norm, layer_norm_fn
+class Mamba: scan = selective_scan_fn""",
+    "mamba_ssm/ops/__init__.py": "",
+    "mamba_ssm/ops/selective_scan_interface.py": "import scan_cuda; selective_scan_ref = 0",
+    "mamba_ssm/ops/triton/__init__.py": "",
+    "mamba_ssm/ops/triton/layer_norm.py": "rms_norm_fn = None\nNorm = lambda: rms_norm_fn",
+    "fla/__init__.py": "",
+    "fla/ops/__init__.py": "from .gla import chunk_gla",
+    "fla/ops/gla.py": "chunk_gla = 'original'",
+    "fla/layers.py": "from fla.ops import chunk_gla, chunk_kda",
+    "fla/modules/__init__.py": "",
+    "fla/modules/conv/__init__.py": "from .causal_conv1d import causal_conv1d",
+    "fla/modules/conv/triton/__init__.py": "from .ops import causal_conv1d_update",
+}
+
+
+@pytest.fixture
+def originals(tmp_path, monkeypatch, uninstalled):
+    for path, source in ORIGINALS.items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    compat.install("mamba_ssm", replace=True)
+    compat.install("fla", replace=True)
+
+
+def test_the_originals_layers_import_and_get_the_stand_ins_kernels(originals):
+    import fla.layers
+    from mamba_ssm import Mamba
+
+    assert Mamba.scan is compat.mamba_ssm.selective_scan_fn
+    assert (fla.layers.chunk_gla, fla.layers.chunk_kda) == ("original", compat.fla.ops.chunk_kda)
+    assert not hasattr(fla.ops, "absent")
+    with pytest.raises(ImportError, match="scan_cuda"):
+        from mamba_ssm.ops.selective_scan_interface import selective_scan_ref  # noqa: F401
+
+
+def test_the_norms_and_gates_under_the_originals_layers(originals):
+    from fla.modules.activations import swiglu_linear
+    from fla.modules.fused_norm_gate import rms_norm_gated
+    from mamba_ssm.modules.mamba_simple import Norm, layer_norm_fn
+
+    x, residual, weight, bias = random("cpu", (3, 8), (3, 8), (8,), (8,))
+    y, summed = Norm()(x.half(), weight, None, residual=residual, prenorm=True)
+    assert (y.dtype, summed.dtype) == (torch.float16, torch.float32)
+    assert_close(y, F.rms_norm(x + residual, (8,), weight, 1e-6), 5e-3)
+    assert_same_bits(summed, x.half() + residual)
+    assert_close(layer_norm_fn(x, weight, bias), F.layer_norm(x, (8,), weight, bias, 1e-6))
+    expected = F.rms_norm(x, (8,), weight, 1e-6) * residual.sigmoid()
+    assert_close(rms_norm_gated(x, residual, weight, None, "sigmoid"), expected)
+    assert_close(swiglu_linear(x, residual, x, None), (F.silu(x) * residual) @ x.T)
+    with pytest.raises(NotImplementedError, match="dropout_p"):
+        layer_norm_fn(x, weight, bias, dropout_p=0.1)
+
+
+def test_the_convolution_under_flas_layers(originals):
+    from fla.modules.conv import causal_conv1d
+    from fla.modules.conv.triton import causal_conv1d_update
+
+    x, weight = torch.tensor([1.0, 2, 3]).view(1, 3, 1), torch.tensor(DIGITS)
+    y, cache = causal_conv1d(x, weight, output_final_state=True)
+    assert (y.flatten().tolist(), cache.tolist()) == ([1, 12, 123], [[[0, 1, 2, 3]]])
+    y, same = causal_conv1d_update(x[:, :1] + 3, cache, weight=weight)
+    assert (y.tolist(), cache.tolist()) == ([[[1234]]], [[[1, 2, 3, 4]]]) and same is cache
+
+
+@pytest.mark.parametrize(
+    "statement, needed",
+    [
+        ("from mamba_ssm import Mamba", "mamba-ssm"),
+        ("from mamba_ssm.ops.selective_scan_interface import selective_scan_ref", "mamba-ssm"),
+        ("from fla.layers import GatedDeltaNet", "flash-linear-attention"),
+        ("from fla import modules", "flash-linear-attention"),
+    ],
+)
+def test_without_the_original_the_error_says_what_to_install(statement, needed, uninstalled):
+    package = statement.split()[1].partition(".")[0]
+    if importlib.util.find_spec(package):
+        pytest.skip("the original is installed")
+    compat.install(package)
+    with pytest.raises(ImportError, match=f"Install {needed} too"):
+        exec(statement)

@@ -1,11 +1,14 @@
 """What the Python package knows of the operations: their arguments, and their shapes in a trace."""
 
 import ast
+import itertools
 
-from .description import DTYPES, NUMBERS, ROOT, Choice, Operation, Tensor, names_in
+from .description import DTYPE_TABLE, NUMBERS, ROOT, Choice, Operation, Tensor, names_in
 from .sizes import Source, leading_sources, sizes_of
 
-_TORCH_DTYPES = dict(zip(DTYPES, ("torch.float32", "torch.float16", "torch.bfloat16"), strict=True))
+
+def _option_types(op: Operation) -> dict[str, str]:
+    return {x.name: "str" if x.choice else NUMBERS[x.type][2] for x in op.options}
 
 
 def _description(op: Operation) -> str:
@@ -13,7 +16,7 @@ def _description(op: Operation) -> str:
         "family": op.family,
         "inputs": tuple(x.name for x in op.inputs),
         "outputs": tuple(x.name for x in op.outputs),
-        "options": {x.name: "str" if x.choice else NUMBERS[x.type][2] for x in op.options},
+        "options": _option_types(op),
         "axes": {x.name: tuple(x.axes) for x in op.tensors if not x.has_any_rank},
         "indices": tuple(x.name for x in op.inputs if x.indices),
         "states": op.states,
@@ -38,6 +41,28 @@ def _catalog(operations: list[Operation], choices: list[Choice]) -> str:
     for choice in choices:
         text += f"{choice.type} = Literal{[v for v in choice.values if v != 'automatic']!r}\n"
     return f"{text}\nCATALOG = {{\n{''.join(map(_description, operations))}}}\n"
+
+
+def _form(op: Operation) -> str:
+    """Only the required tensors in front may come by position. A state's successor is `new_`.
+
+    mypy alone enforces that, since Python fills in keyword-only defaults more slowly.
+    """
+    inputs, options = [x.name for x in op.inputs], _option_types(op)
+    outputs = {"new_" * (x.name in inputs) + x.name: x for x in op.outputs}
+    leading = [f"{x.name}: Any" for x in itertools.takewhile(lambda x: not x.optional, op.inputs)]
+    named = [f"{name}: Any = None" for name in inputs[len(leading) :]]
+    named += [f"{name}: Any = {False if x.optional else None}" for name, x in outputs.items()]
+    named += [f"{name}: {kind} | None = None" for name, kind in options.items()]
+    tuples = [f"({''.join(f'{x}, ' for x in names)})" for names in (inputs, outputs, options)]
+    return f"""class {"".join(map(str.capitalize, op.name.split("_")))}(Form):
+    operation = {op.name!r}
+    if TYPE_CHECKING:
+        def call(self, {", ".join([*leading, "*", *named])}) -> tuple[Any, ...]: ...
+    else:
+        def call(self, {", ".join([*leading, *named])}):
+            return self.run({", ".join(tuples)})
+"""
 
 
 def _first_present(tensors: list[Tensor], values: list[str]) -> str:
@@ -74,8 +99,9 @@ def _shapes(op: Operation) -> str:
         lines.append(f"leading = {_first_present([x.tensor for x in sources], shapes)}")
     lines.append("return {")
     for x in op.outputs:
-        models = [] if x.dtype in DTYPES else [op.input(name) for name in x.dtype.split(" or ")]
-        dtypes = [f"a.{model.name}.dtype" for model in models] or [_TORCH_DTYPES[x.dtype]]
+        fixed = DTYPE_TABLE.rows.get(x.dtype)
+        models = [] if fixed else [op.input(name) for name in x.dtype.split(" or ")]
+        dtypes = [f"torch.{fixed.python}"] if fixed else [f"a.{m.name}.dtype" for m in models]
         if slots and x.succeeds in op.pools:
             models, dtypes = [slots, *models], [f"a.{x.succeeds}.dtype", *dtypes]
         shape = ", ".join(["*leading"] * x.has_any_rank + x.axes)
@@ -108,7 +134,9 @@ def files(operations: list[Operation], choices: list[Choice]) -> dict[str, str]:
         "from types import SimpleNamespace as Arguments\n\nimport torch\n\n"
         "Outputs = dict[str, Callable[[], tuple[Sequence[int], torch.dtype]]]\n\n\n"
     )
+    forms = "from typing import TYPE_CHECKING, Any\n\nfrom lastbit._form import Form\n"
     return {
+        "python/lastbit/_ops/_forms.py": "\n\n".join([forms, *map(_form, operations)]),
         "python/lastbit/_catalog.py": _catalog(operations, choices),
         "python/lastbit/_functions.py": _functions(operations),
         "python/lastbit/_torch/shapes.py": shapes + "\n\n".join(map(_shapes, operations)),

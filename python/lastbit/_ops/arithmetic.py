@@ -2,10 +2,11 @@ from typing import Any
 
 from lastbit._arrays import broadcast, is_array, output
 from lastbit._form import Form
+from lastbit._ops import _forms
 from lastbit._types import Array
 
-_FMA = Form("fma")
-_POWER = Form("power")
+_FMA = _forms.Fma()
+_POWER = _forms.Power()
 
 
 def _run(form: Form, operands: tuple[Any, ...], preferred: tuple[Any, ...], out: Any) -> Any:

@@ -1,25 +1,16 @@
 """The depthwise causal convolution, with `x[B, T, D]`, `weight[W, D]` and states `[N, D, S]`."""
 
 from lastbit import _serving
-from lastbit._form import Form
+from lastbit._ops import _forms
 from lastbit._types import Array, Indices, Math, Order
 
-_FORWARD = Form("causal_conv1d")
-_SERVED = Form("causal_conv1d", with_added=True)
-_STATES = Form("causal_conv1d_states")
-_BACKWARD = Form("causal_conv1d_backward", options="activation order math")
-
-
-def _update_form(tokens: str, weight: str) -> Form:
-    inputs = "x state weight bias residual state_indices cache_seqlens"
-    axes = {"x": tokens, "residual": tokens, "y": tokens, "weight": weight}
-    return Form("causal_conv1d_update", inputs, axes=axes)
-
-
-_STEP = _update_form("BD", "WD")
-_UPDATE = _update_form("BTD", "WD")
-CHANNEL_FIRST_STEP = _update_form("BD", "DW")
-CHANNEL_FIRST_UPDATE = _update_form("BDT", "DW")
+_FORWARD = _forms.CausalConv1d()
+_STATES = _forms.CausalConv1dStates()
+_BACKWARD = _forms.CausalConv1dBackward()
+_STEP, _UPDATE, CHANNEL_FIRST_STEP, CHANNEL_FIRST_UPDATE = (
+    _forms.CausalConv1dUpdate({"x": tokens, "residual": tokens, "y": tokens, "weight": weight})
+    for tokens, weight in (("BD", "WD"), ("BTD", "WD"), ("BD", "DW"), ("BDT", "DW"))
+)
 
 
 def causal_conv1d(
@@ -48,11 +39,24 @@ def causal_conv1d(
     length is `state_len`, else the initial state's, else W. `y` has the memory order of `x`.
     With `state_indices`, the chosen slots of `initial_state` change in place, and it is returned.
     """
-    serving = (state_indices, _serving.flags(has_initial_state), num_accepted)
-    return _SERVED.run(
-        (x, weight, bias, residual, initial_state, cu_seqlens, seq_idx, *serving),
-        (out, _serving.final(final_state, initial_state, state_indices)),
-        (activation, order, math, state_len, pad_slot),
+    return _FORWARD.call(
+        x,
+        weight,
+        bias=bias,
+        residual=residual,
+        initial_state=initial_state,
+        cu_seqlens=cu_seqlens,
+        seq_idx=seq_idx,
+        state_indices=state_indices,
+        has_initial_state=_serving.flags(has_initial_state),
+        num_accepted=num_accepted,
+        y=out,
+        final_state=_serving.final(final_state, initial_state, state_indices),
+        activation=activation,
+        order=order,
+        math=math,
+        state_len=state_len,
+        pad_slot=pad_slot,
     )
 
 
@@ -65,7 +69,9 @@ def causal_conv1d_states(
     out: Array | None = None,
 ) -> Array:
     """The final states of `causal_conv1d`, without convolving."""
-    return _STATES.run((x, initial_state, cu_seqlens), (out,), (state_len,))[0]
+    return _STATES.call(
+        x, initial_state=initial_state, cu_seqlens=cu_seqlens, final_state=out, state_len=state_len
+    )[0]
 
 
 def causal_conv1d_update(
@@ -87,10 +93,18 @@ def causal_conv1d_update(
     `state_indices[B]` picks each row's slot, and a negative one is padding. `cache_seqlens[B]`
     makes the state a ring.
     """
-    return (_STEP if getattr(x, "ndim", 0) == 2 else _UPDATE).run(
-        (x, state, weight, bias, residual, state_indices, cache_seqlens),
-        (out,),
-        (activation, order, math),
+    return (_STEP if getattr(x, "ndim", 0) == 2 else _UPDATE).call(
+        x,
+        weight,
+        bias=bias,
+        residual=residual,
+        state=state,
+        state_indices=state_indices,
+        cache_seqlens=cache_seqlens,
+        y=out,
+        activation=activation,
+        order=order,
+        math=math,
     )[0]
 
 
@@ -110,10 +124,23 @@ def causal_conv1d_backward(
     math: Math | None = None,
 ) -> tuple[Array, Array, Array | None, Array | None, Array | None]:
     """Returns `(dx, d_weight, d_bias, d_residual, d_initial_state)`; None for an absent input."""
-    return _BACKWARD.run(
-        (x, weight, bias, residual, initial_state, cu_seqlens, seq_idx, dy, d_final_state),
-        (True, True, bias is not None, residual is not None, initial_state is not None),
-        (activation, order, math),
+    return _BACKWARD.call(
+        x,
+        weight,
+        bias=bias,
+        residual=residual,
+        initial_state=initial_state,
+        cu_seqlens=cu_seqlens,
+        seq_idx=seq_idx,
+        dy=dy,
+        d_final_state=d_final_state,
+        d_weight=True,
+        d_bias=bias is not None,
+        d_residual=residual is not None,
+        d_initial_state=initial_state is not None,
+        activation=activation,
+        order=order,
+        math=math,
     )
 
 
@@ -128,10 +155,15 @@ def causal_conv1d_fwd_impl(
     cu_seqlens: Indices | None = None,
 ) -> tuple[Array, Array | None]:
     """`causal_conv1d` with the signature of the Triton kernels' time-major interface."""
-    return _FORWARD.run(
-        (x, weight, bias, residual, initial_state, cu_seqlens, None),
-        (None, bool(output_final_state)),
-        (activation, None, None, None),
+    return _FORWARD.call(
+        x,
+        weight,
+        bias=bias,
+        residual=residual,
+        initial_state=initial_state,
+        cu_seqlens=cu_seqlens,
+        final_state=True if output_final_state else False,
+        activation=activation,
     )
 
 
@@ -147,10 +179,20 @@ def causal_conv1d_bwd_impl(
     cu_seqlens: Indices | None = None,
 ) -> tuple[Array, Array, Array | None, Array | None, Array | None]:
     """`causal_conv1d_backward` with the signature of the time-major interface."""
-    return _BACKWARD.run(
-        (x, weight, bias, residual, initial_state, cu_seqlens, None, dy, dht),
-        (True, True, bias is not None, residual is not None, initial_state is not None),
-        (activation, None, None),
+    return _BACKWARD.call(
+        x,
+        weight,
+        bias=bias,
+        residual=residual,
+        initial_state=initial_state,
+        cu_seqlens=cu_seqlens,
+        dy=dy,
+        d_final_state=dht,
+        d_weight=True,
+        d_bias=bias is not None,
+        d_residual=residual is not None,
+        d_initial_state=initial_state is not None,
+        activation=activation,
     )
 
 
@@ -161,7 +203,9 @@ def causal_conv1d_update_states(
     cu_seqlens: Indices | None = None,
 ) -> Array:
     """`causal_conv1d_states` with the signature of the time-major interface."""
-    return _STATES.run((x, initial_state, cu_seqlens), (None,), (state_len,))[0]
+    return _STATES.call(x, initial_state=initial_state, cu_seqlens=cu_seqlens, state_len=state_len)[
+        0
+    ]
 
 
 def causal_conv1d_update_bdt_impl(
@@ -175,8 +219,11 @@ def causal_conv1d_update_bdt_impl(
     """`causal_conv1d_update` for `x[B, D]` or `x[B, D, T]` and `weight[D, W]`. True means SiLU."""
     if isinstance(activation, bool):
         activation = "silu" if activation else None
-    return (CHANNEL_FIRST_STEP if getattr(x, "ndim", 0) == 2 else CHANNEL_FIRST_UPDATE).run(
-        (x, conv_state, weight, bias, None, conv_state_indices, None),
-        (None,),
-        (activation, None, None),
+    return (CHANNEL_FIRST_STEP if getattr(x, "ndim", 0) == 2 else CHANNEL_FIRST_UPDATE).call(
+        x,
+        weight,
+        bias=bias,
+        state=conv_state,
+        state_indices=conv_state_indices,
+        activation=activation,
     )[0]

@@ -1,7 +1,7 @@
-from lastbit._form import Form
+from lastbit._ops import _forms
 from lastbit._types import Array
 
-_ELEMENTWISE = Form("elementwise")
+_ELEMENTWISE = _forms.Elementwise()
 
 
 def elementwise(
@@ -11,4 +11,4 @@ def elementwise(
 
     Only "div_full" takes `divisor`. `out` may have any float dtype, so "identity" converts.
     """
-    return _ELEMENTWISE.run((x, divisor), (out,), (function,))[0]
+    return _ELEMENTWISE.call(x, divisor=divisor, y=out, function=function)[0]

@@ -1,10 +1,10 @@
 from typing import Any
 
 from lastbit._arrays import is_array, output
-from lastbit._form import Form
+from lastbit._ops import _forms
 from lastbit._types import Array, GateFunction, Math
 
-FUSED_RMS_NORM = Form("fused_rms_norm")
+FUSED_RMS_NORM = _forms.FusedRmsNorm()
 
 
 def fused_rms_norm(
@@ -30,9 +30,19 @@ def fused_rms_norm(
     """
     if dtype is not None and is_array(x):
         out = output("fused_rms_norm", x, x.shape, dtype, out)
-    results = FUSED_RMS_NORM.run(
-        (x, weight, residual, gate),
-        (out, False if residual is None and summed is None else summed),
-        (eps, groups, one_plus_weight, round_before_weight, gate_first, gate_function, math),
+    results = FUSED_RMS_NORM.call(
+        x,
+        weight=weight,
+        residual=residual,
+        gate=gate,
+        y=out,
+        summed=False if residual is None and summed is None else summed,
+        eps=eps,
+        groups=groups,
+        one_plus_weight=one_plus_weight,
+        round_before_weight=round_before_weight,
+        gate_first=gate_first,
+        gate_function=gate_function,
+        math=math,
     )
     return results[0] if residual is None else results

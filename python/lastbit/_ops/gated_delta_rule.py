@@ -1,8 +1,8 @@
 from lastbit import _serving
-from lastbit._form import Form
+from lastbit._ops import _forms
 from lastbit._types import Array, Indices, Math
 
-_DELTA_RULE = Form("gated_delta_rule", with_added=True)
+_DELTA_RULE = _forms.GatedDeltaRule()
 
 
 def gated_delta_rule(
@@ -31,23 +31,24 @@ def gated_delta_rule(
     of `initial_state` change in place, and it is returned.
     """
     by_head, by_key = (None, g) if getattr(g, "ndim", 0) == 4 else (g, None)
-    flags = _serving.flags(has_initial_state)
-    return _DELTA_RULE.run(
-        (
-            q,
-            k,
-            v,
-            by_head,
-            beta,
-            initial_state,
-            cu_seqlens,
-            state_indices,
-            by_key,
-            flags,
-            num_accepted,
-        ),
-        (out, _serving.final(final_state, initial_state, state_indices)),
-        (scale, l2norm, math, pad_slot),
+    return _DELTA_RULE.call(
+        q,
+        k,
+        v,
+        g=by_head,
+        gk=by_key,
+        beta=beta,
+        initial_state=initial_state,
+        cu_seqlens=cu_seqlens,
+        state_indices=state_indices,
+        has_initial_state=_serving.flags(has_initial_state),
+        num_accepted=num_accepted,
+        y=out,
+        final_state=_serving.final(final_state, initial_state, state_indices),
+        scale=scale,
+        l2norm=l2norm,
+        math=math,
+        pad_slot=pad_slot,
     )
 
 

@@ -2,10 +2,12 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from lastbit import _serving
-from lastbit._form import Form, parts
+from lastbit._arrays import expanded
+from lastbit._form import parts
+from lastbit._ops import _forms
 from lastbit._types import AngleMode, Array, Indices, Math
 
-_MAMBA3 = Form("mamba3_siso", with_added=True)
+_MAMBA3 = _forms.Mamba3Siso()
 _FOUR_PARTS = ("angle", "ssm", "k", "v")
 
 
@@ -19,12 +21,7 @@ def _for_every_head(angles: Any, values: Any) -> Any:
     given: Sequence[int] = getattr(angles, "shape", ())
     if len(given) != 4 or given[2] != 1 or getattr(values, "ndim", 0) != 4:
         return angles
-    shape = (given[0], given[1], values.shape[2], given[3])
-    if hasattr(angles, "expand"):
-        return angles.expand(shape)
-    import numpy as np
-
-    return np.broadcast_to(angles, shape)
+    return expanded(angles, (given[0], given[1], values.shape[2], given[3]))
 
 
 def mamba3_siso(
@@ -70,6 +67,7 @@ def mamba3_siso(
         final = (True,) * 5
     else:
         final = tuple([False if p is None else p for p in _state_parts("final_state", final_state)])
+    # By position: Python would pass 32 named arguments through a dict, at 15% of a small call.
     inputs = (Q, K, V, ADT, DT, Trap, Q_bias, K_bias, _for_every_head(Angles, V), D, Z, cu_seqlens)
     serving = (state_indices, _serving.flags(has_initial_state), num_accepted)
     results = _MAMBA3.run(

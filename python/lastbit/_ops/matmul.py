@@ -1,10 +1,10 @@
 from typing import Any
 
 from lastbit._arrays import common_shape, expanded, is_array, output
-from lastbit._form import Form
+from lastbit._ops import _forms
 from lastbit._types import Array, ProductOrder
 
-_MATMUL = Form("matmul")
+_MATMUL = _forms.Matmul()
 
 
 def _with_one_batch(a: Any, b: Any) -> tuple[Any, Any]:
@@ -32,4 +32,4 @@ def matmul(
     if is_array(a) and is_array(b) and a.ndim > 1 and b.ndim > 1:
         a, b = _with_one_batch(a, b)
         out = output("matmul", a, (*a.shape[:-1], b.shape[-1]), dtype, out)
-    return _MATMUL.run((a, b, bias, accumulator), (out,), (order,))[0]
+    return _MATMUL.call(a, b, bias=bias, accumulator=accumulator, y=out, order=order)[0]

@@ -1,8 +1,8 @@
-from lastbit._form import Form
+from lastbit._ops import _forms
 from lastbit._types import Array, Indices
 
-_ROPE = Form("rope")
-_ONE_TABLE = Form("rope", axes=dict.fromkeys(("cos", "sin"), ("PF", "BPF")))
+_ROPE = _forms.Rope()
+_ONE_TABLE = _forms.Rope(dict.fromkeys(("cos", "sin"), ("PF", "BPF")))
 
 
 def rope(
@@ -22,4 +22,13 @@ def rope(
     `full_width` the first F.
     """
     form = _ONE_TABLE if getattr(cos, "ndim", 0) == 2 else _ROPE
-    return form.run((x, cos, sin, positions), (out,), (interleaved, full_width, round_products))[0]
+    return form.call(
+        x,
+        cos,
+        sin,
+        positions=positions,
+        y=out,
+        interleaved=interleaved,
+        full_width=full_width,
+        round_products=round_products,
+    )[0]

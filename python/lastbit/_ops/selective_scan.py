@@ -2,10 +2,9 @@ import itertools
 from typing import Any
 
 from lastbit import _serving
-from lastbit._form import Form
+from lastbit._ops import _forms
 from lastbit._types import Array, Indices, Math
 
-_NAME = "selective_scan"
 _OURS = {
     **dict.fromkeys(("x", "dt", "z", "y"), "BTHP"),
     **dict.fromkeys(("B", "C"), "BTGN"),
@@ -15,14 +14,14 @@ _OURS = {
 }
 
 
-def _form(has_heads: bool, ranks: tuple[int, ...]) -> Form:
+def _form(has_heads: bool, ranks: tuple[int, ...]) -> _forms.SelectiveScan:
     """`ranks` are those of dt, A, B, D and dt_bias. With heads they lack their last axes."""
     names = ("dt", "A", "B", "D", "dt_bias")
     theirs = {name: axes if has_heads else axes.replace("H", "") for name, axes in _OURS.items()}
     theirs |= {name: theirs[name][:rank] for name, rank in zip(names, ranks, strict=True)}
     theirs["B"] = theirs["C"] = "BTN" if ranks[2] == 3 else "BTGN"
     axes = {name: (theirs[name], _OURS[name]) for name in _OURS if theirs[name] != _OURS[name]}
-    return Form(_NAME, axes=axes, with_added=True)
+    return _forms.SelectiveScan(axes)
 
 
 # Made beforehand, since torch.compile cannot trace the making of one.
@@ -79,9 +78,26 @@ def selective_scan(
             _rank(dt_bias, 1, 2),
         )
         form = _FORMS[True, ranks]
-    serving = (state_indices, _serving.flags(has_initial_state), num_accepted)
-    return form.run(
-        (x, dt, A, B, C, D, z, dt_bias, initial_state, cu_seqlens, *serving),
-        (out, _serving.final(final_state, initial_state, state_indices)),
-        (softplus, dt_min, dt_max, log_rates, math, pad_slot),
+    return form.call(
+        x,
+        dt,
+        A,
+        B,
+        C,
+        D=D,
+        z=z,
+        dt_bias=dt_bias,
+        initial_state=initial_state,
+        cu_seqlens=cu_seqlens,
+        state_indices=state_indices,
+        has_initial_state=_serving.flags(has_initial_state),
+        num_accepted=num_accepted,
+        y=out,
+        final_state=_serving.final(final_state, initial_state, state_indices),
+        softplus=softplus,
+        dt_min=dt_min,
+        dt_max=dt_max,
+        log_rates=log_rates,
+        math=math,
+        pad_slot=pad_slot,
     )

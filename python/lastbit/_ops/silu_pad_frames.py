@@ -1,7 +1,7 @@
-from lastbit._form import Form
+from lastbit._ops import _forms
 from lastbit._types import Array, Math, PadMode
 
-_SILU_PAD_FRAMES = Form("silu_pad_frames", with_added=True)
+_SILU_PAD_FRAMES = _forms.SiluPadFrames()
 
 
 def silu_pad_frames(
@@ -21,6 +21,14 @@ def silu_pad_frames(
     The result is `[batch, C, front + frames, H + 2 * padding, W + 2 * padding]`. The padding is a
     reflection and the front is zeros, unless `pad_mode` and `front_frames` say otherwise.
     """
-    return _SILU_PAD_FRAMES.run(
-        (x, front_frames), (out,), (batch, frames, padding, front, math, pad_mode)
+    return _SILU_PAD_FRAMES.call(
+        x,
+        front_frames=front_frames,
+        y=out,
+        batch=batch,
+        frames=frames,
+        padding=padding,
+        front=front,
+        math=math,
+        pad_mode=pad_mode,
     )[0]

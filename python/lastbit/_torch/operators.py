@@ -59,7 +59,7 @@ class Operator:
     def __init__(self, name: str) -> None:
         self.name = name
         self.described = CATALOG[name]
-        self.form = Convention(name, with_added=True)
+        self.form = Convention(name)
         self.added = self.described.added
         self.released = tuple(
             x for x in self.form.inputs + self.form.options if x not in self.added

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lastbit.compat.mamba_ssm.ops.triton.layernorm_gated import rmsnorm_fn
+from lastbit.compat._mamba_norm import rmsnorm_fn
 
 
 class RMSNorm(nn.Module):

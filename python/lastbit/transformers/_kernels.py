@@ -5,16 +5,15 @@ left to the stock function it returns the reason, as a string, having changed no
 """
 
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 from torch import Tensor
 
-import lastbit
 from lastbit._ops.causal_conv1d import CHANNEL_FIRST_UPDATE
+from lastbit._ops.gated_delta_rule import gated_delta_rule
 from lastbit.compat._channel_first import FORWARD
 from lastbit.transformers import _mamba
-from lastbit.transformers._setting import Setting
+from lastbit.transformers._setting import Setting, kept_for_backward
 
 _ACTIVATIONS = (None, "silu", "swish", "relu")
 # For a stock function whose own result may be None.
@@ -35,8 +34,9 @@ def _convolve(
     if reason := setting.reason_to_leave(hidden_states, kwargs):
         return reason
     seq_idx = None if setting.packing is None else setting.packing.ids()
-    inputs = (hidden_states, weight, bias, seq_idx, None)
-    return FORWARD.run(inputs, (None, False), (activation, None, setting.math, None))[0]
+    return FORWARD.call(
+        hidden_states, weight, bias=bias, seq_idx=seq_idx, activation=activation, math=setting.math
+    )[0]
 
 
 def _convolve_step(
@@ -51,8 +51,9 @@ def _convolve_step(
         return "with another activation"
     if reason := setting.reason_to_leave(hidden_states, {}):
         return reason
-    inputs = (hidden_states, conv_state, weight, bias, None, None, None)
-    return CHANNEL_FIRST_UPDATE.run(inputs, (None,), (activation, None, setting.math))[0]
+    return CHANNEL_FIRST_UPDATE.call(
+        hidden_states, weight, bias=bias, state=conv_state, activation=activation, math=setting.math
+    )[0]
 
 
 def _delta_rule(
@@ -71,9 +72,9 @@ def _delta_rule(
         return reason
     tensors, packing = [query, key, value, g, beta], setting.packing
     in_place = output_final_state and setting.may_overwrite(initial_state)
-    y, state = lastbit.gated_delta_rule(
+    y, state = gated_delta_rule(
         *(tensors if packing is None else [packing.as_one_row(x) for x in tensors]),
-        initial_state=initial_state,
+        initial_state=kept_for_backward(initial_state),
         final_state=initial_state if in_place else output_final_state,
         cu_seqlens=None if packing is None else packing.offsets(),
         l2norm=use_qk_l2norm_in_kernel,
@@ -104,6 +105,7 @@ def _whole_layer(setting: Setting, projected: Tensor, *args: Any, **kwargs: Any)
     return setting.reason_to_leave(projected, {}) or DECLINED
 
 
+# A function comes after those that it calls.
 KERNELS: dict[str, Callable[..., Any]] = {
     "causal_conv1d_fn": _convolve,
     "causal_conv1d_update": _convolve_step,
@@ -112,13 +114,13 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "chunk_kimi_delta_attention": _chunked_delta_rule,
     "recurrent_kimi_delta_attention": _delta_rule,
     "mamba_inner_fn": _whole_layer,
-    "mamba_scan_forward": _mamba.scan_forward,
     "mamba_selective_scan": _mamba.selective_scan,
     "mamba_selective_state_update": _mamba.selective_state_update,
     "mamba2_split_conv1d_scan_combined": _whole_layer,
-    "mamba2_scan_forward": _mamba.mamba2_scan_forward,
     "mamba2_chunk_scan": _mamba.mamba2_chunk_scan,
     "mamba2_selective_state_update": _mamba.selective_state_update,
+    "mamba_scan_forward": _mamba.scan_forward,
+    "mamba2_scan_forward": _mamba.mamba2_scan_forward,
 }
 # The hooks around a whole scan are counted as the function that they would have called: that of a
 # prefill, or that of one token.
@@ -126,14 +128,9 @@ COUNTED_AS = {
     "mamba_scan_forward": ("mamba_selective_scan", "mamba_selective_state_update"),
     "mamba2_scan_forward": ("mamba2_chunk_scan", "mamba2_selective_state_update"),
 }
-_SCANS = (
+SCANS = (
     "torch_chunk_gated_delta_rule",
     "chunk_kimi_delta_attention",
     "mamba_selective_scan",
     "mamba2_chunk_scan",
 )
-
-
-def takes_packed(modeling: ModuleType) -> bool:
-    """Whether every patched layer of a modeling file can keep packed sequences apart."""
-    return ".modeling_lfm" in modeling.__name__ or any(hasattr(modeling, name) for name in _SCANS)

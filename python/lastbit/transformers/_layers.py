@@ -8,42 +8,35 @@ import copy
 import dataclasses
 import inspect
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
-from torch._subclasses.fake_tensor import FakeTensor
 
-import lastbit
-from lastbit._form import Form
+from lastbit._ops import _forms
 from lastbit._ops.fused_rms_norm import FUSED_RMS_NORM
+from lastbit._ops.swiglu import swiglu
+from lastbit._torch.hooks import FakeTensor, has_hooks
 from lastbit._types import GateFunction, Math
+from lastbit.transformers import _sources
 from lastbit.transformers._setting import reason_to_leave
+from lastbit.transformers._trials import attempt, draw
 
 _PLAIN = (Tensor, nn.Parameter, FakeTensor)  # torch.export traces with the last.
-_EPSILONS = ("variance_epsilon", "eps", "epsilon")
+EPSILONS = ("variance_epsilon", "eps", "epsilon")
 # The gate's, the value's and the output's projections, by the names that the forward may use.
-_MLPS = {
+MLPS = {
     ("gate_proj", "up_proj", "down_proj"): {"act_fn"},
     ("w1", "w3", "w2"): {"F", "silu"},
 }
-_ROPE = Form("rope", axes=dict.fromkeys(("x", "y"), "BHTD"))
+_ROPE = _forms.Rope(dict.fromkeys(("x", "y"), "BHTD"))
 
 
 def _draw(*shape: int, seed: int) -> Tensor:
-    generator = torch.Generator().manual_seed(seed)
-    return torch.randn(shape, generator=generator, device="cpu", dtype=torch.float32).bfloat16()
-
-
-def _attempt(function: Callable[..., Any], *args: Any) -> Any:
-    """None if a stock function does not take these."""
-    try:
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            return function(*args)
-    except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError):
-        return None
+    return draw(*shape, seed=seed).bfloat16()
 
 
 def _agree(stock: Any, ours: Tensor) -> bool:
@@ -61,36 +54,46 @@ class Norm:
     eps: str  # The layer's attribute.
     has_weight: bool
     promotes: bool  # Whether a wider weight widens the result.
-    options: tuple[int, bool, bool, bool, GateFunction]
+    one_plus_weight: bool
+    round_before_weight: bool
+    gate_first: bool
+    gate_function: GateFunction
     name = "rms_norm"
 
     def run(self, math: Math, layer: Any, x: Tensor, gate: Tensor | None = None) -> Tensor | str:
-        weight = layer.weight if self.has_weight else None
+        weight, eps = layer.weight if self.has_weight else None, getattr(layer, self.eps)
         if reason := reason_to_leave(x):
             return reason
-        if type(x) not in _PLAIN or (weight is not None and type(weight) not in _PLAIN):
+        if type(x) not in _PLAIN or (self.has_weight and type(weight) not in _PLAIN):
             return "on a subclass of Tensor"
-        if gate is not None and gate.shape != x.shape:
-            return "with a gate of another shape"
+        if gate is not None and (gate.shape != x.shape or reason_to_leave(gate)):
+            return "with a gate of another shape or dtype"
+        if not isinstance(eps, float) or (weight is not None and weight.shape != x.shape[-1:]):
+            return "with another kind of eps or weight"
         y = None
         if weight is not None and weight.dtype != x.dtype:
             if reason := reason_to_leave(weight):
                 return reason
             y = torch.empty_like(x, dtype=torch.float32) if self.promotes else None
-        options = (getattr(layer, self.eps), *self.options, math)
-        return FUSED_RMS_NORM.run((x, weight, None, gate), (y, False), options)[0]
+        size = layer.__dict__.get("group_size")
+        groups = x.shape[-1] // size if size else layer.__dict__.get("n_groups", 1)
+        return FUSED_RMS_NORM.call(
+            x,
+            weight=weight,
+            gate=gate,
+            y=y,
+            eps=eps,
+            groups=groups,
+            one_plus_weight=self.one_plus_weight,
+            round_before_weight=self.round_before_weight,
+            gate_first=self.gate_first,
+            gate_function=self.gate_function,
+            math=math,
+        )[0]
 
 
-def _norm_forms(layer: Any, width: int, is_gated: bool) -> Iterator[tuple[Any, ...]]:
-    group_size = getattr(layer, "group_size", None)
-    groups = width // group_size if group_size else getattr(layer, "n_groups", 1)
-    gates = [(False, "silu"), (True, "silu"), (False, "sigmoid")] if is_gated else [(False, "silu")]
-    for one_plus, rounds, gate in itertools.product((False, True), (False, True), gates):
-        yield (groups, one_plus, rounds, *gate)
-
-
-def _find_norm(layer: nn.Module, forward: Callable[..., Any]) -> Norm | None:
-    eps = next((name for name in _EPSILONS if type(getattr(layer, name, None)) is float), None)
+def find_norm(layer: nn.Module, forward: Callable[..., Any]) -> Norm | None:
+    eps = next((name for name in EPSILONS if type(getattr(layer, name, None)) is float), None)
     weight = getattr(layer, "weight", None)
     parameters = [*inspect.signature(forward).parameters]
     if (
@@ -101,7 +104,7 @@ def _find_norm(layer: nn.Module, forward: Callable[..., Any]) -> Norm | None:
     ):
         return None
     # Rows so small that `eps` shows, ordinary ones, and large ones.
-    width = 64 if weight is None else len(weight)
+    width = 2 * (vars(layer).get("group_size") or 0) or 64 if weight is None else len(weight)
     sizes = torch.tensor([getattr(layer, eps) ** 0.5, 1, 300], device="cpu")[:, None, None]
     x = (_draw(3, 1 + 512 // width, width, seed=0) * sizes).bfloat16()
     inputs = (x, 3 * _draw(*x.shape, seed=1))[: len(parameters) - 1]
@@ -113,14 +116,17 @@ def _find_norm(layer: nn.Module, forward: Callable[..., Any]) -> Norm | None:
         return other
 
     narrow = twin(torch.bfloat16)
-    stock, mixed = (_attempt(forward, one, *inputs) for one in (narrow, twin(torch.float32)))
+    stock, mixed = (attempt(forward, one, *inputs) for one in (narrow, twin(torch.float32)))
     promotes = isinstance(mixed, Tensor) and mixed.dtype == torch.float32
-    for options in _norm_forms(layer, width, len(inputs) == 2):
-        for has_weight in (True, False) if weight is not None else (False,):
-            norm = Norm(eps, has_weight, promotes, options)
-            ours = _attempt(norm.run, "cuda_precise", narrow, *inputs)
-            if isinstance(ours, Tensor) and _agree(stock, ours):
-                return norm
+    gates: list[tuple[bool, GateFunction]] = [(False, "silu")]
+    gates += [(True, "silu"), (False, "sigmoid")] if len(inputs) == 2 else []
+    weights = (True, False) if weight is not None else (False,)
+    choices = itertools.product((False, True), (False, True), gates, weights)
+    for one_plus, rounds, (gate_first, function), has_weight in choices:
+        norm = Norm(eps, has_weight, promotes, one_plus, rounds, gate_first, function)
+        ours = attempt(norm.run, "cuda_precise", narrow, *inputs)
+        if isinstance(ours, Tensor) and _agree(stock, ours):
+            return norm
     return None
 
 
@@ -136,25 +142,37 @@ class Mlp:
         if reason := reason_to_leave(x):
             return reason
         activation = getattr(layer, "act_fn", None)
-        if getattr(activation, "_forward_hooks", None) or getattr(
-            activation, "_forward_pre_hooks", None
-        ):
+        if isinstance(activation, nn.Module) and has_hooks(activation):
             return "with hooks on its activation"
         gate, up, down = [getattr(layer, name) for name in self.projections]
-        return down(lastbit.swiglu(gate(x), up(x), gate_function=self.function, math=math))
+        gate, up = gate(x), up(x)  # An adapter around a projection may give anything.
+        if (
+            type(gate) not in _PLAIN
+            or (gate.shape, gate.dtype) != (up.shape, up.dtype)
+            or reason_to_leave(gate)
+        ):
+            return down((F.silu if self.projections[0] == "w1" else layer.act_fn)(gate) * up)
+        return down(swiglu(gate, up, gate_function=self.function, math=math))
 
 
-def _find_mlp(layer: nn.Module, forward: Callable[..., Any]) -> Mlp | None:
+def find_mlp(layer: nn.Module, forward: Callable[..., Any]) -> Mlp | None:
     used = set(forward.__code__.co_names)
-    names = next((x for x, others in _MLPS.items() if used == {*x, *others}), None)
+    names = next((x for x, others in MLPS.items() if used == {*x, *others}), None)
     if names is None or len(inspect.signature(forward).parameters) != 2:
         return None
     projections = (lambda x: 3 * x, lambda x: x.flip(-1), lambda x: x.roll(1, -1))
     twin = SimpleNamespace(**dict(zip(names, projections, strict=True)))
-    twin.act_fn = getattr(getattr(layer, "act_fn", None), "forward", getattr(layer, "act_fn", None))
+    activation = getattr(layer, "act_fn", None)
+    twin.act_fn = getattr(activation, "forward", activation)
+    if isinstance(activation, nn.Module) and [*activation.parameters(), *activation.children()]:
+        return None
+    if activation is not None and not _sources.is_stock(
+        getattr(twin.act_fn, "__func__", twin.act_fn)
+    ):
+        return None
     # GELU's two forms differ by more than a rounding only in float32.
     x = _draw(4, 256, seed=0).float() * torch.tensor([0.1, 0.5, 1, 30], device="cpu")[:, None]
-    stock = _attempt(forward, twin, x)
+    stock = attempt(forward, twin, x)
     functions: tuple[GateFunction, ...] = ("silu", "gelu", "gelu_tanh")
     for mlp in (Mlp(names, function) for function in functions if isinstance(stock, Tensor)):
         ours = mlp.run("cuda_precise", twin, x)
@@ -163,19 +181,8 @@ def _find_mlp(layer: nn.Module, forward: Callable[..., Any]) -> Mlp | None:
     return None
 
 
-def is_candidate(layer: nn.Module) -> bool:
-    kind = type(layer)
-    is_named_so = "RMSNorm" in kind.__name__ or kind.__name__.endswith("MLP")
-    return is_named_so and kind.__module__.startswith("transformers") and "forward" in vars(kind)
-
-
-def find_form(layer: nn.Module, forward: Callable[..., Any]) -> Norm | Mlp | None:
-    """`forward` is the stock function of a layer that `is_candidate`."""
-    return (_find_norm if "RMSNorm" in type(layer).__name__ else _find_mlp)(layer, forward)
-
-
 def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    return _ROPE.run((x, cos, sin, None), (None,), (False, True, True))[0]
+    return _ROPE.call(x, cos, sin, full_width=True, round_products=True)[0]
 
 
 def rope_kernel(stock: Callable[..., Any]) -> Callable[..., Any] | None:
@@ -184,7 +191,7 @@ def rope_kernel(stock: Callable[..., Any]) -> Callable[..., Any] | None:
 
     def serves(width: int) -> bool:
         cos, sin = _draw(2, 3, width, seed=2), _draw(2, 3, width, seed=3)
-        turned = _attempt(stock, q, k, cos, sin)
+        turned = attempt(stock, q, k, cos, sin)
         expected = [_rotate(x, cos, sin) for x in (q, k)]
         return isinstance(turned, tuple) and len(turned) == 2 and all(map(_agree, turned, expected))
 

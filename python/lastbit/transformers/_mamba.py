@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import lastbit
-from lastbit.transformers._setting import Setting
+from lastbit._ops import selective_scan as scans
+from lastbit.transformers._setting import Setting, kept_for_backward
 
 Tokens = Sequence[Any]
 """`x`, `dt`, `B`, `C` and `z`, which may be None. Each begins with the axes [B, T]."""
@@ -28,7 +28,8 @@ def _scan(
         tokens = [None if t is None else packing.as_one_row(t) for t in tokens]
         options["cu_seqlens"] = packing.offsets()
     x, dt, B, C, z = tokens
-    y, state = lastbit.selective_scan(
+    initial = initial if final is initial else kept_for_backward(initial)
+    y, state = scans.selective_scan(
         x, dt, B=B, C=C, z=z, initial_state=initial, final_state=final, math=setting.math, **options
     )
     return y if packing is None else y.view(shape), state

@@ -1,7 +1,7 @@
-"""Packed batches: several sequences in a row, marked by `seq_idx`, by offsets or by both.
+"""Packed batches: several sequences in a row, marked by `seq_idx`, offsets or `position_ids`.
 
 transformers gives each kind of layer its own mark: convolutions read `seq_idx`, scans offsets, and
-attention `position_ids`. Here any one of the first two is made to serve all three.
+attention `position_ids`. Here any one of them is made to serve all three.
 """
 
 import dataclasses
@@ -78,57 +78,136 @@ def _find_packing(kwargs: dict[str, Any], inputs: Tensor) -> Packing:
     return Packing(found[0], torch.zeros_like(found[0]) if ids is None else ids < 0)
 
 
-def arguments_of(
-    module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> dict[str, Any]:
-    return dict(zip(inspect.signature(module.forward).parameters, args, strict=False)) | kwargs
-
-
-def several_in(arguments: dict[str, Any]) -> Packing | None:
-    """The packing of a call that lastbit runs, unless each row is one sequence."""
-    for name in ("hidden_states", "inputs_embeds", "input_ids"):
+def _tokens_in(arguments: dict[str, Any]) -> Tensor | None:
+    """A call's `[B, T, ...]`, if lastbit runs it. A vision tower has no batch axis."""
+    for name, axes in (("hidden_states", 3), ("inputs_embeds", 3), ("input_ids", 2)):
         inputs = arguments.get(name)
-        if inputs is not None and (inputs.is_cpu or is_as_gpu()):
-            packing = _find_packing(arguments, inputs)
-            return packing if packing.has_several() else None
+        if isinstance(inputs, Tensor) and inputs.ndim >= axes and (inputs.is_cpu or is_as_gpu()):
+            return inputs
     return None
 
 
-def refuse_unless(packable: bool, module: nn.Module, arguments: dict[str, Any]) -> None:
-    if not packable:
-        raise ValueError(
-            "seq_idx or offsets: expected one sequence in each row, since a patched "
-            f"{type(module).__name__} cannot keep packed ones apart, got several"
+def several_in(arguments: dict[str, Any]) -> Packing | None:
+    """The packing of a call that `is_marked`, unless each row is one sequence."""
+    inputs = _tokens_in(arguments)
+    packing = None if inputs is None else _find_packing(arguments, inputs)
+    return packing if packing is not None and packing.has_several() else None
+
+
+def _text_positions(positions: Any) -> Tensor | None:
+    """A multimodal model has four kinds with the text's first, or three without it."""
+    if not isinstance(positions, Tensor) or positions.ndim == 2:
+        return positions
+    return positions[0] if positions.ndim == 3 and len(positions) == 4 else None
+
+
+def _cache_in(arguments: dict[str, Any]) -> str | None:
+    names = [
+        x
+        for x in (*CACHES, "use_cache")
+        if arguments.get(x) is not None and arguments[x] is not False
+    ]
+    return names[0] if names else None
+
+
+def from_positions(model: Any, arguments: dict[str, Any], convolves: bool) -> Packing | None:
+    """A sequence begins where the positions of the visible tokens fall, or repeat their least."""
+    inputs, text = _tokens_in(arguments), _text_positions(arguments.get("position_ids"))
+    if inputs is None or not isinstance(text, Tensor) or not 1 < text.shape[1] == inputs.shape[1]:
+        return None
+    text, mask = text.expand(inputs.shape[:2]), arguments.get("attention_mask")
+    seen = torch.ones_like(text, dtype=torch.bool)
+    if isinstance(mask, Tensor) and mask.ndim == 2 and mask.shape[1] >= text.shape[1]:
+        seen = mask[:, -text.shape[1] :].bool()
+    elif mask is not None and (not convolves or _cache_in(arguments)):
+        return None  # The caller's own mask says what a token sees, as in a tree of drafts.
+    last_seen = (
+        torch.where(seen, torch.arange(text.shape[1], device=text.device), -1)
+        .cummax(-1)
+        .values[:, :-1]
+    )
+    before, now = text.gather(1, last_seen.clamp(min=0)), text[:, 1:]
+    falls = (now < before) | ((now == before) & (now == text.amin(-1, keepdim=True)))
+    restarts = falls & seen[:, 1:] & (last_seen >= 0)
+    if not torch.compiler.is_compiling():
+        return (
+            Packing(F.pad(restarts, (1, 0), value=True), torch.zeros_like(seen))
+            if restarts.any()
+            else None
         )
-    for name in (*CACHES, "use_cache"):
-        if arguments.get(name) is not None and arguments[name] is not False:
-            raise ValueError(
-                f"{name}: expected no cache with packed sequences, since one holds one sequence "
-                "in each row; pass use_cache=False"
-            )
+    # A graph cannot branch on them. transformers itself separates attention that has no cache.
+    has_cache = arguments.get("use_cache") is None and getattr(model.config, "use_cache", False)
+    if convolves or mask is not None or has_cache or _cache_in(arguments):
+        require(
+            ~restarts.any(),
+            "position_ids: expected seq_idx too, for packed sequences in a compiled model",
+        )
+    return None
 
 
-def attention_layers(model: nn.Module) -> list[nn.Module]:
-    return [layer for layer in model.modules() if type(layer).__name__.endswith("Attention")]
+def refuse_unless(is_separate: bool, layer: nn.Module) -> None:
+    if not is_separate:
+        raise ValueError(
+            "seq_idx, offsets or position_ids: expected one sequence in each row, since this "
+            f"{type(layer).__name__} cannot keep packed ones apart, got several"
+        )
 
 
-def with_separating_mask(layer: nn.Module, arguments: dict[str, Any], packing: Packing) -> Any:
+def refuse_a_cache(arguments: dict[str, Any]) -> None:
+    if name := _cache_in(arguments):
+        raise ValueError(
+            f"{name}: expected no cache with packed sequences, since one holds one sequence "
+            "in each row; pass use_cache=False"
+        )
+
+
+def is_attention(layer: nn.Module) -> bool:
+    return any([kind.__name__.endswith("Attention") for kind in type(layer).__mro__])
+
+
+def convolves(layer: nn.Module) -> bool:
+    return any([isinstance(getattr(x, "base_layer", x), nn.Conv1d) for x in layer.children()])
+
+
+def takes_tokens(layer: nn.Module) -> bool:
+    """Whether it is one of transformers' models, and not one for images or sound."""
+    kind = type(layer)
+    return hasattr(kind, "get_input_embeddings") and not {"input_ids", "inputs_embeds"}.isdisjoint(
+        inspect.signature(kind.forward).parameters
+    )
+
+
+def own_layers(model: nn.Module) -> list[nn.Module]:
+    """With the model itself, and without the models inside it, such as a vision tower."""
+    children = [x for x in model.children() if not hasattr(type(x), "get_input_embeddings")]
+    return [model, *[layer for child in children for layer in own_layers(child)]]
+
+
+def with_separating_mask(layer: Any, arguments: dict[str, Any], packing: Packing) -> Any:
     """An attention layer's mask, made to hide other sequences: not every model's does already."""
     mask, ids = arguments.get("attention_mask"), packing.ids()
     same = (ids[:, :, None] == ids[:, None, :])[:, None]
-    if isinstance(mask, Tensor) and mask.ndim == 4:
+    if mask is None:
+        implementation = getattr(getattr(layer, "config", None), "_attn_implementation", None)
+        refuse_unless(implementation in ("sdpa", "eager") and hasattr(layer, "is_causal"), layer)
+        mask = same.tril() if layer.is_causal else same
+        if implementation == "eager":
+            mask = torch.where(mask, 0, -torch.inf).to(next(layer.parameters()).dtype)
+    elif isinstance(mask, Tensor) and mask.ndim == 4:
+        refuse_unless(mask.shape[-1] == same.shape[-1], layer)
         hidden = False if mask.dtype == torch.bool else torch.finfo(mask.dtype).min
-        return torch.where(same, mask, hidden)
-    implementation = getattr(getattr(layer, "config", None), "_attn_implementation", None)
-    return same.tril() if mask is None and implementation == "sdpa" else mask
+        mask = torch.where(same, mask, hidden)
+    if getattr(layer, "indexer", None) is not None:
+        _refuse_if_keys_are_chosen(layer, mask, packing)
+    return mask
 
 
-def refuse_if_keys_are_chosen(layer: Any, mask: Any, packing: Packing) -> None:
+def _refuse_if_keys_are_chosen(layer: Any, mask: Any, packing: Packing) -> None:
     """Sparse attention pools keys by their place in the row, so packing changes what it drops."""
     budget = getattr(layer.config, "indexer_budget", None) or getattr(layer.config, "index_topk", 0)
     # transformers makes a mask of one axis from the offsets. It serves a batch of one row.
     axes = mask.ndim if isinstance(mask, Tensor) else 0
-    refuse_unless(axes == 4 or (axes == 1 and len(packing.starts) == 1), layer, {})
+    refuse_unless(axes == 4 or (axes == 1 and len(packing.starts) == 1), layer)
     # A sequence that begins within a pool takes more of the budget than its length.
     require(
         (packing.positions() < budget // 2).all(),
@@ -137,36 +216,32 @@ def refuse_if_keys_are_chosen(layer: Any, mask: Any, packing: Packing) -> None:
     )
 
 
-def isolate_attention(
-    model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """A model's arguments, such that its attention keeps packed sequences apart too.
+def isolate(
+    model: Any,
+    parameters: tuple[str, ...],
+    arguments: dict[str, Any],
+    packing: Packing,
+    attends: bool,
+) -> None:
+    """Gives a backbone's arguments every mark, so that its attention keeps the sequences apart too.
 
     transformers does that only for positions that restart, without a cache or a padding mask.
     """
-    arguments = arguments_of(model, args, kwargs)
-    packing = several_in(arguments)
-    if packing is None:
-        return args, kwargs
-    attends = len(attention_layers(model)) > 0
-    takes_positions = "position_ids" in inspect.signature(model.forward).parameters
-    refuse_unless(takes_positions or not attends, model, arguments)
-    arguments.update(use_cache=False, seq_idx=packing.ids())
+    refuse_unless("position_ids" in parameters or not attends, model)
+    is_from_positions = not is_marked(arguments)
+    if "use_cache" in parameters:
+        arguments["use_cache"] = False
+    arguments["seq_idx"] = packing.ids()
     if arguments.get("cu_seq_lens_q") is None:  # Embeddings of n-grams read only the offsets.
         arguments["cu_seq_lens_q"] = arguments["cu_seq_lens_k"] = packing.offsets().int()
     if not attends:
-        return (), arguments
+        return
 
-    positions = arguments.get("position_ids")
-    if positions is None or positions.ndim == 2:
-        positions = packing.positions() if positions is None else positions
-        arguments["position_ids"] = positions
-    elif len(positions) != 4:  # A multimodal model has the text's first, if it has them at all.
+    if arguments.get("position_ids") is None:
+        arguments["position_ids"] = packing.positions()
+    text = _text_positions(arguments["position_ids"])
+    if text is None:
         raise ValueError("position_ids: expected the text's positions with packed sequences")
-    text = positions if positions.ndim == 2 else positions[0]
-    agree = ((text.diff() != 1) == packing.starts[:, 1:]) | packing.padding[:, 1:]
-    require(agree.all(), "position_ids: expected them to restart with each sequence, got others")
-
     mask = arguments.get("attention_mask")
     if isinstance(mask, Tensor) and mask.ndim == 2:
         require(
@@ -175,4 +250,8 @@ def isolate_attention(
             "got one that hides tokens",
         )
         arguments["attention_mask"] = None
-    return (), arguments
+    if not is_from_positions:
+        agree = ((text.diff() != 1) == packing.starts[:, 1:]) | packing.padding[:, 1:]
+        require(
+            agree.all(), "position_ids: expected them to restart with each sequence, got others"
+        )

@@ -1,16 +1,18 @@
 """What a kernel needs to know of the layer that calls it."""
 
 import dataclasses
+import threading
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from lastbit._as_gpu import is_as_gpu
+from lastbit._dtypes import PYTHON_NAMES, USUAL_FLOATS
 from lastbit._types import Math
-from lastbit.transformers._packing import Packing, is_marked
+from lastbit.transformers._packing import Packing
 
-_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+_DTYPES = tuple(getattr(torch, PYTHON_NAMES[name]) for name in USUAL_FLOATS)
 # Keywords of the packages behind the stock functions that change a result, and that no kernel here
 # honours. The stock functions get all of a model's keywords, and ignore the others.
 _UNSUPPORTED = frozenset((
@@ -32,19 +34,26 @@ def reason_to_leave(x: Tensor) -> str:
 @dataclasses.dataclass
 class Setting:
     math: Math
+    patch: Any = None  # None where the stock functions are to run.
     layer: Any = None
     cache: Any = None
     packing: Packing | None = None  # Only if a row holds several sequences.
-    knows_packing: bool = True  # False where the layer's keywords could not be seen.
+    is_head: bool = False  # Whether the layer is a model around the backbone.
+    has_gradients: bool = False  # Of a model. A reentrant checkpoint hides that from its layers.
     is_step: bool = False  # Whether the scan was one token after a cached state.
     scans: int = 0  # So far in this call of the layer.
+    served: list[Any] = dataclasses.field(default_factory=list)  # What kept the packing apart.
+
+    def note(self, name: str) -> None:
+        """Of a kernel that ran."""
+        self.patch._count(name)
+        if self.packing is not None:
+            self.served.append(name)
 
     def reason_to_leave(self, x: Tensor, kwargs: dict[str, Any]) -> str:
         for name, value in kwargs.items():
             if name in _UNSUPPORTED and value is not None and value is not False:
                 return f"with {name}"
-        if not self.knows_packing and is_marked(kwargs):
-            return "packed, in a layer whose keywords are not seen"
         return reason_to_leave(x)
 
     def _cache_layer(self) -> Any:
@@ -60,6 +69,17 @@ class Setting:
         """Whether it is the cache's own, and nothing else will want what it holds now."""
         if state is None or torch.is_grad_enabled() or torch.compiler.is_compiling():
             return False
-        return state is self.cached_state() and not getattr(
-            self._cache_layer(), "record_past", True
-        )
+        is_recorded = getattr(self._cache_layer(), "record_past", True)
+        return state is self.cached_state() and not is_recorded
+
+
+def kept_for_backward(state: Tensor | None) -> Tensor | None:
+    """A cache writes the next state over the one that the backward pass will read."""
+    return state.clone() if state is not None and torch.is_grad_enabled() else state
+
+
+class _Running(threading.local):
+    setting: Setting | None = None  # Of the innermost marked layer that this thread is in.
+
+
+running = _Running()

@@ -1,171 +1,139 @@
 """Puts switches into modeling files and their classes, for as long as any patch needs them.
 
-A switch leads to a kernel only for a patched model, so others of the same family stay as they are.
+A switch leads to a kernel only inside a layer that has a patch's mark, so other models of the same
+family stay as they are.
 """
 
 import collections
 import functools
+import importlib
 import inspect
+import sys
 import threading
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
-import torch
 from torch import nn
 
+from lastbit._torch.hooks import without_modes
+from lastbit.transformers import _sources, _trials
 from lastbit.transformers._kernels import COUNTED_AS, DECLINED, KERNELS
 from lastbit.transformers._layers import rope_kernel
-from lastbit.transformers._packing import Packing
-from lastbit.transformers._setting import Setting
-from lastbit.transformers._steps import Step, find_step
+from lastbit.transformers._scopes import MARK, Stock, has_changed, run_layer
+from lastbit.transformers._setting import running
+from lastbit.transformers._steps import find_step
 
-Owner = ModuleType | type
+Owner = str | type
+"""A modeling file, by its module's name, or a class that defines `forward`."""
 Function = Callable[..., Any]
 
 ROPE = "apply_rotary_pos_emb"
-#: The attribute of a patched norm or MLP: its patch, and its form.
-MARK = "_lastbit"
 
-
-class _Running(threading.local):
-    """The layer that this thread is in."""
-
-    patch: Any = None
-    setting: Setting | None = None
-    packing: Packing | None = None  # What the model around it was called with.
-
-
-running = _Running()
-# For each owner: the patches that use it, and its own functions.
 _users: collections.Counter[Owner] = collections.Counter()
-_originals: dict[Owner, dict[str, Function]] = {}
 _lock = threading.RLock()
 
 
-def _unwrapped(stock: Function) -> Function:
-    """With the `kernels` package installed, a function is wrapped in a layer."""
-    return stock.forward if isinstance(stock, nn.Module) else stock
+def is_switch(function: Any) -> bool:
+    function = vars(function).get("forward") if isinstance(function, nn.Module) else function
+    return getattr(function, "__globals__", None) is globals()
 
 
-def _replaceable(module: ModuleType) -> dict[str, Function]:
-    """The kernels of the module's functions, where those still take what the kernel takes."""
-    found = {}
-    for name, kernel in KERNELS.items():
-        if (stock := getattr(module, name, None)) is None:
-            continue
-        known = [*inspect.signature(kernel).parameters][1:]
-        taken = inspect.signature(_unwrapped(stock)).parameters
-        if "args" in known or set(taken) <= {"self", "args", *known}:
-            found[name] = kernel
-    if hasattr(module, ROPE) and (rope := rope_kernel(getattr(module, ROPE))) is not None:
-        found[ROPE] = rope
-    return found
+def _skippable_helpers(function: Function, module: Any) -> dict[str, Any] | None:
+    """What a replacement would skip, unless any of that is not known to do what it always did."""
+    found = _sources.helpers(function, vars(module))
+    is_known = found is not None and all(is_switch(found[x]) for x in found if x in KERNELS)
+    return found if is_known else None
 
 
-def switched_in(module: ModuleType) -> set[str]:
-    """The names that have, or would get, a switch."""
-    with _lock:
-        return set(_originals[module] if module in _originals else _replaceable(module))
-
-
-def stock_forward(kind: type) -> Function:
-    with _lock:
-        return _originals[kind]["forward"] if kind in _originals else vars(kind)["forward"]
-
-
-def _is_left_out(patch: Any) -> bool:
-    """Whether a program is being exported that should run where lastbit is not installed."""
-    # PyTorch 2.11 takes is_exporting() to be true under torch.compile too, but its flag is right.
-    flag = getattr(torch.compiler, "_is_exporting_flag", None)
-    return (torch.compiler.is_exporting() if flag is None else flag) and not patch.export
-
-
-def _count(patch: Any, name: str, result: Any) -> None:
-    if torch.compiler.is_compiling():
-        return
-    if isinstance(result, str):
-        patch.left[f"{name}: {result}"] += 1
-    else:
-        patch.calls[name] += 1
-
-
-def _function_switch(name: str, kernel: Function, stock: Function) -> Function:
+def _function_switch(module: Any, name: str, stock: Function) -> Function | None:
+    helpers, function = _skippable_helpers(stock, module), _sources.plain(stock)
+    if helpers is None:
+        return None
+    with without_modes():
+        kernel = rope_kernel(function) if name == ROPE else KERNELS[name]
+        if kernel is None or (name != ROPE and not _trials.agrees(name, function, kernel)):
+            return None
     counted_as = COUNTED_AS.get(name, (name, name))
 
     def switched(*args: Any, **kwargs: Any) -> Any:
-        patch, setting = running.patch, running.setting
-        if patch is None or setting is None or _is_left_out(patch):
+        setting = running.setting
+        if setting is None or setting.patch is None:
             return stock(*args, **kwargs)
-        result = kernel(setting, *args, **kwargs)
+        result = has_changed(module, helpers) or kernel(setting, *args, **kwargs)
         if result is DECLINED:
             return None
-        _count(patch, name if isinstance(result, str) else counted_as[int(setting.is_step)], result)
-        return stock(*args, **kwargs) if isinstance(result, str) else result
+        if not isinstance(result, str):
+            setting.note(counted_as[int(setting.is_step)])
+            return result
+        setting.patch._count(name, result)
+        return stock(*args, **kwargs)
 
     return functools.update_wrapper(switched, stock, updated=())
 
 
-def _forward_switch(stock: Function) -> Function:
-    def switched(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        mark = getattr(self, MARK, None)
-        if mark is None or _is_left_out(mark[0]):
-            return stock(self, *args, **kwargs)
-        patch, form = mark
-        if not args or kwargs.keys() - {"gate"}:
-            result = "called with keywords"
-        else:
-            result = form.run(patch.math, self, *args, **kwargs)
-        _count(patch, form.name, result)
-        return stock(self, *args, **kwargs) if isinstance(result, str) else result
+def _forward_switch(kind: type, forward: Function) -> Function:
+    module, function = sys.modules[kind.__module__], _sources.plain(forward)
+    helpers = _skippable_helpers(forward, module)
+    stock = Stock(forward, (*inspect.signature(forward).parameters,)[1:], module)
+    if helpers is not None:
+        stock.helpers, stock.digest = helpers, _sources.digest(function)
+        stock.step = find_step(stock.digest, helpers)
 
-    return functools.update_wrapper(switched, stock, updated=())
+    @functools.wraps(forward)
+    def switched(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        mark = self.__dict__.get(MARK)
+        if mark is None and running.setting is None:
+            return forward(self, *args, **kwargs)
+        return run_layer(mark, self, stock, args, kwargs)
 
-
-def _step_switch(stock: Function, step: Step) -> Function:
-    def switched(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        setting = running.setting
-        if setting is None or setting.layer is not self or torch.compiler.is_compiling():
-            return stock(self, *args, **kwargs)
-        calls, result = running.patch.calls, step.run(setting, *args, **kwargs)
-        if result is None:
-            return stock(self, *args, **kwargs)
-        calls["causal_conv1d_update"] += 1
-        calls[step.scan] += 1
-        return result
-
-    return functools.update_wrapper(switched, stock, updated=())
+    return switched
 
 
-def acquire(owner: Owner) -> None:
+def _functions_of(owner: Owner) -> tuple[Any, dict[str, Any]]:
+    """A function comes after those that it calls."""
+    home, names = (
+        (owner, ["forward"])
+        if isinstance(owner, type)
+        else (importlib.import_module(owner), [*KERNELS, ROPE])
+    )
+    return home, {name: vars(home)[name] for name in names if name in vars(home)}
+
+
+def left_in(owner: str) -> list[str]:
+    """The functions that have a kernel's name, and got no switch."""
+    return [name for name, x in _functions_of(owner)[1].items() if not is_switch(x)]
+
+
+def acquire(owner: Owner, held: set[Owner]) -> None:
     with _lock:
+        if owner in held:
+            return
+        home, functions = _functions_of(owner)
+        held.add(owner)
         _users[owner] += 1
-        if _users[owner] > 1:
-            return
-        if isinstance(owner, type):
-            stock = vars(owner)["forward"]
-            _originals[owner], step = {"forward": stock}, find_step(stock)
-            switch = _forward_switch(stock) if step is None else _step_switch(stock, step)
-            setattr(owner, "forward", switch)  # noqa: B010
-            return
-        kernels = _replaceable(owner)
-        _originals[owner] = {name: getattr(owner, name) for name in kernels}
-        for name, stock in _originals[owner].items():
-            switch = _function_switch(name, kernels[name], _unwrapped(stock))
-            if isinstance(stock, nn.Module):
-                # The layer stays in its place, where `kernels` looks for it to unpickle any model.
-                stock.forward = switch
-            else:
-                setattr(owner, name, switch)
+        for name, stock in functions.items():
+            if is_switch(stock):
+                continue
+            if isinstance(owner, type):
+                setattr(home, name, _forward_switch(owner, stock))
+                continue
+            # A `kernels` layer stays in its place, where that package looks for it to unpickle.
+            holder, key = (stock, "forward") if isinstance(stock, nn.Module) else (home, name)
+            if switch := _function_switch(home, name, getattr(holder, key)):
+                setattr(holder, key, switch)
 
 
-def release(owners: set[Owner]) -> None:
+def release(held: set[Owner]) -> None:
+    """What a program has since put in a switch's place stays there."""
     with _lock:
-        while owners:
-            owner = owners.pop()
+        while held:
+            owner = held.pop()
             _users[owner] -= 1
-            for name, stock in _originals.pop(owner).items() if _users[owner] == 0 else ():
-                if isinstance(stock, nn.Module):
-                    del stock.forward
+            home, functions = _functions_of(owner)
+            for name, switch in functions.items():
+                if _users[owner] > 0 or not is_switch(switch):
+                    continue
+                if isinstance(switch, nn.Module):
+                    del switch.forward
                 else:
-                    setattr(owner, name, stock)
+                    setattr(home, name, switch.__wrapped__)

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from lastbit._ops.causal_conv1d import CHANNEL_FIRST_STEP, CHANNEL_FIRST_UPDATE
-from lastbit.compat import _channel_first
+from lastbit.compat import _channel_first, causal_conv1d_triton
 
 
 class UnsupportedActivationError(ValueError, NotImplementedError):
@@ -13,7 +13,7 @@ class UnsupportedActivationError(ValueError, NotImplementedError):
 
 
 def _checked(activation: str | None) -> str | None:
-    if activation is None or str(activation).lower() in ("silu", "swish"):
+    if activation is None or activation == "silu" or str(activation).lower() in ("silu", "swish"):
         return activation
     raise UnsupportedActivationError(
         f"causal_conv1d: activation: expected None, 'silu' or 'swish', got {activation!r}"
@@ -31,9 +31,16 @@ def causal_conv1d_fn(
     activation: str | None = None,
 ) -> Any:
     """Convolves `x[B, D, T]` with `weight[D, W]`. Returns `y`, or `(y, states[B, D, W - 1])`."""
-    inputs = (x, weight, bias, seq_idx, initial_states)
     results = _channel_first.forward(
-        inputs, return_final_states, final_states_out, _checked(activation), "bias_first"
+        x,
+        weight,
+        bias,
+        seq_idx,
+        initial_states,
+        return_final_states,
+        final_states_out,
+        _checked(activation),
+        "bias_first",
     )
     if return_final_states and final_states_out is None:
         return results[0], _channel_first.channel_last(results[1])
@@ -50,10 +57,15 @@ def causal_conv1d_update(
     conv_state_indices: Tensor | None = None,
 ) -> Tensor:
     """Convolves `x[B, D]` or `x[B, D, T]`, and advances `conv_state` in place."""
-    return (CHANNEL_FIRST_STEP if getattr(x, "ndim", 0) == 2 else CHANNEL_FIRST_UPDATE).run(
-        (x, conv_state, weight, bias, None, conv_state_indices, cache_seqlens),
-        (None,),
-        (_checked(activation), "bias_first", None),
+    return (CHANNEL_FIRST_STEP if getattr(x, "ndim", 0) == 2 else CHANNEL_FIRST_UPDATE).call(
+        x,
+        weight,
+        bias=bias,
+        state=conv_state,
+        state_indices=conv_state_indices,
+        cache_seqlens=cache_seqlens,
+        activation=_checked(activation),
+        order="bias_first",
     )[0]
 
 
@@ -67,7 +79,7 @@ def causal_conv1d_ref(
     activation: str | None = None,
 ) -> Any:
     """`causal_conv1d_fn` in plain PyTorch."""
-    return _channel_first.forward_reference(
+    return causal_conv1d_triton.causal_conv1d_ref(
         x, weight, bias, initial_states, return_final_states, final_states_out, _checked(activation)
     )
 
@@ -81,6 +93,6 @@ def causal_conv1d_update_ref(
     cache_seqlens: Tensor | None = None,
 ) -> Tensor:
     """`causal_conv1d_update` in plain PyTorch."""
-    return _channel_first.update_reference(
+    return causal_conv1d_triton.causal_conv1d_update_ref(
         x, conv_state, weight, bias, _checked(activation), cache_seqlens
     )

@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lastbit._form import Form
+from lastbit._ops import _forms
 from lastbit._torch.formulas import causal_conv1d as formulas
 from lastbit.compat._channel_first import channel_last
 
-_STATES = Form("causal_conv1d_states", "x cu_seqlens", axes={"x": "TD"})
+_STATES = _forms.CausalConv1dStates({"x": "TD"})
 
 
 def _from_start_to_end(x: Tensor, cu_seqlens: Tensor) -> Tensor:
@@ -22,9 +22,9 @@ def _from_start_to_end(x: Tensor, cu_seqlens: Tensor) -> Tensor:
 def causal_conv1d_varlen_states(x: Tensor, cu_seqlens: Tensor, state_len: int) -> Tensor:
     """The last `state_len` tokens of each sequence in `x[T, D]`, after zeros, as `[N, D, S]`."""
     if not isinstance(x, Tensor) or x.ndim != 2 or cu_seqlens is None:
-        return channel_last(_STATES.run((x, cu_seqlens), (None,), (state_len,))[0])
+        return channel_last(_STATES.call(x, cu_seqlens=cu_seqlens, state_len=state_len)[0])
     offsets = _from_start_to_end(x, cu_seqlens)
-    return channel_last(_STATES.run((x, offsets), (None,), (state_len,))[0][1:-1])
+    return channel_last(_STATES.call(x, cu_seqlens=offsets, state_len=state_len)[0][1:-1])
 
 
 def causal_conv1d_varlen_states_ref(x: Tensor, cu_seqlens: Tensor, state_len: int) -> Tensor:

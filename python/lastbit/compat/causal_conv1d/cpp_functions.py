@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from lastbit._torch.formulas import causal_conv1d as gradients
-from lastbit.compat import _channel_first
+from lastbit.compat import _channel_first, _strides
 from lastbit.compat.causal_conv1d.causal_conv1d_interface import (
     causal_conv1d_fn,
     causal_conv1d_update,
@@ -62,7 +62,7 @@ def causal_conv1d_bwd_function(
         needed,
     )
     return (
-        found["x"].mT if dx is None else dx.copy_(found["x"].mT),
+        _strides.like(found["x"].mT, x) if dx is None else dx.copy_(found["x"].mT),
         found["weight"].mT,
         found.get("bias"),
         _channel_first.channel_last(found["initial_state"]) if return_dinitial_states else None,

@@ -1,4 +1,4 @@
-"""Stands in for the gated delta rule and KDA of flash-linear-attention, and nothing else of it."""
+"""Stands in for the gated delta rule and KDA of flash-linear-attention."""
 
 from lastbit.compat.fla import ops
 

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import lastbit
+from lastbit._ops.causal_conv1d import causal_conv1d
+from lastbit.compat import _strides
+from lastbit.compat.vllm._batches import NULL_BLOCK_ID, with_spare_tokens
 
 PAD_SLOT_ID = -1
-NULL_BLOCK_ID = 0
 
 
 def _convolve(
@@ -27,26 +28,15 @@ def _convolve(
     count = len(x) if offsets is None else len(offsets) - 1
     if slots is None:
         slots, options["pad_slot"] = torch.arange(count, device=x.device), None
-    # A server's buffers may be longer than the batch.
-    slots = slots[:count]
-    for name in ("has_initial_state", "num_accepted"):
-        if options.get(name) is not None:
-            options[name] = options[name][:count]
-    if options.get("num_accepted") is None:
+    names = ("cu_seqlens", "has_initial_state", "num_accepted")
+    *fitted, slots = with_spare_tokens(x.shape[1], count, *map(options.get, names), slots)
+    options.update(zip(names, fitted, strict=True))
+    if options["num_accepted"] is None:
         pool = pool[..., : weight.shape[1] - 1]
-    # A batch that is padded for a CUDA graph has tokens after its last sequence.
-    used = x.shape[1] if offsets is None or len(offsets) == 0 else _used_tokens(offsets, x.shape[1])
-    y, _ = lastbit.causal_conv1d(
-        x[:, :used].to(pool.dtype), weight.T, initial_state=pool, state_indices=slots, **options
+    y, _ = causal_conv1d(
+        x.to(pool.dtype), weight.T, initial_state=pool, state_indices=slots, **options
     )
-    return (
-        y if used == x.shape[1] else torch.nn.functional.pad(y, (0, 0, 0, x.shape[1] - used))
-    ).to(x.dtype)
-
-
-def _used_tokens(offsets: Tensor, tokens: int) -> int:
-    """Offsets on a GPU are not read, so that the call can be captured."""
-    return min(int(offsets[-1]), tokens) if offsets.is_cpu else tokens
+    return y.to(x.dtype)
 
 
 def causal_conv1d_fn(
@@ -78,7 +68,7 @@ def causal_conv1d_fn(
         pad_slot=null_block_id,
         activation=_activation(activation),
     )
-    return y[0].T
+    return _strides.like(y[0].T, x)
 
 
 def _activation(activation: bool | str | None) -> str | None:
@@ -114,7 +104,7 @@ def causal_conv1d_update(
         *(x.mT if x.ndim == 3 else x.unsqueeze(added_axis), weight, conv_state, conv_state_indices),
         bias=bias,
         cu_seqlens=query_start_loc,
-        num_accepted=num_accepted_tokens,
+        num_accepted=None if num_accepted_tokens is None else num_accepted_tokens.clamp(min=1),
         pad_slot=null_block_id,
         activation=_activation(activation),
     )

@@ -1,7 +1,10 @@
 from typing import TYPE_CHECKING, Any
 
-import lastbit
+from lastbit._ops.fused_rms_norm import fused_rms_norm
+from lastbit._ops.selective_scan import selective_scan
 from lastbit._types import Array
+from lastbit.compat import _strides
+from lastbit.compat._options import refuse
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -42,13 +45,16 @@ def selective_scan_fn(
         x = x.swapaxes(1, 2) if axis == 2 else x
         return x.reshape(*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
 
-    y, state = lastbit.selective_scan(
+    y, state = selective_scan(
         *(in_groups(u, 2), in_groups(delta, 2), in_groups(A, 0), writes, reads),
-        *(in_groups(D, 0), in_groups(z, 2), in_groups(delta_bias, 0)),
+        D=in_groups(D, 0),
+        z=in_groups(z, 2),
+        dt_bias=in_groups(delta_bias, 0),
         softplus=delta_softplus,
         final_state=bool(return_last_state),
     )
     y = y.reshape(batch, length, channels).swapaxes(1, 2)
+    y = _strides.like(y, delta if z is None else z, unit_axes=(2,))
     return y if state is None else (y, state.reshape(batch, channels, A.shape[-1]))
 
 
@@ -79,21 +85,22 @@ def mamba_inner_fn(
 
     from lastbit.compat.causal_conv1d import causal_conv1d_fn
 
-    if B is not None or C is not None:
-        raise NotImplementedError("mamba_inner_fn: B and C: expected None, got a constant one")
+    refuse("mamba_inner_fn", B=B, C=C, complex_A=A.is_complex())
 
     def finished(t: "Tensor", bias: "Tensor | None", weight: "Tensor | None") -> "Tensor":
         t = t if bias is None else t + bias.to(t.dtype)
-        return t if weight is None else lastbit.fused_rms_norm(t, weight, b_c_dt_rms_eps)
+        return t if weight is None else fused_rms_norm(t, weight, b_c_dt_rms_eps)
 
     x, z = xz.chunk(2, dim=1)
     x = causal_conv1d_fn(x, conv1d_weight[:, 0], conv1d_bias, activation="silu").mT
     sizes = [delta_proj_weight.shape[1], A.shape[1], A.shape[1]]
     low_rank, writes, reads = linear(x, x_proj_weight).split(sizes, dim=-1)
-    y, _ = lastbit.selective_scan(
+    y, _ = selective_scan(
         *(x, finished(linear(low_rank, delta_proj_weight), None, dt_rms_weight), A),
         *(finished(writes, B_proj_bias, b_rms_weight), finished(reads, C_proj_bias, c_rms_weight)),
-        *(D, z.mT, delta_bias),
+        D=D,
+        z=z.mT,
+        dt_bias=delta_bias,
         softplus=delta_softplus,
     )
     return linear(y, out_proj_weight, out_proj_bias)

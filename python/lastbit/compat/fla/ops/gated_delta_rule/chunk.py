@@ -1,7 +1,7 @@
 from typing import Any
 
 from lastbit._types import Array, Indices
-from lastbit.compat.fla.ops.gated_delta_rule import _scan
+from lastbit.compat import _delta_rule
 
 
 def _ends_with_offsets(args: tuple[Any, ...]) -> bool:
@@ -9,7 +9,7 @@ def _ends_with_offsets(args: tuple[Any, ...]) -> bool:
     return len(args) == 10 and not isinstance(args[9], int) and getattr(args[9], "ndim", 1) > 0
 
 
-@_scan.also_in_lastbits_order(_ends_with_offsets)
+@_delta_rule.also_in_lastbits_order(_ends_with_offsets)
 def chunk_gated_delta_rule(
     q: Array,
     k: Array,
@@ -33,11 +33,10 @@ def chunk_gated_delta_rule(
     It also takes `use_gate_in_kernel`, `A_log` and `dt_bias`. `chunk_size` and `cu_seqlens_cpu`
     change nothing. Any other option that is set raises NotImplementedError.
     """
-    kwargs.pop("chunk_size", None)
     A_log, dt_bias = kwargs.pop("A_log", None), kwargs.pop("dt_bias", None)
     if kwargs.pop("use_gate_in_kernel", False):
-        g = _scan.log_decay(g, A_log, dt_bias)
-    return _scan.scan(
+        g = _delta_rule.log_decay(g, A_log, dt_bias)
+    return _delta_rule.scan(
         (q, k, v, g, beta),
         scale=scale,
         initial_state=initial_state,

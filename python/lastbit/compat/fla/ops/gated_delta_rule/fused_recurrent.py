@@ -1,7 +1,7 @@
 from typing import Any
 
 from lastbit._types import Array, Indices
-from lastbit.compat.fla.ops.gated_delta_rule import _scan
+from lastbit.compat import _delta_rule
 
 
 def _has_beta_fifth(args: tuple[Any, ...]) -> bool:
@@ -9,7 +9,7 @@ def _has_beta_fifth(args: tuple[Any, ...]) -> bool:
     return len(args) >= 5 and getattr(args[4], "ndim", 0) == 3
 
 
-@_scan.also_in_lastbits_order(_has_beta_fifth)
+@_delta_rule.also_in_lastbits_order(_has_beta_fifth)
 def fused_recurrent_gated_delta_rule(
     q: Array,
     k: Array,
@@ -32,12 +32,10 @@ def fused_recurrent_gated_delta_rule(
     **kwargs: Any,
 ) -> tuple[Array, Array | None]:
     """Returns `(y, final_state)`. `gv` and unknown options raise NotImplementedError."""
-    for unused in ("chunk_size", "cu_seqlens_cpu"):
-        kwargs.pop(unused, None)
-    decay: Any = _scan.log_decay(g, A_log, dt_bias) if use_gate_in_kernel else g
+    decay: Any = _delta_rule.log_decay(g, A_log, dt_bias) if use_gate_in_kernel else g
     if gk is not None:
-        decay = gk if decay is None else _scan.float32(decay)[..., None] + gk
-    return _scan.scan(
+        decay = gk if decay is None else _delta_rule.float32(decay)[..., None] + gk
+    return _delta_rule.scan(
         (q, k, v, decay, beta),
         scale=scale,
         initial_state=initial_state,

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from lastbit.compat.fla.ops.gated_delta_rule import _scan
+from lastbit.compat import _delta_rule
 
 if TYPE_CHECKING:  # The stand-in also serves NumPy's users, who need no PyTorch.
     from torch import Tensor, dtype
@@ -15,7 +15,7 @@ def fused_gdn_gate(
     output_dtype: "dtype | None" = None,
 ) -> "Tensor":
     """In float32, unless `output_dtype` is given."""
-    result = _scan.log_decay(g, A_log, dt_bias)
+    result = _delta_rule.log_decay(g, A_log, dt_bias)
     return result if output_dtype is None else result.to(output_dtype)
 
 

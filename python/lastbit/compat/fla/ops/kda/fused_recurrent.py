@@ -1,7 +1,7 @@
 from typing import Any
 
 from lastbit._types import Array, Indices
-from lastbit.compat.fla.ops.gated_delta_rule import _scan
+from lastbit.compat import _delta_rule
 
 
 def fused_recurrent_kda(
@@ -28,11 +28,9 @@ def fused_recurrent_kda(
     if getattr(g, "ndim", 0) != 4:
         got = list(g.shape) if hasattr(g, "shape") else type(g).__name__
         raise ValueError(f"kda: g: expected shape [B, T, HV, K], got {got}")
-    for unused in ("chunk_size", "cu_seqlens_cpu"):
-        kwargs.pop(unused, None)
     if use_gate_in_kernel:
-        g = _scan.key_log_decay(g, A_log, dt_bias, lower_bound)
-    return _scan.scan(
+        g = _delta_rule.key_log_decay(g, A_log, dt_bias, lower_bound)
+    return _delta_rule.scan(
         (q, k, v, g, beta),
         scale=scale,
         initial_state=initial_state,

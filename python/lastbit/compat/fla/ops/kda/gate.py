@@ -1,6 +1,6 @@
 from typing import TYPE_CHECKING
 
-from lastbit.compat.fla.ops.gated_delta_rule import _scan
+from lastbit.compat import _delta_rule
 
 if TYPE_CHECKING:  # The stand-in also serves NumPy's users, who need no PyTorch.
     from torch import Tensor, dtype
@@ -14,5 +14,5 @@ def fused_kda_gate(
     output_dtype: "dtype | None" = None,
 ) -> "Tensor":
     """The logarithm of KDA's decay, in float32 unless `output_dtype` is given."""
-    result = _scan.key_log_decay(g, A_log, dt_bias, lower_bound)
+    result = _delta_rule.key_log_decay(g, A_log, dt_bias, lower_bound)
     return result if output_dtype is None else result.to(output_dtype)

@@ -1,4 +1,4 @@
-import lastbit
+from lastbit._ops.selective_scan import selective_scan
 from lastbit._types import Array, Indices
 
 
@@ -16,10 +16,10 @@ def selective_state_update(
     state_batch_indices: Indices | None = None,
 ) -> Array:
     """One token of either Mamba, `x[B, D]` or `x[B, H, P]`. `state` changes in place."""
-    y, _ = lastbit.selective_scan(
+    y, _ = selective_scan(
         *(x[:, None], dt[:, None], A, B[:, None], C[:, None], D),
-        None if z is None else z[:, None],
-        dt_bias,
+        z=None if z is None else z[:, None],
+        dt_bias=dt_bias,
         softplus=dt_softplus,
         initial_state=state,
         final_state=state,

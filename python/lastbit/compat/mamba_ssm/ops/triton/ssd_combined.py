@@ -1,8 +1,9 @@
 import math
 from typing import TYPE_CHECKING, Any
 
-import lastbit
-from lastbit.compat.mamba_ssm.ops.triton.layernorm_gated import rmsnorm_fn
+from lastbit._ops.selective_scan import selective_scan
+from lastbit._ops.swiglu import swiglu
+from lastbit.compat._mamba_norm import rmsnorm_fn
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -57,10 +58,11 @@ def mamba_chunk_scan_combined(
     options |= {"dt_min": dt_limit[0], "dt_max": dt_limit[1]}
     tokens: dict[str, Any] = {"x": x, "dt": dt, "B": B, "C": C} | ({} if z is None else {"z": z})
     if (seq_idx is None and not return_varlen_states) or 0 in x.shape[:2]:
-        y, state = lastbit.selective_scan(
+        y, state = selective_scan(
             **tokens | options, initial_state=initial_states, final_state=True
         )
-        last = each = state
+        assert state is not None
+        last = each = state.contiguous()
     else:
         starts = _starts(x, seq_idx, cu_seqlens if return_varlen_states else None)
         ids = starts.flatten().cumsum(0).view(starts.shape) - 1
@@ -69,7 +71,7 @@ def mamba_chunk_scan_combined(
             zeros = initial_states.new_zeros(len(offsets) - 1, *initial_states.shape[1:])
             initial_states = zeros.index_copy(0, ids[:, 0], initial_states)
         options |= {name: t.flatten(0, 1)[None] for name, t in tokens.items()}
-        y, state = lastbit.selective_scan(
+        y, state = selective_scan(
             **options, initial_state=initial_states, final_state=True, cu_seqlens=offsets
         )
         assert state is not None
@@ -118,14 +120,20 @@ def mamba_split_conv1d_scan_combined(
     x = mixed[..., :width].unflatten(-1, (-1, head_width))
     B, C = mixed[..., width:].unflatten(-1, (2, ngroups, -1)).unbind(2)
     y, state = mamba_chunk_scan_combined(
-        *(x, dt, A, B, C, chunk_size, D, z.reshape(x.shape) if rmsnorm_weight is None else None),
-        *(dt_bias, initial_states, seq_idx, None, True, dt_limit, True),
+        *(x, dt, A, B, C, chunk_size, D),
+        z=z.reshape(x.shape) if rmsnorm_weight is None else None,
+        dt_bias=dt_bias,
+        initial_states=initial_states,
+        seq_idx=seq_idx,
+        dt_softplus=True,
+        dt_limit=dt_limit,
+        return_final_states=True,
     )
     y = y.flatten(2)
     if rmsnorm_weight is not None:
         y = rmsnorm_fn(y, rmsnorm_weight, None, z, rmsnorm_eps, width // ngroups, norm_before_gate)
     if sizes[0] > 0:
-        y = torch.cat([lastbit.swiglu(mlp, single_rounding=True), y], dim=-1)
+        y = torch.cat([swiglu(mlp, single_rounding=True), y], dim=-1)
     if outproj_weight is not None:
         y = torch.nn.functional.linear(y, outproj_weight, outproj_bias)
     return (y, state) if return_final_states else y

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-import lastbit
+from lastbit._ops import mamba3_siso
 from lastbit._types import Array, Indices
 
 
@@ -26,7 +26,7 @@ def mamba3_siso_combined(
 
     Inputs keep their precision, where the original casts them to bfloat16, and `y` has V's dtype.
     """
-    return lastbit.mamba3_siso_combined(
+    return mamba3_siso.mamba3_siso_combined(
         *(Q, K, V, ADT, DT, Trap, Q_bias, K_bias, Angles, D, Z, Input_States),
         return_final_states=return_final_states,
         cu_seqlens=cu_seqlens,

@@ -1,18 +1,14 @@
 from collections.abc import Sequence
 
-from lastbit._form import Form, parts
+from lastbit._form import parts
+from lastbit._ops import _forms
 from lastbit._types import Array
 
-_STATE = "angle_state ssm_state k_state v_state"
-_STEP = Form(
-    "mamba3_siso",
-    f"Q K V ADT DT Trap Q_bias K_bias Angles D Z {_STATE}",
-    f"y {_STATE}",
-    "angles",
+_STEP = _forms.Mamba3Siso(
     dict.fromkeys(("Q", "K"), ("BHN", "BLHN"))
     | dict.fromkeys(("V", "Z", "y"), ("BHP", "BLHP"))
     | dict.fromkeys(("ADT", "DT", "Trap"), ("BH", "BHL"))
-    | {"Angles": ("BHA", "BLHA")},
+    | {"Angles": ("BHA", "BLHA")}
 )
 
 
@@ -31,7 +27,29 @@ def mamba3_siso_step(
     Input_States: Sequence[Array | None] | None = None,
 ) -> tuple[Array, list[Array]]:
     """`mamba3_siso_combined` on one token, without its axis. Returns `(y, [angle, ssm, k, v])`."""
-    state = parts("mamba3_siso", "Input_States", Input_States, ("angle", "ssm", "k", "v"))
-    inputs = (Q, K, V, ADT, DT, Trap, Q_bias, K_bias, Angles, D, Z, *state)
-    y, *final = _STEP.run(inputs, (True,) * 5, ("tanh_wrapped",))
+    angle, ssm, k, v = parts(
+        "mamba3_siso", "Input_States", Input_States, ("angle", "ssm", "k", "v")
+    )
+    y, *final, _ = _STEP.call(
+        Q,
+        K,
+        V,
+        ADT,
+        DT,
+        Trap,
+        Q_bias,
+        K_bias,
+        Angles,
+        D=D,
+        Z=Z,
+        angle_state=angle,
+        ssm_state=ssm,
+        k_state=k,
+        v_state=v,
+        new_angle_state=True,
+        new_ssm_state=True,
+        new_k_state=True,
+        new_v_state=True,
+        angles="tanh_wrapped",
+    )
     return y, final

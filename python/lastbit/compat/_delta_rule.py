@@ -1,22 +1,21 @@
-"""What the chunked and the recurrent form share. One kernel serves both, to the bit."""
+"""What FLA's chunked and recurrent forms share. One kernel serves both, to the bit."""
 
 import functools
 import warnings
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-import lastbit
-from lastbit._form import Form
+from lastbit._ops import _forms
+from lastbit._ops.elementwise import elementwise
+from lastbit._ops.gdn_gating import gdn_gating
+from lastbit.compat._options import refuse
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
 _NAME = "gated_delta_rule"
-_ARGUMENTS = ("q k v g gk beta initial_state cu_seqlens", "y final_state", "scale l2norm")
-_K_FIRST = Form(_NAME, *_ARGUMENTS)
-_V_FIRST = Form(
-    _NAME, *_ARGUMENTS, dict.fromkeys(("initial_state", "final_state"), ("NHVK", "NHKV"))
-)
+_K_FIRST = _forms.GatedDeltaRule()
+_V_FIRST = _forms.GatedDeltaRule(dict.fromkeys(("initial_state", "final_state"), ("NHVK", "NHKV")))
 # The positional order of `lastbit.chunk_gated_delta_rule`, which the stand-in takes too.
 _LASTBIT_ORDER = (
     *("q", "k", "v", "g", "beta", "scale", "initial_state", "output_final_state"),
@@ -39,16 +38,6 @@ def also_in_lastbits_order(
     return decorate
 
 
-def refuse(**options: Any) -> None:
-    """Raises for any option that is set."""
-    for name, value in options.items():
-        if value is not None and value is not False:
-            got = type(value).__name__
-            raise NotImplementedError(
-                f"{_NAME}: {name}: expected None, since lastbit lacks this option, got a {got}"
-            )
-
-
 def float32(x: Any) -> Any:
     return x.float() if hasattr(x, "float") else x.astype("float32")
 
@@ -68,7 +57,7 @@ def log_decay(g: Any, A_log: Any, dt_bias: Any) -> Any:
         raise ValueError(f"{_NAME}: {name}: expected a tensor for use_gate_in_kernel, got none")
     rows = g.reshape(-1, g.shape[-1])
     bias = _filled(A_log, A_log.shape, 0) if dt_bias is None else dt_bias
-    return lastbit.gdn_gating(rows, rows, A_log, bias)[0].reshape(g.shape)
+    return gdn_gating(rows, rows, A_log, bias)[0].reshape(g.shape)
 
 
 def key_log_decay(g: Any, A_log: Any, dt_bias: Any, lower_bound: float | None) -> Any:
@@ -76,10 +65,10 @@ def key_log_decay(g: Any, A_log: Any, dt_bias: Any, lower_bound: float | None) -
     if A_log is None:
         raise ValueError(f"{_NAME}: A_log: expected a tensor for use_gate_in_kernel, got none")
     shifted = float32(g) if dt_bias is None else float32(g) + dt_bias.reshape(g.shape[-2:])
-    rates = lastbit.elementwise(float32(A_log), "exp_fast").reshape(g.shape[-2], 1)
+    rates = elementwise(float32(A_log), "exp_fast").reshape(g.shape[-2], 1)
     if lower_bound is None:
-        return -rates * lastbit.elementwise(shifted, "softplus_precise")
-    return lower_bound * lastbit.elementwise(rates * shifted, "sigmoid_fast")
+        return -rates * elementwise(shifted, "softplus_precise")
+    return lower_bound * elementwise(rates * shifted, "sigmoid_fast")
 
 
 def scan(
@@ -95,19 +84,20 @@ def scan(
     cu_seqlens: Any,
     others: dict[str, Any],
 ) -> tuple[Any, Any]:
-    """`tensors` is `(q, k, v, g, beta)`, and `others` the caller's unnamed keywords.
+    """`tensors` is `(q, k, v, g, beta)`, and `others` the caller's unnamed keywords, used up here.
 
     A `g` with four axes has a decay for each key channel.
     """
     q, k, v, g, beta = tensors
-    others = dict(others)
+    others.pop("chunk_size", None)
+    others.pop("cu_seqlens_cpu", None)
     if "transpose_state_layout" in others:
         renamed = "transpose_state_layout is FLA's old name for state_v_first"
         if state_v_first:
             raise ValueError(f"{_NAME}: {renamed}: expected one of them, got both")
         warnings.warn(renamed, DeprecationWarning, stacklevel=4)
         state_v_first = others.pop("transpose_state_layout")
-    refuse(**others)
+    refuse(_NAME, **others)
     if allow_neg_eigval and not beta_sigmoid:
         expected = "use_beta_sigmoid_in_kernel=True too"
         raise ValueError(f"{_NAME}: allow_neg_eigval: expected {expected}, got it alone")
@@ -119,14 +109,22 @@ def scan(
         expected = "[B, T, HV], since lastbit has no rate for each value channel"
         raise NotImplementedError(f"{_NAME}: beta: expected {expected}, got {list(beta.shape)}")
     if beta_sigmoid:
-        beta = lastbit.elementwise(float32(beta), "sigmoid_fast")
+        beta = elementwise(float32(beta), "sigmoid_fast")
         beta = beta * 2 if allow_neg_eigval else beta
     by_head, by_key = (None, g) if getattr(g, "ndim", 0) == 4 else (g, None)
-    y, state = (_V_FIRST if state_v_first else _K_FIRST).run(
-        (q, k, v, by_head, by_key, beta, initial_state, cu_seqlens),
-        (None, bool(output_final_state)),
-        (scale, l2norm),
+    y, state = (_V_FIRST if state_v_first else _K_FIRST).call(
+        q,
+        k,
+        v,
+        g=by_head,
+        gk=by_key,
+        beta=beta,
+        initial_state=initial_state,
+        cu_seqlens=cu_seqlens,
+        final_state=bool(output_final_state),
+        scale=scale,
+        l2norm=l2norm,
     )
-    if state_v_first and state is not None:
+    if state is not None and (state_v_first or initial_state is not None):
         state = state.contiguous() if hasattr(state, "contiguous") else state.copy()
     return y, state
