@@ -24,8 +24,8 @@ HWY_INLINE decltype(auto) with_extension(const Launch& launch, const Body& body)
   }
 }
 
-inline constexpr hn::Repartition<uint8_t, DF> dweights;
-inline constexpr hn::Repartition<int8_t, DF> dfactors;
+using DWeights = hn::Repartition<uint8_t, DF>;
+using DFactors = hn::Repartition<int8_t, DF>;
 
 /// What `add_byte_products` takes from every weight, because sdot has only signed operands.
 template <Extension kExtension>
@@ -40,8 +40,7 @@ inline constexpr int kWeightBias = kExtension == Extension::dotprod ? 128 : 0;
 
 /// Adds to each lane its four products (weight - kWeightBias) * factor. Nothing saturates.
 template <Extension kExtension>
-HWY_INLINE VI add_byte_products(VI sums, hn::Vec<decltype(dweights)> weights,
-                                hn::Vec<decltype(dfactors)> factors) {
+HWY_INLINE VI add_byte_products(VI sums, hn::Vec<DWeights> weights, hn::Vec<DFactors> factors) {
   if constexpr (kExtension == Extension::none) {
     return hn::SumOfMulQuadAccumulate(di, weights, factors, sums);
   }
@@ -51,7 +50,7 @@ HWY_INLINE VI add_byte_products(VI sums, hn::Vec<decltype(dweights)> weights,
   asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(weights.raw), "x"(factors.raw));
 #elif HWY_TARGET == HWY_NEON_WITHOUT_AES
   if constexpr (kExtension == Extension::dotprod) {
-    weights = hn::Xor(weights, hn::Set(dweights, 128));
+    weights = hn::Xor(weights, hn::Set(DWeights(), 128));
     LASTBIT_ARM_INSTRUCTION(0x4E809400, sums, weights, factors);  // sdot
   } else {
     LASTBIT_ARM_INSTRUCTION(0x4E809C00, sums, weights, factors);  // usdot

@@ -109,12 +109,13 @@ void run_ranges(const Launch& launch, int64_t count, int64_t cost, int64_t grain
   Ranges ranges{count, workers, body, state};
   // Some embedded processors have no atomics.
   if constexpr (kWithHeap) {
-    // Every piece costs its body a set-up, so none is under a sixteenth of a share, or has less
-    // work than is worth a thread.
+    // Claims cost about a microsecond, which only a share of some size repays. Each piece also
+    // costs its body a set-up, so their number is limited too.
+    constexpr int64_t kFinest = 16;
     const int64_t share = count / workers;
-    const int64_t least = std::max(share / 16, launch.context.min_work_per_thread / cost);
-    if (std::max(least, grain) <= share / 2) {
-      return Claims::run(launch, ranges, round_up(std::max(least, grain), grain));
+    if (grain <= share / 2 &&
+        saturating_product(share, cost) / kFinest >= launch.context.min_work_per_thread) {
+      return Claims::run(launch, ranges, round_up(std::max(share / kFinest, grain), grain));
     }
   }
   run_tasks(launch, workers, run_range, &ranges);

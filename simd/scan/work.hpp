@@ -85,17 +85,22 @@ class Schedule {
         start = next;
       }
     };
-    // Each part of a head prepares the head's tokens again.
-    constexpr int64_t kSheetsWorthPreparing = 8;
-    int64_t grain = kOneRangeEach;
-    if (workers() > 1 && (!cuts_last || unit_ == head_sheets())) {
-      grain = total_ / (sequences_ * sheets_) * std::min(head_sheets(), kSheetsWorthPreparing);
-    }
-    for_each_range(launch_, total_, sheet_size_, range, grain);
+    const bool claims = workers() > 1 && (!cuts_last || unit_ == head_sheets());
+    for_each_range(launch_, total_, sheet_size_, range, claims ? grain() : kOneRangeEach);
   }
 
  private:
   int64_t head_sheets() const { return sheets_ / values_.shape[2]; }
+
+  /// Each part of a head prepares the head's tokens again, and heads that take turns share pages.
+  int64_t grain() const {
+    constexpr int64_t kSheetsWorthPreparing = 8;
+    constexpr int64_t kHeadsWorthTurns = 8;
+    const int64_t heads = values_.shape[1] > kChunk ? kHeadsWorthTurns : 1;
+    const int64_t average_weight = total_ / (sequences_ * sheets_);
+    return average_weight * std::min(head_sheets(), kSheetsWorthPreparing) *
+           std::min(heads, values_.shape[2]);
+  }
 
   /// Whether the workers get even amounts although no head is cut.
   bool heads_balance() const {

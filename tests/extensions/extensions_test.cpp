@@ -2,11 +2,11 @@
 
 #include <cstdlib>
 #include <fstream>
-#include <random>
 
 #include "backends.hpp"
 #include "lastbit/names.hpp"
 #include "support/expect.hpp"
+#include "support/random.hpp"
 
 namespace lastbit::test {
 namespace {
@@ -18,12 +18,12 @@ constexpr Extension kExtensions[] = {Extension::avx_vnni, Extension::avx512_vnni
 
 TEST_CASE("extensions: sweep of byte dot products against scalar code, in every variant") {
   constexpr int64_t kColumns = 96;
-  std::mt19937 random(1);
+  Random source(1);
   for (int draw = 0; draw < 40; ++draw) {
     const int64_t terms = 4 * draw;
     // Every other draw has only extreme values, at which sums of two products overflow 16 bits.
     const auto byte = [&](int low, int high) {
-      return draw % 2 == 0 ? low + static_cast<int>(random() % 256) : (random() % 4 ? high : low);
+      return draw % 2 == 0 ? source.between(low, high) : (source.chance(0.75) ? high : low);
     };
     std::vector<uint8_t> weights(static_cast<size_t>(terms * kColumns));
     std::vector<int8_t> factors(static_cast<size_t>(terms));

@@ -15,7 +15,7 @@ namespace {
 /// Calls visit(line) for each line of a file, if it exists.
 template <class Visit>
 void for_each_line(const std::string& path, const Visit& visit) {
-  std::FILE* file = std::fopen(path.c_str(), "re");
+  std::FILE* file = std::fopen(path.c_str(), "r");
   if (file == nullptr) return;
   for (char line[4096]; std::fgets(line, sizeof line, file) != nullptr;) visit(line);
   std::fclose(file);
