@@ -14,7 +14,8 @@ inline constexpr float kExpHighest = 89.0F;
 inline constexpr float kLog2e = 0x1.715476p0F;
 inline constexpr float kLn2High = 0x1.62E43p-1F;
 inline constexpr float kLn2Low = -0x1.05C61p-29F;
-/// exp(r) = 1 + r + c2 r^2 + ... + c6 r^6, from tools/fit_portable_exp.py.
+/// exp(r) = 1 + r + c2 r^2 + ... + c6 r^6, with the least maximum relative error on |r| <= 0.3466
+/// (Lawson's iteration). Each was rounded to float32 in turn, and the later ones fitted again.
 inline constexpr uint32_t kExpC2 = 0x3EFFFFFE;
 inline constexpr uint32_t kExpC3 = 0x3E2AAA49;
 inline constexpr uint32_t kExpC4 = 0x3D2AAC55;

@@ -1,8 +1,9 @@
 #pragma once
 
-// SiLU from 16 bits to 16 bits. There are only 65,536 inputs, so tools/fit_silu_16_bit.cpp could
-// search for constants with which a short formula rounds every one in its range as the definition
-// does. In bf16 the same constants serve the sigmoid. The tests try them all.
+// SiLU from 16 bits to 16 bits. There are only 65,536 inputs, so a search could find constants with
+// which a short formula rounds every one in its range as the definition does: a random walk in the
+// last places of the minimax constants, which kept each step that missed no more inputs. In bf16
+// the same constants serve the sigmoid. The tests try them all.
 
 #include <cstdint>
 
