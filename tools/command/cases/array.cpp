@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cases/limits.hpp"
-#include "cases/text.hpp"
+#include "element.hpp"
 
 namespace lastbit::cases {
 
@@ -69,14 +69,9 @@ Array Array::gather(const Tensor& source) {
   Array result = allocate(source.dtype, source.dims());
   if (result.size() == 0) return result;
   const int64_t width = size_of(source.dtype);
-  const Dims leading(source.shape, std::max(source.rank - 1, 0));
   char* to = result.bytes.writable();
   for (int64_t row = 0; row < source.rows(); ++row) {
-    const Dims index = unravel(leading, row);
-    int64_t offset = 0;
-    for (int axis = 0; axis < index.rank; ++axis) {
-      offset += index.values[axis] * source.strides[axis];
-    }
+    const int64_t offset = detail::row_offset(source, row);
     for (int64_t i = 0; i < source.width(); ++i, to += width) {
       const char* from =
           static_cast<const char*>(source.data) + (offset + i * source.step()) * width;

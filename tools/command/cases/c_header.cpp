@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <locale>
 
 #include "cases/case.hpp"
 #include "cases/json.hpp"
@@ -37,11 +38,8 @@ std::string enumerator_of(const DTypeInfo& dtype) { return concat("LB_CASE_", dt
 std::string identifier_from(const std::string& path) {
   std::string name = file_name(path);
   name.resize(name.size() - std::string_view(".h").size());
-  for (char& letter : name) {
-    const bool kept = (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
-                      (letter >= '0' && letter <= '9');
-    if (!kept) letter = '_';
-  }
+  std::ranges::replace_if(
+      name, [](char c) { return !std::isalnum(c, std::locale::classic()); }, '_');
   return name.empty() || name[0] <= '9' || name[0] == '_' ? "lb_" + name : name;
 }
 

@@ -5,7 +5,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "cases/tensor_file.hpp"
 #include "lastbit/catalog.hpp"

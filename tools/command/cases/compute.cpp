@@ -11,15 +11,16 @@ namespace {
 
 using Names = std::map<const TensorField*, std::string>;
 
-Tensor without_data(Tensor view) {
-  view.data = nullptr;
-  return view;
-}
-
 /// A call whose outputs are described but not allocated, and the inputs that they overwrite.
 struct Plan {
   Call call;
   Names overwritten{};
+
+  /// Of an output as a case names it: by its own name, or by that of the input that it overwrites.
+  const Tensor& view_of(const std::string& name) {
+    const TensorField& field = *output_field(call.operation(), name);
+    return name == field.name ? call.tensor(field) : *call.input(name);
+  }
 
   /// The view that an output has when it overwrites `input`.
   Tensor in_place_view(const std::string& input) {
@@ -40,7 +41,9 @@ Plan make_plan(const Case& contents, const Arrays& held) {
     require_output(operation, name);
     const TensorField* const field = output_field(operation, name);
     if (field->role == Role::output && name == field->name) {
-      call.tensor(*field) = wanted[field] = without_data(array.view);
+      wanted[field] = array.view;
+      wanted[field].data = nullptr;
+      call.tensor(*field) = wanted[field];
     } else if (!contents.inputs.contains(name)) {
       fail("out.", name, ": a tensor changed in place needs in.", name, " too");
     } else if (!plan.overwritten.emplace(field, name).second) {
@@ -140,11 +143,8 @@ Arrays execute(const Case& contents, Plan plan, const Context& context, int64_t 
 
 void validate(const Case& contents) {
   Plan plan = make_plan(contents, contents.outputs);
-  for (const auto& [name, array] : contents.outputs) {
-    const TensorField& field = *output_field(*contents.operation, name);
-    require_fit(contents, name,
-                name == field.name ? plan.call.tensor(field) : *plan.call.input(name));
-  }
+  for (const auto& [name, array] : contents.outputs)
+    require_fit(contents, name, plan.view_of(name));
 }
 
 bool is_valid(const Case& contents) {
@@ -158,9 +158,7 @@ bool is_valid(const Case& contents) {
 
 std::optional<Tensor> described_output(const Case& contents, const std::string& name) {
   try {
-    Plan plan = make_plan(contents, {});
-    const TensorField& field = *output_field(*contents.operation, name);
-    const Tensor& view = name == field.name ? plan.call.tensor(field) : *plan.call.input(name);
+    const Tensor view = make_plan(contents, {}).view_of(name);
     return view.present() ? std::optional(view) : std::nullopt;
   } catch (const Error&) {
     return std::nullopt;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cctype>
 #include <span>
-#include <vector>
 
 #include "cases/case.hpp"
 #include "cases/text.hpp"

@@ -5,7 +5,6 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "cases/array.hpp"
 #include "cases/limits.hpp"

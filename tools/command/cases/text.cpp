@@ -28,10 +28,7 @@ std::string quote(std::string_view text) {
 
 void append(std::string& text, std::string_view part) { text += part; }
 
-void append(std::string& text, double part) {
-  char digits[32];
-  text.append(digits, static_cast<size_t>(std::snprintf(digits, sizeof digits, "%.4g", part)));
-}
+void append(std::string& text, double part) { text += significant(part, 4); }
 
 void append(std::string& text, const Dims& part) {
   text += '[';
@@ -83,6 +80,11 @@ std::string counted(int64_t count, std::string_view noun) {
 std::string padded(std::string text, size_t width) {
   text.resize(std::max(width, text.size()), ' ');
   return text;
+}
+
+std::string significant(double value, int digits) {
+  char text[32];
+  return {text, static_cast<size_t>(std::snprintf(text, sizeof text, "%.*g", digits, value))};
 }
 
 std::string hex(uint64_t value, int digits) {

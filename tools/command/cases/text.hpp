@@ -48,6 +48,8 @@ bool has_suffix(std::string_view path, std::string_view suffix);
 std::string counted(int64_t count, std::string_view noun);
 /// With spaces after it, up to `width`.
 std::string padded(std::string text, size_t width);
+/// With so many significant digits, as printf's %g has them.
+std::string significant(double value, int digits);
 /// Upper case, padded with zeros to `digits`.
 std::string hex(uint64_t value, int digits);
 

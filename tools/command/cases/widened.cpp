@@ -35,8 +35,7 @@ std::optional<std::string> narrow_what_fits(Case& contents, DType dtype) {
     Array& input = found->second;
     input = narrowed(input, dtype).value_or(input);
     // Of the later inputs, an operation may take some in float32.
-    if (input.dtype() == dtype && plan.storage == Storage::main && !misfit) misfit = "";
-    if (input.dtype() != dtype && plan.storage == Storage::main && !misfit) misfit = plan.name;
+    if (plan.storage == Storage::main && !misfit) misfit = input.dtype() == dtype ? "" : plan.name;
   }
   return misfit == "" ? std::nullopt : misfit;
 }

@@ -4,8 +4,6 @@
 // change a value.
 
 #include <optional>
-#include <string>
-#include <vector>
 
 #include "cases/case.hpp"
 

@@ -3,7 +3,6 @@
 // Makes cases of what the command line names: case files, loose tensors and options.
 
 #include <string>
-#include <vector>
 
 #include "cases/case.hpp"
 #include "cli/flags.hpp"

@@ -14,71 +14,51 @@ namespace {
 constexpr size_t kHostPiece = size_t{1} << 13;
 constexpr size_t kDevicePiece = size_t{1} << 22;
 
-class Worker {
- public:
-  Worker(Function function, const Context& context, std::optional<Backend> model)
-      : function_(function),
-        context_(context),
-        model_(model),
-        piece_(context.backend == Backend::cuda ? kDevicePiece : kHostPiece),
-        got_(piece_),
-        expected_(model ? piece_ : 0),
-        divisors_(function == Function::div_full ? piece_ : 0) {
-    context_.threads = 1;
+/// What the results of the inputs from `first` on add to a run's checksum.
+uint64_t checksum_of(uint32_t first, const std::vector<uint32_t>& results) {
+  uint64_t weighted = 0;
+  uint64_t plain = 0;
+  for (uint32_t i = 0, count = static_cast<uint32_t>(results.size()); i < count; ++i) {
+    weighted += uint64_t{results[i]} * (first + i);
+    plain += results[i];
   }
+  return 2 * weighted + plain;
+}
 
-  RunResult run(int index) {
-    RunResult result;
-    for (size_t done = 0; done < kInputsPerRun; done += piece_) {
-      const auto first = static_cast<uint32_t>(static_cast<size_t>(index) * kInputsPerRun + done);
-      for (uint32_t i = 0; i < divisors_.size(); ++i) divisors_[i] = divisor_for(first + i);
-      compute(first, got_, context_);
-      result.checksum += checksum(first);
-      if (!model_) continue;
-      compute(first, expected_, {.backend = *model_, .threads = 1});
-      if (got_ != expected_) count_differences(first, result);
-    }
-    return result;
-  }
+Tensor view_of(const std::vector<uint32_t>& bits) {
+  return bits.empty() ? Tensor{} : Tensor::contiguous(bits.data(), DType::f32, {std::ssize(bits)});
+}
 
- private:
-  void compute(uint32_t first, std::vector<uint32_t>& values, const Context& context) const {
-    const auto view = [](const std::vector<uint32_t>& bits) {
-      return bits.empty() ? Tensor{}
-                          : Tensor::contiguous(bits.data(), DType::f32, {std::ssize(bits)});
+/// On the calling thread alone.
+RunResult survey_run(Function function, int run, const Context& context,
+                     std::optional<Backend> model) {
+  const size_t piece = context.backend == Backend::cuda ? kDevicePiece : kHostPiece;
+  std::vector<uint32_t> got(piece);
+  std::vector<uint32_t> expected(model ? piece : 0);
+  std::vector<uint32_t> divisors(function == Function::div_full ? piece : 0);
+  RunResult result;
+  for (size_t done = 0; done < kInputsPerRun; done += piece) {
+    const auto first = static_cast<uint32_t>(static_cast<size_t>(run) * kInputsPerRun + done);
+    const auto compute = [&](std::vector<uint32_t>& values, Context where) {
+      std::iota(values.begin(), values.end(), first);
+      const Tensor x = view_of(values);
+      where.threads = 1;
+      require(
+          elementwise({.x = x, .divisor = view_of(divisors), .y = x, .function = function}, where));
     };
-    std::iota(values.begin(), values.end(), first);
-    require(elementwise(
-        {.x = view(values), .divisor = view(divisors_), .y = view(values), .function = function_},
-        context));
-  }
-
-  uint64_t checksum(uint32_t first) const {
-    uint64_t weighted = 0;
-    uint64_t plain = 0;
-    for (uint32_t i = 0; i < piece_; ++i) {
-      weighted += uint64_t{got_[i]} * (first + i);
-      plain += got_[i];
-    }
-    return 2 * weighted + plain;
-  }
-
-  void count_differences(uint32_t first, RunResult& result) const {
-    for (uint32_t i = 0; i < piece_; ++i) {
-      if (got_[i] != expected_[i] && result.differences++ == 0) {
-        result.first = {first + i, got_[i], expected_[i]};
+    for (uint32_t i = 0; i < divisors.size(); ++i) divisors[i] = divisor_for(first + i);
+    compute(got, context);
+    result.checksum += checksum_of(first, got);
+    if (model) compute(expected, {.backend = *model});
+    if (!model || got == expected) continue;
+    for (uint32_t i = 0; i < piece; ++i) {
+      if (got[i] != expected[i] && result.differences++ == 0) {
+        result.first = {first + i, got[i], expected[i]};
       }
     }
   }
-
-  Function function_;
-  Context context_;
-  std::optional<Backend> model_;
-  size_t piece_;
-  std::vector<uint32_t> got_;
-  std::vector<uint32_t> expected_;
-  std::vector<uint32_t> divisors_;
-};
+  return result;
+}
 
 }  // namespace
 
@@ -107,10 +87,10 @@ std::vector<RunResult> survey(Function function, const std::vector<int>& runs,
   const auto run = [&](size_t i) {
     // A GPU's results are fetched only if their checksum is not the model's.
     if (!from_device.empty()) {
-      const RunResult modelled = Worker(function, {.backend = *model}, std::nullopt).run(runs[i]);
+      const RunResult modelled = survey_run(function, runs[i], {.backend = *model}, std::nullopt);
       if (modelled.checksum == from_device[i]) return modelled;
     }
-    return Worker(function, context, model).run(runs[i]);
+    return survey_run(function, runs[i], context, model);
   };
   const auto work = [&] {
     for (size_t i = next++; i < runs.size(); i = next++) results[i] = run(i);

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdio>
 
 #include "cases/json.hpp"
@@ -45,7 +44,8 @@ std::optional<double> Reporter::tolerance() const {
 
 void Reporter::validate() const {
   static_cast<void>(tolerance());
-  if (picture_) require_picture_path(*picture_);
+  if (picture_ && !has_suffix(*picture_, ".svg"))
+    fail("picture: expected a .svg file, got ", quote(*picture_));
 }
 
 void Reporter::add(Report report) {

@@ -5,7 +5,6 @@
 
 #include <map>
 #include <string>
-#include <vector>
 
 #include "cases/reshape.hpp"
 #include "cli/flags.hpp"

@@ -2,8 +2,6 @@
 
 // What the models say of one output of a case that the operation has accepted.
 
-#include <set>
-
 #include "diagnosis/slip_search.hpp"
 
 namespace lastbit::cases {

@@ -80,6 +80,20 @@ class Fit {
   bool began_well_ = false;
 };
 
+/// A cause that has stood its trial.
+struct Finding {
+  std::vector<Variant> cause;
+  Match match;
+  double score;  // As Fit::score.
+  Faults faults = 0;
+  std::string slip{};  // Its key, if the cause has one.
+};
+
+/// Among hundreds of variants, some would mend so few values by chance.
+inline constexpr int64_t kTooFewToMend = 4;
+
+using Findings = std::vector<Finding>;
+
 /// A first look at a candidate: a few milliseconds of a model.
 inline constexpr int64_t kScreenSteps = int64_t{1} << 19;
 inline constexpr int64_t kAnySteps = INT64_MAX;

@@ -185,11 +185,8 @@ void add_shifts(const Group& group, Slips& slips) {
 std::vector<Slip> layout_slips(const Reading& reading) {
   const std::vector<Group> singles = single_tensors(reading);
   std::vector<Group> groups = singles;
-  for (const Group& family : families(singles, [](const Group&first, const Group&second) {
-         return same_shape(first.view, second.view);
-       })) {
-    groups.push_back(family);
-  }
+  const auto by_shape = [](const Group& a, const Group& b) { return same_shape(a.view, b.view); };
+  for (const Group& family : families(singles, by_shape)) groups.push_back(family);
   Slips slips;
   for (const Group& group : groups) add_swapped_halves(group, slips);
   for (const Group& group : groups) add_transpositions(group, slips);
@@ -204,9 +201,10 @@ std::vector<Slip> layout_slips(const Reading& reading) {
   std::set<int64_t> spans;
   for (const Group& group : singles) spans.insert({group.view.width(), 2 * group.view.width()});
   std::vector<Group> by_rows = groups;
-  for (const Group& family : families(singles, [](const Group&first, const Group&second) {
-         return first.nouns.back() == second.nouns.back();
-       })) {
+  const auto by_noun = [](const Group& a, const Group& b) {
+    return a.nouns.back() == b.nouns.back();
+  };
+  for (const Group& family : families(singles, by_noun)) {
     const auto is_same = [&](const Group& other) { return other.subject() == family.subject(); };
     if (std::ranges::none_of(groups, is_same)) by_rows.push_back(family);
   }

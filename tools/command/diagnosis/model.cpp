@@ -3,8 +3,6 @@
 #include <optional>
 #include <utility>
 
-#include "cases/compute.hpp"
-
 namespace lastbit::cases {
 
 Subject::Subject(const Case& source, const std::string& name)

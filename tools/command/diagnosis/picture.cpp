@@ -108,7 +108,6 @@ class Drawing {
 }  // namespace
 
 void write_picture(const std::string& path, const std::vector<Report>& reports) {
-  require_picture_path(path);
   Drawing drawing;
   bool drawn = false;
   for (const Report& report : reports) {
@@ -120,10 +119,6 @@ void write_picture(const std::string& path, const std::vector<Report>& reports) 
   }
   if (!drawn) drawing.line("No mismatch.");
   write_file(path, drawing.svg());
-}
-
-void require_picture_path(const std::string& path) {
-  if (!has_suffix(path, ".svg")) fail("picture: expected a .svg file, got ", quote(path));
 }
 
 }  // namespace lastbit::cases

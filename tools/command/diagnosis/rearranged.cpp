@@ -1,8 +1,9 @@
 #include "diagnosis/rearranged.hpp"
 
-#include <algorithm>
 #include <cmath>
 #include <utility>
+
+#include "element.hpp"
 
 namespace lastbit::cases {
 namespace {
@@ -49,12 +50,8 @@ Array transposed_in_memory(const Array& array, int first, int second, bool inver
   const Tensor walked =
       Tensor::contiguous(nullptr, array.dtype(), inverse ? own : swapped).transpose(first, second);
   return with_formula(array, own, [=](int64_t position) {
-    int64_t from = 0;
-    for (int axis = walked.rank - 1; axis >= 0; --axis) {
-      from += position % walked.shape[axis] * walked.strides[axis];
-      position /= walked.shape[axis];
-    }
-    return array.bits(from);
+    return array.bits(detail::row_offset(walked, position / walked.width()) +
+                      position % walked.width() * walked.step());
   });
 }
 

@@ -118,6 +118,5 @@ std::string to_json(const Report& report);
 
 /// Draws where the tensors differ, as SVG.
 void write_picture(const std::string& path, const std::vector<Report>& reports);
-void require_picture_path(const std::string& path);
 
 }  // namespace lastbit::cases

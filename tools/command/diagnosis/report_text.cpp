@@ -1,4 +1,3 @@
-#include <cstdio>
 
 #include "cases/text.hpp"
 #include "diagnosis/report.hpp"
@@ -15,16 +14,10 @@ std::string share_text(double relative_error) {
   return concat(" values differ, by up to ", relative_error, " of the largest magnitude");
 }
 
-std::string percent(double share) {
-  char digits[32];
-  return {digits, static_cast<size_t>(std::snprintf(digits, sizeof digits, "%.3g%%", 100 * share))};
-}
+std::string percent(double share) { return significant(100 * share, 3) + "%"; }
 
 std::string value_text(DType dtype, uint64_t bits) {
-  char digits[32];
-  const int length = std::snprintf(digits, sizeof digits, size_of(dtype) < 4 ? "%.5g" : "%.9g",
-                                   value_of(dtype, bits));
-  return concat(std::string_view(digits, static_cast<size_t>(length)), " (0x",
+  return concat(significant(value_of(dtype, bits), size_of(dtype) < 4 ? 5 : 9), " (0x",
                 hex(bits, 2 * static_cast<int>(size_of(dtype))), ")");
 }
 

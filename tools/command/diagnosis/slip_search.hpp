@@ -5,7 +5,6 @@
 
 #include <list>
 
-#include "diagnosis/finding.hpp"
 #include "diagnosis/slips.hpp"
 
 namespace lastbit::cases {

@@ -1,11 +1,9 @@
 #include "diagnosis/slips.hpp"
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "cases/blueprint.hpp"
-#include "cases/compute.hpp"
 #include "cases/text.hpp"
 #include "diagnosis/rearranged.hpp"
 

@@ -1,7 +1,6 @@
 #include "diagnosis/variant_search.hpp"
 
 #include <algorithm>
-#include <bit>
 
 namespace lastbit::cases {
 namespace {
@@ -14,30 +13,51 @@ constexpr double kPairGain = 8;
 constexpr double kAlternativeLoss = 2;
 constexpr size_t kMostConfirmed = 3;
 
-/// `faults` with each of `choices` that does not contradict them.
+struct Row {
+  Faults bit;
+  std::string_view family;
+  const char* name;
+  const char* description;
+};
+
+constexpr Row kRows[] = {
+#define VARIANT(name, family, description) {bit_of(Fault::name), #family, #name, description},
+#include "diagnosis/variant_list.inc"
+#undef VARIANT
+};
+static_assert(std::size(kRows) <= 8 * sizeof(Faults));
+
+/// `faults` with each of `choices` that is neither among them nor an alternative to one.
 std::vector<Faults> with_one_more(Faults faults, Faults choices) {
   std::vector<Faults> larger;
-  for (int index = 0; index < static_cast<int>(Fault::count); ++index) {
-    const auto fault = static_cast<Fault>(index);
-    if ((choices & bit_of(fault)) == 0 || (faults & rivals_of(fault)) != 0) continue;
-    larger.push_back(faults | bit_of(fault));
+  for (const Row& row : kRows) {
+    if ((choices & ~faults & row.bit) == 0) continue;
+    const auto is_rival = [&](const Row& other) {
+      return (faults & other.bit) != 0 && other.family == row.family && row.family != "none";
+    };
+    if (std::ranges::none_of(kRows, is_rival)) larger.push_back(faults | row.bit);
   }
   return larger;
 }
 
+/// The rare ones are the graver, so they come first.
 std::vector<Variant> named(Faults faults) {
   std::vector<Variant> variants;
-  Faults bit = 1;
-  for (const Variant& variant : known_variants()) {
-    // The rare ones are the graver, so they come first.
-    if ((faults & bit) != 0)
-      variants.insert((bit & kRare) != 0 ? variants.begin() : variants.end(), variant);
-    bit <<= 1;
+  for (const Row& row : kRows) {
+    if ((faults & row.bit) == 0) continue;
+    variants.insert((row.bit & kRare) != 0 ? variants.begin() : variants.end(),
+                    Variant{row.name, row.description});
   }
   return variants;
 }
 
 }  // namespace
+
+std::vector<Variant> known_variants() {
+  std::vector<Variant> variants;
+  for (const Row& row : kRows) variants.push_back({row.name, row.description});
+  return variants;
+}
 
 VariantSearch::VariantSearch(const Reading& reading, const Errors& errors)
     : reading_(reading), errors_(errors), trial_(reading, errors) {

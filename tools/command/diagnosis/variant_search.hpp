@@ -5,7 +5,6 @@
 #include <array>
 #include <set>
 
-#include "diagnosis/finding.hpp"
 #include "diagnosis/fit.hpp"
 
 namespace lastbit::cases {

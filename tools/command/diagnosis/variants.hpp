@@ -21,7 +21,4 @@ constexpr Faults bit_of(Fault fault) { return Faults{1} << static_cast<int>(faul
 /// The end of the list. These join at most one other, which keeps the search short.
 inline constexpr Faults kRare = ~(bit_of(Fault::pairwise_sum) - 1);
 
-/// The fault itself, and those that are alternatives to it.
-Faults rivals_of(Fault fault);
-
 }  // namespace lastbit::cases
