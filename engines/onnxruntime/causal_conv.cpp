@@ -27,7 +27,7 @@ Tensor every(const Tensor& tensor, int64_t first, int64_t step) {
   return view;
 }
 
-class CausalConv final : public Kernel {
+class CausalConv {
  public:
   explicit CausalConv(const Attributes& attributes) : dilation_(attributes.count("dilation", 1)) {
     const int64_t channels_last = attributes.integer("channels_last").value_or(0);
@@ -43,7 +43,7 @@ class CausalConv final : public Kernel {
     }
   }
 
-  void compute(Run& run) const override {
+  void operator()(Run& run) const {
     const Tensor input = run.input(0);
     const Tensor weight = run.input(1);
     const Tensor bias = run.input(2);

@@ -28,11 +28,8 @@ constexpr const char* kFusionsIntoMicrosoft =
 
 std::optional<std::string> entry(const OrtApi& api, const OrtSessionOptions* options,
                                  const char* key) {
-  int found = 0;
-  check(api, api.HasSessionConfigEntry(options, key, &found));
-  if (found == 0) return std::nullopt;
-  size_t size = 0;
-  check(api, api.GetSessionConfigEntry(options, key, nullptr, &size));
+  if (ask<int>(api, api.HasSessionConfigEntry, options, key) == 0) return std::nullopt;
+  auto size = ask<size_t>(api, api.GetSessionConfigEntry, options, key, nullptr);
   std::string value(size, '\0');
   check(api, api.GetSessionConfigEntry(options, key, value.data(), &size));
   value.pop_back();
@@ -91,8 +88,7 @@ class Registration : public OrtCustomOp {
 
 /// Sessions refer to it for as long as they live, so it is never freed.
 OrtCustomOpDomain* make_domain(const OrtApi& api, const Domain& domain) {
-  OrtCustomOpDomain* made = nullptr;
-  check(api, api.CreateCustomOpDomain(domain.name, &made));
+  auto* const made = ask<OrtCustomOpDomain*>(api, api.CreateCustomOpDomain, domain.name);
   const auto add = [&](const Operator& op, auto type, auto state_type) {
     check(api, api.CustomOpDomain_Add(made, new Registration(op, domain, type, state_type)));
   };

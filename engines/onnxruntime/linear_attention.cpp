@@ -29,7 +29,7 @@ Tensor member_of_groups(const Tensor& heads, int64_t size, int64_t member) {
   return reshaped(heads, {shape[0], shape[1], shape[2] / size, size, shape[3]}).select(3, member);
 }
 
-class LinearAttention final : public Kernel {
+class LinearAttention {
  public:
   explicit LinearAttention(const Attributes& attributes)
       : query_heads_(attributes.count("q_num_heads")),
@@ -56,7 +56,7 @@ class LinearAttention final : public Kernel {
     }
   }
 
-  void compute(Run& run) const override {
+  void operator()(Run& run) const {
     const Context context = run.context();
     Copies copies(context);
     GatedDeltaRuleArgs args = read_heads(run);

@@ -121,44 +121,33 @@ void Attributes::require_default(const char* name, int64_t value) const {
 
 Tensor Run::view(const OrtValue* value) const {
   if (value == nullptr) return {};
-  OrtTensorTypeAndShapeInfo* info = nullptr;
-  check(api_.GetTensorTypeAndShape(value, &info));
-  const auto owner = owned(info, api_.ReleaseTensorTypeAndShapeInfo);
-  size_t rank = 0;
-  check(api_.GetDimensionsCount(info, &rank));
+  const auto info = owned(ask<OrtTensorTypeAndShapeInfo*>(api_, api_.GetTensorTypeAndShape, value),
+                          api_.ReleaseTensorTypeAndShapeInfo);
+  const auto rank = ask<size_t>(api_, api_.GetDimensionsCount, info.get());
   if (rank > kMaxRank) {
     refuse("an input", "a rank of at most " + std::to_string(kMaxRank), std::to_string(rank));
   }
   Dims shape;
   shape.rank = static_cast<int>(rank);
-  check(api_.GetDimensions(info, shape.values, rank));
-  ONNXTensorElementDataType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
-  check(api_.GetTensorElementType(info, &type));
+  check(api_, api_.GetDimensions(info.get(), shape.values, rank));
+  const auto type = ask<ONNXTensorElementDataType>(api_, api_.GetTensorElementType, info.get());
   const ElementType* const known = std::ranges::find(kElementTypes, type, &ElementType::onnx);
   if (known == std::end(kElementTypes)) {
     refuse("a tensor", "a float type", "ONNX's type " + std::to_string(type));
   }
-  void* data = nullptr;
-  check(api_.GetTensorMutableData(const_cast<OrtValue*>(value), &data));
+  void* const data = ask<void*>(api_, api_.GetTensorMutableData, const_cast<OrtValue*>(value));
   return Tensor::contiguous(data, known->dtype, shape);
 }
 
 Tensor Run::input(size_t index) const {
-  size_t count = 0;
-  check(api_.KernelContext_GetInputCount(engine_, &count));
-  const OrtValue* value = nullptr;
-  if (index < count) check(api_.KernelContext_GetInput(engine_, index, &value));
-  return view(value);
+  if (index >= ask<size_t>(api_, api_.KernelContext_GetInputCount, engine_)) return {};
+  return view(ask<const OrtValue*>(api_, api_.KernelContext_GetInput, engine_, index));
 }
 
 Tensor Run::output(size_t index, const Dims& shape) const {
-  size_t count = 0;
-  check(api_.KernelContext_GetOutputCount(engine_, &count));
-  if (index >= count) return {};
-  OrtValue* value = nullptr;
-  check(api_.KernelContext_GetOutput(engine_, index, shape.values, static_cast<size_t>(shape.rank),
-                                     &value));
-  return view(value);
+  if (index >= ask<size_t>(api_, api_.KernelContext_GetOutputCount, engine_)) return {};
+  return view(ask<OrtValue*>(api_, api_.KernelContext_GetOutput, engine_, index, shape.values,
+                             static_cast<size_t>(shape.rank)));
 }
 
 namespace {
@@ -183,8 +172,7 @@ void Run::count_threads() {
     std::this_thread::sleep_until(*static_cast<decltype(end)*>(until));
   };
   parallel_for(this, processors(), wait, &end);
-  const OrtLogger* logger = nullptr;
-  check(api_.KernelContext_GetLogger(engine_, &logger));
+  const auto* logger = ask<const OrtLogger*>(api_, api_.KernelContext_GetLogger, engine_);
   inform(api_, logger, "counts the session's threads: " + std::to_string(threads_));
 }
 

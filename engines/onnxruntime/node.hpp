@@ -5,6 +5,7 @@
 #include <onnxruntime_c_api.h>
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -41,6 +42,13 @@ Owned<Object> owned(Object* object, void (*release)(Object*)) {
 void require(const Status& status);
 /// Throws the engine's own error, if there is one.
 void check(const OrtApi& api, OrtStatus* status);
+/// What one of the engine's functions writes to its last argument.
+template <class Result, class Function, class... Arguments>
+Result ask(const OrtApi& api, Function function, Arguments... arguments) {
+  Result result{};
+  check(api, function(arguments..., &result));
+  return result;
+}
 /// Writes "lastbit VERSION " and `message` to the engine's log, at its INFO level.
 void inform(const OrtApi& api, const OrtLogger* logger, const std::string& message);
 /// "[2, 3]".
@@ -88,7 +96,6 @@ class Run {
  private:
   static void parallel_for(void* run, int tasks, void (*task)(void*, int), void* state);
   void count_threads();
-  void check(OrtStatus* status) const { onnxruntime::check(api_, status); }
   Tensor view(const OrtValue* value) const;
 
   const OrtApi& api_;
@@ -97,15 +104,6 @@ class Run {
 };
 
 /// One node's computation. Several runs may use it at once.
-class Kernel {
- public:
-  virtual ~Kernel() = default;
-  virtual void compute(Run& run) const = 0;
-};
-
-template <class Kind>
-std::unique_ptr<Kernel> make_kernel(const Attributes& attributes) {
-  return std::make_unique<Kind>(attributes);
-}
+using Kernel = std::function<void(Run& run)>;
 
 }  // namespace lastbit::onnxruntime

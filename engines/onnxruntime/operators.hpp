@@ -31,8 +31,13 @@ struct Operator {
   bool has_state_type;
   std::span<const std::string_view> served_attributes;
   std::span<const FixedAttribute> fixed_attributes;
-  std::unique_ptr<Kernel> (*make)(const Attributes& attributes);
+  Kernel (*make)(const Attributes& attributes);
 };
+
+template <class Kind>
+Kernel make_kernel(const Attributes& attributes) {
+  return Kind(attributes);
+}
 
 inline constexpr size_t kOutputs = 3;
 extern const Operator kLinearAttention;
@@ -80,22 +85,21 @@ class Node {
     const Attributes attributes(api, info);
     for (const auto& [name, value] : op.fixed_attributes) attributes.require_default(name, value);
     kernel_ = op.make(attributes);
-    const OrtLogger* logger = nullptr;
-    check(api, api.KernelInfo_GetLogger(info, &logger));
+    const auto* logger = ask<const OrtLogger*>(api, api.KernelInfo_GetLogger, info);
     inform(api, logger, std::string("runs a ") + op.name);
   }
 
   OrtStatus* compute(OrtKernelContext* engine) {
     return guarded(api_, op_.name, [&] {
       Run run(api_, engine, threads_);
-      kernel_->compute(run);
+      kernel_(run);
     });
   }
 
  private:
   const OrtApi& api_;
   const Operator& op_;
-  std::unique_ptr<Kernel> kernel_;
+  Kernel kernel_;
   /// The most of the session's threads that were seen at work together; 0 before the first run.
   std::atomic<int> threads_ = 0;
 };

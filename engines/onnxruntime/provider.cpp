@@ -18,18 +18,10 @@ const OrtApi* engine = nullptr;
 
 void check(OrtStatus* status) { onnxruntime::check(*engine, status); }
 
-/// What one of the engine's functions writes to its last argument.
-template <class Result, class Function, class... Arguments>
-Result ask(Function function, Arguments... arguments) {
-  Result result{};
-  check(function(arguments..., &result));
-  return result;
-}
-
-/// The same for a list, whose length another function gives.
+/// As `ask`, for a list whose length another function gives.
 template <class Item, class Count, class Fill, class Owner>
 std::vector<const Item*> ask_list(Count count, Fill fill, const Owner* owner) {
-  std::vector<const Item*> items(ask<size_t>(count, owner));
+  std::vector<const Item*> items(ask<size_t>(*engine, count, owner));
   check(fill(owner, items.data(), items.size()));
   return items;
 }
@@ -56,10 +48,10 @@ void add_kernel(OrtKernelRegistry* registry, const Operator& op, const Domain& d
   const OrtEpApi& api = *engine->GetEpApi();
   std::vector<const OrtDataType*> types;
   for (const ElementType& type : kElementTypes) {
-    types.push_back(ask<const OrtDataType*>(api.GetTensorDataType, type.onnx));
+    types.push_back(ask<const OrtDataType*>(*engine, api.GetTensorDataType, type.onnx));
   }
-  const auto builder =
-      owned(ask<OrtKernelDefBuilder*>(api.CreateKernelDefBuilder), api.ReleaseKernelDefBuilder);
+  const auto builder = owned(ask<OrtKernelDefBuilder*>(*engine, api.CreateKernelDefBuilder),
+                             api.ReleaseKernelDefBuilder);
   check(api.KernelDefBuilder_SetOperatorType(builder.get(), op.name));
   check(api.KernelDefBuilder_SetDomain(builder.get(), domain.name));
   check(api.KernelDefBuilder_SetSinceVersion(builder.get(), domain.first_opset, domain.last_opset));
@@ -68,19 +60,19 @@ void add_kernel(OrtKernelRegistry* registry, const Operator& op, const Domain& d
   if (op.has_state_type) {
     check(api.KernelDefBuilder_AddTypeConstraint(builder.get(), "S", types.data(), types.size()));
   }
-  const auto kernel =
-      owned(ask<OrtKernelDef*>(api.KernelDefBuilder_Build, builder.get()), api.ReleaseKernelDef);
+  const auto kernel = owned(ask<OrtKernelDef*>(*engine, api.KernelDefBuilder_Build, builder.get()),
+                            api.ReleaseKernelDef);
   check(api.KernelRegistry_AddKernel(registry, kernel.get(), ProvidedNode::create,
                                      const_cast<Operator*>(&op)));
 }
 
 bool is_served(const Operator& op, const OrtOpAttr* attribute) {
-  const std::string_view name = ask<const char*>(engine->OpAttr_GetName, attribute);
+  const std::string_view name = ask<const char*>(*engine, engine->OpAttr_GetName, attribute);
   if (std::ranges::count(op.served_attributes, name) > 0) return true;
   return std::ranges::any_of(op.fixed_attributes, [&](const FixedAttribute& fixed) {
     if (fixed.name != name) return false;
     int64_t value = 0;
-    ask<size_t>(engine->ReadOpAttr, attribute, ORT_OP_ATTR_INT, &value, sizeof value);
+    ask<size_t>(*engine, engine->ReadOpAttr, attribute, ORT_OP_ATTR_INT, &value, sizeof value);
     return value == fixed.value;
   });
 }
@@ -88,9 +80,10 @@ bool is_served(const Operator& op, const OrtOpAttr* attribute) {
 /// The engine extends its own operators without a new version, so a node with anything unknown is
 /// left to it.
 bool is_served(const Operator& op, const OrtNode* node) {
-  return std::string_view(op.name) == ask<const char*>(engine->Node_GetOperatorType, node) &&
-         ask<size_t>(engine->Node_GetNumInputs, node) <= op.inputs &&
-         ask<size_t>(engine->Node_GetNumOutputs, node) <= kOutputs &&
+  return std::string_view(op.name) ==
+             ask<const char*>(*engine, engine->Node_GetOperatorType, node) &&
+         ask<size_t>(*engine, engine->Node_GetNumInputs, node) <= op.inputs &&
+         ask<size_t>(*engine, engine->Node_GetNumOutputs, node) <= kOutputs &&
          std::ranges::all_of(
              ask_list<OrtOpAttr>(engine->Node_GetNumAttributes, engine->Node_GetAttributes, node),
              [&](const OrtOpAttr* attribute) { return is_served(op, attribute); });
@@ -122,15 +115,16 @@ class Provider : public OrtEp {
       const auto serves = [&](const Operator* op) { return is_served(*op, node); };
       // The look-up compares the domain, the version and the types.
       if (std::ranges::any_of(kOperators, serves) &&
-          ask<const OrtKernelDef*>(api_.EpGraphSupportInfo_LookUpKernel, taken, node) != nullptr) {
+          ask<const OrtKernelDef*>(*engine, api_.EpGraphSupportInfo_LookUpKernel, taken, node) !=
+              nullptr) {
         check(api_.EpGraphSupportInfo_AddSingleNode(taken, node));
       }
     }
   }
 
   const OrtEpApi& api_ = *engine->GetEpApi();
-  Owned<OrtKernelRegistry> registry_ =
-      owned(ask<OrtKernelRegistry*>(api_.CreateKernelRegistry), api_.ReleaseKernelRegistry);
+  Owned<OrtKernelRegistry> registry_ = owned(
+      ask<OrtKernelRegistry*>(*engine, api_.CreateKernelRegistry), api_.ReleaseKernelRegistry);
 };
 
 OrtStatus* offer_processor(OrtEpFactory* factory, const OrtHardwareDevice* const* hardware,
