@@ -2,6 +2,10 @@
 
 #include "cases.hpp"
 
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
 #include <cstring>
 #include <string>
 
@@ -25,15 +29,7 @@ nb::str text_of(const std::string& text) {
       PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
 }
 
-std::string string_of(nb::handle text) { return nb::cast<const char*>(text); }
-
 using Settings = std::map<std::string, std::string>;
-
-Settings settings_of(const nb::dict& items) {
-  Settings texts;
-  for (const auto& [key, value] : items) texts[string_of(key)] = string_of(value);
-  return texts;
-}
 
 /// Calls `body` without the GIL, and raises its refusals as ValueError.
 template <class Body>
@@ -59,24 +55,21 @@ nb::object copied(const Array& array, bool as_torch) {
   Allocation unused;
   nb::object copy = torch != nullptr ? torch->allocate(array.view, unused)
                                      : NumPy::get().allocate(array.view, unused);
-  if (array.size() > 0) {
-    std::memcpy(data_of(copy), array.view.data,
-                static_cast<size_t>(array.size() * size_of(array.dtype())));
-  }
+  if (array.size() > 0) std::memcpy(data_of(copy), array.view.data, array.bytes.size());
   return copy;
 }
 
-Case from_python(const nb::dict& metadata, const nb::dict& tensors) {
-  cases::TensorFile file;
-  file.metadata = settings_of(metadata);
+Case from_python(const Settings& metadata, const nb::dict& tensors) {
+  cases::TensorFile file{{}, metadata, {}};
   for (const auto& [key, array] : tensors) {
-    file.tensors[string_of(key)] = borrowed(array, string_of(key));
+    const auto name = nb::cast<std::string>(key);
+    file.tensors[name] = borrowed(array, name);
   }
   return unlocked([&] { return cases::case_from_file(file); });
 }
 
 /// With the shapes that the operation takes.
-Case to_compute(const nb::dict& metadata, const nb::dict& tensors) {
+Case to_compute(const Settings& metadata, const nb::dict& tensors) {
   Case contents = from_python(metadata, tensors);
   unlocked([&] {
     cases::reshape_inputs(contents);
@@ -99,7 +92,7 @@ nb::tuple read_case(const nb::bytes& path, bool as_torch) {
   return to_python(unlocked([&] { return cases::read_case(name); }), as_torch);
 }
 
-void write_case(const nb::bytes& path, const nb::dict& metadata, const nb::dict& tensors) {
+void write_case(const nb::bytes& path, const Settings& metadata, const nb::dict& tensors) {
   const std::string name = path.c_str();
   const Case contents = from_python(metadata, tensors);
   unlocked([&] {
@@ -112,13 +105,13 @@ void write_case(const nb::bytes& path, const nb::dict& metadata, const nb::dict&
   }
 }
 
-nb::tuple run_case(const nb::dict& metadata, const nb::dict& tensors, bool as_torch) {
+nb::tuple run_case(const Settings& metadata, const nb::dict& tensors, bool as_torch) {
   const Case contents = to_compute(metadata, tensors);
   const Context context = current_context();
   return to_python(unlocked([&] { return cases::complete(contents, context); }), as_torch);
 }
 
-nb::tuple check_case(const nb::dict& metadata, const nb::dict& tensors, const char* title,
+nb::tuple check_case(const Settings& metadata, const nb::dict& tensors, const char* title,
                      double search_seconds) {
   const Case contents = to_compute(metadata, tensors);
   const Context context = current_context();
@@ -135,21 +128,18 @@ cases::Recipe recipe_of(const Settings& settings) {
   return recipe;
 }
 
-nb::tuple generate_case(const nb::dict& settings, const nb::dict& options, bool as_torch) {
-  Settings texts = settings_of(settings);
-  const Settings given = settings_of(options);
+nb::tuple generate_case(Settings texts, const Settings& options, bool as_torch) {
   const Context context = current_context();
   const Case made = unlocked([&] {
     cases::Recipe recipe = recipe_of(texts);
     recipe.operation = &cases::operation_named(texts["op"]);
-    recipe.options = given;
+    recipe.options = options;
     return cases::generate(recipe, context, cases::parse_integer("max_bytes", texts["max_bytes"]));
   });
   return to_python(made, as_torch);
 }
 
-nb::dict generate_suite(const nb::dict& settings, bool as_torch) {
-  Settings texts = settings_of(settings);
+nb::dict generate_suite(Settings texts, bool as_torch) {
   const Context context = current_context();
   const std::vector<cases::SuiteCase> entries = unlocked([&] {
     return cases::suite(recipe_of(texts), cases::split(texts["ops"], ','),
@@ -176,13 +166,12 @@ nb::list output_names(const char* op) {
 }
 
 nb::tuple compare(const char* name, nb::handle actual, nb::handle reference, bool inexact,
-                  nb::handle tolerance) {
+                  const std::optional<std::string>& tolerance) {
   const Array ours = borrowed(reference, "reference");
   const Array theirs = borrowed(actual, "actual");
-  const std::string limit = tolerance.is_none() ? "" : string_of(tolerance);
   const cases::TensorReport report = unlocked([&] {
     cases::Rule rule{inexact};
-    if (!limit.empty()) rule.tolerance = cases::parse_tolerance(limit);
+    if (tolerance) rule.tolerance = cases::parse_tolerance(*tolerance);
     return cases::compare_tensors(name, theirs, ours, rule);
   });
   return nb::make_tuple(report.comparison.passed(), text_of(to_text(report)),

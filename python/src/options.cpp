@@ -2,15 +2,14 @@
 
 #include <string_view>
 
+#include "cases/spelling.hpp"
+
 namespace lastbit::python {
 
 const Operation& operation_named(const char* name) {
   if (const Operation* operation = find_operation(name)) return *operation;
-  std::string known;
-  for (const Operation* operation : operations()) {
-    known += (known.empty() ? "one of " : ", ") + std::string(operation->name);
-  }
-  Label{"lastbit", "operation"}.refuse(PyExc_ValueError, known, name);
+  Label{"lastbit", "operation"}.refuse(PyExc_ValueError,
+                                       "one of " + cases::join(cases::operation_names()), name);
 }
 
 const OptionField& option_named(const Operation& operation, const char* name) {
