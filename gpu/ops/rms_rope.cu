@@ -1,55 +1,8 @@
-// In the tuned kernel a head lies within one warp. A thread takes the same channels of several
-// heads of a token, and reads its part of the tables once for all of them.
-
-#include <bit>
-
-#include "gpu/pack.cuh"
+#include "gpu/ops/rotary.cuh"
 #include "gpu/staging.cuh"
-#include "ops/rotary.hpp"
 
 namespace lastbit::detail::gpu {
 namespace {
-
-struct HeadPlace {
-  int64_t batch;
-  int64_t token;
-  int64_t group;
-  int lane;     // Within the head.
-  bool active;  // An idle thread still takes part in shuffles.
-};
-
-/// For each token, some groups of lanes, each of which takes several heads.
-struct HeadGrid {
-  int64_t rows;  // Batch times tokens.
-  Divisor tokens;
-  Divisor groups;
-  int lane_bits;  // A group has 2^lane_bits lanes.
-
-  /// `x` is [B, T, ., D].
-  HeadGrid(const Tensor& x, int64_t groups_of_token, int64_t least_lanes)
-      : rows(x.shape[0] * x.shape[1]),
-        tokens(x.shape[1]),
-        groups(groups_of_token),
-        lane_bits(static_cast<int>(std::bit_width(static_cast<uint64_t>(least_lanes - 1)))) {}
-
-  int64_t threads() const { return rows * groups.value() << lane_bits; }
-
-  LASTBIT_DEVICE HeadPlace locate() const {
-    const auto [row, group] = groups.divide(thread_index() >> lane_bits);
-    const auto [batch, token] = tokens.divide(row);
-    return {batch, token, group, lane_index() & ((1 << lane_bits) - 1), row < rows};
-  }
-};
-
-template <int N>
-LASTBIT_DEVICE Bits<N> fetch_table(const Tensor& table, const HeadPlace& at, int channel) {
-  return fetch<N>(table.dtype, table.data, rotary_row(table, at.batch, at.token) + channel);
-}
-
-/// One value of a table, for the kernel that takes any layout.
-LASTBIT_DEVICE float table_at(const Tensor& table, int64_t batch, int64_t token, int64_t channel) {
-  return load(table, rotary_row(table, batch, token) + channel * table.strides[3]);
-}
 
 /// `q` and `k` go into one launch, so that views of one projection are read side by side.
 struct Heads {
@@ -216,11 +169,8 @@ __global__ void rms_rope_strided(LASTBIT_IN_PLACE Heads a, Divisor heads, Diviso
   }
 }
 
-/// Whether a head and the halves that rotate are whole packs, at most two for each lane.
 bool fits_a_warp(const Tensor& x, const Tensor& cos, const Tensor& sin) {
-  const int lanes = lanes_of(x.dtype);
-  return x.width() <= 2 * kWarp * lanes && rotary_half(cos) % lanes == 0 &&
-         are_whole_packs(lanes, x, cos, sin);
+  return is_head_of_packs(x, cos, sin, 2 * kWarp);
 }
 
 void normalise(Queue& queue, const Heads& a) {
@@ -236,10 +186,9 @@ void normalise(Queue& queue, const Heads& a) {
   const int lanes = lanes_of(a.q.dtype);
   const HeadGrid heads(a.q, q_groups + ceil_div(a.k.shape[2], rounds),
                        most(ceil_div(a.q.width(), 2 * lanes), kAccumulators / lanes));
-  queue.launch(
-      with_constant(a.q.dtype, [](auto type) { return rms_rope_packed<type>; }),
-      {ceil_div(heads.threads(), kThreads), kThreads, rounds * kPacksPerRound * sizeof(uint4)}, a,
-      heads, q_groups, rounds);
+  queue.launch(with_constant(a.q.dtype, [](auto type) { return rms_rope_packed<type>; }),
+               {heads.grid(kThreads).blocks, kThreads, rounds * kPacksPerRound * sizeof(uint4)}, a,
+               heads, q_groups, rounds);
 }
 
 }  // namespace

@@ -1,5 +1,4 @@
-// `rope`, and `cast_rope`, which is `rope` with rounded products on inputs that are cast to bf16.
-// A thread takes the same two packs of some heads, which share its entries of the tables.
+// A thread takes two packs of a head: the same part of both halves, or else two neighbours.
 
 #include "ops/rope/common.hpp"
 
@@ -8,12 +7,10 @@
 namespace lastbit::detail::gpu {
 namespace {
 
-constexpr int kMostHeads = 4;
-
 struct Places {
   int64_t count;
   Divisor per_head;
-  Divisor groups;  // Of heads.
+  Divisor heads;
   Divisor tokens;
 };
 
@@ -34,100 +31,116 @@ LASTBIT_DEVICE Pack<N> turned(const RopeArgs& a, DType dtype, const Pack<N>& x, 
       [&](int i) { return (i & kPartner) == 0 ? own[i] - other[i] : own[i] + other[i]; });
 }
 
-template <class Format, int kHeads, bool kInterleaved, bool kCasts>
+template <class Format, bool kInterleaved>
 __global__ void rope_kernel(LASTBIT_IN_PLACE RopeArgs a, Places places) {
   constexpr int kLanes = Format::kLanes;
   if (thread_index() >= places.count) return;
   const auto [row, part] = places.per_head.divide(thread_index());
-  const auto [place, group] = places.groups.divide(row);
+  const auto [place, head] = places.heads.divide(row);
   const auto [batch, token] = places.tokens.divide(place);
   const int64_t pairs = rotary::pairs_of(a);
   const int64_t pair = part * kLanes;
   const bool turns = pair < pairs;
-  // A pack from each half of what turns, even if its pairs are neighbours: that keeps a warp's
-  // loads dense.
-  const bool is_apart = turns && (!kInterleaved || kLanes > 1);
-  const int64_t first = is_apart ? pair : 2 * pair;
-  const int64_t second = first + (is_apart ? pairs : kLanes);
+  const int64_t first = kInterleaved || !turns ? 2 * pair : pair;
+  const int64_t second = first + (kInterleaved || !turns ? kLanes : pairs);
   const bool has_second = second < a.x.width();
-  const DType given = Format::dtype(a.x);
-  const DType dtype = kCasts ? DType::bf16 : given;
-  const auto step = [](const Tensor& t) { return kLanes == 1 ? t.step() : 1; };
-  const auto cast = [](DType from, const auto& pack) {
-    return kCasts && from != DType::bf16 ? rounded(DType::bf16, pack) : pack;
+  const DType dtype = Format::dtype(a.x);
+  const auto both = [&](const Tensor& t, DType type, int64_t start, int64_t low, int64_t high) {
+    const int64_t step = kLanes == 1 ? t.step() : 1;
+    const Bits<kLanes> low_bits = fetch<kLanes>(type, t.data, start + low * step);
+    const Bits<kLanes> high_bits = fetch<kLanes>(type, t.data, start + high * step);
+    return joined(widen(type, low_bits), widen(type, high_bits));
   };
+  auto x = both(a.x, dtype, offset_of(a.x, batch, token, head), first, has_second ? second : first);
+  if (turns) {
+    const auto entries = [&, b = batch, t = token](const Tensor& table) {
+      const auto read = both(table, table.dtype, rotary::table_offset(a, table, b, t),
+                             a.full_width ? first : pair, a.full_width ? second : pair);
+      return make_pack<2 * kLanes>(
+          [&](int i) { return kInterleaved && !a.full_width ? read[i / 2] : read[i]; });
+    };
+    x = turned<kInterleaved>(a, dtype, x, entries(a.cos), entries(a.sin));
+  }
+  const int64_t y = offset_of(a.y, batch, token, head);
+  const int64_t step = kLanes == 1 ? a.y.step() : 1;
+  deposit(dtype, a.y.data, y + first * step, narrow(dtype, part_of<kLanes>(x, 0)));
+  if (!has_second) return;
+  deposit(dtype, a.y.data, y + second * step, narrow(dtype, part_of<kLanes>(x, kLanes)));
+}
 
+/// For heads that turn whole. A thread takes the same packs of `kHeads` heads, which share its
+/// entries of the tables.
+constexpr int kHeads = 4;
+
+template <DType kType, bool kInterleaved>
+__global__ void whole_heads_kernel(LASTBIT_IN_PLACE RopeArgs a, Places places) {
+  constexpr int kLanes = lanes_of(kType);
+  if (thread_index() >= places.count) return;
+  const auto [row, part] = places.per_head.divide(thread_index());
+  const auto [place, group] = places.heads.divide(row);
+  const auto [batch, token] = places.tokens.divide(place);
+  // Neighbouring pairs need no second pack, and so take one that keeps a warp's loads dense.
+  const int first = static_cast<int>(part) * kLanes;
+  const int second = first + static_cast<int>(a.x.width() / 2);
   const int64_t x = offset_of(a.x, batch, token, group * kHeads);
   Bits<kLanes> low[kHeads];
   Bits<kLanes> high[kHeads];
 #pragma unroll
   for (int head = 0; head < kHeads; ++head) {
-    const int64_t start = x + head * a.x.strides[2];
-    low[head] = fetch<kLanes>(given, a.x.data, start + first * step(a.x));
-    high[head] = fetch<kLanes>(given, a.x.data, start + (has_second ? second : first) * step(a.x));
+    low[head] = fetch<kLanes>(kType, a.x.data, x + head * a.x.strides[2] + first);
+    high[head] = fetch<kLanes>(kType, a.x.data, x + head * a.x.strides[2] + second);
   }
   const auto entries = [&, b = batch, t = token](const Tensor& table) {
     const int64_t start = rotary::table_offset(a, table, b, t);
     if (kInterleaved && !a.full_width) {
-      const auto half = [&](int64_t channel) {
-        return widen(table.dtype, fetch<(kLanes + 1) / 2>(table.dtype, table.data,
-                                                          start + channel / 2 * step(table)));
+      const auto half = [&](int channel) {
+        return widen(table.dtype, fetch<kLanes / 2>(table.dtype, table.data, start + channel / 2));
       };
-      const Pack<(kLanes + 1) / 2> halves[] = {half(first), half(second)};
+      const Pack<kLanes / 2> halves[] = {half(first), half(second)};
       return make_pack<2 * kLanes>([&](int i) { return halves[i / kLanes][i % kLanes / 2]; });
     }
-    const auto whole = [&](int64_t channel) {
-      return widen(table.dtype,
-                   fetch<kLanes>(table.dtype, table.data, start + channel * step(table)));
+    const auto whole = [&](int channel) {
+      return widen(table.dtype, fetch<kLanes>(table.dtype, table.data, start + channel));
     };
     const Pack<kLanes> lower = whole(first);
-    return cast(table.dtype, joined(lower, a.full_width ? whole(second) : lower));
+    return joined(lower, a.full_width ? whole(second) : lower);
   };
-  Pack<2 * kLanes> cos = {};
-  Pack<2 * kLanes> sin = {};
-  if (turns) cos = entries(a.cos), sin = entries(a.sin);
-
+  const auto cos = entries(a.cos);
+  const auto sin = entries(a.sin);
   const int64_t y = offset_of(a.y, batch, token, group * kHeads);
 #pragma unroll
   for (int head = 0; head < kHeads; ++head) {
-    auto values = cast(given, joined(widen(given, low[head]), widen(given, high[head])));
-    if (turns) values = turned<kInterleaved>(a, dtype, values, cos, sin);
+    const auto result = turned<kInterleaved>(
+        a, kType, joined(widen(kType, low[head]), widen(kType, high[head])), cos, sin);
     const int64_t start = y + head * a.y.strides[2];
-    deposit(dtype, a.y.data, start + first * step(a.y), narrow(dtype, part_of<kLanes>(values, 0)));
-    if (!has_second) continue;
-    deposit(dtype, a.y.data, start + second * step(a.y),
-            narrow(dtype, part_of<kLanes>(values, kLanes)));
+    deposit(kType, a.y.data, start + first, narrow(kType, part_of<kLanes>(result, 0)));
+    deposit(kType, a.y.data, start + second, narrow(kType, part_of<kLanes>(result, kLanes)));
   }
 }
 
-template <bool kInterleaved, bool kCasts>
-void rotate(const RopeArgs& a, Queue& queue) {
-  const int lanes = lanes_of(a.x.dtype);
-  const bool packed =
-      rotary::pairs_of(a) % lanes == 0 && are_whole_packs(lanes, a.x, a.cos, a.sin, a.y);
-  const int64_t per_head = ceil_div(a.x.width(), packed ? 2 * lanes : 2);
-  const int64_t heads = packed && a.x.shape[2] % kMostHeads == 0 ? kMostHeads : 1;
-  const Places places{a.x.rows() / heads * per_head, Divisor(per_head),
-                      Divisor(a.x.shape[2] / heads), Divisor(a.x.shape[1])};
-  const auto tuned = with_constant(a.x.dtype, [&](auto type) {
-    return heads == 1 ? rope_kernel<Packed<type>, 1, kInterleaved, kCasts>
-                      : rope_kernel<Packed<type>, kMostHeads, kInterleaved, kCasts>;
-  });
-  queue.check_range(a.positions, a.cos.shape[1] - 1);
-  queue.launch(packed ? tuned : rope_kernel<Mixed<1>, 1, kInterleaved, kCasts>,
-               threads_for(places.count), a, places);
+template <class Format>
+auto kernel_for(const RopeArgs& a) {
+  return a.interleaved ? rope_kernel<Format, true> : rope_kernel<Format, false>;
 }
 
 }  // namespace
 
 void run(const RopeArgs& a, Queue& queue) {
-  (a.interleaved ? rotate<true, false> : rotate<false, false>)(a, queue);
-}
-
-void run(const CastRopeArgs& a, Queue& queue) {
-  RopeArgs rope{.x = a.x, .y = a.y, .full_width = true, .round_products = true};
-  if (a.cos.present()) rope.cos = a.cos.select(2, 0), rope.sin = a.sin.select(2, 0);
-  rotate<false, true>(rope, queue);
+  const int lanes = lanes_of(a.x.dtype);
+  const bool packed =
+      rotary::pairs_of(a) % lanes == 0 && are_whole_packs(lanes, a.x, a.cos, a.sin, a.y);
+  const int64_t per_head = ceil_div(a.x.width(), packed ? 2 * lanes : 2);
+  const bool is_whole =
+      packed && 2 * rotary::pairs_of(a) == a.x.width() && a.x.shape[2] % kHeads == 0;
+  const int64_t shared = is_whole ? kHeads : 1;
+  const Places places{a.x.rows() / shared * per_head, Divisor(per_head),
+                      Divisor(a.x.shape[2] / shared), Divisor(a.x.shape[1])};
+  const auto tuned = with_constant(a.x.dtype, [&](auto type) {
+    if (!is_whole) return kernel_for<Packed<type>>(a);
+    return a.interleaved ? whole_heads_kernel<type, true> : whole_heads_kernel<type, false>;
+  });
+  queue.check_range(a.positions, a.cos.shape[1] - 1);
+  queue.launch(packed ? tuned : kernel_for<Mixed<1>>(a), threads_for(places.count), a, places);
 }
 
 }  // namespace lastbit::detail::gpu
