@@ -18,7 +18,10 @@ _HOUSEKEEPING_SECONDS = 0.005
 _lock = threading.Lock()
 _started: dict[object, list[Thread]] = {}  # For each open block, the threads that began within it.
 _outer_profiler: Any = None
-_covered_until: weakref.WeakKeyDictionary[Thread, float] = weakref.WeakKeyDictionary()
+# When each thread left its last block, and that block's report.
+_last_block: weakref.WeakKeyDictionary[Thread, tuple[float, GpuReport]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def _on_start(*event: Any) -> None:
@@ -62,17 +65,22 @@ def _cpu_seconds(thread: Thread) -> float:
 def watching_other_threads(report: GpuReport) -> Iterator[None]:
     """Names each worker that ran meanwhile and entered no block of its own."""
     own, began = threading.current_thread(), time.monotonic()
-    was_covered = _covered_until.get(own) == math.inf
-    _covered_until[own] = math.inf
+    outer = _last_block.get(own, (0, report))
+    _last_block[own] = math.inf, report
     workers = set(threading.enumerate()) - {own, threading.main_thread()}
     before = {thread: _cpu_seconds(thread) for thread in workers if thread.is_alive()}
     with _collecting_new_threads() as started:
         try:
             yield
         finally:
-            _covered_until[own] = math.inf if was_covered else time.monotonic()
+            _last_block[own] = outer if outer[0] == math.inf else (time.monotonic(), report)
             for thread in {*before, *started}:
                 used = _cpu_seconds(thread) - before.get(thread, 0)
                 slept = used <= (_HOUSEKEEPING_SECONDS if thread.daemon else 0)
-                if not slept and _covered_until.get(thread, -math.inf) < began:
+                left, theirs = _last_block.get(thread, (-math.inf, report))
+                if not slept and left < began:
                     report.outside[f"thread {thread.name!r}: it ran outside the mode"] += 1
+                elif left >= began and theirs is not report and own is threading.main_thread():
+                    # Workers' blocks may run side by side, but the main thread hands out work.
+                    if theirs.outside or theirs.unknown:
+                        report.outside[f"thread {thread.name!r}: its own report names calls"] += 1

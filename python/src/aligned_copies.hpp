@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "lastbit/catalog.hpp"
@@ -40,7 +41,10 @@ class AlignedCopies {
   explicit AlignedCopies(Call& call) {
     for (const TensorField& field : call.operation().tensors) {
       Tensor& view = call.tensor(field);
-      if (view.size() > 0 && is_misaligned(view)) add(view, field.is_written());
+      if (view.size() > 0 && is_misaligned(view)) {
+        add(view);
+        if (field.is_written()) written_.emplace_back(&view, static_cast<char*>(view.data));
+      }
     }
     for (Region& region : regions_) {
       region.copy = std::make_unique_for_overwrite<char[]>(region.bytes());
@@ -52,9 +56,10 @@ class AlignedCopies {
     }
   }
 
+  /// Element by element, since the gaps of a view may be another thread's.
   void write_back() const {
-    for (const Region& region : regions_) {
-      if (region.written) std::memcpy(region.begin, region.copy.get(), region.bytes());
+    for (const auto& [view, home] : written_) {
+      copy_elements(*view, 0, static_cast<const char*>(view->data), home);
     }
   }
 
@@ -62,16 +67,28 @@ class AlignedCopies {
   struct Region {
     char* begin;
     char* end;
-    bool written;
     std::vector<Tensor*> views;
     std::unique_ptr<char[]> copy;
 
     size_t bytes() const { return static_cast<size_t>(end - begin); }
   };
 
-  void add(Tensor& view, bool written) {
+  static void copy_elements(const Tensor& view, int axis, const char* from, char* to) {
+    const int64_t element = size_of(view.dtype);
+    if (axis == view.rank || (axis == view.rank - 1 && view.step() == 1)) {
+      std::memcpy(to, from,
+                  static_cast<size_t>(axis == view.rank ? element : element * view.width()));
+      return;
+    }
+    for (int64_t i = 0; i < view.shape[axis]; ++i) {
+      const int64_t offset = i * view.strides[axis] * element;
+      copy_elements(view, axis + 1, from + offset, to + offset);
+    }
+  }
+
+  void add(Tensor& view) {
     char* const first = static_cast<char*>(view.data);
-    Region region{first, first + size_of(view.dtype), written, {&view}, nullptr};
+    Region region{first, first + size_of(view.dtype), {&view}, nullptr};
     for (int axis = 0; axis < view.rank; ++axis) {
       const int64_t span = view.strides[axis] * (view.shape[axis] - 1) * size_of(view.dtype);
       (span < 0 ? region.begin : region.end) += span;
@@ -80,7 +97,6 @@ class AlignedCopies {
       if (other.end <= region.begin || region.end <= other.begin) return false;
       region.begin = std::min(region.begin, other.begin);
       region.end = std::max(region.end, other.end);
-      region.written = region.written || other.written;
       region.views.insert(region.views.end(), other.views.begin(), other.views.end());
       return true;
     });
@@ -88,6 +104,7 @@ class AlignedCopies {
   }
 
   std::vector<Region> regions_;
+  std::vector<std::pair<const Tensor*, char*>> written_;  // With where each belongs.
 };
 
 }  // namespace lastbit::python

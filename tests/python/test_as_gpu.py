@@ -1,5 +1,6 @@
 """`as_gpu` on single operators: the GPU's recorded bits, and what it refuses and reports."""
 
+import functools
 import math
 
 import pytest
@@ -10,7 +11,8 @@ from tools.recorder.checking import recompute
 from tools.recorder.operators import operators
 from tools.recorder.recordings import DIGESTS, EXPRESSIONS
 from torch.utils._pytree import tree_leaves
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
+from torch.utils.flop_counter import FlopCounterMode
 
 import lastbit
 from support import RECORDINGS, assert_same_bits, each_setting
@@ -249,6 +251,7 @@ def test_a_checkpoint_has_stocks_gradients(width, reentrant):
         lambda x: F.scaled_dot_product_attention(*[x.transpose(1, 2)] * 3),
         lambda x: F.interpolate(x.to(memory_format=torch.channels_last), scale_factor=2),
         lambda x: F.max_pool2d(x, 2),
+        lambda x: torch.softmax(x.half(), 1, torch.float32, out=x.new_empty(0)),
         lambda x: F.linear(x, x[0, 0], x[0, 0, 0], out=x.new_empty(0)),
         lambda x: F.linear(x[0, 0], x[0, 1], out=x.new_empty(4, 4).T),
     ],
@@ -295,3 +298,50 @@ def test_calls_that_only_compare_or_count_are_served():
         assert torch.allclose(x, x + 1e-9) and not torch.allclose(x, x + 1)
         assert torch.tensor([1e38, 2.9e38, 0]).histc(4, 0, 3e38).tolist() == [1, 1, 0, 1]
         assert x.histc(5).sum() == 50
+
+
+@pytest.mark.parametrize("selective", [False, True])
+@pytest.mark.parametrize("inside", [False, True])
+def test_a_checkpoints_second_run_makes_the_same_choices(selective, inside):
+    def choose(x):
+        return F.linear(x, x.detach().sign()).topk(3).values
+
+    x = torch.randn(40, 8).round().requires_grad_()  # With many ties.
+    contexts = functools.partial(create_selective_checkpoint_contexts, [torch.ops.aten.mm.default])
+    options = {"context_fn": contexts} if selective else {}
+    with lastbit.as_gpu(allow_unknown=True):
+        plain, y = choose(x), checkpoint(choose, x, use_reentrant=False, **options)
+        gradients = [torch.autograd.grad(z.sum(), x) for z in (y, plain)] if inside else None
+    gradients = gradients or [torch.autograd.grad(z.sum(), x) for z in (y, plain)]
+    assert gradients[0][0].count_nonzero()
+    assert_same_bits(*gradients)
+
+
+def test_another_mode_may_lie_inside_the_block():
+    block, x = Block(16), torch.randn(1, 16, 16)
+    with lastbit.as_gpu() as alone:
+        expected = block(x)
+    with lastbit.as_gpu() as report, FlopCounterMode(display=False):
+        assert_same_bits(block(x), expected)
+    assert report.outside == alone.outside
+
+
+def test_blocks_may_end_out_of_turn():
+    def holding():
+        with lastbit.as_gpu():
+            yield
+
+    generator, x = holding(), torch.ones(2)
+    next(generator)
+    with lastbit.as_gpu():
+        generator.close()
+        with pytest.raises(lastbit.UnknownOperationError):
+            x.lgamma()
+    assert x.lgamma().tolist() == [0, 0]
+    with pytest.raises(TypeError, match="got a generator"):
+        lastbit.as_gpu()(holding)
+
+
+def test_a_product_that_counts_for_nothing_is_not_read():
+    ones = torch.ones(2, 2)
+    assert as_gpu(torch.addmm, ones, ones * math.nan, ones, alpha=0).equal(ones)

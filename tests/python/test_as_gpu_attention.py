@@ -100,3 +100,15 @@ def test_attention_within_a_module_of_pytorchs_is_caught(device):
             y = layer(x)
         torch.testing.assert_close(y, layer(x), rtol=1e-4, atol=1e-4)
     assert any(call.startswith("aten.scaled_dot_product_attention") for call in report.outside)
+
+
+def test_the_strides_follow_the_chosen_backend():
+    q = torch.randn(2, 5, 4, 8).transpose(1, 2)
+    assert attention(q, q, q).stride() == q.stride()
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        assert attention(q, q, q).is_contiguous()
+
+
+def test_millions_of_keys_all_count():
+    keys = torch.zeros(1, 1, 2_000_000, 2)
+    torch.testing.assert_close(attention(keys[:, :, :1], keys, keys + 1), keys[:, :, :1] + 1)

@@ -145,3 +145,14 @@ def test_a_model_trains_with_checkpoints():
     with lastbit.as_gpu():
         loss = model(tokens, labels=tokens).loss
     torch.testing.assert_close(torch.autograd.grad(loss, weights), expected, rtol=1e-3, atol=1e-5)
+
+
+def test_a_mixture_picks_the_same_experts_in_a_checkpoints_second_run():
+    config = models.CONFIGS["mixtral"] | {"num_local_experts": 8}
+    model = models.build("mixtral", config, torch.bfloat16).requires_grad_().train()
+    tokens, losses = models.tokens(2, 64, 512), []
+    for _ in range(2):
+        with lastbit.as_gpu():
+            losses.append(model(tokens, labels=tokens, use_cache=False).loss)
+        model.gradient_checkpointing_enable()
+    assert_same_bits(*[torch.autograd.grad(loss, [*model.parameters()]) for loss in losses])

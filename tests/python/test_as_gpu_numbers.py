@@ -33,6 +33,7 @@ LONG_SUMS = {
     "mv": lambda x: x.T @ x[:, 0],
     "mm": lambda x: x.T @ x,
     "linear": lambda x: F.linear(x.T[None], x.T, x[0]),
+    "conv1d": lambda x: F.conv1d(x.T[None], x.T[None]),
     "nll_loss": lambda x: F.nll_loss(x, torch.zeros(LONG, dtype=torch.long, device=x.device)),
     "index_put": lambda x: x[0].index_put((x[:, 0].long(),), x[:, 1], accumulate=True),
 }
@@ -54,6 +55,15 @@ def test_moments_of_many_values_far_from_zero():
         ours = x[:1_000_000].std(0), x.var(), torch.var_mean(x.T.contiguous(), 1)[0]
     exact = x[:1_000_000].double().std(0), x.double().var(), x.double().var(0)
     torch.testing.assert_close(ours, exact, rtol=1e-5, atol=0, check_dtype=False)
+
+
+@pytest.mark.parametrize(("centre", "spread"), [(1000.1, 0.01), (1e6, 1), (1e8 / 3, 0)])
+def test_nor_does_the_means_rounding_pass_for_a_spread(centre, spread):
+    x = torch.rand(4096, 2) * spread + centre
+    with lastbit.as_gpu():
+        ours = torch.std_mean(x, 0), x.T.repeat(1, 32).std(1, correction=0)
+    exact = torch.std_mean(x.double(), 0), x.double().std(0, correction=0)
+    torch.testing.assert_close(ours, exact, rtol=1e-4, atol=0, check_dtype=False)
 
 
 @pytest.mark.parametrize("shape", [(50000,), (2, 50000), (2, 1000), (50000, 1)])
@@ -113,6 +123,18 @@ def test_of_repeated_writes_the_last_stays(name, device):
         WRITES[name](x, index.to(device), values.to(device))
     assert torch.equal(x.cpu(), torch.zeros(100).scatter_reduce(0, index, values, "amax"))
     assert "repeated indices" in str(report)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float8_e4m3fn])
+def test_also_where_pytorch_must_be_deterministic(dtype):
+    x, values = torch.zeros(3, 2).to(dtype), torch.arange(6.0).view(3, 2).to(dtype)
+    torch.use_deterministic_algorithms(True)
+    try:
+        with lastbit.as_gpu():
+            x[torch.tensor([0, 0, 1])] = values
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert x.float().tolist() == [[2, 3], [4, 5], [0, 0]]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -37,7 +37,8 @@ def one_thread():
 
 @functools.cache
 def operators():
-    with warnings.catch_warnings(action="ignore"):
+    # The import freezes `torch.backends`, which other tests set.
+    with warnings.catch_warnings(action="ignore"), torch.backends.__allow_nonbracketed_mutation():
         from torch.testing._internal.common_methods_invocations import op_db
     return [op for op in op_db if not op.name.startswith(LEFT_OUT)]
 

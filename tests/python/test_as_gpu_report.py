@@ -86,6 +86,13 @@ def norm_from_native_code(x):
         ("torch.compile", lambda: torch.compile(lambda x: x * x + x)(ones(4))),
         ("TorchScript", lambda: norm_from_native_code(ones(16, 8))),
         ("counts as a number", lambda: ones(4) / torch.tensor(3.0).sqrt()),
+        ("counts as a number", lambda: ones(4) / torch.full((), 3).float().clone()),
+        ("an output that", lambda: torch.mm(ones(8, 8), ones(8, 8), out=ones(8, 9)[:, 1:])),
+        (
+            "self-attention",
+            lambda: torch.nn.MultiheadAttention(8, 1).eval()(*[torch.ones(2, 8)] * 3),
+        ),
+        ("its own report", lambda: in_a_thread(lastbit.as_gpu()(torch.ones(3).std))),
         ("8-bit floats", lambda: ones(4).to(torch.float8_e4m3fn)),
         (
             "in no recording",

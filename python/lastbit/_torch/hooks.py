@@ -104,6 +104,14 @@ def is_in_backward_pass() -> bool:
     return torch._C._current_graph_task_id() >= 0
 
 
+def running_checkpoint() -> Any:
+    """The record of the non-reentrant checkpoint that is running. It has a `recompute_fn`."""
+    saving: Any = torch._C._autograd._top_saved_tensors_default_hooks(False)
+    if saving is None or not getattr(saving[0], "__qualname__", "").startswith("_checkpoint_hook."):
+        return None
+    return saving[0].__closure__[saving[0].__code__.co_freevars.index("frame")].cell_contents
+
+
 def base_of(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
 

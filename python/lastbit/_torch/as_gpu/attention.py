@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lastbit._functions import matmul, softmax
+from lastbit._functions import softmax
+from lastbit._torch.as_gpu import long_sums
 from lastbit._torch.as_gpu.operands import MAX_RANK, require_float
 from lastbit._torch.as_gpu.rehearsal import rehearse
 from lastbit._torch.as_gpu.table import Note, Unknown, replaces
@@ -49,9 +50,9 @@ def _product(a: Tensor, b: Tensor, group: int, y: Tensor) -> Tensor:
         a = a.expand(*batch, rows, a.shape[-1])
     if group > 1:
         batch[-1], rows = batch[-1] // group, rows * group
-    if len(batch) > MAX_RANK - 2:
+    if len(batch) > MAX_RANK - 3:
         b, batch = b.expand(*batch, *b.shape[-2:]).flatten(0, -3), [math.prod(batch)]
-    matmul(a.reshape(*batch, rows, a.shape[-1]), b, out=y.view(*batch, rows, columns))
+    long_sums.product_into(y.view(*batch, rows, columns), a.reshape(*batch, rows, a.shape[-1]), b)
     return y
 
 
@@ -100,9 +101,10 @@ def attention(
     if value.shape[-2] != keys:
         got = f"expected {keys} tokens, got {value.shape[-2]}"
         raise RuntimeError(f"scaled_dot_product_attention: value: {got}")
+    backends = torch.backends.cuda.flash_sdp_enabled(), torch.backends.cuda.math_sdp_enabled()
     options = {"is_causal": is_causal, "enable_gqa": enable_gqa}
     [(small, strides, _)] = rehearse(
-        _on_two_tokens, _OPERATOR, (query, key, value, attn_mask), options
+        _on_two_tokens, _OPERATOR, (query, key, value, attn_mask), options, backends
     )
     order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
     note("the stock GPU fuses it, and agrees only with eager attention")

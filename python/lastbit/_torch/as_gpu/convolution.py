@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lastbit._functions import matmul
 from lastbit._torch import hooks
+from lastbit._torch.as_gpu import long_sums
 from lastbit._torch.as_gpu.operands import fma, is_integral, pieces, require_float
 from lastbit._torch.as_gpu.table import Note, Unknown, replaces
 
@@ -57,7 +57,7 @@ def _grouped(windows: Tensor, weight: Tensor, bias: Tensor | None, groups: int, 
     for piece in pieces(outputs.shape[:-1], most):
         target, chosen = outputs[piece], piece[1:2]
         rows = by_place[piece].reshape(*target.shape[:2], math.prod(target.shape[2:-1]), terms)
-        sums = matmul(rows, filters[chosen], dtype=torch.float32)
+        sums = long_sums.product(rows, filters[chosen], dtype=torch.float32)
         if bias is not None:
             sums += bias.view(groups, 1, -1)[chosen]
         target.copy_(sums.view(target.shape))

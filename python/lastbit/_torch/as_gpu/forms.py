@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lastbit._torch.as_gpu.operands import cast, is_integral
+from lastbit._torch.as_gpu.operands import cast, is_aligned, is_integral
 from lastbit._torch.as_gpu.rehearsal import as_called, rehearse, with_layout
 from lastbit._torch.as_gpu.table import (
     FAMILIES,
@@ -27,6 +27,8 @@ _NARROWED_FIRST = frozenset(
 )
 # and these round the result of the operands' dtype, as the CPU does.
 _CONVERTED_AFTER = frozenset("add sub mul div".split())
+# The GPU chooses their kernel or its order by the output's layout too.
+_ORDERED_BY_OUTPUT = frozenset("addmm baddbmm bmm cumsum linear mean mm sum".split())
 
 
 def _parameters(operator: OpOverload) -> list[tuple[str, str]]:
@@ -110,6 +112,8 @@ class _WritingForm:
             return None
         results = tree_leaves(results)
         self._prepare(targets, results, args, kwargs)
+        if self._family in _ORDERED_BY_OUTPUT and not (first.is_contiguous() and is_aligned(first)):
+            note("an output that is not contiguous, or starts inside a group of 16 bytes")
         for target, result in zip(targets, results, strict=True):
             target.copy_(cast(result, target.dtype))
         return first if len(targets) == 1 else tuple(targets)

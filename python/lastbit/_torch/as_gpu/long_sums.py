@@ -5,6 +5,7 @@ sums are summed likewise. The limits lie beyond every range in which the GPU's o
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -66,18 +67,36 @@ def is_long_product(a: Tensor, b: Tensor) -> bool:
     return a.shape[-1] > (1 << 12 if b.shape[-1] == 1 else 1 << 15)
 
 
-def of_products(a: Tensor, b: Tensor) -> Tensor:
-    """`a @ b` in float32, for two or three axes. Neighbouring parts are added pair by pair."""
+def _of_products(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b` in float32, for up to five axes. Neighbouring parts are added pair by pair."""
     parts, rest = divmod(a.shape[-1], _PRODUCT_PART)
     if parts + bool(rest) == 1:
         return matmul(a, b, dtype=torch.float32)
     results = a.shape[:-1].numel() * b.shape[-1]
     if rest or parts & (parts - 1) or parts * results > _PARTIAL_SUMS_AT_ONCE:
         cut = _PRODUCT_PART << (parts + bool(rest) - 1).bit_length() - 1
-        first = of_products(a[..., :cut], b[..., :cut, :])
-        return first.add_(of_products(a[..., cut:], b[..., cut:, :]))
+        first = _of_products(a[..., :cut], b[..., :cut, :])
+        return first.add_(_of_products(a[..., cut:], b[..., cut:, :]))
     a, b = a.unflatten(-1, (parts, -1)).transpose(-2, -3), b.unflatten(-2, (parts, _PRODUCT_PART))
     sums = matmul(a, b, dtype=torch.float32)
     while sums.shape[-3] > 1:
         sums = sums[..., ::2, :, :] + sums[..., 1::2, :, :]
     return sums.squeeze(-3)
+
+
+def product(a: Tensor, b: Tensor, bias: Tensor | None = None, dtype: Any = None) -> Tensor:
+    """`lastbit.matmul`, in parts if the sum is long."""
+    if not is_long_product(a, b) or a.shape[-1] != b.shape[-2] or a.numel() == 0:
+        return matmul(a, b, bias, dtype=dtype)
+    sums = _of_products(a, b)
+    return (sums if bias is None else sums + bias).to(dtype or a.dtype)
+
+
+def product_into(y: Tensor, a: Tensor, b: Tensor) -> None:
+    """`y` is float32. The first terms always form one chain, so zeros at the end change nothing."""
+    first = 1 << 15
+    if a.shape[-1] <= first:
+        matmul(a, b, out=y)
+    else:
+        matmul(a[..., :first], b[..., :first, :], out=y)
+        y += _of_products(a[..., first:], b[..., first:, :])

@@ -8,7 +8,7 @@ import contextlib
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -38,6 +38,7 @@ from lastbit._torch.as_gpu import (  # noqa: F401  Most are here to fill the tab
 from lastbit._torch.as_gpu.forms import is_replaced, replacement_of
 from lastbit._torch.as_gpu.operands import FLOATS, is_integral
 from lastbit._torch.as_gpu.origins import HOST_SCALARS
+from lastbit._torch.as_gpu.rehearsal import Rehearsal, as_called
 from lastbit._torch.as_gpu.shortcuts import QUERIES, as_operator, is_exact_call
 from lastbit._torch.as_gpu.table import Replacement, Unknown, family_of
 from lastbit._torch.hooks import OpOverload
@@ -45,7 +46,9 @@ from lastbit._torch.hooks import OpOverload
 # Every model makes one of these calls early, and few make many.
 _MODEL_SIGNS = frozenset(("convolution", "cos", "embedding", "sin"))
 _PLAIN_TYPES = frozenset((Tensor, nn.Parameter))
-_SCALAR_MAKERS = frozenset((torch.tensor, torch.as_tensor, torch.scalar_tensor))
+_SCALAR_MAKERS = frozenset(
+    (torch.tensor, torch.as_tensor, torch.scalar_tensor, torch.full, torch.ones)
+)
 
 
 class _Route(NamedTuple):
@@ -89,6 +92,7 @@ def _is_strided(value: Any) -> bool:
 class _Block(NamedTuple):
     report: GpuReport
     allow_unknown: bool
+    again: Callable[[Callable[..., Any]], Callable[..., Any]]  # Puts a function in a like block.
     models: weakref.WeakSet[nn.Module]
 
 
@@ -97,10 +101,15 @@ class Operators(hooks.TorchDispatchMode):
         super().__init__()
         self.blocks: list[_Block] = []  # Nested ones share the modes, and each hears of every call.
         self.awaits_call = True
+        self.passing: Rehearsal | None = None  # While it is set, it takes every call.
+        self.closing = contextlib.ExitStack()
 
     def note(self, line: str) -> None:
-        for block in self.blocks:
-            block.report.outside[line] += 1
+        for report in self._reports():
+            report.outside[line] += 1
+
+    def _reports(self) -> Iterable[GpuReport]:
+        return {id(block.report): block.report for block in self.blocks}.values()
 
     def meet_call(self) -> None:
         for block in self.blocks:
@@ -113,8 +122,8 @@ class Operators(hooks.TorchDispatchMode):
                 f"as_gpu: {call}: the GPU's bits are not known. as_gpu(allow_unknown=True) leaves "
                 "such calls to PyTorch, and lists them"
             ) from None
-        for block in self.blocks:
-            block.report.unknown[call] += 1
+        for report in self._reports():
+            report.unknown[call] += 1
 
     def _meet_model(self) -> None:
         model = surroundings.running_model()
@@ -150,6 +159,8 @@ class Operators(hooks.TorchDispatchMode):
         kwargs = kwargs or {}
         if not _are_plain(types):
             return NotImplemented  # A subclass goes first, and its own calls come back here.
+        if self.passing is not None:
+            return self.passing(func, *args, **kwargs)
         if self.awaits_call:
             self.meet_call()
         route = _route_of(func)
@@ -212,6 +223,10 @@ class Functions(TorchFunctionMode):
                 "as_gpu: expected rounding to nearest with subnormals, got another mode. It was "
                 "changed inside the block, as by torch.set_flush_denormal(True); do that before it"
             )
+        if torch.is_grad_enabled() and (checkpoint := hooks.running_checkpoint()) is not None:
+            if not hasattr(checkpoint.recompute_fn, "__wrapped__"):
+                # Its second run must make the same choices, such as of a token's experts.
+                checkpoint.recompute_fn = self._operators.blocks[-1].again(checkpoint.recompute_fn)
         if hooks.compiler_at_work():
             self._operators.note("torch.compile: it ran eagerly, and compiled kernels round less")
         if _are_plain(types) and is_exact_call(func, args, kwargs):
@@ -223,29 +238,48 @@ class Functions(TorchFunctionMode):
         elif func in whole_calls.FUSED_ON_THE_GPU:
             self._operators.note(f"{whole_calls.FUSED_ON_THE_GPU[func]}: the stock GPU fuses it")
         elif func is F.multi_head_attention_forward:
+            if args and args[0] is args[1] and not kwargs.get("training"):
+                self._operators.note("multi_head_attention: the stock GPU may fuse self-attention")
             with self:
                 return whole_calls.multi_head_attention(*args, **kwargs)
         elif (call := as_operator(func, args, kwargs)) and _is_untracked(args[0]):
-            name, replacement, *_ = _route_of(call[0])
-            result = self._unwatched(self._operators.replace, name, replacement, call[1], {})
+            result = self._computed(_route_of(call[0]), call[1], {})
             return func(*args, **kwargs) if result is None else result
         result = func(*args, **kwargs)
         if type(result) is Tensor and result.ndim == 0 and _stays_on_host(func, args, kwargs):
             HOST_SCALARS.add(result)
         return result
 
+    def _passed_to(self, passing: Rehearsal, call: Any, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            self._operators.passing = passing
+            return call(*args, **kwargs)
+        finally:
+            self._operators.passing = None
+
     def _unwatched(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Spares a call the way through `Operators`, which costs more than most small kernels."""
-        depth = hooks.dispatch_modes()
-        if depth == 0 or hooks.dispatch_mode_at(depth - 1) is not self._operators:
-            return function(*args, **kwargs)
         if self._operators.awaits_call:
             self._operators.meet_call()
-        hooks.pop_dispatch_mode(None)
-        try:
+        depth = hooks.dispatch_modes()
+        if depth == 0 or hooks.dispatch_mode_at(depth - 1) is not self._operators:
+            return self._passed_to(as_called, function, *args, **kwargs)
+        try:  # Ctrl-C can strike as soon as a call returns.
+            hooks.pop_dispatch_mode(None)
             return function(*args, **kwargs)
         finally:
             hooks.push_dispatch_mode(self._operators)
+
+    def _computed(self, route: _Route, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Other modes do not see the parts, which differ the first time that a call is made."""
+        assert route.replacement is not None
+        if hooks.dispatch_modes() == 1:
+            return self._unwatched(
+                self._operators.replace, route.name, route.replacement, args, kwargs
+            )
+        self._operators.meet_call()
+        with hooks.without_modes():
+            return self._operators.replace(route.name, route.replacement, args, kwargs)
 
     def _whole_call(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         packet = whole_calls.REPLACED[func]
@@ -260,14 +294,19 @@ class Functions(TorchFunctionMode):
         has_out = kwargs.get("out") is not None
         route = _route_of(packet.out if has_out else packet.default)
         named = kwargs if has_out or not kwargs else {k: kwargs[k] for k in kwargs if k != "out"}
-        arguments = (self._operators.replace, route.name, route.replacement, args, named)
         if not torch.is_grad_enabled() or not any(x.requires_grad for x in tensors):
-            result = self._unwatched(*arguments)
+            result = self._computed(route, args, named)
         else:
             with torch.no_grad():  # PyTorch refuses an `out` here.
-                result = None if has_out else self._unwatched(*arguments)
+                result = None if has_out else self._computed(route, args, named)
             if result is not None:
-                return self._unwatched(whole_calls.with_stock_graph, result, func, *args, **kwargs)
+                # PyTorch's own graph gets the values, so that autograd sees nothing unusual.
+                recorder = (
+                    whole_calls.without_products if packet is torch.ops.aten.linear else as_called
+                )
+                stock = self._passed_to(recorder, func, *args, **kwargs)
+                self._passed_to(as_called, lambda: stock.data.copy_(result))
+                return stock
         return func(*args, **kwargs) if result is None else result
 
 
@@ -287,8 +326,7 @@ def _stays_on_host(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bo
     return all(x in HOST_SCALARS for x in tensors) if tensors else func in _SCALAR_MAKERS
 
 
-@contextlib.contextmanager
-def _entering() -> Iterator[Operators]:
+def _enter_modes() -> Operators:
     operators, thread = Operators(), threading.current_thread()
 
     def on_step(optimizer: torch.optim.Optimizer, *arguments: Any) -> None:
@@ -299,23 +337,31 @@ def _entering() -> Iterator[Operators]:
         if threading.current_thread() is thread:
             surroundings.remember_buffer(module, name)
 
-    with (
-        register_optimizer_step_pre_hook(on_step),
-        nn.modules.module.register_module_buffer_registration_hook(on_buffer),
-        operators,
-        Functions(operators),
-    ):
-        yield operators
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(register_optimizer_step_pre_hook(on_step))
+        stack.enter_context(nn.modules.module.register_module_buffer_registration_hook(on_buffer))
+        stack.enter_context(operators)
+        stack.enter_context(Functions(operators))
+        operators.closing = stack.pop_all()
+    return operators
 
 
 @contextlib.contextmanager
-def watching_calls(report: GpuReport, allow_unknown: bool) -> Iterator[None]:
+def watching_calls(report: GpuReport, allow_unknown: bool, again: Any) -> Iterator[None]:
+    """The modes last until the thread's last block ends, which a generator's may do out of turn."""
+    block = _Block(report, allow_unknown, again, weakref.WeakSet())
     modes = map(hooks.dispatch_mode_at, range(hooks.dispatch_modes()))
-    outer = [mode for mode in modes if isinstance(mode, Operators)]
-    with contextlib.nullcontext(outer[-1]) if outer else _entering() as operators:
-        operators.blocks.append(_Block(report, allow_unknown, weakref.WeakSet()))
+    operators = (
+        next((mode for mode in modes if isinstance(mode, Operators)), None) or _enter_modes()
+    )
+    # Inside `backward`, only the lower mode is left.
+    has_both = any(isinstance(mode, Functions) for mode in hooks.function_modes())
+    try:
+        operators.blocks.append(block)
         operators.awaits_call = True
-        try:
+        with contextlib.nullcontext() if has_both else Functions(operators):
             yield
-        finally:
-            operators.blocks.pop()
+    finally:
+        operators.blocks = [other for other in operators.blocks if other is not block]
+        if not operators.blocks:
+            operators.closing.close()

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lastbit import _functions as kernels
 from lastbit._torch.as_gpu import long_sums
-from lastbit._torch.as_gpu.operands import apply, axis_of, by_rows, is_aligned, require_float
+from lastbit._torch.as_gpu.operands import apply, axis_of, by_rows, cast, is_aligned, require_float
 from lastbit._torch.as_gpu.origins import WIDENED
 from lastbit._torch.as_gpu.table import Note, Unknown, replaces
 
@@ -44,6 +44,16 @@ def _softmax(log: bool, note: Note, x: Tensor, dim: int, half_to_float: bool) ->
 
 replaces("_softmax", rehearsal=None)(functools.partial(_softmax, False))
 replaces("_log_softmax", rehearsal=None)(functools.partial(_softmax, True))
+
+
+def _converting(log: bool, note: Note, x: Tensor, dim: int, dtype: Any = None) -> Tensor:
+    """Autograd takes these apart, except in their `out=` forms."""
+    widens = x.dtype == torch.float16 and dtype == torch.float32
+    return _softmax(log, note, x if widens else cast(x, dtype or x.dtype), dim, widens)
+
+
+replaces("softmax.int")(functools.partial(_converting, False))
+replaces("log_softmax.int")(functools.partial(_converting, True))
 
 
 def _as_rows(

@@ -10,10 +10,11 @@ class TensorSet:
     """Goes by identity, and keeps no tensor alive."""
 
     def __init__(self) -> None:
-        self._members: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+        self._members: dict[int, weakref.ref[Tensor]] = {}
 
     def add(self, tensor: Tensor) -> Tensor:
-        self._members[id(tensor)] = tensor
+        key, members = id(tensor), self._members
+        members[key] = weakref.ref(tensor, lambda _: members.pop(key, None))
         return tensor
 
     def __contains__(self, value: Any) -> bool:

@@ -53,13 +53,6 @@ def _note_bias(note: Note, bias: Tensor) -> None:
         note("a bias that is not contiguous, or starts inside a group of 16 bytes")
 
 
-def _multiply(a: Tensor, b: Tensor, bias: Tensor | None = None, dtype: Any = None) -> Tensor:
-    if not long_sums.is_long_product(a, b) or a.shape[-1] != b.shape[-2] or a.numel() == 0:
-        return matmul(a, b, bias, dtype=dtype)
-    sums = long_sums.of_products(a, b)
-    return (sums if bias is None else sums + bias).to(dtype or a.dtype)
-
-
 def _product(
     note: Note, rank: int, a: Tensor, b: Tensor, bias: Tensor | None = None, dtype: Any = None
 ) -> Tensor:
@@ -67,7 +60,7 @@ def _product(
         got = f"{[*a.shape]} and {[*b.shape]}"
         raise RuntimeError(f"expected two operands with {rank} axes and one batch size, got {got}")
     _note_product(note, a, b, a.shape[-2], is_batch=rank == 3 and len(a) > 1)
-    return _multiply(a, b, bias, dtype)
+    return long_sums.product(a, b, bias, dtype)
 
 
 def _scaled_sum(
@@ -82,6 +75,9 @@ def _scaled_sum(
     if alpha == 1 and (beta == 0 or (beta == 1 and c.shape == b.shape[-1:])):
         return _product(note, rank, a, b, c if beta else None)
     sums = _product(note, rank, a, b, dtype=torch.float32)
+    if alpha == 0:
+        note("alpha=0")
+        sums.zero_()  # Not even a NaN is read.
     if beta == 0:
         return (sums * alpha).to(a.dtype)
     if beta == 1 and a.dtype != torch.float32:
@@ -152,7 +148,7 @@ def linear(note: Note, input: Tensor, weight: Tensor, bias: Tensor | None = None
             note("a bias, and an input that is not contiguous")
     if 1 < input.ndim <= MAX_RANK and not long_sums.is_long_product(input, transposed):
         return matmul(input, transposed, bias)
-    y = _multiply(input.reshape(rows, input.shape[-1]), transposed, bias)
+    y = long_sums.product(input.reshape(rows, input.shape[-1]), transposed, bias)
     return y.view(*input.shape[:-1], len(weight))
 
 
@@ -178,5 +174,5 @@ def grouped_mm(
     y = a.new_zeros(len(a), b.shape[-1], dtype=out_dtype)
     for group, (begin, end) in enumerate(itertools.pairwise(ends)):
         if begin < end:
-            matmul(a[begin:end], b[group], out=y[begin:end])
+            y[begin:end] = long_sums.product(a[begin:end], b[group], dtype=y.dtype)
     return y

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lastbit._torch.as_gpu.operands import FLOATS, are_alike
+from lastbit._torch.as_gpu.origins import HOST_SCALARS
 
 QUERIES = frozenset(
     [getattr(Tensor, name).__get__ for name in ("device", "dtype", "ndim", "shape")]
@@ -38,7 +39,7 @@ _EXACT_WITH: dict[Any, Callable[[Tensor, Any], bool]] = {
 
 def is_exact_call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     if function in _ALWAYS_EXACT:
-        return "out" not in kwargs
+        return "out" not in kwargs and not (args and args[0] in HOST_SCALARS)
     test = _EXACT_WITH.get(function)
     if test is None or len(args) != 2 or kwargs:
         return False

@@ -126,11 +126,23 @@ def _moments(
     """The variance and the mean in float32, in two passes."""
     require_float(x.dtype)
     note("an order of lastbit's own")
-    centre = _reduce(ignore, x, dim, True, torch.float32, mean=True)
-    distance = x.float() - centre
-    squares = _reduce(ignore, distance * distance, dim, keepdim, torch.float32, mean=False)
-    count = x.numel() // max(centre.numel(), 1) - (1 if correction is None else correction)
-    return squares / squares.new_tensor(max(count, 0)), centre.view(squares.shape)
+
+    def reduced(terms: Tensor, mean: bool) -> Tensor:
+        return _reduce(ignore, terms, dim, True, torch.float32, mean)
+
+    centre = reduced(x, mean=True)
+    distance, count = x.float() - centre, x.numel() // max(centre.numel(), 1)
+    squares, drift = reduced(distance * distance, mean=False), reduced(distance, mean=True)
+    # Far from zero, the mean's own rounding error can outweigh the spread.
+    matters = drift * drift * count > squares * 2**-20
+    if matters.any():
+        squares = torch.where(matters, reduced(distance.sub_(drift).square_(), mean=False), squares)
+        centre = torch.where(matters, centre + drift, centre)
+    variance = squares / squares.new_tensor(
+        max(count - (1 if correction is None else correction), 0)
+    )
+    axes = [] if keepdim else _axes_of(x, dim)
+    return variance.squeeze(axes), centre.squeeze(axes)
 
 
 @replaces("var_mean.correction")
@@ -139,6 +151,14 @@ def var_mean(
 ) -> tuple[Tensor, Tensor]:
     variance, centre = _moments(note, x, dim, correction, keepdim)
     return variance.to(x.dtype), centre.to(x.dtype)
+
+
+@replaces("std_mean.correction")
+def std_mean(
+    note: Note, x: Tensor, dim: Axes = None, correction: Any = None, keepdim: bool = False
+) -> tuple[Tensor, Tensor]:
+    variance, centre = _moments(note, x, dim, correction, keepdim)
+    return apply("sqrt_precise", variance).to(x.dtype), centre.to(x.dtype)
 
 
 @replaces("var.correction")
@@ -152,7 +172,7 @@ def var(
 def std(
     note: Note, x: Tensor, dim: Axes = None, correction: Any = None, keepdim: bool = False
 ) -> Tensor:
-    return apply("sqrt_precise", _moments(note, x, dim, correction, keepdim)[0]).to(x.dtype)
+    return std_mean(note, x, dim, correction, keepdim)[0]
 
 
 @replaces("linalg_vector_norm")

@@ -22,7 +22,7 @@ _REPEATED = "repeated indices, which the GPU takes in any order"
 
 class _Update(NamedTuple):
     select: Callable[[Tensor], Tensor]  # Takes the touched elements from a tensor shaped like x.
-    index: Tensor
+    first_index: Tensor
     source: Tensor
     repeats: bool
     adds_in: torch.dtype | None = None  # None if the source is written, and not added.
@@ -46,8 +46,8 @@ def _repeats(index: Tensor, length: int, dim: int = 0) -> bool:
 
 def _places(x: Tensor, update: _Update) -> Tensor:
     """The touched elements' numbers in row-major order, found without numbering all of `x`."""
-    if x.ndim == 1 and update.index.dtype in (torch.int32, torch.int64):
-        index = update.index.to(x.device)
+    if x.ndim == 1 and update.first_index.dtype in (torch.int32, torch.int64):
+        index = update.first_index.to(x.device)
         return index % len(x) if index.numel() and index.min() < 0 else index
     kind = torch.int32 if x.numel() < 2**31 else torch.int64
     shares = []
@@ -58,8 +58,13 @@ def _places(x: Tensor, update: _Update) -> Tensor:
     return functools.reduce(Tensor.add_, shares)
 
 
-def _in_order(x: Tensor, update: _Update) -> tuple[Tensor, Tensor]:
-    """Places in `x`, and their final values. With one axis, the CPU's kernels are plain loops."""
+def _at(x: Tensor, places: Tensor) -> list[Tensor]:
+    """Indices of the elements with these numbers, for `x` with at least one axis."""
+    return [places] if x.ndim < 2 else [*torch.unravel_index(places, x.shape)]
+
+
+def _in_order(x: Tensor, update: _Update) -> tuple[list[Tensor], Tensor]:
+    """Indices into `x`, and their final values. On one axis, CPU kernels are plain loops."""
     places = _places(x, update).cpu()
     extra = max(update.source.ndim - places.ndim, 0)
     source = update.source.cpu().reshape(update.source.shape[extra:]).expand(places.shape)
@@ -67,25 +72,30 @@ def _in_order(x: Tensor, update: _Update) -> tuple[Tensor, Tensor]:
         touched, places = places.long().unique(return_inverse=True)
     else:
         touched = torch.arange(x.numel(), device="cpu")
-    touched = touched.to(x.device)
-    values = x.take(touched).to("cpu", update.adds_in or x.dtype)
+    indices = _at(x, touched.to(x.device))
+    values = torch.atleast_1d(x)[tuple(indices)].to("cpu", update.adds_in or x.dtype)
     for piece in pieces(places.shape, 1 << 20):
         at, terms = places[piece].flatten(), source[piece].flatten().to(values.dtype)
         if update.adds_in is None:
-            values.scatter_(0, at.long(), terms)
+            kind = (
+                torch.uint8 if x.itemsize == 1 else x.dtype
+            )  # There is no kernel for 8-bit floats.
+            values.view(kind).scatter_(0, at.long(), terms.view(kind))
         else:
             values.index_add_(0, at, terms)
     if values.itemsize > x.itemsize:
         values = values.float()  # PyTorch's versions differ on the way from float64 to 16 bits.
-    return touched, values.to(x)
+    return indices, values.to(x)
 
 
 def _note_atomics(note: Note, x: Tensor, update: _Update) -> None:
     """The GPU's atomic additions flush float32's subnormals, and add +0 to a 16-bit neighbour."""
     near = x
-    if x.numel() > 16 * update.source.numel() and x.is_contiguous():
+    if x.itemsize > 2:
+        near = update.select(x)
+    elif x.numel() > 16 * update.source.numel() and x.is_contiguous():
         places = _places(x, update).long()
-        near = x.take(torch.stack([places - 1, places, (places + 1) % x.numel()]))
+        near = x.view(-1)[torch.stack([places - 1, places, (places + 1) % x.numel()])]
     if ((near == 0) & near.signbit()).any():
         note("a -0, to which the GPU may add +0")
     elif x.dtype == torch.float32:
@@ -107,11 +117,13 @@ def _updating(families: str) -> Callable[[Callable[..., _Update | None]], Callab
                     _note_atomics(note, x, update)
                 if update is None or not update.repeats or update.is_in_order:
                     return with_number(operator, note, x, *args, **kwargs)
-                places, values = _in_order(x, update)
+                indices, values = _in_order(x, update)
             except (RuntimeError, IndexError):
                 operator(x, *args, **kwargs)  # Its own error goes first.
                 raise
-            return operator(x, *args, **kwargs).put_(places, values)
+            y = operator(x, *args, **kwargs)
+            torch.atleast_1d(y).index_put_(indices, values)
+            return y
 
         return describe
 

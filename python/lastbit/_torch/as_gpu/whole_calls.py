@@ -1,14 +1,11 @@
 """Calls that PyTorch takes apart in a way that depends on the device, so they are caught whole."""
 
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
-
-from lastbit._torch import hooks
 
 aten = torch.ops.aten
 
@@ -41,23 +38,8 @@ def _without_handover(function: Any) -> Callable[..., Any]:
 multi_head_attention = _without_handover(F.multi_head_attention_forward)
 
 
-class _WithoutProducts(hooks.TorchDispatchMode):
-    """A product's gradient does not depend on its result."""
-
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        if func in (aten.mm.default, aten.bmm.default, aten.addmm.default):
-            return args[-1].new_empty(*args[-2].shape[:-1], args[-1].shape[-1])
-        return func(*args, **(kwargs or {}))
-
-
-def with_stock_graph(result: Tensor, func: Any, *args: Any, **kwargs: Any) -> Tensor:
-    """`result`, with the graph that PyTorch records, as a checkpoint's second run expects."""
-    if REPLACED[func] is aten.linear:
-        with _WithoutProducts():
-            stock = func(*args, **kwargs)
-    else:
-        stock = func(*args, **kwargs)
-    stock.data.copy_(result)
-    return stock
+def without_products(operator: Any, *args: Any, **kwargs: Any) -> Any:
+    """For recording `linear`'s graph: a product's gradient does not depend on its result."""
+    if operator in (aten.mm.default, aten.bmm.default, aten.addmm.default):
+        return args[-1].new_empty(*args[-2].shape[:-1], args[-1].shape[-1])
+    return operator(*args, **kwargs)
