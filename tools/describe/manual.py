@@ -6,6 +6,21 @@ from . import prose
 from .description import NUMBERS, Choice, Operation
 from .package import public_nodes
 
+_ARGUMENTS = """# Arguments
+
+Every operation's tensors and options, by their names in C++, C and case files. A shape names each
+axis by a letter, and axes with the same letter have the same length. `B` is the batch, `T` or `L`
+the tokens, `H` the heads and `D` the channels; the operation's page explains the others. `...`
+stands for any leading axes. [Terms](../terms.md) defines the words.
+
+"""
+_FUNCTIONS = """# Python functions
+
+The kernels of the package `lastbit`, by operation. [The package's page](python.md) says what they
+all share.
+
+"""
+
 
 def _table(header: list[str], rows: list[list[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
@@ -49,19 +64,13 @@ def _python_functions(family: str) -> str:
 
 
 def files(operations: list[Operation], choices: list[Choice]) -> dict[str, str]:
-    text = (
-        "# Arguments\n\nEvery operation's tensors and options, by their names in C++, C and case "
-    )
-    text += "files. `...` stands for any leading axes.\n\n" + "".join(map(_operation, operations))
+    text = _ARGUMENTS + "".join(map(_operation, operations))
     for choice in choices:
         listed = ", ".join(f"`{value}`" for value in choice.values)
         if any(choice.values.values()):
             listed = "\n".join(f"- `{value}`: {note}" for value, note in choice.values.items())
         text += f"## {choice.type}\n\n{choice.note}\n\n{listed}\n\n"
     families = dict.fromkeys(op.family for op in operations)
-    functions = (
-        "# Python functions\n\n[The package's page](python.md) says what they all share.\n\n"
-    )
-    functions += "".join(map(_python_functions, families))
+    functions = _FUNCTIONS + "".join(map(_python_functions, families))
     pages = {"arguments": text, "python-functions": functions}
     return {f"docs/reference/{name}.md": page[:-1] for name, page in pages.items()}
