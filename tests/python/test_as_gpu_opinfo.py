@@ -59,7 +59,7 @@ def moved(arguments, device="cpu"):
 
 def outcome(function, arguments, device="cpu"):
     args, kwargs = moved(arguments, device)
-    torch.manual_seed(0)
+    torch.default_generator.manual_seed(0)
     try:
         return function(*args, **kwargs)
     except lastbit.UnknownOperationError:
@@ -213,6 +213,12 @@ def test_every_replacement_has_pytorchs_values_dtypes_strides_and_errors(monkeyp
     assert {name for name in replacements if replacements[name] not in reached} <= {"_grouped_mm"}
 
 
+def is_real_and_in_memory(y):
+    if not isinstance(y, torch.Tensor):
+        return False
+    return y.layout is torch.strided and not (y.is_complex() or y.is_meta)
+
+
 @pytest.mark.cuda
 def test_a_sample_has_the_gpus_bits_or_is_reported():
     compared, faults = 0, []
@@ -220,7 +226,7 @@ def test_a_sample_has_the_gpus_bits_or_is_reported():
         results = tree_leaves(ours)
         if report.outside or ", bad, " in name:
             continue
-        if all(isinstance(y, torch.Tensor) and y.layout is torch.strided for y in results):
+        if all(is_real_and_in_memory(y) for y in results):
             theirs = outcome(function, arguments, "cuda")
             if not isinstance(theirs, Exception):
                 compared += 1

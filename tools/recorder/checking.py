@@ -46,6 +46,7 @@ class Outcome(NamedTuple):
 
 def recompute(path: Path, device: str) -> Iterator[Outcome]:
     for name, one, digest in recorded_calls(path):
-        with lastbit.as_gpu() as report:
+        # On CUDA, an optimiser takes operators that `as_gpu` does not know.
+        with lastbit.as_gpu(allow_unknown=device == "cuda" and "foreach=None" in name) as report:
             result = one.on(device)
         yield Outcome(name, digest_of(result) == digest, [*report.outside])
