@@ -46,7 +46,7 @@ class Outcome(NamedTuple):
 
 def recompute(path: Path, device: str) -> Iterator[Outcome]:
     for name, one, digest in recorded_calls(path):
-        # On CUDA, an optimiser takes operators that `as_gpu` does not know.
-        with lastbit.as_gpu(allow_unknown=device == "cuda" and "foreach=None" in name) as report:
+        # On CUDA, optimisers and recurrent cells take fused operators that `as_gpu` does not know.
+        with lastbit.as_gpu(allow_unknown=device == "cuda") as report:
             result = one.on(device)
-        yield Outcome(name, digest_of(result) == digest, [*report.outside])
+        yield Outcome(name, digest_of(result) == digest, [*report.outside, *report.unknown])
