@@ -72,10 +72,16 @@ def arguments_of(sample):
     return (sample.input, *sample.args), sample.kwargs
 
 
+def samples_of(op, dtype):
+    """`op.sample_inputs` would inspect the stack for each, which takes most of the time."""
+    torch.default_generator.manual_seed(0)
+    return op.sample_inputs_func(op, "cpu", dtype, False)
+
+
 def is_served(op):
     """Sparing the samples of what the mode refuses outright saves most of the time."""
     for dtype in (torch.float32, torch.int64):
-        samples = op.sample_inputs("cpu", dtype) if op.supports_dtype(dtype, "cpu") else ()
+        samples = samples_of(op, dtype) if op.supports_dtype(dtype, "cpu") else ()
         for _, sample in zip(range(12), samples, strict=False):
             try:
                 with lastbit.as_gpu():
@@ -90,7 +96,7 @@ def is_served(op):
 def calls_of(op):
     """Each chosen sample, also with other strides, in place and into an output."""
     for dtype in filter(lambda dtype: op.supports_dtype(dtype, "cpu"), KINDS):
-        samples = list(op.sample_inputs("cpu", dtype))
+        samples = list(samples_of(op, dtype))
         random.Random(f"{op.full_name} {dtype}").shuffle(samples)
         for sample in samples if EVERY_SAMPLE else samples[: 6 if dtype == KINDS[0] else 2]:
             args, kwargs = arguments_of(sample)
@@ -108,7 +114,7 @@ def calls_of(op):
                 out = tree_map(lambda y: y.new_empty(0), tuple(tree_leaves(result)))
                 out = out if isinstance(result, tuple) else out[0]
                 yield "into an output", op, (args, kwargs | {"out": out})
-    for error in op.error_inputs("cpu") if op.error_inputs_func else ():
+    for error in op.error_inputs_func(op, "cpu") if op.error_inputs_func else ():
         yield "bad", op, arguments_of(error.sample_input)
 
 
