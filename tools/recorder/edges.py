@@ -239,9 +239,24 @@ def _products(draw: Draw) -> Calls:
         calls[f"bmm {heads} {rows} {depth} {columns}"] = call(
             torch.bmm, draw("a", heads, rows, depth), draw("b", heads, depth, columns)
         )
+    for lead in ((), (24,), (3, 8), (2, 3, 4), (1, 2, 1, 8)):
+        tensors = draw("x", *lead, 128), draw("w", 64, 128), draw("bias", 64)
+        calls[f"linear {lead}"] = call(F.linear, *tensors)
+        calls[f"linear {lead} into an out"] = call(
+            lambda x, w, b: F.linear(x, w, b, out=x.new_empty(0)), *tensors
+        )
     ends = torch.tensor([3, 3, 40, 64], dtype=torch.int32)
     return calls | {
         "split": call(F.linear, draw("x", 512, 8192), draw("w", 64, 8192)),
+        "a matrix by a batch": call(torch.matmul, a[0], b),
+        "a batch by a matrix": call(torch.matmul, a, b[0]),
+        "batches that broadcast": call(torch.matmul, a[:, None], b),
+        "addmm in place": call(Tensor.addmm_, draw("c", 64, 64), a[0], b[0]),
+        "addmm with a row": call(torch.addmm, draw("c", 1, 64), a[0], b[0]),
+        "addmm with a column": call(torch.addmm, draw("c", 64, 1), a[0], b[0]),
+        "addmm with a number": call(torch.addmm, draw("c", 1), a[0], b[0]),
+        "baddbmm with a bias": call(torch.baddbmm, draw("c", 64), a, b),
+        "baddbmm with a mask": call(torch.baddbmm, draw("c", 4, 1, 64), a, b),
         "experts": call(lambda a, b, ends: F.grouped_mm(a, b, offs=ends), a[0], b, ends),
         "into a transpose": call(
             lambda a, b: torch.mm(a, b, out=a.new_empty(64, 64).T), a[0], b[0]

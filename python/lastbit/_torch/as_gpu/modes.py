@@ -292,6 +292,8 @@ class Functions(TorchFunctionMode):
                 self._operators.meet_unknown(f"{packet} on a subclass of Tensor")
             return func(*args, **kwargs)
         has_out = kwargs.get("out") is not None
+        if has_out and len(tensors) == 4:
+            self._operators.note(f"{packet}: a bias and an out, for which the GPU may round twice")
         route = _route_of(packet.out if has_out else packet.default)
         named = kwargs if has_out or not kwargs else {k: kwargs[k] for k in kwargs if k != "out"}
         if not torch.is_grad_enabled() or not any(x.requires_grad for x in tensors):

@@ -72,7 +72,8 @@ def _scaled_sum(
         raise RuntimeError(f"self: expected dtype {a.dtype}, got {c.dtype}")
     c.expand(*a.shape[:-1], b.shape[-1])  # PyTorch checks its shape even if it is not read.
     _note_bias(note, c)
-    if alpha == 1 and (beta == 0 or (beta == 1 and c.shape == b.shape[-1:])):
+    is_bias = beta == 1 and rank == 2 and c.shape == b.shape[-1:]
+    if alpha == 1 and (beta == 0 or is_bias):
         return _product(note, rank, a, b, c if beta else None)
     sums = _product(note, rank, a, b, dtype=torch.float32)
     if alpha == 0:
@@ -81,7 +82,7 @@ def _scaled_sum(
     if beta == 0:
         return (sums * alpha).to(a.dtype)
     if beta == 1 and a.dtype != torch.float32:
-        if rank == 2 and c.shape == b.shape[-1:]:
+        if is_bias:
             return (sums * alpha + c).to(a.dtype)  # A bias joins before the rounding.
         return (sums * alpha).to(a.dtype) + c.expand(sums.shape)  # cuBLAS rounds, and then adds.
     return fma(a.dtype, alpha, sums, c.expand(sums.shape).float() * beta)
