@@ -22,6 +22,7 @@ struct Plan {
   int64_t neighbours;  // The lines that lie evenly spaced.
   int64_t lines;       // The most at a time.
   bool across;
+  bool fetches = a.x.size() * size_of(a.x.dtype) >= least_prefetched_bytes();
 
   explicit Plan(const Args& args)
       : a(args), width(group_width(args)), pitch(round_up(width, pair_lanes())) {
@@ -190,6 +191,7 @@ class Lines {
     const Ending ending(a_);
     const int64_t pitch = plan_.pitch;
     stream = stream && direct && is_aligned(y);
+    const bool fetches = plan_.fetches;
     const Upcoming inputs[] = {upcoming(a_.x), upcoming(a_.residual), upcoming(a_.gate)};
     // Lines that are groups never reach into the next row.
     const int64_t weight_pitch = a_.groups > 1 ? pitch : 0;
@@ -205,7 +207,7 @@ class Lines {
       };
       for (int64_t i = 0; i < pitch; i += pair_lanes()) {
         for (const Upcoming& next : inputs) {
-          if (next.element == 0) continue;
+          if (!fetches || next.element == 0) continue;
           const uintptr_t at = next.first + next.line * static_cast<uintptr_t>(line) +
                                next.element * static_cast<uintptr_t>(i);
           prefetch<Cache::second>(at);
