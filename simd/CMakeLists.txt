@@ -32,6 +32,10 @@ foreach(target IN LISTS LASTBIT_SIMD_TARGETS)
   endif()
   # GCC's intrinsics raise these. Highway silences them, but a precompiled header forgets that.
   target_compile_options(${objects} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-maybe-uninitialized>)
+  if(LASTBIT_IS_X86_64)
+    # Otherwise the link order decides whether a short loop crosses a cache line, which can cost a third.
+    target_compile_options(${objects} PRIVATE "$<$<CONFIG:Release>:-falign-functions=64;-falign-loops=32>")
+  endif()
   if(WIN32 AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     # GCC spills vectors with aligned moves, to a stack that it cannot align on Windows (its bug 54412).
     target_compile_options(${objects} PRIVATE -Wa,-muse-unaligned-vector-move)
