@@ -243,7 +243,7 @@ def _products(draw: Draw) -> Calls:
         tensors = draw("x", *lead, 128), draw("w", 64, 128), draw("bias", 64)
         calls[f"linear {lead}"] = call(F.linear, *tensors)
         calls[f"linear {lead} into an out"] = call(
-            lambda x, w, b: F.linear(x, w, b, out=x.new_empty(0)), *tensors
+            lambda x, w, b: torch.ops.aten.linear.out(x, w, b, out=x.new_empty(0)), *tensors
         )
     ends = torch.tensor([3, 3, 40, 64], dtype=torch.int32)
     return calls | {
