@@ -179,19 +179,15 @@ def causal_conv1d_bwd_impl(
     cu_seqlens: Indices | None = None,
 ) -> tuple[Array, Array, Array | None, Array | None, Array | None]:
     """`causal_conv1d_backward` with the signature of the time-major interface."""
-    return _BACKWARD.call(
+    return causal_conv1d_backward(
         x,
         weight,
-        bias=bias,
+        bias,
+        dy=dy,
+        d_final_state=dht,
         residual=residual,
         initial_state=initial_state,
         cu_seqlens=cu_seqlens,
-        dy=dy,
-        d_final_state=dht,
-        d_weight=True,
-        d_bias=bias is not None,
-        d_residual=residual is not None,
-        d_initial_state=initial_state is not None,
         activation=activation,
     )
 

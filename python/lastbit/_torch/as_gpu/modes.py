@@ -62,13 +62,24 @@ class _Route(NamedTuple):
 
 @functools.cache
 def _route_of(operator: OpOverload) -> _Route:
-    is_known = is_replaced(operator) or exact.is_exact(operator)
+    family, replaced = family_of(operator), is_replaced(operator)
+    is_known = replaced or exact.is_exact(operator)
     replacement = replacement_of(operator) if is_known else None
-    if operator.namespace == "lastbit" and family_of(operator).startswith(exact.WITHOUT_GPU_ORDER):
+    if operator.namespace == "lastbit" and family.startswith(exact.WITHOUT_GPU_ORDER):
         replacement = lambda note, *args, **kwargs: note("an order of lastbit's own")  # noqa: E731
-    name, shows_model = str(operator.overloadpacket), family_of(operator) in _MODEL_SIGNS
-    computes = is_replaced(operator) and family_of(operator) not in ("copy", "_to_copy")
-    return _Route(name, replacement, is_known, hooks.is_composite(operator), shows_model, computes)
+    return _Route(
+        str(operator.overloadpacket),
+        replacement,
+        is_known,
+        hooks.is_composite(operator),
+        shows_model=family in _MODEL_SIGNS,
+        computes=replaced and family not in ("copy", "_to_copy"),
+    )
+
+
+def _has_function_mode() -> bool:
+    """A mode leaves the stack while it passes a call on, as it has for all of `backward`."""
+    return any(isinstance(mode, Functions) for mode in hooks.function_modes())
 
 
 def _tensors_in(*values: Any) -> list[Tensor]:
@@ -167,10 +178,7 @@ class Operators(hooks.TorchDispatchMode):
         if route.shows_model:
             self._meet_model()
         if route.replacement is not None:
-            # A mode leaves the stack while it passes a call on.
-            if route.computes and any(
-                isinstance(mode, Functions) for mode in hooks.function_modes()
-            ):
+            if route.computes and _has_function_mode():  # Then this call came past it.
                 self.note("TorchScript or C++: the mode sees only the parts of their calls")
             result = self.replace(route.name, route.replacement, args, kwargs)
             if result is not None:
@@ -356,12 +364,10 @@ def watching_calls(report: GpuReport, allow_unknown: bool, again: Any) -> Iterat
     operators = (
         next((mode for mode in modes if isinstance(mode, Operators)), None) or _enter_modes()
     )
-    # Inside `backward`, only the lower mode is left.
-    has_both = any(isinstance(mode, Functions) for mode in hooks.function_modes())
     try:
         operators.blocks.append(block)
         operators.awaits_call = True
-        with contextlib.nullcontext() if has_both else Functions(operators):
+        with contextlib.nullcontext() if _has_function_mode() else Functions(operators):
             yield
     finally:
         operators.blocks = [other for other in operators.blocks if other is not block]

@@ -15,10 +15,10 @@ from lastbit._torch.as_gpu.table import Note, Unknown, replaces
 
 def _has_aligned_rows(x: Tensor) -> bool:
     """Whether cuBLAS can move it in 16 bytes. If not, it takes the kernels of older cards."""
-    steps = x.shape[-1] if x.is_contiguous() else 0
-    for step, length in () if steps else zip(x.stride(), x.shape, strict=True):
-        steps |= step if step > 1 and length > 1 else 0
-    return steps % 8 == 0 and is_aligned(x)
+    if x.is_contiguous():
+        return x.shape[-1] % 8 == 0 and is_aligned(x)
+    steps = [step for step, length in zip(x.stride(), x.shape, strict=True) if length > 1]
+    return all(n % 8 == 0 or n == 1 for n in steps) and is_aligned(x)
 
 
 def _other_setting(dtype: torch.dtype) -> str | None:
