@@ -30,6 +30,7 @@ option(LASTBIT_TESTS "Build the tests" ${developing})
 option(LASTBIT_PYTHON "Build the Python extension" OFF)
 include(CMakeDependentOption)
 cmake_dependent_option(LASTBIT_ONNXRUNTIME "Build the operator library for ONNX Runtime" ${developing} hosted OFF)
+set(LASTBIT_LLAMA_SOURCE "" CACHE PATH "Build the backend for this checkout of llama.cpp")
 option(LASTBIT_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
 
 if(LASTBIT_EMBEDDED)
@@ -76,6 +77,10 @@ endif()
 
 if(LASTBIT_ONNXRUNTIME)
   add_subdirectory(engines/onnxruntime)
+endif()
+
+if(LASTBIT_LLAMA_SOURCE)
+  add_subdirectory(engines/ggml)
 endif()
 
 if(LASTBIT_TOOLS OR LASTBIT_TESTS)

@@ -21,7 +21,8 @@ template <int kCount, class Body>
 HWY_INLINE void unrolled(const Body& body) {
   [&]<int... kIndices>(std::integer_sequence<int, kIndices...>) LASTBIT_INLINED {
     (body(std::integral_constant<int, kIndices>()), ...);
-  }(std::make_integer_sequence<int, kCount>());
+  }
+  (std::make_integer_sequence<int, kCount>());
 }
 
 #if HWY_HAVE_SCALABLE
