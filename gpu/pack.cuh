@@ -12,7 +12,8 @@
 namespace lastbit::detail::gpu {
 
 // This file takes any float that is not f32 for a 16-bit one: nvcc checks no switch in device code.
-static_assert(is_every_dtype({DType::f32, DType::f16, DType::bf16, DType::i32, DType::i64}));
+static_assert(is_every_dtype({DType::f32, DType::f16, DType::bf16, DType::i32, DType::i64,
+                              DType::u8, DType::boolean}));
 
 /// The widest load, in bytes.
 inline constexpr int kPackBytes = 16;
@@ -227,6 +228,8 @@ auto with_constant(DType dtype, const Body& body) {
       return body(std::integral_constant<DType, DType::bf16>{});
     case DType::i32:
     case DType::i64:
+    case DType::u8:
+    case DType::boolean:
       break;
   }
   refused_dtype();

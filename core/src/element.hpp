@@ -48,6 +48,8 @@ LASTBIT_HOST_DEVICE float round_to(DType dtype, float value) {
       return from_16_bits(DType::f16, to_16_bits(DType::f16, value));
     case DType::i32:
     case DType::i64:
+    case DType::u8:
+    case DType::boolean:
       break;
   }
   refused_dtype();
@@ -88,6 +90,8 @@ LASTBIT_HOST_DEVICE float load(const Tensor& tensor, int64_t offset) {
       return from_16_bits(tensor.dtype, raw_at<DType::f16>(tensor, offset));
     case DType::i32:
     case DType::i64:
+    case DType::u8:
+    case DType::boolean:
       break;
   }
   refused_dtype();
@@ -104,6 +108,8 @@ LASTBIT_HOST_DEVICE void store(const Tensor& tensor, int64_t offset, float value
       return;
     case DType::i32:
     case DType::i64:
+    case DType::u8:
+    case DType::boolean:
       break;
   }
   refused_dtype();
@@ -122,6 +128,8 @@ LASTBIT_HOST_DEVICE void move_bits(const Tensor& from, int64_t from_offset, cons
       return;
     case DType::i32:
     case DType::i64:
+    case DType::u8:
+    case DType::boolean:
       break;
   }
   refused_dtype();

@@ -13,6 +13,8 @@ AngleMode = Literal['raw', 'tanh_wrapped']
 ProductOrder = Literal['gpu', 'tf32', 'portable']
 GateFunction = Literal['silu', 'sigmoid', 'gelu', 'gelu_tanh']
 PadMode = Literal['reflect', 'zeros', 'replicate']
+WeightFormat = Literal['f32', 'f16', 'bf16', 'q4_0', 'q4_1', 'q5_0', 'q5_1', 'q8_0', 'q2_k', 'q3_k', 'q4_k', 'q5_k', 'q6_k', 'iq4_nl', 'iq4_xs', 'mxfp4']
+WeightLayout = Literal['gguf', 'packed_1']
 
 CATALOG = {
     'elementwise': Description(

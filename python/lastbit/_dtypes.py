@@ -4,8 +4,12 @@
 """The dtypes, by their names in lastbit, and in NumPy and PyTorch."""
 
 #: In the order of lastbit::DType, whose numbers the extension uses.
-PYTHON_NAMES = {'f32': 'float32', 'f16': 'float16', 'bf16': 'bfloat16', 'i32': 'int32', 'i64': 'int64'}
+PYTHON_NAMES = {'f32': 'float32', 'f16': 'float16', 'bf16': 'bfloat16', 'i32': 'int32', 'i64': 'int64', 'u8': 'uint8', 'boolean': 'bool'}
 #: What a tensor of values accepts, unless its description says otherwise.
 USUAL_FLOATS = ('f32', 'f16', 'bf16')
 #: What a tensor of indices accepts.
 INDEX_DTYPES = ('i32', 'i64')
+#: What a tensor of encoded weights accepts.
+BYTES = ('u8',)
+#: What a mask accepts.
+MASKS = ('f32', 'f16', 'bf16', 'boolean')

@@ -21,7 +21,7 @@ class _Codes(dict[np.dtype[Any], int | None]):
 
 class _Dtypes(dict[int, np.dtype[Any]]):
     def __missing__(self, code: int) -> np.dtype[Any]:
-        if hasattr(np, _NAMES[code]):
+        if _NAMES[code] in np.sctypeDict:
             return self.setdefault(code, np.dtype(_NAMES[code]))
         import ml_dtypes
 

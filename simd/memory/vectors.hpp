@@ -54,6 +54,8 @@ HWY_INLINE decltype(auto) with_dtype(DType dtype, const Body& body) {
       return body.template operator()<DType::bf16>();
     case DType::i32:
     case DType::i64:
+    case DType::u8:
+    case DType::boolean:
       break;
   }
   refused_dtype();

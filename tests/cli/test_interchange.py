@@ -59,7 +59,7 @@ def test_other_dtypes_are_refused_with_the_remedy(suffix):
         return refusal(f"run --op swiglu --in x=x.{suffix} -o y.npy")
 
     assert "float64 needs a cast" in write(VALUES.astype("f8"))
-    assert "got the dtype" in write(VALUES.astype("u1"))
+    assert "got the dtype" in write(VALUES.astype("i1"))
     for integer in ("u2", "i2"):
         assert "--int16-as" in write(VALUES.astype(BF16).view(integer))
         for name in ("bfloat16", "bf16", "BF16", "torch.bfloat16"):

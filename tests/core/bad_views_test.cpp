@@ -35,7 +35,7 @@ TEST_CASE("bad views: null, misaligned and missing") {
   });
   check_damage("expected data aligned to", [](Tensor& tensor, auto&...) {
     tensor.data = static_cast<std::byte*>(tensor.data) + size_of(tensor.dtype) / 2;
-    return true;
+    return size_of(tensor.dtype) > 1;
   });
   check_damage("expected a tensor, got none", [](Tensor& tensor, const TensorField& field, auto&) {
     tensor = {};

@@ -34,6 +34,10 @@ double decode(DType dtype, uint64_t bits) {
       return static_cast<int32_t>(bits);
     case DType::i64:
       return static_cast<double>(static_cast<int64_t>(bits));
+    case DType::u8:
+      return static_cast<uint8_t>(bits);
+    case DType::boolean:
+      return bits != 0 ? 1 : 0;
   }
   throw std::invalid_argument("an unknown dtype");
 }
@@ -50,13 +54,15 @@ uint64_t encode_float(DType dtype, float value) {
       return dtype == DType::f16 ? float_to_f16(value) : float_to_bf16(value);
     case DType::i32:
     case DType::i64:
+    case DType::u8:
+    case DType::boolean:
       break;
   }
   throw std::invalid_argument("expected a float dtype");
 }
 
 uint64_t encode(DType dtype, double value) {
-  if (is_index(dtype)) return static_cast<uint64_t>(static_cast<int64_t>(value));
+  if (!is_float(dtype)) return static_cast<uint64_t>(static_cast<int64_t>(value));
   return encode_float(dtype, static_cast<float>(value));
 }
 

@@ -22,7 +22,7 @@ struct Array : Tensor {
 /// Holds canaries, so that an element that was not written shows.
 Array blank(DType dtype, const Dims& shape);
 Array full(DType dtype, const Dims& shape, double value);
-/// Rounds the values to the dtype, which may be an index dtype.
+/// Rounds the values to the dtype, which need not be a float.
 Array array_of(DType dtype, const Dims& shape, const std::vector<double>& values);
 Array array_of_bits(DType dtype, const Dims& shape, const std::vector<uint64_t>& bits);
 Array indices_of(const std::vector<int64_t>& values, DType dtype = DType::i32);

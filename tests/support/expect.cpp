@@ -35,6 +35,7 @@ std::string unwritten_fault(const Call& call) {
   for (const TensorField& field : call.operation().tensors) {
     if (field.role != Role::output) continue;
     const Tensor& output = call.tensor(field);
+    if (size_of(output.dtype) == 1) continue;  // Any byte is a possible result.
     const uint64_t canary =
         kCanary * uint64_t{0x0001000100010001} >> (64 - 8 * size_of(output.dtype));
     const std::vector<uint64_t> bits = bits_of(output);

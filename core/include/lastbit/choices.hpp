@@ -99,6 +99,34 @@ enum class PadMode : uint8_t {
 };
 LASTBIT_API std::span<const char* const> names(PadMode);
 
+/// How a row of weights is encoded, by the name that GGUF gives the encoding.
+enum class WeightFormat : uint8_t {
+  f32,
+  f16,
+  bf16,
+  q4_0,
+  q4_1,
+  q5_0,
+  q5_1,
+  q8_0,
+  q2_k,
+  q3_k,
+  q4_k,
+  q5_k,
+  q6_k,
+  iq4_nl,
+  iq4_xs,
+  mxfp4,
+};
+LASTBIT_API std::span<const char* const> names(WeightFormat);
+
+/// How the bytes of a weight are arranged. Both layouts give the same bits.
+enum class WeightLayout : uint8_t {
+  gguf,  // Rows of blocks, as a GGUF file stores them.
+  packed_1,  // What `pack_weights` returns: version 1 of a format that may be stored.
+};
+LASTBIT_API std::span<const char* const> names(WeightLayout);
+
 enum class OptionType : uint8_t {
   math,
   function,
@@ -113,6 +141,8 @@ enum class OptionType : uint8_t {
   product_order,
   gate_function,
   pad_mode,
+  weight_format,
+  weight_layout,
 };
 
 }  // namespace lastbit

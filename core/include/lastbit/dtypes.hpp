@@ -6,15 +6,19 @@
 
 namespace lastbit {
 
-enum class DType : uint8_t { f32, f16, bf16, i32, i64 };
-static_assert(5 <= DTypeSet::kCapacity);
+enum class DType : uint8_t { f32, f16, bf16, i32, i64, u8, boolean };
+static_assert(7 <= DTypeSet::kCapacity);
 
-inline constexpr DTypeSet kAllDTypes{DType::f32, DType::f16, DType::bf16, DType::i32, DType::i64};
+inline constexpr DTypeSet kAllDTypes{DType::f32, DType::f16, DType::bf16, DType::i32, DType::i64, DType::u8, DType::boolean};
 inline constexpr DTypeSet kAllFloats{DType::f32, DType::f16, DType::bf16};
 /// What a tensor of values accepts, unless its description says otherwise.
 inline constexpr DTypeSet kUsualFloats{DType::f32, DType::f16, DType::bf16};
 /// What a tensor of indices accepts.
 inline constexpr DTypeSet kIndexDTypes{DType::i32, DType::i64};
+/// What a tensor of encoded weights accepts.
+inline constexpr DTypeSet kBytes{DType::u8};
+/// What a mask accepts.
+inline constexpr DTypeSet kMasks{DType::f32, DType::f16, DType::bf16, DType::boolean};
 
 /// Indexed by DType.
 inline constexpr DTypeInfo kDTypeInfos[] = {
@@ -23,18 +27,21 @@ inline constexpr DTypeInfo kDTypeInfos[] = {
     {2, 8, 7, 4, "bfloat16", {}, "BF16", "<V2"},
     {4, 0, 0, 0, "int32", {}, "I32", "<i4"},
     {8, 0, 0, 0, "int64", {}, "I64", "<i8"},
+    {1, 0, 0, 1, "uint8", {}, "U8", "|u1"},
+    {1, 0, 0, 6, "bool", {}, "BOOL", "|b1"},
 };
 
 /// In bytes. Unlike the table, it serves on a GPU and takes any value.
 constexpr int64_t size_of(DType dtype) {
   if (dtype == DType::f16 || dtype == DType::bf16) return 2;
   if (dtype == DType::i64) return 8;
+  if (dtype == DType::u8 || dtype == DType::boolean) return 1;
   return 4;
 }
 
 namespace detail {
 
-inline constexpr const char* kDTypeNames[] = {"f32", "f16", "bf16", "i32", "i64"};
+inline constexpr const char* kDTypeNames[] = {"f32", "f16", "bf16", "i32", "i64", "u8", "boolean"};
 
 template <DType> struct RawOf;
 template <> struct RawOf<DType::f32> { using Type = float; };
@@ -42,6 +49,8 @@ template <> struct RawOf<DType::f16> { using Type = uint16_t; };
 template <> struct RawOf<DType::bf16> { using Type = uint16_t; };
 template <> struct RawOf<DType::i32> { using Type = int32_t; };
 template <> struct RawOf<DType::i64> { using Type = int64_t; };
+template <> struct RawOf<DType::u8> { using Type = uint8_t; };
+template <> struct RawOf<DType::boolean> { using Type = uint8_t; };
 /// The type in which an element lies in memory.
 template <DType kType> using Raw = typename RawOf<kType>::Type;
 

@@ -3,7 +3,7 @@
 /* NOLINTBEGIN(modernize-*, readability-identifier-naming) */
 /* A part of lastbit.h: include that. */
 
-enum { LB_F32, LB_F16, LB_BF16, LB_I32, LB_I64 };
+enum { LB_F32, LB_F16, LB_BF16, LB_I32, LB_I64, LB_U8, LB_BOOLEAN };
 
 typedef uint8_t lb_math;
 enum {
@@ -86,6 +86,32 @@ enum {
   LB_PAD_MODE_REFLECT,
   LB_PAD_MODE_ZEROS,
   LB_PAD_MODE_REPLICATE
+};
+
+typedef uint8_t lb_weight_format;
+enum {
+  LB_WEIGHT_FORMAT_F32,
+  LB_WEIGHT_FORMAT_F16,
+  LB_WEIGHT_FORMAT_BF16,
+  LB_WEIGHT_FORMAT_Q4_0,
+  LB_WEIGHT_FORMAT_Q4_1,
+  LB_WEIGHT_FORMAT_Q5_0,
+  LB_WEIGHT_FORMAT_Q5_1,
+  LB_WEIGHT_FORMAT_Q8_0,
+  LB_WEIGHT_FORMAT_Q2_K,
+  LB_WEIGHT_FORMAT_Q3_K,
+  LB_WEIGHT_FORMAT_Q4_K,
+  LB_WEIGHT_FORMAT_Q5_K,
+  LB_WEIGHT_FORMAT_Q6_K,
+  LB_WEIGHT_FORMAT_IQ4_NL,
+  LB_WEIGHT_FORMAT_IQ4_XS,
+  LB_WEIGHT_FORMAT_MXFP4
+};
+
+typedef uint8_t lb_weight_layout;
+enum {
+  LB_WEIGHT_LAYOUT_GGUF,
+  LB_WEIGHT_LAYOUT_PACKED_1
 };
 
 typedef struct lb_elementwise_args {

@@ -103,6 +103,36 @@ std::span<const char* const> names(PadMode) {
   return kNames;
 }
 
+std::span<const char* const> names(WeightFormat) {
+  static constexpr const char* kNames[] = {
+      "f32",
+      "f16",
+      "bf16",
+      "q4_0",
+      "q4_1",
+      "q5_0",
+      "q5_1",
+      "q8_0",
+      "q2_k",
+      "q3_k",
+      "q4_k",
+      "q5_k",
+      "q6_k",
+      "iq4_nl",
+      "iq4_xs",
+      "mxfp4",
+  };
+  return kNames;
+}
+
+std::span<const char* const> names(WeightLayout) {
+  static constexpr const char* kNames[] = {
+      "gguf",
+      "packed_1",
+  };
+  return kNames;
+}
+
 std::span<const char* const> choices(OptionType type) {
   if (type == OptionType::math) return names(Math{});
   if (type == OptionType::function) return names(Function{});
@@ -112,9 +142,11 @@ std::span<const char* const> choices(OptionType type) {
   if (type == OptionType::product_order) return names(ProductOrder{});
   if (type == OptionType::gate_function) return names(GateFunction{});
   if (type == OptionType::pad_mode) return names(PadMode{});
+  if (type == OptionType::weight_format) return names(WeightFormat{});
+  if (type == OptionType::weight_layout) return names(WeightLayout{});
   return {};
 }
 
-const uint8_t detail::kChoiceCounts[] = {4, 30, 3, 2, 2, 0, 0, 0, 0, 0, 3, 4, 3};
+const uint8_t detail::kChoiceCounts[] = {4, 30, 3, 2, 2, 0, 0, 0, 0, 0, 3, 4, 3, 16, 2};
 
 }  // namespace lastbit

@@ -30,6 +30,8 @@ constexpr TensorCore tensor_core_of(DType operands) {
       return {16, 25, -133, info_of(operands).least_exponent(), ~0U};
     case DType::i32:
     case DType::i64:
+    case DType::u8:
+    case DType::boolean:
       break;
   }
   refused_dtype();

@@ -129,10 +129,12 @@ class TrialRun {
 
   /// FNV-1a over whole elements, with a rotation so that sign bits reach the low bits.
   void absorb(const Tensor& tensor) {
-    static_assert(is_every_dtype({DType::f32, DType::f16, DType::bf16, DType::i32, DType::i64}));
+    static_assert(is_every_dtype(
+        {DType::f32, DType::f16, DType::bf16, DType::i32, DType::i64, DType::u8, DType::boolean}));
     for (int64_t i = 0; i < tensor.size(); ++i) {
-      const uint32_t bits = tensor.dtype == DType::f32 ? to_bits(raw_at<DType::f32>(tensor, i))
-                                                       : raw_at<DType::f16>(tensor, i);
+      uint32_t bits = raw_at<DType::u8>(tensor, i);
+      if (size_of(tensor.dtype) == 2) bits = raw_at<DType::f16>(tensor, i);
+      if (tensor.dtype == DType::f32) bits = to_bits(raw_at<DType::f32>(tensor, i));
       digest_ = std::rotl((digest_ ^ bits) * 0x01000193, 13);
     }
   }

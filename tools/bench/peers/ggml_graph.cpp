@@ -16,7 +16,7 @@ constexpr size_t kMostNodes = 64;
 constexpr float kEpsilon = 1e-6F;
 /// Indexed by DType.
 constexpr std::array kTypes{GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_I32,
-                            GGML_TYPE_I64};
+                            GGML_TYPE_I64, GGML_TYPE_I8,  GGML_TYPE_I8};
 static_assert(std::ssize(kTypes) == kAllDTypes.size());
 
 /// ggml counts axes from the innermost.

@@ -29,6 +29,10 @@ inline double value_of(DType dtype, uint64_t bits) {
       return static_cast<int32_t>(bits);
     case DType::i64:
       return static_cast<double>(static_cast<int64_t>(bits));
+    case DType::u8:
+      return static_cast<uint8_t>(bits);
+    case DType::boolean:
+      return bits != 0 ? 1 : 0;
   }
   fail("expected a dtype, got ", dtype);
 }
@@ -44,6 +48,8 @@ inline uint32_t bits_of(DType dtype, float value) {
       return float_to_bf16(value);
     case DType::i32:
     case DType::i64:
+    case DType::u8:
+    case DType::boolean:
       break;
   }
   fail("expected a float dtype, got ", dtype);
@@ -102,6 +108,7 @@ struct Array {
   }
   double value(int64_t position) const { return value_of(dtype(), bits(position)); }
   int64_t integer(int64_t position) const {
+    if (size_of(dtype()) == 1) return static_cast<int64_t>(value(position));
     const int64_t unused = 64 - 8 * size_of(dtype());
     return static_cast<int64_t>(bits(position) << unused) >> unused;
   }

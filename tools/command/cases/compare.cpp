@@ -131,6 +131,8 @@ double default_tolerance(DType dtype) {
       return 0x1p-7;
     case DType::i32:
     case DType::i64:
+    case DType::u8:
+    case DType::boolean:
       break;
   }
   return 0;
