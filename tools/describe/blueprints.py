@@ -66,6 +66,11 @@ def _blueprint(op: Operation) -> Keys:
         "has_draft_slots": accepted is not None and not accepted.most,
         "shapes": {x.name: generated_axes(op, x) for x in op.outputs + op.inputs},
         "inputs": [plan(x) for x in op.inputs if not x.indices],
+        "row_indices": [
+            {"name": x.name, "count": x.most.removesuffix(" - 1"), "optional": x.optional}
+            for x in op.inputs
+            if x.indices == "rows"
+        ],
         "outputs": [
             {"name": x.name, "nouns": _output_nouns(op, x), "in_front_of": x.in_front_of}
             for x in written

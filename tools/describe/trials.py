@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from .description import Operation
+from .description import Operation, Tensor
 from .knowledge import axes_of, evaluate
 
 
@@ -17,13 +17,18 @@ def _initialiser(value: Any) -> str:
     return value if isinstance(value, _Code) else json.dumps(value)
 
 
+def _input(tensor: Tensor, sizes: dict[str, Any]) -> list[Any]:
+    shape = [evaluate(axis, sizes) for axis in axes_of(tensor, ["R"])]
+    return [tensor.name, shape, *([evaluate(tensor.most, sizes)] if tensor.most else [])]
+
+
 def files(operations: list[Operation]) -> dict[str, str]:
     text = '#pragma once\n\n#include "self_test/trial.hpp"\n\nnamespace lastbit::detail {\n\n'
     rows = ""
     for number, (op, trial) in enumerate((x, trial) for x in operations for trial in x.trials):
         options, name = trial.get("options", {}), f"kTrial{number}"
         inputs = [
-            [x.name, [evaluate(axis, trial["sizes"] | options) for axis in axes_of(x, ["R"])]]
+            _input(x, trial["sizes"] | options)
             for x in op.inputs
             if not x.optional or x.name in trial.get("with", ())
         ]

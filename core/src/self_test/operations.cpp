@@ -87,7 +87,7 @@ class TrialRun {
 
   [[gnu::noinline]] bool generate(const TrialInput& input, Call& call) {
     Dims dims;
-    for (const uint8_t length : input.shape) {
+    for (const uint16_t length : input.shape) {
       if (length != 0) dims.values[dims.rank++] = length;
     }
     const TensorField* field = call.operation().tensors.data();
@@ -95,8 +95,21 @@ class TrialRun {
     while (&call.tensor(*field) != &tensor) ++field;
     tensor = Tensor::contiguous(nullptr, field->dtypes.preferring(dtype_), dims);
     if (!allocate(tensor)) return false;
-    for (int64_t i = 0; i < tensor.size(); ++i) store(tensor, i, from_bits(next_bits()));
+    for (int64_t i = 0; i < tensor.size(); ++i) draw(input, tensor, i);
     return true;
+  }
+
+  void draw(const TrialInput& input, const Tensor& tensor, int64_t i) {
+    if (is_float(tensor.dtype)) return store(tensor, i, from_bits(next_bits()));
+    const uint32_t bits = next_random() >> 8;
+    if (tensor.dtype == DType::i32) {
+      raw_at<DType::i32>(tensor, i) = static_cast<int32_t>(bits % (input.most + 1U));
+    } else if (tensor.dtype == DType::boolean) {
+      raw_at<DType::boolean>(tensor, i) = bits % 4 != 0 ? 1 : 0;
+    } else {
+      // An odd byte may be the top of a float, such as a block's scale, and so keeps it moderate.
+      raw_at<DType::u8>(tensor, i) = static_cast<uint8_t>(i % 2 == 0 ? bits : (bits & 0x87) | 0x38);
+    }
   }
 
   bool allocate(Tensor& tensor) {

@@ -11,7 +11,8 @@ namespace lastbit::detail {
 
 struct TrialInput {
   const char* name;
-  uint8_t shape[kMaxRank];  // Ends at the first zero.
+  uint16_t shape[kMaxRank];  // Ends at the first zero.
+  uint16_t most = 0;         // The largest value, if it holds indices.
 };
 
 struct TrialOption {

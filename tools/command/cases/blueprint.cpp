@@ -19,10 +19,11 @@ void from_json(const nlohmann::json& name, Storage& storage) {
   storage = parse_name<Storage>("storage", name.get<std::string>(), kNames);
 }
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(InputPlan, name, nouns, fill, storage, condition)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RowIndexPlan, name, count, optional)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OutputPlan, name, nouns, in_front_of)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Blueprint, op, sizes, extras, options, size_options,
                                    length_options, rounds_to_bf16, has_draft_slots, shapes, inputs,
-                                   outputs, suite)
+                                   row_indices, outputs, suite)
 
 const Blueprint& blueprint_of(const Operation& operation) {
   static const std::vector<Blueprint> kAll =

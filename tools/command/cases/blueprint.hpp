@@ -46,6 +46,13 @@ struct InputPlan {
   bool is_table() const { return fill == Fill::cosine || fill == Fill::sine; }
 };
 
+/// An input whose values choose among the rows of another.
+struct RowIndexPlan {
+  std::string name;
+  std::string count;  // The size that says how many rows there are.
+  bool optional;
+};
+
 struct OutputPlan {
   std::string name;
   Texts nouns;
@@ -65,6 +72,7 @@ struct Blueprint {
   /// Each tensor's lengths, for `evaluate_length`. `sequences` and `slots` are sizes too.
   std::map<std::string, Texts> shapes;
   std::vector<InputPlan> inputs;  // Without those of indices.
+  std::vector<RowIndexPlan> row_indices;
   std::vector<OutputPlan> outputs;
   /// Each case's label, and its words: the shape; then optional inputs, OPTION=VALUE, a kind of
   /// values, `f32_parameters` or `seqlens=1+0+2`.

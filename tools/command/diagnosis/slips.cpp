@@ -66,7 +66,7 @@ void add_omissions(const Case& contents, Slips& slips) {
       slips.back().key = "ignored " + name;
     };
     if (field.presence == Presence::optional) add("", [=](Arrays& inputs) { inputs.erase(name); });
-    if (scope == Scope::indices) continue;
+    if (!is_float(array.dtype())) continue;
     for (const double value : {0, 1}) {
       add(concat(", as if it were ", value), [=](Arrays& inputs) {
         inputs[name] = with_values(inputs[name], [=](int64_t) { return value; });

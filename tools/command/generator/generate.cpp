@@ -181,8 +181,9 @@ class Generator {
     if (extras_.contains("cache_seqlens")) draw("cache_seqlens", {rows}, 0, 1000);
     if (extras_.contains("has_initial_state")) draw("has_initial_state", {rows}, 0, 2);
     if (extras_.contains("num_accepted")) draw("num_accepted", {rows}, 1, longest());
-    if (extras_.contains("positions")) {
-      draw("positions", {sizes_.at("B"), sizes_.at("T")}, 0, sizes_.at("P"));
+    for (const auto& [name, count, optional] : blueprint_.row_indices) {
+      if (optional && !extras_.contains(name)) continue;
+      draw(name.c_str(), shape_of(*recipe_.operation, name, sizes_), 0, sizes_.at(count));
     }
   }
 
