@@ -20,4 +20,9 @@ std::string input_name(const Operation& operation, std::string_view given);
 std::string output_name(const Operation& operation, std::string_view given);
 std::string option_name(const Operation& operation, std::string_view given);
 
+/// An option's flag, without its dashes. `--format` and `--layout` are about files.
+inline std::string flag_of(const std::string& option) {
+  return option == "format" || option == "layout" ? "weight-" + option : option;
+}
+
 }  // namespace lastbit::cases

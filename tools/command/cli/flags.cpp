@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cases/spelling.hpp"
+
 namespace lastbit::cases::cli {
 namespace {
 
@@ -62,9 +64,10 @@ OptionFlags::OptionFlags(Flags& flags) {
   for (const Operation* operation : operations()) {
     for (const OptionField& field : operation->options) {
       if (values_.contains(field.name)) continue;
-      std::string names = concat("--", field.name);
+      const std::string flag = flag_of(field.name);
+      std::string names = concat("--", flag);
       std::replace(names.begin(), names.end(), '_', '-');
-      if (names.substr(2) != field.name) names += concat(",--", field.name);
+      if (names.substr(2) != flag) names += concat(",--", flag);
       const bool is_switch = field.type == OptionType::boolean;
       const char* const value = choices(field.type).empty() ? "NUMBER" : "NAME";
       values_[field.name] =

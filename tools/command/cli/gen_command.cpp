@@ -30,6 +30,9 @@ class Gen final : public Command {
       write_suite(*output_, recipe, context);
       return kSuccess;
     }
+    if (format_ && contains(names(WeightFormat{}), *format_)) {
+      fail("--format: expected that of a suite's files, got ", *format_, "; use --weight-format");
+    }
     if (ops_.size() != 1 || listed(dtypes_).size() > 1 || format_) {
       fail("without --suite, expected one operation, at most one --dtype and no --format");
     }

@@ -207,7 +207,7 @@ std::string command_of(const Recipe& recipe) {
   add("shape", recipe.shape);
   add("with", join(recipe.with, ","));
   add("seqlens", join(texts_of(recipe.seqlens, concat<int64_t>), ","));
-  for (const auto& [name, text] : recipe.options) add(name, text);
+  for (const auto& [name, text] : recipe.options) add(flag_of(name), text);
   add("values", kValuesNames[static_cast<size_t>(recipe.values)]);
   if (recipe.tables != Tables::random)
     add("tables", kTablesNames[static_cast<size_t>(recipe.tables)]);
@@ -260,7 +260,7 @@ std::string describe_recipes() {
                    "\n");
     if (!blueprint.extras.empty()) text += concat("  --with ", join(blueprint.extras, ","), "\n");
     for (const auto& [name, value] : blueprint.options)
-      text += concat("  --", name, " ", value, "\n");
+      text += concat("  --", flag_of(name), " ", value, "\n");
   }
   return text;
 }
