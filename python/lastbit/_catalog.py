@@ -15,6 +15,7 @@ GateFunction = Literal['silu', 'sigmoid', 'gelu', 'gelu_tanh']
 PadMode = Literal['reflect', 'zeros', 'replicate']
 WeightFormat = Literal['f32', 'f16', 'bf16', 'q4_0', 'q4_1', 'q5_0', 'q5_1', 'q8_0', 'q2_k', 'q3_k', 'q4_k', 'q5_k', 'q6_k', 'iq4_nl', 'iq4_xs', 'mxfp4']
 WeightLayout = Literal['gguf', 'packed_1']
+BinaryFunction = Literal['add', 'subtract', 'multiply', 'divide', 'minimum', 'maximum', 'greater']
 
 CATALOG = {
     'elementwise': Description(
@@ -369,6 +370,21 @@ CATALOG = {
         options={'interleaved': 'bool', 'full_width': 'bool', 'round_products': 'bool'},
         axes={'x': ('B', 'T', 'H', 'D'), 'cos': ('B or 1', 'P', 'F'), 'sin': ('B or 1', 'P', 'F'), 'positions': ('B', 'T'), 'y': ('B', 'T', 'H', 'D')},
         indices=('positions',),
+        states={},
+        pools=(),
+        added=(),
+        moved={},
+        memory_order={},
+        length_options={},
+        gradient='formula',
+    ),
+    'binary': Description(
+        family='arithmetic',
+        inputs=('a', 'b'),
+        outputs=('y',),
+        options={'binary_function': 'str'},
+        axes={},
+        indices=(),
         states={},
         pools=(),
         added=(),

@@ -3,10 +3,18 @@
 from collections.abc import Sequence
 from typing import Any, Literal, Protocol, TypeVar
 
-from lastbit._catalog import AngleMode, GateFunction, Math, Order, PadMode, ProductOrder
+from lastbit._catalog import (
+    AngleMode,
+    BinaryFunction,
+    GateFunction,
+    Math,
+    Order,
+    PadMode,
+    ProductOrder,
+)
 
 __all__ = ["AngleMode", "Array", "ArrayLike", "Backend", "Indices", "Math", "Order", "ProductOrder"]
-__all__ += ["GateFunction", "PadMode"]
+__all__ += ["BinaryFunction", "GateFunction", "PadMode"]
 
 
 class ArrayLike(Protocol):

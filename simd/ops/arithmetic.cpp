@@ -28,6 +28,49 @@ void fma_span(const Span& span, const void* /*state*/) {
   }
 }
 
+/// As the scalar one.
+HWY_INLINE VF minimum(VF a, VF b) {
+  return hn::IfThenElse(hn::Eq(a, b), hn::Or(a, b),
+                        keep_nan(a, hn::IfThenElse(hn::Lt(a, b), a, b)));
+}
+
+/// Each function gets a loop of its own.
+template <DType kType>
+void binary_span(const Span& span, const void* state) {
+  const auto* a = span.input<kType>(0);
+  const auto* b = span.input<kType>(1);
+  auto* y = static_cast<Raw<kType>*>(span.output);
+  const int64_t count = span.count;
+  const bool stream = span.stream;
+  const auto loop = [&](const auto& function) HWY_ATTR {
+    for (int64_t i = 0; i < count; i += pair_lanes()) {
+      prefetch_pair(a + i);
+      prefetch_pair(b + i);
+      VF a0, a1, b0, b1;
+      load_pair<kType>(a + i, a0, a1);
+      load_pair<kType>(b + i, b0, b1);
+      store_pair<kType>(function(a0, b0), function(a1, b1), y + i, stream);
+    }
+  };
+  switch (*static_cast<const BinaryFunction*>(state)) {
+    case BinaryFunction::add:
+      return loop([](VF u, VF v) HWY_ATTR { return hn::Add(u, v); });
+    case BinaryFunction::subtract:
+      return loop([](VF u, VF v) HWY_ATTR { return hn::Sub(u, v); });
+    case BinaryFunction::multiply:
+      return loop([](VF u, VF v) HWY_ATTR { return hn::Mul(u, v); });
+    case BinaryFunction::divide:
+      return loop([](VF u, VF v) HWY_ATTR { return hn::Div(u, v); });
+    case BinaryFunction::minimum:
+      return loop([](VF u, VF v) HWY_ATTR { return minimum(u, v); });
+    case BinaryFunction::maximum:
+      return loop([](VF u, VF v) HWY_ATTR { return hn::Neg(minimum(hn::Neg(u), hn::Neg(v))); });
+    case BinaryFunction::greater:
+      return loop([](VF u, VF v)
+                      HWY_ATTR { return hn::IfThenElseZero(hn::Gt(u, v), splat(1.0F)); });
+  }
+}
+
 /// As the scalar one. `reciprocal` is rcp_ftz of the mantissa plus 1.
 HWY_INLINE VF pow_of_positive(VF x, VF y, VF reciprocal) {
   VF octave;
@@ -101,6 +144,16 @@ void run(const FmaArgs& args, const Launch& launch) {
   const auto span = with_dtype(dtype, []<DType kType>() HWY_ATTR { return fma_span<kType>; });
   map_elements(launch, {{args.a, dtype}, {args.b, dtype}, {args.c, dtype}}, {args.y, dtype},
                {span, nullptr, 2});
+}
+
+Scratch scratch(const BinaryArgs& /*args*/) { return {}; }
+
+void run(const BinaryArgs& args, const Launch& launch) {
+  const DType own = args.y.dtype;
+  const DType dtype = args.a.dtype == own && args.b.dtype == own ? own : DType::f32;
+  const auto span = with_dtype(dtype, []<DType kType>() HWY_ATTR { return binary_span<kType>; });
+  map_elements(launch, {{args.a, dtype}, {args.b, dtype}}, {args.y, dtype},
+               {span, &args.binary_function, 2});
 }
 
 Scratch scratch(const PowerArgs& /*args*/) { return {}; }

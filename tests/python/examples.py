@@ -223,6 +223,7 @@ EXAMPLES = {
     "layer_norm": Example(
         [(3, D), (D,), (D,)], lastbit.layer_norm, lambda x, w, b: F.layer_norm(x, (D,), w, b)
     ),
+    "binary": Example([(3, D), (D,)], lambda a, b: lastbit.binary(a, b, "subtract"), torch.sub),
     "fma": Example([(3, D), (D,), (3, 1)], lastbit.fma, lambda a, b, c: a * b + c),
     "power": Example(
         [(3, D), (D,)], lambda x, y: lastbit.power(x.abs() + 1, y), lambda x, y: (x.abs() + 1) ** y

@@ -52,6 +52,7 @@ FORMS = {name: (example.shapes, example.ours) for name, example in EXAMPLES.item
     "row_sum_out": ([ROWS, (3,)], lambda x, y: lastbit.row_sum(x, out=y)),
     "softmax_in_place": ([ROWS], lambda x: lastbit.softmax(x, out=x)),
     "layer_norm_statistics": ([ROWS, (8,)], lastbit.layer_norm_with_statistics),
+    "binary_in_place": ([ROWS] * 2, lambda a, b: lastbit.binary(a, b, "maximum", out=b)),
     "fma_in_place": ([ROWS] * 2, lambda a, c: lastbit.fma(a, 0.3, c, out=c)),
     "swiglu_on_value": ([ROWS] * 2, lambda g, v: lastbit.swiglu(g, v, out=v)),
     "swiglu_rn": ([ROWS], lastbit.swiglu_rn),

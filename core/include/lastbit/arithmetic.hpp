@@ -32,4 +32,16 @@ struct PowerArgs {
 };
 LASTBIT_DECLARE_OPERATION(power, PowerArgs);
 
+/// y = binary_function(a, b): one IEEE operation in float32.
+struct BinaryArgs {
+  /// [...], f32, f16 or bf16.
+  Tensor a{};
+  /// [...], f32, f16 or bf16.
+  Tensor b{};
+  /// Output: [...], f32, f16 or bf16. May be `a` or `b`.
+  Tensor y{};
+  BinaryFunction binary_function = BinaryFunction::add;
+};
+LASTBIT_DECLARE_OPERATION(binary, BinaryArgs);
+
 }  // namespace lastbit

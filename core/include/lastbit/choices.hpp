@@ -127,6 +127,18 @@ enum class WeightLayout : uint8_t {
 };
 LASTBIT_API std::span<const char* const> names(WeightLayout);
 
+/// What `binary` makes of two numbers.
+enum class BinaryFunction : uint8_t {
+  add,  // a + b
+  subtract,  // a - b
+  multiply,  // a * b
+  divide,  // a / b
+  minimum,  // The lesser, or NaN if either is one.
+  maximum,  // The greater, likewise.
+  greater,  // 1 if a > b, else 0.
+};
+LASTBIT_API std::span<const char* const> names(BinaryFunction);
+
 enum class OptionType : uint8_t {
   math,
   function,
@@ -143,6 +155,7 @@ enum class OptionType : uint8_t {
   pad_mode,
   weight_format,
   weight_layout,
+  binary_function,
 };
 
 }  // namespace lastbit

@@ -114,6 +114,17 @@ enum {
   LB_WEIGHT_LAYOUT_PACKED_1
 };
 
+typedef uint8_t lb_binary_function;
+enum {
+  LB_BINARY_FUNCTION_ADD,
+  LB_BINARY_FUNCTION_SUBTRACT,
+  LB_BINARY_FUNCTION_MULTIPLY,
+  LB_BINARY_FUNCTION_DIVIDE,
+  LB_BINARY_FUNCTION_MINIMUM,
+  LB_BINARY_FUNCTION_MAXIMUM,
+  LB_BINARY_FUNCTION_GREATER
+};
+
 typedef struct lb_elementwise_args {
   uint64_t struct_size;
   lb_tensor x;
@@ -444,5 +455,14 @@ typedef struct lb_rope_args {
   bool round_products;
 } lb_rope_args;
 LB_DECLARE_OPERATION(rope);
+
+typedef struct lb_binary_args {
+  uint64_t struct_size;
+  lb_tensor a;
+  lb_tensor b;
+  lb_tensor y;
+  lb_binary_function binary_function;
+} lb_binary_args;
+LB_DECLARE_OPERATION(binary);
 
 /* NOLINTEND(modernize-*, readability-identifier-naming) */

@@ -49,7 +49,8 @@ namespace lastbit {
   X(power, PowerArgs) \
   X(selective_scan, SelectiveScanArgs) \
   X(fused_rms_norm, FusedRmsNormArgs) \
-  X(rope, RopeArgs)
+  X(rope, RopeArgs) \
+  X(binary, BinaryArgs)
 
 inline constexpr size_t kMaxTensors = 26;
 inline constexpr size_t kLargestArgsBytes = std::max({
@@ -77,6 +78,7 @@ inline constexpr size_t kLargestArgsBytes = std::max({
     sizeof(SelectiveScanArgs),
     sizeof(FusedRmsNormArgs),
     sizeof(RopeArgs),
+    sizeof(BinaryArgs),
 });
 
 }  // namespace lastbit

@@ -133,6 +133,19 @@ std::span<const char* const> names(WeightLayout) {
   return kNames;
 }
 
+std::span<const char* const> names(BinaryFunction) {
+  static constexpr const char* kNames[] = {
+      "add",
+      "subtract",
+      "multiply",
+      "divide",
+      "minimum",
+      "maximum",
+      "greater",
+  };
+  return kNames;
+}
+
 std::span<const char* const> choices(OptionType type) {
   if (type == OptionType::math) return names(Math{});
   if (type == OptionType::function) return names(Function{});
@@ -144,9 +157,10 @@ std::span<const char* const> choices(OptionType type) {
   if (type == OptionType::pad_mode) return names(PadMode{});
   if (type == OptionType::weight_format) return names(WeightFormat{});
   if (type == OptionType::weight_layout) return names(WeightLayout{});
+  if (type == OptionType::binary_function) return names(BinaryFunction{});
   return {};
 }
 
-const uint8_t detail::kChoiceCounts[] = {4, 30, 3, 2, 2, 0, 0, 0, 0, 0, 3, 4, 3, 16, 2};
+const uint8_t detail::kChoiceCounts[] = {4, 30, 3, 2, 2, 0, 0, 0, 0, 0, 3, 4, 3, 16, 2, 7};
 
 }  // namespace lastbit

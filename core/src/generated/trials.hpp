@@ -60,6 +60,7 @@ inline constexpr TrialOption kTrial34Options[] = {{"groups", nullptr, 3}, {"one_
 inline constexpr TrialInput kTrial35Inputs[] = {{"x", {1, 2, 2, 41}}, {"cos", {1, 2, 19}}, {"sin", {1, 2, 19}}};
 inline constexpr TrialInput kTrial36Inputs[] = {{"x", {1, 2, 2, 41}}, {"cos", {1, 2, 38}}, {"sin", {1, 2, 38}}};
 inline constexpr TrialOption kTrial36Options[] = {{"interleaved", nullptr, 1}, {"full_width", nullptr, 1}, {"round_products", nullptr, 1}};
+inline constexpr TrialInput kTrial37Inputs[] = {{"a", {197}}, {"b", {197}}};
 
 inline constexpr Trial kTrials[] = {
     {"elementwise", kTrial0Inputs, {}, "function", true, {0x4A5964CA, 0x4B1F3367, 0x24B19998}},
@@ -99,6 +100,7 @@ inline constexpr Trial kTrials[] = {
     {"fused_rms_norm", kTrial34Inputs, kTrial34Options, nullptr, true, {0xF2091DFA, 0x6C29A7A2, 0xBBB57BD8}},
     {"rope", kTrial35Inputs, {}, nullptr, true, {0xE850738E, 0xBEB7D81B, 0x5BA7B4F7}},
     {"rope", kTrial36Inputs, kTrial36Options, nullptr, false, {0xD81C7CF8, 0xCCAA0AA4, 0x7A4AA6BE}},
+    {"binary", kTrial37Inputs, {}, "binary_function", true, {0x76BEE171, 0x74BC8161, 0x49CC9265}},
   };
 
 }  // namespace lastbit::detail

@@ -220,3 +220,12 @@ class Rope(Form):
     else:
         def call(self, x: Any, cos: Any, sin: Any, positions: Any = None, y: Any = None, interleaved: bool | None = None, full_width: bool | None = None, round_products: bool | None = None):
             return self.run((x, cos, sin, positions, ), (y, ), (interleaved, full_width, round_products, ))
+
+
+class Binary(Form):
+    operation = 'binary'
+    if TYPE_CHECKING:
+        def call(self, a: Any, b: Any, *, y: Any = None, binary_function: str | None = None) -> tuple[Any, ...]: ...
+    else:
+        def call(self, a: Any, b: Any, y: Any = None, binary_function: str | None = None):
+            return self.run((a, b, ), (y, ), (binary_function, ))

@@ -249,3 +249,10 @@ def rope(a: Arguments) -> Outputs:
     return {
         'y': lambda: ((B, T, H, D,), a.x.dtype),
     }
+
+
+def binary(a: Arguments) -> Outputs:
+    leading = a.a.shape[:]
+    return {
+        'y': lambda: ((*leading,), a.a.dtype),
+    }

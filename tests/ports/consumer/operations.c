@@ -129,6 +129,10 @@ OPERATION(layer_norm, IN(x), IN(weight), IN(bias), OUT(y), OUT(mean), OUT(rstd),
 OPERATION(fma, IN(a), IN(b), IN(c), OUT(y));
 #undef ARGS
 
+#define ARGS lb_binary_args
+OPERATION(binary, IN(a), IN(b), OUT(y), MEMBER(CHOICE, binary_function));
+#undef ARGS
+
 #define ARGS lb_power_args
 OPERATION(power, IN(base), IN(exponent), OUT(y));
 #undef ARGS
@@ -172,6 +176,7 @@ const struct operation* find_operation(const char* name) {
                                                 &softmax_operation,
                                                 &rms_norm_operation,
                                                 &layer_norm_operation,
+                                                &binary_operation,
                                                 &fma_operation,
                                                 &power_operation,
                                                 &selective_scan_operation,
