@@ -13,14 +13,18 @@ void apply_span(const Span& span, const void* state) {
   for (int64_t first = 0; first < span.count; first += kMathTile) {
     const int64_t size = std::min(kMathTile, span.count - first);
     const float* x = span.input<DType::f32>(0) + first;
-    if (function == Function::div_full) {
+    const float* computed = results;
+    if (function == Function::identity) {
+      computed = x;
+    } else if (function == Function::div_full) {
       div_full(x, span.input<DType::f32>(1) + first, results, size);
     } else {
       apply(function, x, results, size);
     }
     for (int64_t i = 0; i < size; i += lanes()) {
-      write(canonical(hn::Load(df, results + i)), df, static_cast<float*>(span.output) + first + i,
-            span.stream);
+      prefetch(x + i);
+      write(canonical(hn::LoadU(df, computed + i)), df,
+            static_cast<float*>(span.output) + first + i, span.stream);
     }
   }
 }
@@ -47,7 +51,7 @@ void run(const ElementwiseArgs& args, const Launch& launch) {
         with_16_bit_dtype(args.y.dtype, []<DType kType>() HWY_ATTR { return keep_span<kType>; });
     return map_elements(launch, {{args.x}}, {args.y}, {keep, nullptr, 1});
   }
-  const Kernel kernel{apply_span, &args.function, 8};
+  const Kernel kernel{apply_span, &args.function, args.function == Function::identity ? 2 : 8};
   const Operand x{args.x, DType::f32};
   const Operand y{args.y, DType::f32};
   if (args.divisor.present()) {
