@@ -30,6 +30,7 @@ option(LASTBIT_TESTS "Build the tests" ${developing})
 option(LASTBIT_PYTHON "Build the Python extension" OFF)
 include(CMakeDependentOption)
 cmake_dependent_option(LASTBIT_ONNXRUNTIME "Build the operator library for ONNX Runtime" ${developing} hosted OFF)
+option(LASTBIT_LLAMA "Build the backend for the pinned llama.cpp" OFF)
 set(LASTBIT_LLAMA_SOURCE "" CACHE PATH "Build the backend for this checkout of llama.cpp")
 option(LASTBIT_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
 
@@ -81,6 +82,7 @@ endif()
 
 if(LASTBIT_LLAMA_SOURCE)
   add_subdirectory(engines/ggml)
+  file(WRITE ${PROJECT_BINARY_DIR}/llama-source ${LASTBIT_LLAMA_SOURCE}) # For tools/dev.
 endif()
 
 if(LASTBIT_TOOLS OR LASTBIT_TESTS)

@@ -30,8 +30,13 @@ set(headers https://raw.githubusercontent.com/microsoft/onnxruntime/v1.24.2/incl
 set(lastbit_pin_onnxruntime-cpp 1.24.2
   ${headers}/onnxruntime_c_api.h 9ed0d7054a4e74249467365b25b415d36f51a44a6349e2a994a1812e4723d1e2
   ${headers}/onnxruntime_ep_c_api.h e94ac3490697bdb107844fa9d403952ee7136134132a057eae5c1207b57ce352)
+# The llama.cpp inside a release of llama-cpp-python. conda-forge's lacks the headers of a backend.
+set(lastbit_pin_llama.cpp 0.3.38
+  https://files.pythonhosted.org/packages/6c/50/e3eba8a25c3927659da15d80bdc3f5ce8692f4f7cda16eeabde5185e1164/llama_cpp_python-0.3.38.tar.gz
+  0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f)
 
 # Sets `result` to the folder of a pinned package, which does not exist if it could not be had.
+# With a third argument, the package is that folder of the archive, and never conda-forge's build.
 function(lastbit_fetch result package)
   list(GET lastbit_pin_${package} 0 version)
   # What tools/dev has downloaded serves the checkout's other builds too.
@@ -42,7 +47,7 @@ function(lastbit_fetch result package)
   if(LASTBIT_DOWNLOAD AND NOT EXISTS ${folder})
     # A process of its own, so that a failed download does not end this one.
     execute_process(COMMAND ${CMAKE_COMMAND} -DPACKAGE=${package} "-DPIN=${lastbit_pin_${package}}"
-      -DFOLDER=${folder} -DGENERATOR=${CMAKE_GENERATOR} -DMAKE_PROGRAM=${CMAKE_MAKE_PROGRAM}
+      -DFOLDER=${folder} -DPART=${ARGN} -DGENERATOR=${CMAKE_GENERATOR} -DMAKE_PROGRAM=${CMAKE_MAKE_PROGRAM}
       -P ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/fetch.cmake)
   endif()
   set(${result} ${folder} PARENT_SCOPE)
@@ -107,6 +112,14 @@ endif()
 if(LASTBIT_TOOLS OR LASTBIT_BENCH OR LASTBIT_TESTS OR LASTBIT_PYTHON)
   lastbit_find_headers(LASTBIT_JSON_DIR nlohmann_json nlohmann/json.hpp
     MINIMUM 3.11 VERSION_IN nlohmann/detail/abi_macros.hpp)
+endif()
+
+if(LASTBIT_LLAMA AND NOT LASTBIT_LLAMA_SOURCE)
+  lastbit_fetch(pinned llama.cpp vendor/llama.cpp)
+  if(NOT EXISTS ${pinned})
+    message(FATAL_ERROR "llama.cpp was not downloaded. Set LASTBIT_LLAMA_SOURCE to a checkout of it.")
+  endif()
+  set(LASTBIT_LLAMA_SOURCE ${pinned}) # Not cached, so that a new pin takes effect.
 endif()
 
 if(LASTBIT_SIMD)

@@ -1,5 +1,6 @@
 # Puts PACKAGE into FOLDER: conda-forge's build if micromamba is here, else its makers' sources.
-# PIN is as in dependencies.cmake. The folder appears whole or not at all.
+# PIN is as in dependencies.cmake, and PART may name a folder of the sources to take alone. FOLDER
+# appears whole or not at all.
 cmake_minimum_required(VERSION 3.21)
 list(POP_FRONT PIN version url sha256)
 file(LOCK ${FOLDER}.lock)
@@ -14,7 +15,7 @@ set(failed TRUE)
 find_program(micromamba micromamba HINTS ENV MAMBA_EXE)
 # micromamba reads its settings from the home folder, but fails if it cannot write there.
 foreach(home "$ENV{HOME}" ${staging}/root)
-  if(micromamba AND failed)
+  if(micromamba AND failed AND NOT PART)
     file(REMOVE_RECURSE ${staging}/package)
     execute_process(
       COMMAND ${CMAKE_COMMAND} -E env "HOME=${home}" ${micromamba} create --yes --quiet --no-deps
@@ -40,5 +41,7 @@ elseif(failed)
   FetchContent_Populate(package QUIET URL ${url} URL_HASH SHA256=${sha256} INACTIVITY_TIMEOUT 15
     SOURCE_DIR ${staging}/package SUBBUILD_DIR ${staging}/work BINARY_DIR ${staging}/work)
 endif()
-file(RENAME ${staging}/package ${FOLDER})
+# A submodule's .git file points nowhere, and would make its project configure again without end.
+file(REMOVE ${staging}/package/${PART}/.git)
+file(RENAME ${staging}/package/${PART} ${FOLDER})
 file(REMOVE_RECURSE ${staging})

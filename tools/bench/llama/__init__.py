@@ -1,0 +1,1 @@
+"""llama.cpp with and without lastbit: the models, and the measurements."""
