@@ -8,6 +8,7 @@
 
 #include "lastbit/elementwise.hpp"
 #include "lastbit/names.hpp"
+#include "nodes/formulas.hpp"
 #include "parallel.hpp"
 #include "weights.hpp"
 
@@ -191,6 +192,12 @@ void copy(Plan& plan, const Stored& from, const Stored& to) {
   require(floats.dtype == DType::f32 && has_dense_rows(floats),
           "float32 rows without gaps beside quantised ones");
   decodes ? decode(plan, from, floats) : encode(plan, floats, to);
+}
+
+void copy_tiled(Plan& plan, const Tensor& tile, const Tensor& to) {
+  for_each_tiling(to, tile, to, [&](const Tensor& /*x*/, const Tensor& from, const Tensor& part) {
+    copy(plan, from, part);
+  });
 }
 
 void gather(const Context& context, const Tensor& table, const Tensor& indices, const Tensor& y,

@@ -29,6 +29,8 @@ int64_t index_at(const Tensor& indices, int64_t row, int64_t position);
 void copy(Plan& plan, const Tensor& from, const Tensor& to);
 /// Also decodes any quantised type to float32, and encodes that as Q8_0.
 void copy(Plan& plan, const Stored& from, const Stored& to);
+/// Fills `to` with copies of `tile`, each of whose lengths divides that of `to`.
+void copy_tiled(Plan& plan, const Tensor& tile, const Tensor& to);
 /// Copies at once between views of one shape and dtype.
 void move(const Context& context, const Tensor& from, const Tensor& to);
 

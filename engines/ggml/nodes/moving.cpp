@@ -42,9 +42,7 @@ void concat(const ggml_tensor& node, Plan& plan) {
 }
 
 void repeat(const ggml_tensor& node, Plan& plan) {
-  for_each_tiling(
-      view(&node), view(node.src[0]), view(&node),
-      [&](const Tensor& /*x*/, const Tensor& tile, const Tensor& y) { copy(plan, tile, y); });
+  copy_tiled(plan, view(node.src[0]), view(&node));
 }
 
 void fill(const ggml_tensor& node, Plan& plan) {

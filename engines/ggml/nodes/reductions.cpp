@@ -6,6 +6,7 @@
 #include "lastbit/norms.hpp"
 #include "lastbit/softmax.hpp"
 #include "lastbit/sums.hpp"
+#include "nodes/copy.hpp"
 #include "nodes/formulas.hpp"
 #include "nodes/nodes.hpp"
 
@@ -32,15 +33,31 @@ void l2_norm(const ggml_tensor& node, Plan& plan) {
   combine(plan, divide, x, norms.unsqueeze(-1), view(&node));
 }
 
+/// With a mask the order of its sum depends on the cache's cells, so a model's attention never
+/// comes here: the planner replaces it as a whole.
 void softmax(const ggml_tensor& node, Plan& plan) {
-  if (node.src[1] != nullptr || node.src[2] != nullptr) {
-    refuse("a masked softmax sums in the order of the cache's cells, so use --flash-attn on");
-  }
   const Tensor y = view(&node);
-  const auto factor = parameter<float>(node, 0);
-  const Tensor x = view(node.src[0]);
-  plan.call(lastbit::softmax,
-            {.x = factor == 1 ? x : combine(plan, multiply, x, factor, y), .y = y});
+  const Tensor mask = view(node.src[1]);
+  const Tensor sinks = view(node.src[2], 1);
+  const auto by_head = [](const Tensor& row) { return row.unsqueeze(1).unsqueeze(1); };
+  // A sink is one more score, whose share is dropped.
+  Dims shape = y.dims();
+  shape.values[shape.rank - 1] += sinks.present() ? 1 : 0;
+  const Tensor all = plan.temporary(DType::f32, shape);
+  const Tensor scores = all.slice(-1, 0, y.width());
+  combine(plan, multiply, view(node.src[0]), parameter<float>(node, 0), scores);
+  if (mask.present()) {
+    const Tensor biases = temporary_like(plan, y);
+    copy_tiled(plan, mask.slice(2, 0, y.shape[2]), biases);
+    const auto max_bias = parameter<float>(node, 1);
+    const Operand slopes =
+        max_bias > 0 ? Operand(by_head(alibi_slopes(y.shape[1], max_bias, plan))) : Operand(1);
+    multiply_add(plan, biases, slopes, scores, scores);
+  }
+  if (!sinks.present()) return plan.call(lastbit::softmax, {.x = scores, .y = y});
+  apply(plan, Function::identity, by_head(sinks), all.slice(-1, y.width(), all.width()));
+  plan.call(lastbit::softmax, {.x = all, .y = all});
+  copy(plan, scores, y);
 }
 
 void sum_rows(const ggml_tensor& node, Plan& plan) {
