@@ -62,4 +62,11 @@ inline int64_t product_sum_area() { return 2 * product_operand_area(); }
 /// The most terms of a sum that are taken at a time. The next as many are prefetched meanwhile.
 inline constexpr int64_t kProductDepth = 4096;
 
+/// A product with stored weights expands this many bytes of them at a time, for the first-level
+/// cache, and passes a band of rows over them, whose activations should fit in the second.
+inline constexpr int64_t kExpandedBytes = 24 << 10;
+inline int64_t band_bytes() { return std::min<int64_t>(second_level_bytes(), 2 << 20) / 2; }
+inline constexpr int64_t kLeastBandRows = 48;
+inline constexpr int64_t kMostBandRows = 256;
+
 }  // namespace lastbit::detail::simd

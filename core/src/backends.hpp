@@ -40,19 +40,9 @@ namespace simd {
 inline constexpr Target kTargets[] = {LASTBIT_FOR_EACH_TARGET(LASTBIT_ENUMERATOR)};
 #undef LASTBIT_ENUMERATOR
 
-/// The exact dot products of one row of bytes with each column of a matrix of bytes.
-struct ByteDots {
-  const uint8_t* weights;  // [terms / 4, columns, 4]
-  const int8_t* factors;   // [terms]
-  int32_t* sums;           // [columns]
-  int64_t terms;           // A multiple of 4, up to 65,536.
-  int64_t columns;         // A multiple of 32.
-};
-
-#define LASTBIT_DECLARE_TARGET(target)                                                           \
-  namespace target {                                                                             \
-  LASTBIT_FOR_EACH_OPERATION(LASTBIT_DECLARE_KERNEL)                                             \
-  Extension run(const ByteDots& args, const Launch& launch); /* Returns the variant that ran. */ \
+#define LASTBIT_DECLARE_TARGET(target)               \
+  namespace target {                                 \
+  LASTBIT_FOR_EACH_OPERATION(LASTBIT_DECLARE_KERNEL) \
   }
 LASTBIT_FOR_EACH_TARGET(LASTBIT_DECLARE_TARGET)
 #undef LASTBIT_DECLARE_TARGET
@@ -88,7 +78,7 @@ constexpr Target target_of(Extension extension) {
 #define LASTBIT_SCRATCH(name) LASTBIT_RETURN_FROM(name, scratch(args))
 
 template <class Args>
-auto run(const Args& args, const Launch& launch) {
+void run(const Args& args, const Launch& launch) {
   const Target target = launch.target;
   LASTBIT_FOR_EACH_TARGET(LASTBIT_RUN)
   __builtin_unreachable();

@@ -6,7 +6,7 @@ if(LASTBIT_SIMD AND NOT BUILD_SHARED_LIBS)
   if(CMAKE_OBJDUMP)
     foreach(target IN LISTS LASTBIT_SIMD_TARGETS)
       add_test(NAME extensions/instructions-${target} COMMAND ${CMAKE_COMMAND} -DOBJDUMP=${CMAKE_OBJDUMP} -DTARGET=${target}
-        "-DOBJECT=$<FILTER:$<TARGET_OBJECTS:lastbit_${target}>,INCLUDE,byte_dots>" -P ${CMAKE_CURRENT_SOURCE_DIR}/instructions.cmake)
+        "-DOBJECT=$<FILTER:$<TARGET_OBJECTS:lastbit_${target}>,INCLUDE,quantized_matmul/blocks>" -P ${CMAKE_CURRENT_SOURCE_DIR}/instructions.cmake)
     endforeach()
   endif()
 endif()

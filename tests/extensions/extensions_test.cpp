@@ -1,4 +1,4 @@
-// Instruction extensions: which are found, forcing them, and the kernel that has all variants.
+// Instruction extensions: which are found, and forcing them.
 
 #include <cstdlib>
 #include <fstream>
@@ -6,7 +6,6 @@
 #include "backends.hpp"
 #include "lastbit/names.hpp"
 #include "support/expect.hpp"
-#include "support/random.hpp"
 
 namespace lastbit::test {
 namespace {
@@ -15,43 +14,6 @@ using detail::simd::target_of;
 
 constexpr Extension kExtensions[] = {Extension::avx_vnni, Extension::avx512_vnni,
                                      Extension::dotprod, Extension::i8mm};
-
-TEST_CASE("extensions: sweep of byte dot products against scalar code, in every variant") {
-  constexpr int64_t kColumns = 96;
-  Random source(1);
-  for (int draw = 0; draw < 40; ++draw) {
-    const int64_t terms = 4 * draw;
-    // Every other draw has only extreme values, at which sums of two products overflow 16 bits.
-    const auto byte = [&](int low, int high) {
-      return draw % 2 == 0 ? source.between(low, high) : (source.chance(0.75) ? high : low);
-    };
-    std::vector<uint8_t> weights(static_cast<size_t>(terms * kColumns));
-    std::vector<int8_t> factors(static_cast<size_t>(terms));
-    std::vector<int32_t> expected(kColumns);
-    for (uint8_t& weight : weights) weight = static_cast<uint8_t>(byte(0, 255));
-    for (int8_t& factor : factors) factor = static_cast<int8_t>(byte(-128, 127) ^ -(draw / 2 % 2));
-    for (size_t i = 0; i < weights.size(); ++i) {
-      expected[i / 4 % kColumns] += weights[i] * factors[i / 4 / kColumns * 4 + i % 4];
-    }
-    for (const Setting& setting : all_settings()) {
-      const Context& context = setting.context;
-      if (context.backend != Backend::simd) continue;
-      INFO(setting.name, ", ", terms, " terms");
-      Extension wanted = context.extension;
-      if (wanted == Extension::best) {
-        wanted = Extension::none;
-        for (const Extension each : kExtensions) {
-          if (target_of(each) == context.target && is_available(each)) wanted = each;
-        }
-      }
-      std::vector<int32_t> sums(kColumns, -1);
-      const detail::simd::ByteDots args{weights.data(), factors.data(), sums.data(), terms,
-                                        kColumns};
-      CHECK(detail::simd::run(args, {context, context.target}) == wanted);
-      CHECK(sums == expected);
-    }
-  }
-}
 
 TEST_CASE("extensions: the sweeps force each one that is here, and others are refused") {
   const Array x = full(DType::f32, {4}, 1);

@@ -49,6 +49,7 @@ class Axis:
     even: bool = False
     divides: str = ""
     option: str = ""
+    otherwise: str = ""
     default: str = ""
 
 

@@ -46,6 +46,11 @@ def sizes_of(op: Operation) -> list[Size]:
                 if rest == name and (factor == "" or factor.isdigit()):
                     offset = len(tensor.axes) * tensor.has_any_rank
                     found.append(Source(tensor, position - offset, int(factor or 1)))
+        listed = [x for x in op.inputs if x.indices == "rows" and name in x.axes]
+        found = found or [Source(x, x.axes.index(name)) for x in listed]
+        found += [
+            source for size in sizes if size.name == axis.otherwise for source in size.sources
+        ]
         if found and name not in taken:
             sizes.append(Size(name, _until_required(found)))
     return sizes

@@ -465,4 +465,46 @@ typedef struct lb_binary_args {
 } lb_binary_args;
 LB_DECLARE_OPERATION(binary);
 
+typedef struct lb_quantized_matmul_args {
+  uint64_t struct_size;
+  lb_tensor x;
+  lb_tensor weight;
+  lb_tensor bias;
+  lb_tensor y;
+  lb_weight_format format;
+  lb_weight_layout layout;
+} lb_quantized_matmul_args;
+LB_DECLARE_OPERATION(quantized_matmul);
+
+typedef struct lb_expert_matmul_args {
+  uint64_t struct_size;
+  lb_tensor x;
+  lb_tensor weight;
+  lb_tensor experts;
+  lb_tensor y;
+  lb_weight_format format;
+  lb_weight_layout layout;
+} lb_expert_matmul_args;
+LB_DECLARE_OPERATION(expert_matmul);
+
+typedef struct lb_pack_weights_args {
+  uint64_t struct_size;
+  lb_tensor weight;
+  lb_tensor packed;
+  lb_weight_format format;
+  bool unpack;
+} lb_pack_weights_args;
+LB_DECLARE_OPERATION(pack_weights);
+
+typedef struct lb_dequantize_args {
+  uint64_t struct_size;
+  lb_tensor weight;
+  lb_tensor rows;
+  lb_tensor y;
+  lb_weight_format format;
+  lb_weight_layout layout;
+  int64_t terms;
+} lb_dequantize_args;
+LB_DECLARE_OPERATION(dequantize);
+
 /* NOLINTEND(modernize-*, readability-identifier-naming) */

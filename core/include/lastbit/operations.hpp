@@ -13,6 +13,7 @@
 #include "lastbit/mamba3_siso.hpp"
 #include "lastbit/matmul.hpp"
 #include "lastbit/norms.hpp"
+#include "lastbit/quantized_matmul.hpp"
 #include "lastbit/residual.hpp"
 #include "lastbit/rms_rope.hpp"
 #include "lastbit/rope.hpp"
@@ -50,7 +51,11 @@ namespace lastbit {
   X(selective_scan, SelectiveScanArgs) \
   X(fused_rms_norm, FusedRmsNormArgs) \
   X(rope, RopeArgs) \
-  X(binary, BinaryArgs)
+  X(binary, BinaryArgs) \
+  X(quantized_matmul, QuantizedMatmulArgs) \
+  X(expert_matmul, ExpertMatmulArgs) \
+  X(pack_weights, PackWeightsArgs) \
+  X(dequantize, DequantizeArgs)
 
 inline constexpr size_t kMaxTensors = 26;
 inline constexpr size_t kLargestArgsBytes = std::max({
@@ -79,6 +84,10 @@ inline constexpr size_t kLargestArgsBytes = std::max({
     sizeof(FusedRmsNormArgs),
     sizeof(RopeArgs),
     sizeof(BinaryArgs),
+    sizeof(QuantizedMatmulArgs),
+    sizeof(ExpertMatmulArgs),
+    sizeof(PackWeightsArgs),
+    sizeof(DequantizeArgs),
 });
 
 }  // namespace lastbit

@@ -69,6 +69,10 @@ bool before(Checker& c, const SelectiveScanArgs& a);
 bool before(Checker& c, const FusedRmsNormArgs& a);
 bool after(Checker& c, const FusedRmsNormArgs& a);
 bool after(Checker& c, const RopeArgs& a);
+bool after(Checker& c, const QuantizedMatmulArgs& a);
+bool after(Checker& c, const ExpertMatmulArgs& a);
+bool after(Checker& c, const PackWeightsArgs& a);
+bool before(Checker& c, const DequantizeArgs& a);
 
 }  // namespace unusual
 }  // namespace lastbit::detail

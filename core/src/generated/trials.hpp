@@ -61,6 +61,14 @@ inline constexpr TrialInput kTrial35Inputs[] = {{"x", {1, 2, 2, 41}}, {"cos", {1
 inline constexpr TrialInput kTrial36Inputs[] = {{"x", {1, 2, 2, 41}}, {"cos", {1, 2, 38}}, {"sin", {1, 2, 38}}};
 inline constexpr TrialOption kTrial36Options[] = {{"interleaved", nullptr, 1}, {"full_width", nullptr, 1}, {"round_products", nullptr, 1}};
 inline constexpr TrialInput kTrial37Inputs[] = {{"a", {197}}, {"b", {197}}};
+inline constexpr TrialInput kTrial38Inputs[] = {{"x", {3, 64}}, {"weight", {19, 36}}, {"bias", {19}}};
+inline constexpr TrialOption kTrial38Options[] = {{"format", "q4_0"}};
+inline constexpr TrialInput kTrial39Inputs[] = {{"x", {3, 2, 64}}, {"weight", {3, 19, 36}}, {"experts", {3, 2}, 2}};
+inline constexpr TrialOption kTrial39Options[] = {{"format", "q4_0"}};
+inline constexpr TrialInput kTrial40Inputs[] = {{"weight", {1, 19, 44}}};
+inline constexpr TrialOption kTrial40Options[] = {{"format", "q5_0"}};
+inline constexpr TrialInput kTrial41Inputs[] = {{"weight", {19, 36}}};
+inline constexpr TrialOption kTrial41Options[] = {{"format", "q4_0"}, {"terms", nullptr, 64}};
 
 inline constexpr Trial kTrials[] = {
     {"elementwise", kTrial0Inputs, {}, "function", true, {0x4A5964CA, 0x4B1F3367, 0x24B19998}},
@@ -101,6 +109,10 @@ inline constexpr Trial kTrials[] = {
     {"rope", kTrial35Inputs, {}, nullptr, true, {0xE850738E, 0xBEB7D81B, 0x5BA7B4F7}},
     {"rope", kTrial36Inputs, kTrial36Options, nullptr, false, {0xD81C7CF8, 0xCCAA0AA4, 0x7A4AA6BE}},
     {"binary", kTrial37Inputs, {}, "binary_function", true, {0x76BEE171, 0x74BC8161, 0x49CC9265}},
+    {"quantized_matmul", kTrial38Inputs, kTrial38Options, "layout", false, {0x00000000, 0x00000000, 0x00000000}},
+    {"expert_matmul", kTrial39Inputs, kTrial39Options, "layout", false, {0x00000000, 0x00000000, 0x00000000}},
+    {"pack_weights", kTrial40Inputs, kTrial40Options, nullptr, false, {0x00000000, 0x00000000, 0x00000000}},
+    {"dequantize", kTrial41Inputs, kTrial41Options, "layout", false, {0x00000000, 0x00000000, 0x00000000}},
   };
 
 }  // namespace lastbit::detail

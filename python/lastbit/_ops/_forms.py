@@ -229,3 +229,39 @@ class Binary(Form):
     else:
         def call(self, a: Any, b: Any, y: Any = None, binary_function: str | None = None):
             return self.run((a, b, ), (y, ), (binary_function, ))
+
+
+class QuantizedMatmul(Form):
+    operation = 'quantized_matmul'
+    if TYPE_CHECKING:
+        def call(self, x: Any, weight: Any, *, bias: Any = None, y: Any = None, format: str | None = None, layout: str | None = None) -> tuple[Any, ...]: ...
+    else:
+        def call(self, x: Any, weight: Any, bias: Any = None, y: Any = None, format: str | None = None, layout: str | None = None):
+            return self.run((x, weight, bias, ), (y, ), (format, layout, ))
+
+
+class ExpertMatmul(Form):
+    operation = 'expert_matmul'
+    if TYPE_CHECKING:
+        def call(self, x: Any, weight: Any, experts: Any, *, y: Any = None, format: str | None = None, layout: str | None = None) -> tuple[Any, ...]: ...
+    else:
+        def call(self, x: Any, weight: Any, experts: Any, y: Any = None, format: str | None = None, layout: str | None = None):
+            return self.run((x, weight, experts, ), (y, ), (format, layout, ))
+
+
+class PackWeights(Form):
+    operation = 'pack_weights'
+    if TYPE_CHECKING:
+        def call(self, weight: Any, *, packed: Any = None, format: str | None = None, unpack: bool | None = None) -> tuple[Any, ...]: ...
+    else:
+        def call(self, weight: Any, packed: Any = None, format: str | None = None, unpack: bool | None = None):
+            return self.run((weight, ), (packed, ), (format, unpack, ))
+
+
+class Dequantize(Form):
+    operation = 'dequantize'
+    if TYPE_CHECKING:
+        def call(self, weight: Any, *, rows: Any = None, y: Any = None, format: str | None = None, layout: str | None = None, terms: int | None = None) -> tuple[Any, ...]: ...
+    else:
+        def call(self, weight: Any, rows: Any = None, y: Any = None, format: str | None = None, layout: str | None = None, terms: int | None = None):
+            return self.run((weight, rows, ), (y, ), (format, layout, terms, ))

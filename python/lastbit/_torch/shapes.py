@@ -256,3 +256,37 @@ def binary(a: Arguments) -> Outputs:
     return {
         'y': lambda: ((*leading,), a.a.dtype),
     }
+
+
+def quantized_matmul(a: Arguments) -> Outputs:
+    N = a.weight.shape[0]
+    leading = a.x.shape[:-1]
+    return {
+        'y': lambda: ((*leading, N,), a.x.dtype),
+    }
+
+
+def expert_matmul(a: Arguments) -> Outputs:
+    T = a.x.shape[0]
+    U = a.experts.shape[1]
+    N = a.weight.shape[1]
+    return {
+        'y': lambda: ((T, U, N,), a.x.dtype),
+    }
+
+
+def pack_weights(a: Arguments) -> Outputs:
+    N = a.weight.shape[-2]
+    S = a.weight.shape[-1]
+    leading = a.weight.shape[:-2]
+    return {
+        'packed': lambda: ((*leading, N, S,), a.weight.dtype),
+    }
+
+
+def dequantize(a: Arguments) -> Outputs:
+    terms = 0 if a.terms is None else a.terms
+    R = a.rows.shape[0] if a.rows is not None else a.weight.shape[0]
+    return {
+        'y': lambda: ((R, terms,), torch.float32),
+    }

@@ -1,0 +1,1 @@
+"""Products with weights in the formats of GGUF files."""

@@ -1,0 +1,289 @@
+// Shares out a product with stored weights. An item of work is a *band* of rows by a tile's
+// columns. Each worker prepares the band that it is on for itself, so workers never wait for each
+// other, and the records are in the cache of the core that reads them.
+
+#include <algorithm>
+#include <cmath>
+
+#include "carver.hpp"
+#include "simd/ops/quantized_matmul/parts.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lastbit::detail::simd::LASTBIT_TARGET {
+namespace {
+
+using stored::kPanelRows;
+using stored::kTileColumns;
+using stored::kTilePanels;
+using stored::kTileRows;
+using stored::Matrix;
+using stored::Pass;
+
+/// The sizes of a call's pieces. A *unit* is a block, or a run of a float format.
+struct Plan {
+  stored::Format format;
+  int64_t terms;
+  int64_t unit_terms;
+  int64_t record_bytes;
+  int64_t units;
+  int64_t chunk_terms;
+  int64_t most_band_rows;
+
+  Plan(WeightFormat name, int64_t row_terms, int64_t rows)
+      : format(weights::format_of(name)),
+        terms(row_terms),
+        unit_terms(format.is_float() ? stored::kFloatRun : format.terms),
+        record_bytes(format.is_float() ? 4 * unit_terms : stored::record_of(format).bytes()),
+        units(ceil_div(terms, unit_terms)) {
+    const int64_t most_terms = kExpandedBytes / kTileColumns / (format.is_float() ? 4 : 1);
+    const int64_t chunks = std::max<int64_t>(1, ceil_div(terms, most_terms));
+    chunk_terms = std::max<int64_t>(1, ceil_div(units, chunks)) * unit_terms;
+    const int64_t fitting =
+        band_bytes() / std::max<int64_t>(1, saturating_product(units, record_bytes));
+    most_band_rows = std::min(
+        round_up(rows, 2), round_up(std::clamp(fitting, kLeastBandRows, kMostBandRows), kTileRows));
+  }
+
+  /// Of one row of weights.
+  int64_t bytes_of(int64_t count) const {
+    return format.is_float() ? count * format.bytes : count / format.terms * format.bytes;
+  }
+};
+
+/// A worker's scratch space.
+struct Buffers {
+  const Plan& plan;
+  Carver<> carver;
+  int64_t* prepared_band = carver.take<int64_t>(1);
+  float* sums = carver.take(plan.most_band_rows, kTileColumns);
+  // A byte or a float for each weight, and at most two floats for each sixteen bytes.
+  std::byte* expanded =
+      carver.take<std::byte>(plan.chunk_terms * kTileColumns / 2, plan.format.is_float() ? 8 : 3);
+  std::byte* records = carver.take<std::byte>(plan.most_band_rows,
+                                              saturating_product(plan.units, plan.record_bytes));
+  uint8_t* panels =
+      carver.take<uint8_t>(kTileColumns + kPanelRows, plan.bytes_of(plan.chunk_terms));
+};
+
+/// Rows that share their weights: those of `y` from `first` on, or else those that `list` has
+/// there.
+struct Band {
+  int64_t first;
+  int64_t rows;
+  int64_t weight_offset = 0;
+};
+
+struct Product {
+  const Tensor& x;
+  const Tensor& weight;
+  const Tensor& bias;
+  const Tensor& y;
+  WeightFormat format;
+  WeightLayout layout;
+  const Plan& plan;
+  stored::Kernels kernels;
+  const int64_t* list = nullptr;
+  int64_t rows_per_input = 1;
+
+  int64_t row_of(const Band& band, int64_t i) const {
+    return list != nullptr ? list[band.first + i] : band.first + i;
+  }
+
+  /// An odd last row is repeated.
+  void prepare(const Band& band, std::byte* records) const {
+    const int64_t padded = band.rows == 1 ? 1 : round_up(band.rows, 2);
+    for (int64_t first = 0; first < padded; first += kTileRows) {
+      const int64_t rows = std::min<int64_t>(kTileRows, padded - first);
+      for (int64_t i = 0; i < rows; ++i) {
+        const int64_t row = row_of(band, std::min(first + i, band.rows - 1)) / rows_per_input;
+        prepare_row(run_at(x, row_offset(x, row), x.step()), plan.terms, plan.format, kernels.bias,
+                    records + i * plan.record_bytes, rows * plan.record_bytes);
+      }
+      if (kernels.zips_rows && rows > 1)
+        zip_records(records, rows * plan.units, stored::record_of(plan.format));
+      records += rows * plan.units * plan.record_bytes;
+    }
+  }
+
+  /// Points a pass at a chunk of a tile, which is packed on the spot if need be, and at the next.
+  void aim(const Matrix& matrix, int64_t column, int64_t term, uint8_t* room, Pass& pass) const {
+    const int64_t first = plan.bytes_of(term);
+    const int64_t bytes = plan.bytes_of(pass.terms);
+    const bool is_last = term + pass.terms == plan.terms;
+    for (int i = 0; i < kTilePanels; ++i) {
+      const int64_t row = column + i * kPanelRows;
+      if (row >= matrix.rows) {
+        pass.panels[i] = pass.panels[0];
+      } else if (matrix.is_packed(row) && matrix.is_dense()) {
+        pass.panels[i] = &matrix.at(row, kPanelRows * first);
+      } else {
+        uint8_t* const packed = room + i * kPanelRows * bytes;
+        pack_panel(matrix, row, first, bytes, packed, room + kTileColumns * bytes);
+        pass.panels[i] = packed;
+      }
+      // Rows that are not packed are read side by side, so it is the next tile's that are
+      // requested.
+      const bool skips = is_last || !matrix.is_packed(row);
+      const int64_t next = matrix.is_packed(row) ? (is_last ? 0 : first + bytes) : first;
+      pass.ahead.panels[i] = reinterpret_cast<uintptr_t>(matrix.data) +
+                             static_cast<uintptr_t>(row + (skips ? kTileColumns : 0)) *
+                                 static_cast<uintptr_t>(matrix.row_step) +
+                             static_cast<uintptr_t>(kPanelRows * next);
+    }
+  }
+
+  void finish(const Band& band, int64_t first, int64_t rows, int64_t column, float* sums,
+              const float* offsets) const {
+    const int64_t columns = std::min<int64_t>(kTileColumns, y.width() - column);
+    const bool is_plain = y.dtype == DType::f32 && y.step() == 1 && columns == kTileColumns;
+    for (int64_t i = first; i < std::min(first + rows, band.rows); ++i, sums += kTileColumns) {
+      const int64_t offset = row_offset(y, row_of(band, i)) + column * y.step();
+      float* const to = is_plain ? static_cast<float*>(y.data) + offset : sums;
+      for (int64_t n = 0; n < kTileColumns; n += lanes()) {
+        const VF sum = hn::LoadU(df, sums + n);
+        store<DType::f32>(bias.present() ? hn::Add(sum, hn::LoadU(df, offsets + n)) : sum, to + n);
+      }
+      if (!is_plain) store_floats(sums, run_at(y, offset, y.step()), columns);
+    }
+  }
+
+  void multiply(const Band& band, int64_t column, const Buffers& buffers) const {
+    const Matrix matrix = weights::matrix_at(weight, band.weight_offset, format, layout);
+    alignas(kCacheLine) float offsets[kTileColumns];
+    if (bias.present()) {
+      load_floats(run_at(bias, column * bias.step(), bias.step()), offsets,
+                  std::min<int64_t>(kTileColumns, y.width() - column));
+    }
+    const int64_t padded = band.rows == 1 ? 1 : round_up(band.rows, 2);
+    Pass pass{};
+    pass.expanded = buffers.expanded;
+    pass.ahead.bytes =
+        ceil_div(kPanelRows * plan.bytes_of(plan.unit_terms), ceil_div(padded, kTileRows));
+    int64_t term = 0;
+    do {
+      pass.terms = std::min(plan.chunk_terms, plan.terms - term);
+      pass.is_first = term == 0;
+      if (pass.terms > 0) aim(matrix, column, term, buffers.panels, pass);
+      if (padded > 1) kernels.expand(pass);
+      const int64_t unit = term / plan.unit_terms;
+      const int64_t requested = pass.ahead.bytes * ceil_div(pass.terms, plan.unit_terms);
+      term += pass.terms;
+      for (int64_t first = 0; first < padded; first += kTileRows) {
+        const int64_t rows = std::min<int64_t>(kTileRows, padded - first);
+        pass.records = buffers.records + (first * plan.units + rows * unit) * plan.record_bytes;
+        pass.sums = buffers.sums + (pass.terms == plan.terms ? 0 : first * kTileColumns);
+        (rows == 1 ? kernels.one_row : kernels.row_pairs[rows / 2 - 1])(pass);
+        for (uintptr_t& panel : pass.ahead.panels) panel += static_cast<uintptr_t>(requested);
+        if (term == plan.terms) finish(band, first, rows, column, pass.sums, offsets);
+      }
+    } while (term < plan.terms);
+  }
+
+  /// Of a tile's columns for that many rows. Reading the weights costs about as much as eight rows.
+  int64_t cost(int64_t rows) const {
+    return saturating_product(plan.bytes_of(plan.terms) + 32, kTileColumns * (8 + rows) / 8);
+  }
+
+  template <class BandAt>
+  void run(const Launch& launch, int64_t bands, const BandAt& band_at) const {
+    const int64_t tiles = ceil_div(y.width(), kTileColumns);
+    const int64_t each = cost(y.rows() / bands);
+    const auto buffers_of = [&](int worker) {
+      return Buffers{plan, launch.worker_scratch(worker)};
+    };
+    for (int worker = launch.workers_for(bands * tiles, each); worker-- > 0;)
+      *buffers_of(worker).prepared_band = -1;
+    for_each_range(launch, bands * tiles, each,
+                   [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
+                     const Buffers buffers = buffers_of(worker);
+                     for (int64_t item = begin; item < end; ++item) {
+                       const Band band = band_at(item / tiles);
+                       if (*buffers.prepared_band != item / tiles) prepare(band, buffers.records);
+                       *buffers.prepared_band = item / tiles;
+                       multiply(band, item % tiles * kTileColumns, buffers);
+                     }
+                   });
+  }
+};
+
+stored::Kernels kernels_of(WeightFormat format, const Launch& launch) {
+  return weights::format_of(format).is_float() ? float_kernels(format)
+                                               : block_kernels(format, launch);
+}
+
+/// The rows of an `expert_matmul`, sorted by expert and cut into bands.
+struct Sorted {
+  const ExpertMatmulArgs& a;
+  Carver<> carver;
+  int64_t* list = carver.take<int64_t>(a.y.rows());
+  Band* bands = carver.take<Band>(a.y.rows());
+
+  /// Returns the number of bands.
+  int64_t fill(int64_t most_rows) const {
+    const int64_t count = a.y.rows();
+    const int64_t choices = a.y.shape[1];
+    const auto expert_of = [&](int64_t row) {
+      return get_index(a.experts, row / choices, row % choices);
+    };
+    // Until the list is sorted, the bands hold each row's expert.
+    for (int64_t row = 0; row < count; ++row) list[row] = row, bands[row].first = expert_of(row);
+    std::sort(list, list + count, [&](int64_t i, int64_t j) {
+      return bands[i].first != bands[j].first ? bands[i].first < bands[j].first : i < j;
+    });
+    int64_t made = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t offset = offset_of(a.weight, expert_of(list[i]));
+      if (made == 0 || bands[made - 1].weight_offset != offset || bands[made - 1].rows == most_rows)
+        bands[made++] = {i, 0, offset};
+      ++bands[made - 1].rows;
+    }
+    return made;
+  }
+};
+
+}  // namespace
+
+Scratch scratch(const QuantizedMatmulArgs& a) {
+  const Plan plan(a.format, a.x.width(), a.y.rows());
+  return {0, Buffers{plan, nullptr}.carver.bytes()};
+}
+
+void run(const QuantizedMatmulArgs& a, const Launch& launch) {
+  const int64_t rows = a.y.rows();
+  const Plan plan(a.format, a.x.width(), rows);
+  const Product product{a.x,      a.weight, a.bias, a.y,
+                        a.format, a.layout, plan,   kernels_of(a.format, launch)};
+  // Each band expands all the weights, and each worker on a band prepares it. Those costs balance
+  // where a worker's columns are sixteen times its rows.
+  const int64_t share = rows / launch.threads;
+  const auto balanced = static_cast<int64_t>(
+      std::sqrt(static_cast<double>(share) * static_cast<double>(a.y.width()) / 16));
+  const int64_t wanted =
+      std::min(plan.most_band_rows, std::max({balanced, share + 1, kLeastBandRows}));
+  const int64_t each =
+      std::min(plan.most_band_rows, round_up(ceil_div(rows, ceil_div(rows, wanted)), kTileRows));
+  product.run(launch, ceil_div(rows, each), [&](int64_t index) {
+    return Band{index * each, std::min(each, rows - index * each)};
+  });
+}
+
+Scratch scratch(const ExpertMatmulArgs& a) {
+  const Plan plan(a.format, a.x.width(), a.y.rows());
+  return {Sorted{a, nullptr}.carver.bytes(), Buffers{plan, nullptr}.carver.bytes()};
+}
+
+void run(const ExpertMatmulArgs& a, const Launch& launch) {
+  const Plan plan(a.format, a.x.width(), a.y.rows());
+  const Sorted sorted{a, launch.shared_scratch};
+  const Tensor no_bias;
+  const Product product{a.x,         a.weight,
+                        no_bias,     a.y,
+                        a.format,    a.layout,
+                        plan,        kernels_of(a.format, launch),
+                        sorted.list, a.y.shape[1] / a.x.shape[1]};
+  product.run(launch, sorted.fill(plan.most_band_rows),
+              [&](int64_t index) { return sorted.bands[index]; });
+}
+
+}  // namespace lastbit::detail::simd::LASTBIT_TARGET
+HWY_AFTER_NAMESPACE();
