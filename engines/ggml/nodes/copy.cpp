@@ -71,7 +71,8 @@ void decode(Plan& plan, const Stored& from, const Tensor& to) {
       for (int64_t j = 0; j < to.shape[1]; ++j) {
         plan.call(dequantize, {.weight = from.view.select(0, i).select(0, j),
                                .y = to.select(0, i).select(0, j),
-                               .format = *format});
+                               .format = *format,
+                               .terms = to.width()});
       }
     }
     return;

@@ -21,7 +21,8 @@ void get_rows(const ggml_tensor& node, Plan& plan) {
                                .rows = plane(indices),
                                .y = plane(y.view),
                                .format = *format,
-                               .layout = layout_of(source)});
+                               .layout = layout_of(source),
+                               .terms = source.ne[0]});
       }
     }
     return;
