@@ -36,11 +36,12 @@ __global__ void serving_kernel(LASTBIT_IN_PLACE Served given, int32_t* error) {
   if (bad || slot >= given.slots) *error = 1;
 }
 
-__global__ void range_kernel(LASTBIT_IN_PLACE Tensor indices, int64_t most, int32_t* error) {
+__global__ void range_kernel(LASTBIT_IN_PLACE Tensor indices, int64_t least, int64_t most,
+                             int32_t* error) {
   const int64_t i = thread_index();
   if (i >= indices.size()) return;
   const int64_t value = get_index(indices, i / indices.shape[1], i % indices.shape[1]);
-  if (value < 0 || value > most) *error = 1;
+  if (value < least || value > most) *error = 1;
 }
 
 }  // namespace
@@ -60,10 +61,10 @@ void Queue::check_serving(const Serving& serving, const Tensor& cu_seqlens, int6
          device_error_);
 }
 
-void Queue::check_range(const Tensor& indices, int64_t most) {
+void Queue::check_range(const Tensor& indices, int64_t most, int64_t least) {
   if (device_error_ == nullptr) return;
   launch(range_kernel, threads_for(indices.size()),
-         indices.rank == 1 ? indices.unsqueeze(0) : indices, most, device_error_);
+         indices.rank == 1 ? indices.unsqueeze(0) : indices, least, most, device_error_);
 }
 
 }  // namespace lastbit::detail::gpu

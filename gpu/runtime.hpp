@@ -63,7 +63,7 @@ class Queue {
   void check_serving(const Serving& serving, const Tensor& cu_seqlens, int64_t tokens,
                      std::optional<int64_t> room = {});
   /// Of one or two axes.
-  void check_range(const Tensor& indices, int64_t most = INT64_MAX);
+  void check_range(const Tensor& indices, int64_t most = INT64_MAX, int64_t least = 0);
 
  private:
   void launch_untyped(const void* kernel, const Grid& grid, const void** arguments);

@@ -62,14 +62,22 @@ bool Checker::distinct_below(const Tensor& indices, int64_t slots, int64_t pad_s
   return false;
 }
 
-bool Checker::in_range(const Tensor& indices, int64_t most) {
-  for (int64_t i = 0, count = reads_data() ? indices.size() : 0; i < count; ++i) {
-    const int64_t value = index_at(indices, i);
-    if (value >= 0 && value <= most) continue;
-    Status& status = expected(name(indices));
-    (most == INT64_MAX ? status << "values of at least 0" : status << "0 to " << most)
-        << ", got " << value << " at index " << i;
-    return false;
+bool Checker::in_range(const Tensor& indices, int64_t most, int64_t least) {
+  if (!reads_data() || indices.size() == 0) return true;
+  const int64_t width = indices.width();
+  for (int64_t row = 0; row < indices.rows(); ++row) {
+    for (int64_t i = 0; i < width; ++i) {
+      const int64_t value = indices.rank == 1 ? get_index(indices, i) : get_index(indices, row, i);
+      if (value >= least && value <= most) continue;
+      Status& status = expected(name(indices));
+      if (most == INT64_MAX) {
+        status << "values of at least 0";
+      } else {
+        status << (least == 0 ? "0 to " : "values of at most ") << most;
+      }
+      status << ", got " << value << " at index " << row * width + i;
+      return false;
+    }
   }
   return true;
 }

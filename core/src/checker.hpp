@@ -76,7 +76,8 @@ class Checker {
   bool sequences(const Tensor& cu_seqlens, int64_t batch, int64_t tokens, int64_t& count);
   /// These two take indices on one or two axes. Negative slots and `pad_slot` may repeat.
   bool distinct_below(const Tensor& indices, int64_t slots, int64_t pad_slot = -1);
-  bool in_range(const Tensor& indices, int64_t most);
+  /// `least` is 0, or INT64_MIN where any negative value is padding.
+  bool in_range(const Tensor& indices, int64_t most, int64_t least = 0);
   /// Slots, flags and accepted counts. `room` is the most tokens of a speculation; without it each
   /// token has a slot.
   bool serving(const Serving& serving, const Tensor& cu_seqlens, int64_t tokens, int64_t sequences,

@@ -16,6 +16,7 @@ PadMode = Literal['reflect', 'zeros', 'replicate']
 WeightFormat = Literal['f32', 'f16', 'bf16', 'q4_0', 'q4_1', 'q5_0', 'q5_1', 'q8_0', 'q2_k', 'q3_k', 'q4_k', 'q5_k', 'q6_k', 'iq4_nl', 'iq4_xs', 'mxfp4']
 WeightLayout = Literal['gguf', 'packed_1']
 BinaryFunction = Literal['add', 'subtract', 'multiply', 'divide', 'minimum', 'maximum', 'greater']
+AttentionOrder = Literal['portable']
 
 CATALOG = {
     'elementwise': Description(
@@ -452,5 +453,20 @@ CATALOG = {
         memory_order={},
         length_options={},
         gradient='none',
+    ),
+    'attention': Description(
+        family='attention',
+        inputs=('q', 'k', 'v', 'key_rows', 'mask', 'slopes', 'sinks'),
+        outputs=('y', 'logsumexp'),
+        options={'scale': 'float', 'causal': 'bool', 'offset': 'int', 'window': 'int', 'soft_cap': 'float', 'order': 'str'},
+        axes={'q': ('B', 'H', 'M', 'D'), 'k': ('B', 'G', 'S', 'D'), 'v': ('B', 'G', 'S', 'E'), 'key_rows': ('B', 'N'), 'mask': ('B or 1', 'H or 1', 'M or 1', 'N'), 'slopes': ('H',), 'sinks': ('H',), 'y': ('B', 'H', 'M', 'E'), 'logsumexp': ('B', 'H', 'M')},
+        indices=('key_rows',),
+        states={},
+        pools=(),
+        added=(),
+        moved={},
+        memory_order={},
+        length_options={},
+        gradient='formula',
     ),
 }

@@ -13,3 +13,5 @@ INDEX_DTYPES = ('i32', 'i64')
 BYTES = ('u8',)
 #: What a mask accepts.
 MASKS = ('f32', 'f16', 'bf16', 'boolean')
+#: What attention's keys and values accept: floats, or the bytes of quantised blocks.
+CACHES = ('f32', 'f16', 'bf16', 'u8')

@@ -5,6 +5,7 @@ from typing import Any, Literal, Protocol, TypeVar
 
 from lastbit._catalog import (
     AngleMode,
+    AttentionOrder,
     BinaryFunction,
     GateFunction,
     Math,
@@ -14,7 +15,7 @@ from lastbit._catalog import (
 )
 
 __all__ = ["AngleMode", "Array", "ArrayLike", "Backend", "Indices", "Math", "Order", "ProductOrder"]
-__all__ += ["BinaryFunction", "GateFunction", "PadMode"]
+__all__ += ["BinaryFunction", "AttentionOrder", "GateFunction", "PadMode"]
 
 
 class ArrayLike(Protocol):

@@ -173,6 +173,30 @@ def matmul(tensors, faults):
     return k.store(k.narrow_if(total, "rounded_before_bias") + k.load("bias"))
 
 
+def attention(tensors, faults):
+    """In the portable order, and causal from the top left."""
+    k = Kernel(tensors, faults, tensors["in.q"].dtype)
+    q, keys, values = k.load("q"), k.load("k"), k.load("v")
+    (heads, queries, depth), (groups, length) = q.shape[1:], keys.shape[1:3]
+    h = np.arange(heads)
+    shared = h % groups if k.has("alternating_heads") else h // (heads // groups)
+    keys, values = keys[:, shared, None], values[:, shared, None]
+    x = F32(0)
+    for d in range(depth):
+        x = fma(q[..., d, None], keys[..., d], x)
+    x = x if k.has("dropped_scale") else x * F32(depth**-0.5)
+    reach = k.has("causal_shows_next") - k.has("causal_hides_diagonal")
+    reach += (length - queries) * k.has("causal_other_corner")
+    seen = np.tri(queries, length, reach, bool)
+    exponents = x - x.max(-1, keepdims=True, where=seen, initial=-1e30)
+    p = np.where(seen & (exponents >= -64), function("exp_portable", exponents), F32(0))
+    units = fma(p, F32(2**30), F32(0.5)).astype(np.int64).sum(-1, keepdims=True)
+    total = F32(0)
+    for n in range(length):
+        total = fma(p[..., n, None], values[..., n, :], total)
+    return k.store(total / (np.maximum(units, 1).astype(F32) / F32(2**30)))
+
+
 def row_sum(tensors, faults):
     x = tensors["in.x"]
     if "float64_sum" in faults:

@@ -6,6 +6,7 @@ from command_line import CASE, RECORDED, bits, check_output, generate, lastbit, 
 CONV = "causal_conv1d --with bias"
 SILU = f"{CONV} --activation silu"
 DELTA = "gated_delta_rule --shape K=16 --with initial_state"
+ATTENTION = "attention --shape 1,4,12,20,16,2 --causal"
 PRODUCT = "matmul --dtype f32 --with bias"
 
 # The variants, the case, the kernel, and its switches if they have other names.
@@ -78,6 +79,11 @@ FAULTS = [
     ("decay_after_update", DELTA, kernels.delta_rule),
     ("decay_after_output", DELTA, kernels.delta_rule),
     ("undecayed_prediction", DELTA, kernels.delta_rule),
+    ("causal_other_corner", ATTENTION, kernels.attention),
+    ("causal_hides_diagonal", ATTENTION, kernels.attention),
+    ("causal_shows_next", ATTENTION, kernels.attention),
+    ("alternating_heads", ATTENTION, kernels.attention),
+    ("dropped_scale", ATTENTION, kernels.attention),
     ("sequential_sum accumulate_16bit", "rms_rope", kernels.rms_rope),
     ("dropped_rounding truncated_store", "swiglu --dtype f16", kernels.swiglu),
     ("math_portable bias_first unfused_fma", f"{SILU} --dtype f32", kernels.conv_silu),

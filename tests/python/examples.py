@@ -49,6 +49,14 @@ def packed(scan, tensors, states, axes=None):
     return torch.cat(outputs, dim=1), *(torch.cat(part) for part in zip(*finals, strict=True))
 
 
+def windowed_attention(q, k, v, sinks, slopes):
+    behind = (torch.arange(2, 7)[:, None] - torch.arange(7)).to(q.device)
+    scores = 2 * torch.tanh(q @ k.mT / D**0.5 / 2) - slopes[:, None, None] * behind
+    weights = scores.exp() * ((behind >= 0) & (behind < 4))
+    total = weights.sum(-1) + sinks.exp()[:, None]
+    return weights @ v / total[..., None], total.log()
+
+
 def update(x, pool, weight, bias):
     pool = pool * 1
     slots = indices([2, -1], x)
@@ -219,6 +227,18 @@ EXAMPLES = {
     "cumsum": Example([(3, T)], lastbit.cumsum, lambda x: x.cumsum(-1)),
     "softmax": Example([(3, D)], lastbit.softmax, lambda x: x.softmax(-1)),
     "log_softmax": Example([(3, D)], lastbit.log_softmax, lambda x: x.log_softmax(-1)),
+    "attention": Example(
+        [(B, H, 5, D), (B, 2, 9, D), (B, 2, 9, 6), (5, 9)],
+        lastbit.attention,
+        lambda *t: F.scaled_dot_product_attention(*t, enable_gqa=True),
+    ),
+    "attention_with_logsumexp": Example(
+        [(B, H, 5, D), (B, H, 7, D), (B, H, 7, D), (H,), (H,)],
+        lambda q, k, v, sinks, slopes: lastbit.attention_with_logsumexp(
+            q, k, v, is_causal=True, offset=2, window=4, soft_cap=2, sinks=sinks, slopes=slopes
+        ),
+        windowed_attention,
+    ),
     "rms_norm": Example([(3, D), (D,)], lastbit.rms_norm, lambda x, w: F.rms_norm(x, (D,), w)),
     "layer_norm": Example(
         [(3, D), (D,), (D,)], lastbit.layer_norm, lambda x, w, b: F.layer_norm(x, (D,), w, b)

@@ -51,6 +51,10 @@ FORMS = {name: (example.shapes, example.ours) for name, example in EXAMPLES.item
     ),
     "row_sum_out": ([ROWS, (3,)], lambda x, y: lastbit.row_sum(x, out=y)),
     "softmax_in_place": ([ROWS], lambda x: lastbit.softmax(x, out=x)),
+    "attention_out": (
+        [ROWS, (5, 8), (5, 8), ROWS],
+        lambda q, k, v, y: lastbit.attention(q, k, v, key_rows=[[4, -1, 0]], out=y),
+    ),
     "layer_norm_statistics": ([ROWS, (8,)], lastbit.layer_norm_with_statistics),
     "binary_in_place": ([ROWS] * 2, lambda a, b: lastbit.binary(a, b, "maximum", out=b)),
     "fma_in_place": ([ROWS] * 2, lambda a, c: lastbit.fma(a, 0.3, c, out=c)),

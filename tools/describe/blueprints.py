@@ -69,7 +69,7 @@ def _blueprint(op: Operation) -> Keys:
         "row_indices": [
             {"name": x.name, "count": x.most.removesuffix(" - 1"), "optional": x.optional}
             for x in op.inputs
-            if x.indices == "rows"
+            if x.indices in ("rows", "list")
         ],
         "outputs": [
             {"name": x.name, "nouns": _output_nouns(op, x), "in_front_of": x.in_front_of}

@@ -51,9 +51,15 @@ def _ranks(op: Operation) -> list[str]:
     return conditions
 
 
+def _if_blocks(tensor: Tensor, length: str, divisor: int, factor: int) -> str:
+    return f"({_ref(tensor)}.dtype == DType::u8 ? {length} / {divisor} * {factor} : {length})"
+
+
 def _length(size: Size, index: int) -> str:
     source = size.sources[index]
     tensor, position = _ref(source.tensor), source.position
+    if (blocks := source.tensor.blocks) and position == len(source.tensor.axes) - 1:
+        return _if_blocks(source.tensor, f"{tensor}.width()", blocks["bytes"], blocks["elements"])
     length = f"{tensor}.shape[{position if position >= 0 else f'{tensor}.rank - {-position}'}]"
     return (f"{tensor}.width()" if position == -1 else length) + (
         f" / {source.divisor}" if source.divisor > 1 else ""
@@ -108,6 +114,8 @@ def _dims(op: Operation, tensor: Tensor) -> str:
         else axis
         for position, axis in enumerate(tensor.axes)
     ]
+    if blocks := tensor.blocks:
+        lengths[-1] = _if_blocks(tensor, lengths[-1], blocks["elements"], blocks["bytes"])
     listed = "{" + ", ".join(lengths) + "}"
     if not tensor.has_any_rank:
         return listed
@@ -131,6 +139,8 @@ def _input(op: Operation, tensor: Tensor) -> list[str]:
     shape = f"c.shape({_ref(tensor)}, {_dims(op, tensor)}, {_layout(tensor)})"
     if tensor.indices in ("rows", "positions"):
         return [shape, f"c.in_range({_ref(tensor)}, {tensor.most or 'INT64_MAX'})"]
+    if tensor.indices == "list":
+        return [shape, f"c.in_range({_ref(tensor)}, {tensor.most}, INT64_MIN)"]
     if tensor.indices == "slots":
         return [shape, f"c.distinct_below({_ref(tensor)}, {op.input(tensor.pool).axes[0]})"]
     if tensor.dtype and op.input(tensor.dtype).shape == tensor.shape:

@@ -75,6 +75,7 @@ class Tensor:
     may_be_scalar: bool = False
     may_be_shared: bool = False
     may_be_f32: bool = False
+    blocks: dict[str, int] = field(default_factory=dict)
     indices: str = ""
     pool: str = ""
     most: str = ""

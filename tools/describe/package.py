@@ -72,7 +72,12 @@ def _first_present(tensors: list[Tensor], values: list[str]) -> str:
 
 def _length(source: Source) -> str:
     divisor = f" // {source.divisor}" * (source.divisor > 1)
-    return f"a.{source.tensor.name}.shape[{source.position}]{divisor}"
+    tensor = f"a.{source.tensor.name}"
+    length = f"{tensor}.shape[{source.position}]{divisor}"
+    if (blocks := source.tensor.blocks) and source.position == len(source.tensor.axes) - 1:
+        decoded = f"{length} // {blocks['bytes']} * {blocks['elements']}"
+        return f"{decoded} if {tensor}.dtype == torch.uint8 else {length}"
+    return length
 
 
 def _shapes(op: Operation) -> str:

@@ -8,6 +8,7 @@ _INDICES = {
     "slots": "Each sequence's slot in `{pool}`, all distinct; a negative one is padding (y = 0).",
     "positions": "Not negative.",
     "rows": "Each token's row of the tables.",
+    "list": "The row of each key, in the order of summation; a negative one hides the key.",
     "flags": "0 starts a sequence from zeros, whatever its state holds.",
     "accepted": "How many of the previous call's tokens stand, from 1 on.",
 }
@@ -24,6 +25,11 @@ def dtype_of(tensor: Tensor) -> str:
     return f"as {_either(tensor.dtype.split(' or '))}" + ", or f32" * tensor.may_be_f32
 
 
+def _blocks_note(tensor: Tensor) -> str:
+    note = "As u8 the last axis has {bytes} bytes for each {elements} elements."
+    return note.format(**tensor.blocks) if tensor.blocks else ""
+
+
 def tensor_notes(op: Operation, tensor: Tensor) -> str:
     accepted = op.indices("accepted")
     has_drafts = tensor.indices == "slots" and accepted is not None and not accepted.most
@@ -35,6 +41,7 @@ def tensor_notes(op: Operation, tensor: Tensor) -> str:
         "A second axis gives each token a slot, for speculation." * has_drafts,
         f"At most {tensor.most}." * bool(tensor.most),
         tensor.note,
+        _blocks_note(tensor),
         f"Needs {_either(tensor.needs, 'and')}." * bool(tensor.needs),
         f"Excludes {_either(tensor.excludes, 'and')}." * bool(tensor.excludes),
         f"May be {_either(tensor.in_place)}." * bool(tensor.in_place),

@@ -48,6 +48,9 @@ def sizes_of(op: Operation) -> list[Size]:
                     found.append(Source(tensor, position - offset, int(factor or 1)))
         listed = [x for x in op.inputs if x.indices == "rows" and name in x.axes]
         found = found or [Source(x, x.axes.index(name)) for x in listed]
+        # A list decides its own length, and other tensors must follow it.
+        lists = [x for x in op.inputs if x.indices == "list" and x.axes[-1] == name]
+        found = [Source(x, len(x.axes) - 1) for x in lists] or found
         found += [
             source for size in sizes if size.name == axis.otherwise for source in size.sources
         ]

@@ -139,6 +139,12 @@ enum class BinaryFunction : uint8_t {
 };
 LASTBIT_API std::span<const char* const> names(BinaryFunction);
 
+/// How attention accumulates.
+enum class AttentionOrder : uint8_t {
+  portable,  // Chains of fmas in float32, in which a hidden key changes no bit.
+};
+LASTBIT_API std::span<const char* const> names(AttentionOrder);
+
 enum class OptionType : uint8_t {
   math,
   function,
@@ -156,6 +162,7 @@ enum class OptionType : uint8_t {
   weight_format,
   weight_layout,
   binary_function,
+  attention_order,
 };
 
 }  // namespace lastbit

@@ -19,6 +19,8 @@ inline constexpr DTypeSet kIndexDTypes{DType::i32, DType::i64};
 inline constexpr DTypeSet kBytes{DType::u8};
 /// What a mask accepts.
 inline constexpr DTypeSet kMasks{DType::f32, DType::f16, DType::bf16, DType::boolean};
+/// What attention's keys and values accept: floats, or the bytes of quantised blocks.
+inline constexpr DTypeSet kCaches{DType::f32, DType::f16, DType::bf16, DType::u8};
 
 /// Indexed by DType.
 inline constexpr DTypeInfo kDTypeInfos[] = {

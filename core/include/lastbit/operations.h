@@ -125,6 +125,11 @@ enum {
   LB_BINARY_FUNCTION_GREATER
 };
 
+typedef uint8_t lb_attention_order;
+enum {
+  LB_ATTENTION_ORDER_PORTABLE
+};
+
 typedef struct lb_elementwise_args {
   uint64_t struct_size;
   lb_tensor x;
@@ -506,5 +511,25 @@ typedef struct lb_dequantize_args {
   int64_t terms;
 } lb_dequantize_args;
 LB_DECLARE_OPERATION(dequantize);
+
+typedef struct lb_attention_args {
+  uint64_t struct_size;
+  lb_tensor q;
+  lb_tensor k;
+  lb_tensor v;
+  lb_tensor key_rows;
+  lb_tensor mask;
+  lb_tensor slopes;
+  lb_tensor sinks;
+  lb_tensor y;
+  lb_tensor logsumexp;
+  lb_optional_real scale;
+  bool causal;
+  int64_t offset;
+  lb_optional_int window;
+  lb_optional_real soft_cap;
+  lb_attention_order order;
+} lb_attention_args;
+LB_DECLARE_OPERATION(attention);
 
 /* NOLINTEND(modernize-*, readability-identifier-naming) */

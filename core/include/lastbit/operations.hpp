@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include "lastbit/arithmetic.hpp"
+#include "lastbit/attention.hpp"
 #include "lastbit/cast_rope.hpp"
 #include "lastbit/causal_conv1d.hpp"
 #include "lastbit/elementwise.hpp"
@@ -55,7 +56,8 @@ namespace lastbit {
   X(quantized_matmul, QuantizedMatmulArgs) \
   X(expert_matmul, ExpertMatmulArgs) \
   X(pack_weights, PackWeightsArgs) \
-  X(dequantize, DequantizeArgs)
+  X(dequantize, DequantizeArgs) \
+  X(attention, AttentionArgs)
 
 inline constexpr size_t kMaxTensors = 26;
 inline constexpr size_t kLargestArgsBytes = std::max({
@@ -88,6 +90,7 @@ inline constexpr size_t kLargestArgsBytes = std::max({
     sizeof(ExpertMatmulArgs),
     sizeof(PackWeightsArgs),
     sizeof(DequantizeArgs),
+    sizeof(AttentionArgs),
 });
 
 }  // namespace lastbit

@@ -146,6 +146,13 @@ std::span<const char* const> names(BinaryFunction) {
   return kNames;
 }
 
+std::span<const char* const> names(AttentionOrder) {
+  static constexpr const char* kNames[] = {
+      "portable",
+  };
+  return kNames;
+}
+
 std::span<const char* const> choices(OptionType type) {
   if (type == OptionType::math) return names(Math{});
   if (type == OptionType::function) return names(Function{});
@@ -158,9 +165,10 @@ std::span<const char* const> choices(OptionType type) {
   if (type == OptionType::weight_format) return names(WeightFormat{});
   if (type == OptionType::weight_layout) return names(WeightLayout{});
   if (type == OptionType::binary_function) return names(BinaryFunction{});
+  if (type == OptionType::attention_order) return names(AttentionOrder{});
   return {};
 }
 
-const uint8_t detail::kChoiceCounts[] = {4, 30, 3, 2, 2, 0, 0, 0, 0, 0, 3, 4, 3, 16, 2, 7};
+const uint8_t detail::kChoiceCounts[] = {4, 30, 3, 2, 2, 0, 0, 0, 0, 0, 3, 4, 3, 16, 2, 7, 1};
 
 }  // namespace lastbit

@@ -73,6 +73,8 @@ bool after(Checker& c, const QuantizedMatmulArgs& a);
 bool after(Checker& c, const ExpertMatmulArgs& a);
 bool after(Checker& c, const PackWeightsArgs& a);
 bool before(Checker& c, const DequantizeArgs& a);
+bool before(Checker& c, const AttentionArgs& a);
+bool after(Checker& c, const AttentionArgs& a);
 
 }  // namespace unusual
 }  // namespace lastbit::detail

@@ -69,6 +69,10 @@ inline constexpr TrialInput kTrial40Inputs[] = {{"weight", {1, 19, 44}}};
 inline constexpr TrialOption kTrial40Options[] = {{"format", "q5_0"}};
 inline constexpr TrialInput kTrial41Inputs[] = {{"weight", {19, 36}}};
 inline constexpr TrialOption kTrial41Options[] = {{"format", "q4_0"}, {"terms", nullptr, 64}};
+inline constexpr TrialInput kTrial42Inputs[] = {{"q", {1, 4, 3, 9}}, {"k", {1, 2, 21, 9}}, {"v", {1, 2, 21, 17}}, {"mask", {1, 1, 3, 21}}, {"slopes", {4}}, {"sinks", {4}}};
+inline constexpr TrialOption kTrial42Options[] = {{"causal", nullptr, 1}, {"offset", nullptr, 17}, {"soft_cap", nullptr, 3}};
+inline constexpr TrialInput kTrial43Inputs[] = {{"q", {1, 1, 23, 3}}, {"k", {1, 1, 23, 3}}, {"v", {1, 1, 23, 5}}};
+inline constexpr TrialOption kTrial43Options[] = {{"window", nullptr, 2}};
 
 inline constexpr Trial kTrials[] = {
     {"elementwise", kTrial0Inputs, {}, "function", true, {0x4A5964CA, 0x4B1F3367, 0x24B19998}},
@@ -113,6 +117,8 @@ inline constexpr Trial kTrials[] = {
     {"expert_matmul", kTrial39Inputs, kTrial39Options, "layout", false, {0x00000000, 0x00000000, 0x00000000}},
     {"pack_weights", kTrial40Inputs, kTrial40Options, nullptr, false, {0x00000000, 0x00000000, 0x00000000}},
     {"dequantize", kTrial41Inputs, kTrial41Options, "layout", false, {0x00000000, 0x00000000, 0x00000000}},
+    {"attention", kTrial42Inputs, kTrial42Options, nullptr, false, {0xE2D3AD5E, 0x891FA51B, 0xC43A0B7B}},
+    {"attention", kTrial43Inputs, kTrial43Options, nullptr, true, {0xAAC2C6D0, 0x6550D982, 0x5DACB034}},
   };
 
 }  // namespace lastbit::detail

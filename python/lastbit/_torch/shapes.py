@@ -290,3 +290,14 @@ def dequantize(a: Arguments) -> Outputs:
     return {
         'y': lambda: ((R, terms,), torch.float32),
     }
+
+
+def attention(a: Arguments) -> Outputs:
+    B = a.q.shape[0]
+    H = a.q.shape[1]
+    M = a.q.shape[2]
+    E = a.v.shape[3] // 34 * 32 if a.v.dtype == torch.uint8 else a.v.shape[3]
+    return {
+        'y': lambda: ((B, H, M, E,), a.q.dtype),
+        'logsumexp': lambda: ((B, H, M,), torch.float32),
+    }

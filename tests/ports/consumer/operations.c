@@ -117,6 +117,13 @@ OPERATION(cumsum, IN(x), OUT(y), MEMBER(BOOLEAN, sequential));
 OPERATION(softmax, IN(x), OUT(y), MEMBER(BOOLEAN, log));
 #undef ARGS
 
+#define ARGS lb_attention_args
+OPERATION(attention, IN(q), IN(k), IN(v), IN(key_rows), IN(mask), IN(slopes), IN(sinks), OUT(y),
+          OUT(logsumexp), MEMBER(OPTIONAL_REAL, scale), MEMBER(BOOLEAN, causal),
+          MEMBER(INTEGER, offset), MEMBER(OPTIONAL_INTEGER, window),
+          MEMBER(OPTIONAL_REAL, soft_cap), MEMBER(CHOICE, order));
+#undef ARGS
+
 #define ARGS lb_rms_norm_args
 OPERATION(rms_norm, IN(x), IN(weight), OUT(y), MEMBER(REAL, eps));
 #undef ARGS
@@ -174,6 +181,7 @@ const struct operation* find_operation(const char* name) {
                                                 &row_sum_operation,
                                                 &cumsum_operation,
                                                 &softmax_operation,
+                                                &attention_operation,
                                                 &rms_norm_operation,
                                                 &layer_norm_operation,
                                                 &binary_operation,

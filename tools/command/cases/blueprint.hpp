@@ -26,6 +26,7 @@ enum class Fill : uint8_t {
   key,  // Data in rows no longer than about 1, which keeps a recurrence stable.
   log_decay,
   fraction,
+  mask,  // Is added to scores, and hides some with -inf.
 };
 
 /// A `stream` is like `main`, unless the recipe is with "f32_stream".

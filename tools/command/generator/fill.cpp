@@ -70,6 +70,8 @@ class Filler {
         return -0.25F * std::abs(random_.bell());
       case Fill::fraction:
         return random_.uniform();
+      case Fill::mask:
+        return random_.below(4) == 0 ? -std::numeric_limits<float>::infinity() : random_.bell();
       default:
         return random_.bell();
     }

@@ -1,0 +1,178 @@
+// Brings a block of the cache into the form that the products read. Dense rows that follow each
+// other are read where they lie; all others are gathered and widened first.
+
+#include <cstring>
+
+#include "simd/memory/transpose.hpp"
+#include "simd/ops/attention/tile.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lastbit::detail::simd::LASTBIT_TARGET {
+namespace {
+
+using attend::kBlockKeys;
+using attend::KeySet;
+using attend::Problem;
+using attend::Span;
+using attend::Tile;
+
+/// The row of the first of these keys, if the others' rows follow it; otherwise -1.
+int64_t run_of_rows(const Problem& p, int64_t b, Span keys) {
+  if (keys.end > p.keys) return -1;
+  if (!p.key_rows.present()) return keys.begin;
+  const int64_t first = p.row_of(b, keys.begin);
+  bool follows = true;
+  for (int64_t n = keys.begin; n < keys.end; ++n) {
+    follows &= get_index(p.key_rows, b, n) == first + n - keys.begin;
+  }
+  return follows ? first : -1;
+}
+
+/// `width` channels from the start of a block of Q8_0 on.
+HWY_INLINE void decode_blocks(const uint8_t* blocks, int64_t width, float* to) {
+  const hn::Rebind<int8_t, DF> di8;
+  for (int64_t first = 0; first < width; first += attend::kBlockChannels) {
+    uint16_t bits = 0;
+    std::memcpy(&bits, blocks, sizeof bits);
+    const VF scale = widen_f16(hn::Set(dhalf, bits));
+    const auto* const bytes = reinterpret_cast<const int8_t*>(blocks + attend::kScaleBytes);
+    for (int64_t i = 0; i < attend::kBlockChannels; i += lanes()) {
+      const VF whole = hn::ConvertTo(df, hn::PromoteTo(di, hn::LoadU(di8, bytes + i)));
+      hn::StoreU(hn::Mul(scale, whole), df, to + first + i);
+    }
+    blocks += attend::kBlockBytes;
+  }
+}
+
+/// The offset of a channel within a row; of Q8_0, one that begins a block.
+int64_t channel_offset(const Tensor& cache, int64_t channel) {
+  const bool in_blocks = cache.dtype == DType::u8;
+  return (in_blocks ? channel / attend::kBlockChannels * attend::kBlockBytes : channel) *
+         cache.step();
+}
+
+/// Widens the `wanted` keys' rows, from key `keys.begin` of the block on. The others become zeros.
+Grid gather(const Problem& p, const Tensor& cache, const Tile& tile, int64_t block, Span keys,
+            KeySet wanted, Span channels, float* staged) {
+  const int64_t width = channels.end - channels.begin;
+  const int64_t pitch = attend::pitch_for(width);
+  const int64_t corner = offset_of(cache, tile.b, tile.g) + channel_offset(cache, channels.begin);
+  const int64_t row_bytes =
+      cache.step() == 1 ? channel_offset(cache, width) * size_of(cache.dtype) : 0;
+  const auto each_row = [&](const auto& widen_row) HWY_ATTR {
+    for (int64_t j = keys.begin; j < keys.end; ++j) {
+      float* const to = staged + (j - keys.begin) * pitch;
+      const int64_t n = block * kBlockKeys + j;
+      if (const int64_t row = n + kBlockKeys < p.keys ? p.row_of(tile.b, n + kBlockKeys) : -1;
+          row >= 0) {
+        const void* const later = run_at(cache, corner + row * cache.strides[2], 1).data;
+        for (int64_t i = 0; i < row_bytes; i += kCacheLine) prefetch<Cache::second>(later, i);
+      }
+      if ((wanted >> j & 1) == 0) {
+        fill_zeros(to, round_up(width, kMaxLanes));
+      } else {
+        widen_row(corner + p.row_of(tile.b, n) * cache.strides[2], to);
+      }
+    }
+  };
+  if (cache.dtype == DType::u8) {
+    each_row([&](int64_t offset, float* to) HWY_ATTR {
+      if (cache.step() == 1) return decode_blocks(&raw_at<DType::u8>(cache, offset), width, to);
+      for (int64_t i = 0; i < width; ++i) to[i] = attend::cached(cache, offset, i);
+    });
+  } else if (cache.step() == 1 && width % lanes() == 0) {
+    with_dtype(cache.dtype, [&]<DType kType>() HWY_ATTR {
+      each_row([&](int64_t offset, float* to) HWY_ATTR {
+        const Raw<kType>* const from = &raw_at<kType>(cache, offset);
+        for (int64_t i = 0; i < width; i += lanes()) hn::StoreU(load<kType>(from + i), df, to + i);
+      });
+    });
+  } else {
+    each_row([&](int64_t offset, float* to)
+                 HWY_ATTR { load_floats(run_at(cache, offset, cache.step()), to, width); });
+  }
+  return {staged, DType::f32, pitch};
+}
+
+/// The rows of some keys of a block where they lie, unless they need gathering.
+std::optional<Grid> in_place(const Problem& p, const Tensor& cache, const Tile& tile, int64_t block,
+                             Span keys, int64_t channel) {
+  if (cache.dtype == DType::u8) return std::nullopt;
+  const int64_t first = block * kBlockKeys;
+  const int64_t row = run_of_rows(p, tile.b, {first + keys.begin, first + keys.end});
+  if (row < 0) return std::nullopt;
+  return grid_at(cache, offset_of(cache, tile.b, tile.g, row, channel), cache.strides[2],
+                 cache.step());
+}
+
+/// to[d][j] = from[j][d], for a multiple of kMaxLanes keys. `kPitch` is that of `to`.
+template <int64_t kPitch, class T>
+HWY_NOINLINE void turn_dense(const T* from, int64_t pitch, int64_t keys, int64_t depth, T* to) {
+  constexpr int64_t kSide = 16 / sizeof(T);
+  for (int64_t j = 0; j < keys; j += kSide) {
+    cover(depth, kWideSquares * kSide, [&](int64_t d) HWY_ATTR {
+      transpose_squares<kWideSquares, Whole::loads>(from + j * pitch + d, pitch,
+                                                    to + d * kPitch + j, kPitch, false);
+    });
+  }
+}
+
+template <int64_t kPitch, class T>
+void turn(const Grid& from, int64_t keys, int64_t depth, T* to) {
+  if (from.step == 1 && depth * int64_t{sizeof(T)} >= 16 * kWideSquares) {
+    turn_dense<kPitch>(from.element<T>(0), from.row_step, keys, depth, to);
+  } else {
+    copy_grid(from, {to, from.dtype, 1, kPitch}, keys, depth);
+  }
+}
+
+}  // namespace
+
+Grid load_keys(const Problem& p, const Tile& tile, int64_t block, KeySet wanted,
+               const attend::Buffers& buffers) {
+  constexpr int64_t kPanelPitch = attend::pitch_for(kBlockKeys);
+  const Grid panel{buffers.panel, DType::f32, kPanelPitch};
+  const int64_t depth = p.depth();
+  if (depth == 0) return panel;
+  const Span keys = attend::hull_of(wanted, kMaxLanes);
+  const int64_t count = keys.end - keys.begin;
+  std::optional<Grid> rows = in_place(p, p.k, tile, block, keys, 0);
+  if (!rows) rows = gather(p, p.k, tile, block, keys, wanted, {0, depth}, buffers.staged);
+  if (rows->dtype == DType::f32) {
+    turn<kPanelPitch>(*rows, count, depth, buffers.panel + keys.begin);
+    return panel;
+  }
+  const Grid turned{buffers.turned, rows->dtype, kBlockKeys};
+  turn<kBlockKeys>(*rows, count, depth, turned.element<uint16_t>(0, keys.begin));
+  if (tile.rows <= attend::kFewRows) return turned;
+  load_rows(turned.at(0, keys.begin), buffers.panel + keys.begin, kPanelPitch, depth, count);
+  return panel;
+}
+
+Grid load_values(const Problem& p, const Tile& tile, int64_t block, KeySet wanted, Span channels,
+                 const attend::Buffers& buffers) {
+  const Span keys = attend::hull_of(wanted);
+  const int64_t width = channels.end - channels.begin;
+  // A gap may hold anything, and a NaN there would cost the tile a second, slower pass.
+  const bool has_gaps = wanted != attend::keys_between(keys.begin, keys.end);
+  const std::optional<Grid> rows =
+      has_gaps ? std::nullopt : in_place(p, p.v, tile, block, keys, channels.begin);
+  if (!rows) return gather(p, p.v, tile, block, keys, wanted, channels, buffers.staged);
+  if (tile.rows <= attend::kFewRows && rows->step == 1 && width % lanes() == 0) return *rows;
+  const int64_t pitch = attend::pitch_for(width);
+  load_rows(*rows, buffers.staged, pitch, keys.end - keys.begin, width);
+  return {buffers.staged, DType::f32, pitch};
+}
+
+attend::Ahead next_block(const Problem& p, const Tensor& cache, const Tile& tile, int64_t block,
+                         int64_t channel) {
+  const int64_t key = (block + 1) * kBlockKeys;
+  const int64_t row = key < p.keys && cache.dtype != DType::u8 ? p.row_of(tile.b, key) : -1;
+  if (row < 0 || cache.step() != 1) return {};
+  const Grid rows =
+      grid_at(cache, offset_of(cache, tile.b, tile.g, row, channel), cache.strides[2], 1);
+  return {reinterpret_cast<uintptr_t>(rows.data), rows.row_step_bytes()};
+}
+
+}  // namespace lastbit::detail::simd::LASTBIT_TARGET
+HWY_AFTER_NAMESPACE();

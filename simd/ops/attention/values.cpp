@@ -1,0 +1,177 @@
+// The second pass: a tile's weights, their sums, and the weighted sums of the values.
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "ops/attention/portable.hpp"
+#include "simd/math/functions.hpp"
+#include "simd/ops/attention/tile.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lastbit::detail::simd::LASTBIT_TARGET {
+namespace {
+
+using attend::kBlockKeys;
+using attend::KeySet;
+using attend::Span;
+
+constexpr int64_t kUnitParts = kMaxLanes / 2;
+
+/// As the scalar `weight_of`. The exponential of what is too small is anything, and is dropped.
+HWY_INLINE VF weight_of(VF score, VF top) {
+  const VF exponent = hn::Sub(score, top);
+  const auto counts = hn::Ge(exponent, splat(attend::kLeastExponent));
+  return hn::IfThenElseZero(counts, exp_portable_of_moderate(hn::IfThenElseZero(counts, exponent)));
+}
+
+HWY_INLINE VI units_of(VF weight) {
+  return truncated(hn::MulAdd(weight, splat(attend::kUnitsInOne), splat(0.5F)));
+}
+
+/// Turns a row's scores in a block into weights, and adds their units to the parts of its sum.
+HWY_INLINE void weigh_row(const float* scores, float top, float* weights, uint64_t* parts) {
+  const hn::Repartition<uint64_t, DF> du64;
+  auto units = hn::LoadU(du64, parts);
+  for (int64_t i = 0; i < kBlockKeys; i += pair_lanes()) {
+    const VF low = weight_of(hn::LoadU(df, scores + i), splat(top));
+    const VF high = weight_of(hn::LoadU(df, scores + i + lanes()), splat(top));
+    hn::StoreU(low, df, weights + i);
+    hn::StoreU(high, df, weights + i + lanes());
+    const auto both = hn::BitCast(du64, hn::Add(units_of(low), units_of(high)));
+    units =
+        hn::Add(units, hn::Add(hn::ShiftRight<32>(both), hn::And(both, hn::Set(du64, UINT32_MAX))));
+  }
+  hn::StoreU(units, du64, parts);
+}
+
+/// The same sums, but a key of no weight is left out even if its value is infinite or NaN.
+void multiply_weighted(const attend::Product& all) {
+  for (int64_t row = 0; row < all.rows; ++row) {
+    const float* const weights = all.left + row * all.left_pitch;
+    const float* const last = weights + all.depth;
+    attend::Product run = all;
+    run.rows = 1;
+    run.sums += row * all.sums_pitch;
+    for (const float* end = weights; end != last;) {
+      run.left = std::find_if(end, last, [](float weight) { return weight != 0; });
+      end = std::find(run.left, last, 0.0F);
+      run.depth = end - run.left;
+      if (run.depth == 0) break;
+      run.right = all.right.at(run.left - weights);
+      multiply(run);
+    }
+  }
+}
+
+class SecondPass {
+ public:
+  SecondPass(const attend::Problem& p, const attend::Tile& tile, Span channels,
+             const attend::Scores& scores, const attend::Buffers& buffers)
+      : p_(p), tile_(tile), channels_(channels), scores_(scores), buffers_(buffers) {}
+
+  void run() {
+    find_tops();
+    // Weights of zero do no harm beside finite values, and any other leaves a NaN in the sums.
+    sum_blocks(multiply);
+    if (has_nan()) sum_blocks(multiply_weighted);
+    for (int64_t row = 0; row < tile_.rows; ++row) store_row(row);
+  }
+
+ private:
+  void find_tops() {
+    for (int64_t row = 0; row < tile_.rows; ++row) {
+      tops_[row] = attend::first_top(p_, tile_.heads[row]);
+    }
+    for (int64_t block = tile_.blocks.begin; block < tile_.blocks.end; ++block) {
+      const attend::Scores own = scores_of(block);
+      for (int64_t row = 0; row < tile_.rows; ++row) {
+        if (own.visible[row] != 0) tops_[row] = std::max(tops_[row], own.tops[row]);
+      }
+    }
+  }
+
+  void sum_blocks(void (*add)(const attend::Product&)) const {
+    fill_zeros(buffers_.sums, tile_.rows * pitch_);
+    std::fill_n(buffers_.units, tile_.rows * kUnitParts, 0);
+    for (int64_t block = tile_.blocks.begin; block < tile_.blocks.end; ++block) {
+      const attend::Scores own = scores_of(block);
+      const KeySet wanted = attend::union_of(own.visible, tile_.rows);
+      if (wanted == 0) continue;
+      const Grid values = width_ > 0 ? load_values(p_, tile_, block, wanted, channels_, buffers_)
+                                     : Grid{buffers_.staged, DType::f32, 0};
+      attend::Ahead ahead =
+          width_ > 0 ? next_block(p_, p_.v, tile_, block, channels_.begin) : attend::Ahead{};
+      attend::for_each_group(tile_.rows, [&](int64_t first, int64_t count) HWY_ATTR {
+        const KeySet seen = attend::union_of(own.visible + first, count);
+        if (seen == 0) return;
+        weigh_rows(own, first, count);
+        const Span keys = attend::hull_of(seen);
+        add({buffers_.weights + keys.begin, kBlockKeys,
+             values.at(keys.begin - attend::hull_of(wanted).begin), buffers_.sums + first * pitch_,
+             pitch_, count, keys.end - keys.begin, round_up(width_, lanes()), false,
+             std::exchange(ahead, {})});
+      });
+    }
+  }
+
+  void weigh_rows(const attend::Scores& own, int64_t first, int64_t count) const {
+    float* weights = buffers_.weights;
+    for (int64_t row = first; row < first + count; ++row, weights += kBlockKeys) {
+      if (own.visible[row] == 0) {
+        fill_zeros(weights, kBlockKeys);
+      } else {
+        weigh_row((own + row).values, tops_[row], weights, buffers_.units + row * kUnitParts);
+      }
+    }
+  }
+
+  bool has_nan() const {
+    auto found = hn::MaskFalse(df);
+    for (int64_t i = 0; i < tile_.rows * pitch_; i += lanes()) {
+      found = hn::Or(found, hn::IsNaN(hn::LoadU(df, buffers_.sums + i)));
+    }
+    return !hn::AllFalse(df, found);
+  }
+
+  void store_row(int64_t row) const {
+    const int64_t h = tile_.heads[row];
+    const int64_t m = tile_.queries[row];
+    const uint64_t* const parts = buffers_.units + row * kUnitParts;
+    const attend::Denominator denominator(p_, h, tops_[row],
+                                          std::accumulate(parts, parts + kUnitParts, uint64_t{0}));
+    if (p_.logsumexp.present() && channels_.begin == 0) {
+      put(denominator.logsumexp(), p_.logsumexp, tile_.b, h, m);
+    }
+    if (width_ == 0) return;
+    float* const sums = buffers_.sums + row * pitch_;
+    const VF divisor = splat(denominator.value());
+    map(sums, sums, round_up(width_, pair_lanes()),
+        [&](VF sum) HWY_ATTR { return hn::Div(hn::Add(sum, hn::Zero(df)), divisor); });
+    store_floats(sums, run_at(p_.y, offset_of(p_.y, tile_.b, h, m, channels_.begin), p_.y.step()),
+                 width_);
+  }
+
+  attend::Scores scores_of(int64_t block) const {
+    return scores_ + (block - tile_.blocks.begin) * tile_.rows;
+  }
+
+  const attend::Problem& p_;
+  const attend::Tile& tile_;
+  Span channels_;
+  attend::Scores scores_;
+  const attend::Buffers& buffers_;
+  int64_t width_ = channels_.end - channels_.begin;
+  int64_t pitch_ = attend::pitch_for(width_);
+  float tops_[attend::kTileRows];
+};
+
+}  // namespace
+
+void sum_values(const attend::Problem& p, const attend::Tile& tile, Span channels,
+                const attend::Scores& scores, const attend::Buffers& buffers) {
+  SecondPass(p, tile, channels, scores, buffers).run();
+}
+
+}  // namespace lastbit::detail::simd::LASTBIT_TARGET
+HWY_AFTER_NAMESPACE();
