@@ -16,6 +16,12 @@ Pages::Pages(size_t size) : data_(nullptr, Unmap{std::max<size_t>(size, 1)}) {
   data_.reset(static_cast<std::byte*>(mapped));
 }
 
+void Pages::prefer_huge() const {
+#ifdef MADV_HUGEPAGE
+  madvise(data(), size(), MADV_HUGEPAGE);
+#endif
+}
+
 void Pages::Unmap::operator()(std::byte* data) const { munmap(data, size); }
 
 void* Arena::take(size_t size) {

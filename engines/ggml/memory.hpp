@@ -16,6 +16,9 @@ class Pages {
  public:
   explicit Pages(size_t size);
 
+  /// Asks for huge pages, which make streaming faster.
+  void prefer_huge() const;
+
   std::byte* data() const { return data_.get(); }
   size_t size() const { return data_.get_deleter().size; }
 

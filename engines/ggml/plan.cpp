@@ -34,20 +34,16 @@ void Plan::begin(const ggml_tensor& node) {
   if (!only_checks()) temporaries_->rewind();
 }
 
-bool Plan::run(const Context& context, const std::function<bool()>& is_aborted) const {
+bool Plan::run(const Context& context, ggml_abort_callback is_aborted, void* state) const {
   for (const Step& step : steps_) {
-    if (is_aborted()) return false;
+    if (is_aborted != nullptr && is_aborted(state)) return false;
     try {
       step.work(context);
     } catch (const Refusal& refusal) {
-      refuse(describe(*step.node, refusal.what()));
+      throw NodeRefusal(*step.node, refusal.what());
     }
   }
   return true;
-}
-
-std::string describe(const ggml_tensor& node, const std::string& reason) {
-  return std::string(ggml_op_desc(&node)) + " '" + node.name + "': " + reason;
 }
 
 }  // namespace lastbit::ggml

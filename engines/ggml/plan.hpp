@@ -5,6 +5,7 @@
 
 #include <ggml.h>
 
+#include <any>
 #include <functional>
 #include <map>
 #include <string>
@@ -48,21 +49,22 @@ class Plan {
   /// Dense memory that nothing else in the plan shares. What a translation writes there stays, so
   /// it can hold constants; `data` is null in a plan that only checks.
   Tensor lasting(DType dtype, const Dims& shape);
-  /// A place for a lasting tensor that several nodes share. It is absent until one assigns it. The
-  /// key is the bytes of a string literal, of pointers to ggml's tensors, and of parameters.
-  template <class... Parts>
-  Tensor& shared(const Parts&... parts) {
+  /// A place for what several nodes share: usually a lasting tensor, absent until one assigns it.
+  /// The key is the bytes of a string literal, of pointers to ggml's tensors, and of parameters.
+  template <class Value = Tensor, class... Parts>
+  Value& shared(const Parts&... parts) {
     std::string key;
     // NOLINTNEXTLINE(bugprone-sizeof-expression)
     (key.append(reinterpret_cast<const char*>(&parts), sizeof parts), ...);
-    return shared_[key];
+    std::any& value = shared_[key];
+    return value.has_value() ? std::any_cast<Value&>(value) : value.emplace<Value>();
   }
 
   bool only_checks() const { return temporaries_ == nullptr; }
   /// The following calls belong to `node`.
   void begin(const ggml_tensor& node);
-  /// Returns false if `is_aborted` said so between two calls.
-  bool run(const Context& context, const std::function<bool()>& is_aborted) const;
+  /// Returns false if `is_aborted(state)`, which may be null, said so between two calls.
+  bool run(const Context& context, ggml_abort_callback is_aborted, void* state) const;
 
  private:
   struct Step {
@@ -74,10 +76,14 @@ class Plan {
   Arena* lasting_ = nullptr;
   const ggml_tensor* node_ = nullptr;
   std::vector<Step> steps_;
-  std::map<std::string, Tensor> shared_;
+  std::map<std::string, std::any> shared_;
 };
 
-/// "ADD 'l_out-3': " and the reason.
-std::string describe(const ggml_tensor& node, const std::string& reason);
+/// A refusal that has reached its node: "ADD 'l_out-3': " and the reason.
+class NodeRefusal : public std::runtime_error {
+ public:
+  NodeRefusal(const ggml_tensor& node, const std::string& reason)
+      : std::runtime_error(std::string(ggml_op_desc(&node)) + " '" + node.name + "': " + reason) {}
+};
 
 }  // namespace lastbit::ggml

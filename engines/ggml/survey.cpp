@@ -1,0 +1,123 @@
+#include "survey.hpp"
+
+#include <ggml-impl.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <span>
+#include <vector>
+
+#include "device.hpp"
+#include "graph.hpp"
+#include "planner.hpp"
+#include "settings.hpp"
+
+namespace lastbit::ggml {
+namespace {
+
+// A node's `extra` points to one of these, or to its attention's stamping store.
+char plain_mark;
+char attention_mark;
+char by_cell_mark;
+
+/// ggml's graphs hold their tensors without const.
+ggml_tensor* writable(const ggml_tensor* tensor) { return const_cast<ggml_tensor*>(tensor); }
+
+std::optional<Attention> find_attention(const ggml_tensor& node) {
+  if (node.op == GGML_OP_FLASH_ATTN_EXT) return flash_attention(node);
+  return spelled_out_attention(node);
+}
+
+bool is_moved_from_cache(const ggml_tensor& tensor) {
+  const ggml_tensor& root = root_of(tensor);
+  switch (root.op) {
+    case GGML_OP_CONCAT:
+      return is_moved_from_cache(*root.src[0]) || is_moved_from_cache(*root.src[1]);
+    case GGML_OP_CONT:
+    case GGML_OP_CPY:
+    case GGML_OP_GET_ROWS:
+    case GGML_OP_PAD:
+    case GGML_OP_REPEAT:
+      return is_moved_from_cache(*root.src[0]);
+    default:
+      return is_cache(root);
+  }
+}
+
+std::string why_elsewhere(const ggml_tensor& node) {
+  if (const auto reason = why_declined(node)) return *reason;
+  for (const ggml_tensor* source : node.src) {
+    ggml_backend_buffer_t buffer = source == nullptr ? nullptr : root_of(*source).buffer;
+    if (buffer != nullptr && !can_read(buffer->buft)) {
+      return std::string("expected its tensors on lastbit, got one in the buffer ") +
+             ggml_backend_buffer_name(buffer);
+    }
+  }
+  return "llama.cpp gave it to another device";
+}
+
+}  // namespace
+
+void survey(ggml_cgraph& graph, ggml_backend_graph_optimize_params* allocator) {
+  std::map<const ggml_tensor*, const ggml_tensor*> stores;  // By the tensor that they write.
+  std::set<ggml_backend_buffer_t> stamped;
+  for (ggml_tensor* node : std::span(graph.nodes, static_cast<size_t>(graph.n_nodes))) {
+    if (ggml_op_is_empty(node->op)) continue;
+    node->extra = &plain_mark;
+    if (node->op == GGML_OP_SET_ROWS && is_cache(*node)) stores[&root_of(*node)] = node;
+    if (allocator == nullptr && node->op != GGML_OP_FLASH_ATTN_EXT) continue;
+    // A softmax along the keys sums them by their cells, unless it proves part of an attention.
+    if (node->op == GGML_OP_SOFT_MAX && node->src[1] != nullptr) node->extra = &by_cell_mark;
+    const std::optional<Attention> attention = find_attention(*node);
+    if (!attention) continue;
+
+    if (allocator != nullptr && !is_cache(*attention->v) && is_moved_from_cache(*attention->v)) {
+      node->extra = &by_cell_mark;
+      continue;
+    }
+    node->extra = &attention_mark;
+    for (const ggml_tensor* part : attention->parts) {
+      if (part->extra == &by_cell_mark) writable(part)->extra = &plain_mark;
+    }
+    std::vector<const ggml_tensor*> inputs;
+    if (node->op == GGML_OP_MUL_MAT) {
+      inputs = {attention->q, attention->k, attention->mask, attention->bias};
+    }
+    if (input_mask(*attention) != attention->mask) inputs.push_back(input_mask(*attention));
+    const auto store = stores.find(&root_of(*attention->v));
+    if (store != stores.end() && stamped.insert(store->first->buffer).second) {
+      node->extra = writable(store->second);
+      inputs.push_back(store->second->src[1]);
+    }
+    for (const ggml_tensor* input : inputs) {
+      if (input == nullptr || allocator == nullptr) continue;
+      allocator->add_alloc_dep(allocator->user_data, writable(input), node);
+    }
+  }
+}
+
+std::optional<Attention> surveyed_attention(const ggml_tensor& node) {
+  if (node.extra == &plain_mark || node.extra == &by_cell_mark) return std::nullopt;
+  return find_attention(node);
+}
+
+const ggml_tensor* stamping_store(const ggml_tensor& node) {
+  return node.extra == &attention_mark ? nullptr : static_cast<const ggml_tensor*>(node.extra);
+}
+
+bool reads_cache_by_cell(const ggml_tensor& node) { return node.extra == &by_cell_mark; }
+
+void require_nothing_elsewhere(const ggml_cgraph& part) {
+  const ggml_hash_set& tensors = part.visited_hash_set;
+  std::vector<const ggml_tensor*> elsewhere;
+  for (size_t slot = 0; slot < tensors.size; ++slot) {
+    if (!ggml_bitset_get(tensors.used, slot)) continue;
+    const ggml_tensor* const node = tensors.keys[slot];
+    if (computes(*node) && node->extra == nullptr) elsewhere.push_back(node);
+  }
+  std::ranges::sort(elsewhere);  // As they were made.
+  for (const ggml_tensor* node : elsewhere) require_fallback(*node, why_elsewhere(*node));
+}
+
+}  // namespace lastbit::ggml
