@@ -51,29 +51,29 @@ ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t size) try
   return nullptr;
 }
 
-/// ggml asks so for weights and for caches. Caches stay in host memory, where its CPU backend can
-/// take over an operation if the user allows that.
+/// ggml asks so for weights and for caches. Caches get host memory, where its CPU backend can take
+/// over an operation. Otherwise ggml would end the program before lastbit could give its reason.
 ggml_backend_buffer_t allocate_tensors(ggml_backend_buffer_type_t type, ggml_tensor** tensors,
                                        int count) {
   const bool is_cache = std::all_of(tensors, tensors + count, [](const ggml_tensor* tensor) {
     return std::string_view(tensor->name).starts_with("cache_");
   });
-  ggml_backend_buffer_t buffer =
-      ggml_backend_buft_alloc_buffer_n(packed_buffer_type(), tensors, count);
-  if (buffer != nullptr && is_cache) buffer->buft = type;
+  ggml_backend_buffer_t buffer = ggml_backend_buft_alloc_buffer_n(host_buffer_type(), tensors, count);
+  if (buffer != nullptr && !is_cache) buffer->buft = type;
   return buffer;
 }
 
 ggml_backend_buffer_type make_type(bool is_host) {
   ggml_backend_buffer_type type{};
   type.iface.get_name = [](ggml_backend_buffer_type_t self) {
-    return self == host_buffer_type() ? "lastbit" : "lastbit_packed";
+    return self == host_buffer_type() ? "lastbit_host" : "lastbit";
   };
   type.iface.alloc_buffer = allocate;
   type.iface.get_alignment = [](ggml_backend_buffer_type_t) { return kAlignment; };
   if (is_host) {
-    type.iface.alloc_buffer_n = allocate_tensors;
     type.iface.is_host = [](ggml_backend_buffer_type_t) { return true; };
+  } else {
+    type.iface.alloc_buffer_n = allocate_tensors;
   }
   type.device = device();
   return type;
@@ -81,13 +81,13 @@ ggml_backend_buffer_type make_type(bool is_host) {
 
 }  // namespace
 
-ggml_backend_buffer_type_t host_buffer_type() {
-  static ggml_backend_buffer_type type = make_type(true);
+ggml_backend_buffer_type_t device_buffer_type() {
+  static ggml_backend_buffer_type type = make_type(false);
   return &type;
 }
 
-ggml_backend_buffer_type_t packed_buffer_type() {
-  static ggml_backend_buffer_type type = make_type(false);
+ggml_backend_buffer_type_t host_buffer_type() {
+  static ggml_backend_buffer_type type = make_type(true);
   return &type;
 }
 

@@ -1,11 +1,8 @@
 #pragma once
 
-// The device's memory, in two types of buffer.
-//
-// The device's own type is plain host memory, and is also what it offers for ggml's CPU backend.
-// llama.cpp therefore puts every weight into it, the input embedding too, stores a tied embedding
-// once, and copies no input or output. Weights, though, are handed buffers of the second type,
-// which only the backend may read, since it packs them.
+// The device's memory, in two types of buffer. Only the backend reads the device's own type, so it
+// can pack the weights there. The host type is for what llama.cpp keeps on the CPU: the inputs and
+// the input embedding. The backend computes on that too, as on any host memory.
 
 #include <ggml-backend.h>
 
@@ -24,8 +21,8 @@ struct Buffer {
   std::optional<Stamps> stamps{};
 };
 
+ggml_backend_buffer_type_t device_buffer_type();
 ggml_backend_buffer_type_t host_buffer_type();
-ggml_backend_buffer_type_t packed_buffer_type();
 
 /// Null unless the tensor lies in a buffer of one of those types.
 Buffer* buffer_of(const ggml_tensor& tensor);

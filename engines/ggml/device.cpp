@@ -18,6 +18,19 @@ namespace {
 
 constexpr const char* kName = "lastbit";
 
+ggml_backend_buffer_type_t* further_buffer_types(ggml_backend_dev_t /*device*/) {
+  static ggml_backend_buffer_type_t types[] = {host_buffer_type(), nullptr};
+  return types;
+}
+
+/// llama.cpp tries a weight in an empty buffer of each type in turn. If a tied embedding is declined
+/// in the first, it joins the input embedding in the host type, and the two become one tensor.
+bool would_store_twice(const ggml_tensor& node) {
+  const ggml_tensor* const weight = node.src[0];
+  return node.op == GGML_OP_MUL_MAT && is_token_embedding(*weight) && weight->buffer != nullptr &&
+         weight->buffer->buft == device_buffer_type() && weight->buffer->size == 0;
+}
+
 ggml_backend_reg_t registry_entry() {
   static ggml_backend_reg entry = [] {
     ggml_backend_reg made{GGML_BACKEND_API_VERSION, {}, nullptr};
@@ -28,6 +41,9 @@ ggml_backend_reg_t registry_entry() {
       using std::operator""sv;
       if (name == "ggml_backend_set_n_threads"sv) return reinterpret_cast<void*>(set_threads);
       if (name == "ggml_backend_set_abort_callback"sv) return reinterpret_cast<void*>(set_abort);
+      if (name == "ggml_backend_dev_get_extra_bufts"sv) {
+        return reinterpret_cast<void*>(further_buffer_types);
+      }
       return nullptr;
     };
     return made;
@@ -58,10 +74,10 @@ ggml_backend_device make_device() {
   functions.get_type = [](ggml_backend_dev_t) { return GGML_BACKEND_DEVICE_TYPE_GPU; };
   functions.get_props = get_properties;
   functions.init_backend = [](ggml_backend_dev_t, const char*) { return new_backend(); };
-  functions.get_buffer_type = [](ggml_backend_dev_t) { return host_buffer_type(); };
-  functions.get_host_buffer_type = functions.get_buffer_type;
+  functions.get_buffer_type = [](ggml_backend_dev_t) { return device_buffer_type(); };
+  functions.get_host_buffer_type = [](ggml_backend_dev_t) { return host_buffer_type(); };
   functions.supports_op = [](ggml_backend_dev_t, const ggml_tensor* node) {
-    return !why_declined(*node);
+    return !would_store_twice(*node) && !why_declined(*node);
   };
   functions.supports_buft = [](ggml_backend_dev_t, ggml_backend_buffer_type_t type) {
     return can_read(type);
@@ -77,7 +93,7 @@ ggml_backend_dev_t device() {
 }
 
 bool can_read(ggml_backend_buffer_type_t type) {
-  return type == packed_buffer_type() || ggml_backend_buft_is_host(type);
+  return type == device_buffer_type() || ggml_backend_buft_is_host(type);
 }
 
 }  // namespace lastbit::ggml

@@ -1,10 +1,11 @@
 #include "weights.hpp"
 
+#include <ggml-backend-impl.h>
 #include <ggml-impl.h>
 
 #include <algorithm>
-#include <cstring>
 #include <mutex>
+#include <string_view>
 #include <unordered_map>
 #include <vector>
 
@@ -29,8 +30,10 @@ void rearrange(const Tensor& from, const Tensor& to, WeightFormat format, Weight
       pack_weights({.weight = from, .packed = to, .format = format, .unpack = unpack}, context));
 }
 
+/// llama.cpp itself reads weights in host memory, but not the embedding.
 bool may_be_packed(const ggml_tensor& tensor) {
-  return buffer_of(tensor) != nullptr && !ggml_backend_buffer_is_host(tensor.buffer) &&
+  return buffer_of(tensor) != nullptr &&
+         (!ggml_backend_buffer_is_host(tensor.buffer) || is_token_embedding(tensor)) &&
          ggml_backend_buffer_get_usage(tensor.buffer) == GGML_BACKEND_BUFFER_USAGE_WEIGHTS &&
          tensor.ne[1] >= kPanelRows && format_of(tensor.type) && ggml_is_contiguous(&tensor);
 }
@@ -100,6 +103,10 @@ WeightLayout layout_of(const ggml_tensor& tensor) {
                            : buffer->layouts.find(tensor).value_or(WeightLayout::gguf);
 }
 
+bool is_token_embedding(const ggml_tensor& tensor) {
+  return std::string_view(tensor.name) == "token_embd.weight";
+}
+
 void arrange_weights(const ggml_cgraph& graph, const Context& context) {
   const auto wanted = wanted_layouts(graph);
   const auto is_due = [](const auto& wish) {
@@ -132,6 +139,7 @@ void Layouts::change(const ggml_tensor& tensor, WeightLayout layout, const Conte
                       format_of(tensor.type).value_or(WeightFormat::f32), layout};
   if (layout != find(tensor).value_or(WeightLayout::gguf)) {
     rearrange(weight.matrices, weight.matrices, weight.format, layout, context);
+    tensor.buffer->buft = device_buffer_type();  // Host memory promises ggml's layout.
   }
   weights_[tensor.data] = weight;
 }
