@@ -64,9 +64,11 @@ inline constexpr int64_t kProductDepth = 4096;
 
 /// A product with stored weights expands this many bytes of them at a time, for the first-level
 /// cache, and passes a band of rows over them, whose activations should fit in the second.
-inline constexpr int64_t kExpandedBytes = 24 << 10;
+inline constexpr int64_t kExpandedBytes = 18 << 10;
 inline int64_t band_bytes() { return std::min<int64_t>(second_level_bytes(), 2 << 20) / 2; }
 inline constexpr int64_t kLeastBandRows = 48;
 inline constexpr int64_t kMostBandRows = 256;
+/// It requests weights at least this far ahead.
+inline constexpr int64_t kWeightPrefetchBytes = 12 << 10;
 
 }  // namespace lastbit::detail::simd

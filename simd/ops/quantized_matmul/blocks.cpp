@@ -14,6 +14,9 @@ using stored::kTileColumns;
 using stored::Pass;
 using stored::Shape;
 
+/// One row takes a panel at a time, and so reads the weights in address order.
+constexpr int kPanelVectors = static_cast<int>(kPanelRows / hn::MaxLanes(DF()));
+
 /// A strip of packed weights. Like `Expanded`, it gives the codes, scale and minimum of each group.
 template <WeightFormat kFormat, int kBias>
 struct Packed {
@@ -86,12 +89,14 @@ struct Expanded {
 template <class From, class To>
 HWY_NOINLINE void expand(const Pass& given) {
   const Pass pass = given;
+  Requests<1> requests(pass.ahead);
   for (int64_t column = 0; column < kTileColumns; column += lanes()) {
     From from{pass, column};
     To to(pass, column - column % pair_lanes());
     to.group += column % pair_lanes();
     for (int64_t term = 0; term < pass.terms; term += From::kLayout.terms) {
       from.next_block([&](auto group) LASTBIT_INLINED {
+        requests.next();
         unrolled<To::kSteps / 2>([&](auto pair) LASTBIT_INLINED {
           VBytes first = from.template codes<2 * pair>(group, 0);
           VBytes second = from.template codes<2 * pair + 1>(group, 0);
@@ -178,7 +183,7 @@ HWY_NOINLINE void multiply(const Pass& given) {
   static constexpr stored::Record kRecord = kShape.record();
   constexpr int kCount = kRows * kVectors;
   const Pass pass = given;
-  stored::Ahead ahead = ahead_of_strips<kVectors>(pass);
+  Requests<kVectors> requests(pass.ahead);
   for_each_strip<kRows, kVectors>(pass, [&](auto& sums, int64_t column) LASTBIT_INLINED {
     Source source{pass, column};
     const std::byte* records = pass.records;
@@ -186,10 +191,10 @@ HWY_NOINLINE void multiply(const Pass& given) {
       return splat(unaligned<float>(records + i / kVectors * kRecord.bytes() + offset));
     };
     for (int64_t term = 0; term < pass.terms; term += kShape.terms) {
-      request(ahead);
       with_registers<kCount>(df, [&](auto& totals) LASTBIT_INLINED {
         unrolled<kCount>([&](int i) LASTBIT_INLINED { totals[i] = splat(-0.0F); });
         source.next_block([&](auto group) LASTBIT_INLINED {
+          requests.next();
           with_registers<kCount>(di, [&](auto& dots) LASTBIT_INLINED {
             if constexpr (Source::kIsZipped) {
               Dots::by_squares(source, group, records, dots);
@@ -233,7 +238,7 @@ constexpr stored::Kernels kernels_of() {
   constexpr Shape kOneRow = shape_of(kStepping, kFormat);
   constexpr int kBias = kOneRow.is_biased ? stored::unsigned_bias(kFormat) : 0;
   using Chunk = Expanded<kShape, kZips>;
-  return {multiply<kStepping, kOneRow, 1, kOneRowVectors, Packed<kFormat, kBias>>,
+  return {multiply<kStepping, kOneRow, 1, kPanelVectors, Packed<kFormat, kBias>>,
           expand<Packed<kFormat, kZips ? 0 : kBias>, Chunk>,
           {multiply<kExtension, kShape, 2, 2, Chunk>, multiply<kExtension, kShape, 4, 2, Chunk>,
            multiply<kExtension, kShape, 6, 2, Chunk>},

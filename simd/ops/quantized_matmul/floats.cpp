@@ -39,16 +39,21 @@ struct Expanded {
 template <DType kType>
 HWY_NOINLINE void expand(const Pass& given) {
   const Pass pass = given;
-  for (int64_t term = 0; term < pass.terms; ++term) {
-    for (int64_t column = 0; column < stored::kTileColumns; column += lanes())
-      hn::StoreU(Packed<kType>::weights(pass, column, term), df, Expanded::at(pass, column, term));
+  Requests<1> requests(pass.ahead);
+  for (int64_t first = 0; first < pass.terms; first += kFloatRun) {
+    const int64_t last = std::min<int64_t>(first + kFloatRun, pass.terms);
+    for (int64_t column = 0; column < stored::kTileColumns; column += lanes()) {
+      requests.next();
+      for (int64_t k = first; k < last; ++k)
+        hn::StoreU(Packed<kType>::weights(pass, column, k), df, Expanded::at(pass, column, k));
+    }
   }
 }
 
 template <int kRows, int kVectors, class Source>
 HWY_NOINLINE void multiply(const Pass& given) {
   const Pass pass = given;
-  stored::Ahead ahead = ahead_of_strips<kVectors>(pass);
+  Requests<kVectors> requests(pass.ahead);
   for_each_strip<kRows, kVectors>(pass, [&](auto& sums, int64_t column) LASTBIT_INLINED {
     const auto* factors = reinterpret_cast<const float*>(pass.records);
     int64_t first = 0;
@@ -59,7 +64,7 @@ HWY_NOINLINE void multiply(const Pass& given) {
       });
     };
     for (; first + kFloatRun <= pass.terms; first += kFloatRun, factors += kRows * kFloatRun) {
-      request(ahead);
+      requests.next();
       unrolled<kFloatRun>(add);
     }
     for (int64_t k = 0; first + k < pass.terms; ++k) add(k);

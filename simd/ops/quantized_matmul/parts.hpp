@@ -43,9 +43,10 @@ constexpr Record record_of(const Format& format) {
   return {format.terms, format.groups(), format.has_minimum()};
 }
 
-/// Requests the next chunk of weights, a little for each block of this one.
+/// The weights that are to be requested during a pass: `bytes` for each group or run of its chunk.
+/// One stream of requests in address order gets half as much again from memory as two do.
 struct Ahead {
-  uintptr_t panels[kTilePanels];
+  uintptr_t address;
   int64_t bytes;
 };
 
@@ -92,15 +93,6 @@ void zip_records(std::byte* records, int64_t count, const stored::Record& record
 /// panel. Missing rows are zeros. `spare` has room for as many bytes as `to`.
 void pack_panel(const stored::Matrix& matrix, int64_t row, int64_t first, int64_t bytes,
                 uint8_t* to, uint8_t* spare);
-
-/// Moves on by one block.
-HWY_INLINE void request(stored::Ahead& ahead) {
-  for (uintptr_t& panel : ahead.panels) {
-    for (int64_t i = 0; i < ahead.bytes; i += kCacheLine)
-      prefetch<Cache::second>(panel + static_cast<uintptr_t>(i));
-    panel += static_cast<uintptr_t>(ahead.bytes);
-  }
-}
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET
 HWY_AFTER_NAMESPACE();

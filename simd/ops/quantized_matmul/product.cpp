@@ -26,6 +26,7 @@ struct Plan {
   int64_t unit_terms;
   int64_t record_bytes;
   int64_t units;
+  int64_t step_bytes;  // Of a tile's weights, for a group or a run.
   int64_t chunk_terms;
   int64_t most_band_rows;
 
@@ -34,7 +35,9 @@ struct Plan {
         terms(row_terms),
         unit_terms(format.is_float() ? stored::kFloatRun : format.terms),
         record_bytes(format.is_float() ? 4 * unit_terms : stored::record_of(format).bytes()),
-        units(ceil_div(terms, unit_terms)) {
+        units(ceil_div(terms, unit_terms)),
+        step_bytes(kTileColumns * bytes_of(unit_terms) /
+                   (format.is_float() ? 1 : format.groups())) {
     const int64_t most_terms = kExpandedBytes / kTileColumns / (format.is_float() ? 4 : 1);
     const int64_t chunks = std::max<int64_t>(1, ceil_div(terms, most_terms));
     chunk_terms = std::max<int64_t>(1, ceil_div(units, chunks)) * unit_terms;
@@ -105,11 +108,10 @@ struct Product {
     }
   }
 
-  /// Points a pass at a chunk of a tile, which is packed on the spot if need be, and at the next.
+  /// Points a pass at a chunk of a tile, which is packed on the spot if need be.
   void aim(const Matrix& matrix, int64_t column, int64_t term, uint8_t* room, Pass& pass) const {
     const int64_t first = plan.bytes_of(term);
     const int64_t bytes = plan.bytes_of(pass.terms);
-    const bool is_last = term + pass.terms == plan.terms;
     for (int i = 0; i < kTilePanels; ++i) {
       const int64_t row = column + i * kPanelRows;
       if (row >= matrix.rows) {
@@ -121,14 +123,6 @@ struct Product {
         pack_panel(matrix, row, first, bytes, packed, room + kTileColumns * bytes);
         pass.panels[i] = packed;
       }
-      // Rows that are not packed are read side by side, so it is the next tile's that are
-      // requested.
-      const bool skips = is_last || !matrix.is_packed(row);
-      const int64_t next = matrix.is_packed(row) ? (is_last ? 0 : first + bytes) : first;
-      pass.ahead.panels[i] = reinterpret_cast<uintptr_t>(matrix.data) +
-                             static_cast<uintptr_t>(row + (skips ? kTileColumns : 0)) *
-                                 static_cast<uintptr_t>(matrix.row_step) +
-                             static_cast<uintptr_t>(kPanelRows * next);
     }
   }
 
@@ -155,25 +149,38 @@ struct Product {
                   std::min<int64_t>(kTileColumns, y.width() - column));
     }
     const int64_t padded = band.rows == 1 ? 1 : round_up(band.rows, 2);
+    const bool is_direct =
+        padded == 1 && matrix.is_dense() && matrix.is_packed(column + kTileColumns - 1);
+    // Only one row of blocks reads in address order. Otherwise it is the next tile that is
+    // requested.
+    const int64_t distance =
+        is_direct && !plan.format.is_float() ? 0 : kTileColumns * matrix.row_bytes;
+    const int64_t passes = padded == 1 ? 1 : 1 + ceil_div(padded, kTileRows);
     Pass pass{};
     pass.expanded = buffers.expanded;
-    pass.ahead.bytes =
-        ceil_div(kPanelRows * plan.bytes_of(plan.unit_terms), ceil_div(padded, kTileRows));
+    pass.ahead = {reinterpret_cast<uintptr_t>(matrix.data) +
+                      static_cast<uintptr_t>(column) * static_cast<uintptr_t>(matrix.row_step) +
+                      static_cast<uintptr_t>(std::max(distance, kWeightPrefetchBytes)),
+                  ceil_div(plan.step_bytes, passes)};
     int64_t term = 0;
     do {
-      pass.terms = std::min(plan.chunk_terms, plan.terms - term);
+      pass.terms = is_direct ? plan.terms : std::min(plan.chunk_terms, plan.terms - term);
       pass.is_first = term == 0;
       if (pass.terms > 0) aim(matrix, column, term, buffers.panels, pass);
-      if (padded > 1) kernels.expand(pass);
+      const auto requested =
+          static_cast<uintptr_t>(kTileColumns * plan.bytes_of(pass.terms) / passes);
+      const auto call = [&](stored::Kernels::Kernel kernel) {
+        kernel(pass);
+        pass.ahead.address += requested;
+      };
+      if (padded > 1) call(kernels.expand);
       const int64_t unit = term / plan.unit_terms;
-      const int64_t requested = pass.ahead.bytes * ceil_div(pass.terms, plan.unit_terms);
       term += pass.terms;
       for (int64_t first = 0; first < padded; first += kTileRows) {
         const int64_t rows = std::min<int64_t>(kTileRows, padded - first);
         pass.records = buffers.records + (first * plan.units + rows * unit) * plan.record_bytes;
         pass.sums = buffers.sums + (pass.terms == plan.terms ? 0 : first * kTileColumns);
-        (rows == 1 ? kernels.one_row : kernels.row_pairs[rows / 2 - 1])(pass);
-        for (uintptr_t& panel : pass.ahead.panels) panel += static_cast<uintptr_t>(requested);
+        call(rows == 1 ? kernels.one_row : kernels.row_pairs[rows / 2 - 1]);
         if (term == plan.terms) finish(band, first, rows, column, pass.sums, offsets);
       }
     } while (term < plan.terms);

@@ -25,16 +25,26 @@ HWY_INLINE void for_each_strip(const stored::Pass& pass, const Body& body) {
   }
 }
 
-/// One row takes whole panels at a time, so that it reads each line once.
-inline constexpr int kOneRowVectors = hn::MaxLanes(DF()) == 4 ? 4 : 2;
-
-/// The requests of one strip: the strips of a pass each make their share.
+/// Makes a pass's requests, of which each strip of `kVectors` has its share.
 template <int kVectors>
-HWY_INLINE stored::Ahead ahead_of_strips(const stored::Pass& pass) {
-  stored::Ahead ahead = pass.ahead;
-  ahead.bytes = ceil_div(ahead.bytes * kVectors * lanes(), stored::kTileColumns);
-  return ahead;
-}
+class Requests {
+ public:
+  explicit HWY_INLINE Requests(const stored::Ahead& ahead)
+      : address_(ahead.address),
+        bytes_(ceil_div(ahead.bytes * kVectors * lanes(), stored::kTileColumns)) {}
+
+  /// Once for each group or run.
+  HWY_INLINE void next() {
+    prefetch<Cache::second>(address_);
+    for (int64_t i = kCacheLine; i < bytes_; i += kCacheLine)
+      prefetch<Cache::second>(address_ + static_cast<uintptr_t>(i));
+    address_ += static_cast<uintptr_t>(bytes_);
+  }
+
+ private:
+  uintptr_t address_;
+  int64_t bytes_;
+};
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET
 HWY_AFTER_NAMESPACE();
