@@ -68,15 +68,11 @@ std::shared_ptr<KeyOrder> order_of(const Attention& attention, const Tensor& v,
                                    const ggml_tensor* store, Plan& plan) {
   const ggml_tensor& cache = root_of(*attention.v);
   Buffer* const buffer = buffer_of(cache);
-  if (buffer == nullptr) {
-    require_fallback(*attention.result,
-                     std::string("expected the cache on lastbit, got '") + cache.name +
-                         "' elsewhere; leave out --gpu-layers and --no-kv-offload");
-    return nullptr;
-  }
   const ggml_tensor* const mask = input_mask(attention);
-  if (mask == nullptr || !Stamps::fit(v)) {
-    require_fallback(*attention.result, "expected llama.cpp's own mask, and 32 values a token");
+  if (buffer == nullptr || mask == nullptr || !Stamps::fit(v)) {
+    require_fallback(
+        *attention.result,
+        "expected llama.cpp's own mask, and a cache on lastbit with 32 values a token");
     return nullptr;
   }
   auto& order =

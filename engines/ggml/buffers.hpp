@@ -2,7 +2,7 @@
 
 // The device's memory, in two types of buffer. Only the backend reads the device's own type, so it
 // can pack the weights there. The host type is for what llama.cpp keeps on the CPU: the inputs and
-// the input embedding. The backend computes on that too, as on any host memory.
+// the input embedding. The backend computes on that too, as on a mapped file.
 
 #include <ggml-backend.h>
 

@@ -23,8 +23,9 @@ ggml_backend_buffer_type_t* further_buffer_types(ggml_backend_dev_t /*device*/) 
   return types;
 }
 
-/// llama.cpp tries a weight in an empty buffer of each type in turn. If a tied embedding is declined
-/// in the first, it joins the input embedding in the host type, and the two become one tensor.
+/// llama.cpp tries a weight in an empty buffer of each type in turn. If a tied embedding is
+/// declined in the first, it joins the input embedding in the host type, and the two become one
+/// tensor.
 bool would_store_twice(const ggml_tensor& node) {
   const ggml_tensor* const weight = node.src[0];
   return node.op == GGML_OP_MUL_MAT && is_token_embedding(*weight) && weight->buffer != nullptr &&
@@ -93,6 +94,8 @@ ggml_backend_dev_t device() {
 }
 
 bool can_read(ggml_backend_buffer_type_t type) {
+  // llama.cpp's cache of experts relies on being asked to copy from the CPU's own type.
+  if (type == ggml_backend_cpu_buffer_type()) return false;
   return type == device_buffer_type() || ggml_backend_buft_is_host(type);
 }
 

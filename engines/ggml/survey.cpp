@@ -24,6 +24,34 @@ char by_cell_mark;
 /// ggml's graphs hold their tensors without const.
 ggml_tensor* writable(const ggml_tensor* tensor) { return const_cast<ggml_tensor*>(tensor); }
 
+/// The tensors that pass a test, in the order of their making. A part of a graph shares the table
+/// of the whole graph's tensors.
+template <class Test>
+std::vector<const ggml_tensor*> whole_graph(const ggml_cgraph& part, const Test& passes) {
+  const ggml_hash_set& table = part.visited_hash_set;
+  std::vector<const ggml_tensor*> found;
+  for (size_t slot = 0; slot < table.size; ++slot) {
+    if (ggml_bitset_get(table.used, slot) && passes(*table.keys[slot])) {
+      found.push_back(table.keys[slot]);
+    }
+  }
+  std::ranges::sort(found);
+  return found;
+}
+
+/// The caches that the graph's other parts stamp.
+std::set<ggml_backend_buffer_t> stamped_caches(const ggml_cgraph& part) {
+  const auto stamps = [](const ggml_tensor& node) {
+    return (node.op == GGML_OP_FLASH_ATTN_EXT || node.op == GGML_OP_MUL_MAT) &&
+           stamping_store(node) != nullptr;
+  };
+  std::set<ggml_backend_buffer_t> caches;
+  for (const ggml_tensor* node : whole_graph(part, stamps)) {
+    caches.insert(root_of(*stamping_store(*node)).buffer);
+  }
+  return caches;
+}
+
 std::optional<Attention> find_attention(const ggml_tensor& node) {
   if (node.op == GGML_OP_FLASH_ATTN_EXT) return flash_attention(node);
   return spelled_out_attention(node);
@@ -51,20 +79,22 @@ std::string why_elsewhere(const ggml_tensor& node) {
     ggml_backend_buffer_t buffer = source == nullptr ? nullptr : root_of(*source).buffer;
     if (buffer != nullptr && !can_read(buffer->buft)) {
       return std::string("expected its tensors on lastbit, got one in the buffer ") +
-             ggml_backend_buffer_name(buffer);
+             ggml_backend_buffer_name(buffer) + ", as with --gpu-layers or --no-kv-offload";
     }
   }
-  return "llama.cpp gave it to another device";
+  return "expected it on lastbit, got another device, as with --gpu-layers";
 }
 
 }  // namespace
 
 void survey(ggml_cgraph& graph, ggml_backend_graph_optimize_params* allocator) {
+  const std::span nodes(graph.nodes, static_cast<size_t>(graph.n_nodes));
+  for (ggml_tensor* node : nodes) {
+    if (!ggml_op_is_empty(node->op)) node->extra = &plain_mark;
+  }
   std::map<const ggml_tensor*, const ggml_tensor*> stores;  // By the tensor that they write.
-  std::set<ggml_backend_buffer_t> stamped;
-  for (ggml_tensor* node : std::span(graph.nodes, static_cast<size_t>(graph.n_nodes))) {
-    if (ggml_op_is_empty(node->op)) continue;
-    node->extra = &plain_mark;
+  auto stamped = allocator != nullptr ? stamped_caches(graph) : std::set<ggml_backend_buffer_t>();
+  for (ggml_tensor* node : nodes) {
     if (node->op == GGML_OP_SET_ROWS && is_cache(*node)) stores[&root_of(*node)] = node;
     if (allocator == nullptr && node->op != GGML_OP_FLASH_ATTN_EXT) continue;
     // A softmax along the keys sums them by their cells, unless it proves part of an attention.
@@ -103,20 +133,16 @@ std::optional<Attention> surveyed_attention(const ggml_tensor& node) {
 }
 
 const ggml_tensor* stamping_store(const ggml_tensor& node) {
-  return node.extra == &attention_mark ? nullptr : static_cast<const ggml_tensor*>(node.extra);
+  const bool is_mark =
+      node.extra == &plain_mark || node.extra == &attention_mark || node.extra == &by_cell_mark;
+  return is_mark ? nullptr : static_cast<const ggml_tensor*>(node.extra);
 }
 
 bool reads_cache_by_cell(const ggml_tensor& node) { return node.extra == &by_cell_mark; }
 
 void require_nothing_elsewhere(const ggml_cgraph& part) {
-  const ggml_hash_set& tensors = part.visited_hash_set;
-  std::vector<const ggml_tensor*> elsewhere;
-  for (size_t slot = 0; slot < tensors.size; ++slot) {
-    if (!ggml_bitset_get(tensors.used, slot)) continue;
-    const ggml_tensor* const node = tensors.keys[slot];
-    if (computes(*node) && node->extra == nullptr) elsewhere.push_back(node);
-  }
-  std::ranges::sort(elsewhere);  // As they were made.
+  const auto elsewhere = whole_graph(
+      part, [](const ggml_tensor& node) { return computes(node) && node.extra == nullptr; });
   for (const ggml_tensor* node : elsewhere) require_fallback(*node, why_elsewhere(*node));
 }
 

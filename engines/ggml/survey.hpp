@@ -23,8 +23,8 @@ const ggml_tensor* stamping_store(const ggml_tensor& node);
 /// Whether `node` sums over cached tokens in a way that lastbit cannot put in order.
 bool reads_cache_by_cell(const ggml_tensor& node);
 
-/// Requires a fallback for each node that the scheduler gave to another backend. `part` leads to
-/// the whole graph, whose table of tensors it shares.
+/// Requires a fallback for each node that the scheduler gave to another backend. It looks at the
+/// whole graph that `part` belongs to.
 void require_nothing_elsewhere(const ggml_cgraph& part);
 
 }  // namespace lastbit::ggml

@@ -26,7 +26,8 @@ std::optional<WeightFormat> format_of(ggml_type type);
 /// format. Any other use of a tensor finds it as ggml defines it.
 WeightLayout layout_of(const ggml_tensor& tensor);
 
-/// Whether a weight is llama.cpp's input embedding, which many models also multiply their output by.
+/// Whether a weight is llama.cpp's input embedding, which many models also multiply their output
+/// by.
 bool is_token_embedding(const ggml_tensor& tensor);
 
 /// Packs the weights of a graph's products, and unpacks for good any that it reads in another way.
