@@ -13,7 +13,7 @@ namespace lastbit::detail::gpu {
 
 // This file takes any float that is not f32 for a 16-bit one: nvcc checks no switch in device code.
 static_assert(is_every_dtype({DType::f32, DType::f16, DType::bf16, DType::i32, DType::i64,
-                              DType::u8, DType::boolean}));
+                              DType::u8, DType::boolean, DType::e4m3, DType::e5m2}));
 
 /// The widest load, in bytes.
 inline constexpr int kPackBytes = 16;
@@ -230,6 +230,8 @@ auto with_constant(DType dtype, const Body& body) {
     case DType::i64:
     case DType::u8:
     case DType::boolean:
+    case DType::e4m3:
+    case DType::e5m2:
       break;
   }
   refused_dtype();

@@ -50,6 +50,8 @@ LASTBIT_HOST_DEVICE float round_to(DType dtype, float value) {
     case DType::i64:
     case DType::u8:
     case DType::boolean:
+    case DType::e4m3:
+    case DType::e5m2:
       break;
   }
   refused_dtype();
@@ -92,6 +94,8 @@ LASTBIT_HOST_DEVICE float load(const Tensor& tensor, int64_t offset) {
     case DType::i64:
     case DType::u8:
     case DType::boolean:
+    case DType::e4m3:
+    case DType::e5m2:
       break;
   }
   refused_dtype();
@@ -110,6 +114,8 @@ LASTBIT_HOST_DEVICE void store(const Tensor& tensor, int64_t offset, float value
     case DType::i64:
     case DType::u8:
     case DType::boolean:
+    case DType::e4m3:
+    case DType::e5m2:
       break;
   }
   refused_dtype();
@@ -130,6 +136,8 @@ LASTBIT_HOST_DEVICE void move_bits(const Tensor& from, int64_t from_offset, cons
     case DType::i64:
     case DType::u8:
     case DType::boolean:
+    case DType::e4m3:
+    case DType::e5m2:
       break;
   }
   refused_dtype();

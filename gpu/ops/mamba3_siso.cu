@@ -53,8 +53,8 @@ struct Token {
 /// Calls body(round) with a rounding whose dtype is a constant.
 template <class Body>
 LASTBIT_DEVICE void with_rounding(DType dtype, const Body& body) {
-  static_assert(is_every_dtype(
-      {DType::f32, DType::f16, DType::bf16, DType::i32, DType::i64, DType::u8, DType::boolean}));
+  static_assert(is_every_dtype({DType::f32, DType::f16, DType::bf16, DType::i32, DType::i64,
+                                DType::u8, DType::boolean, DType::e4m3, DType::e5m2}));
   if (dtype == DType::bf16) return body([](float x) { return round_to(DType::bf16, x); });
   if (dtype == DType::f16) return body([](float x) { return round_to(DType::f16, x); });
   body([](float x) { return x; });

@@ -169,8 +169,8 @@ LASTBIT_DEVICE void write_run(const Tensor& tensor, int64_t offset, int64_t stri
       if (i < count) deposit(dtype, tensor.data, offset + i * stride, element_of(dtype, bits, i));
     }
   };
-  static_assert(is_every_dtype(
-      {DType::f32, DType::f16, DType::bf16, DType::i32, DType::i64, DType::u8, DType::boolean}));
+  static_assert(is_every_dtype({DType::f32, DType::f16, DType::bf16, DType::i32, DType::i64,
+                                DType::u8, DType::boolean, DType::e4m3, DType::e5m2}));
   if (tensor.dtype == DType::f32) return write(DType::f32);
   write(tensor.dtype == DType::f16 ? DType::f16 : DType::bf16);
 }

@@ -1,11 +1,13 @@
 // A team of threads takes a row through shared memory, where its first warp finds the exponentials
 // in the order of their sum. A longer row than fits goes in pieces, and is read three times.
 
+#include "gpu/crew.cuh"
 #include "gpu/logistic.cuh"
 #include "gpu/rows.cuh"
 #include "gpu/team.cuh"
 #include "math/orders.hpp"
 #include "math/precise.hpp"
+#include "ops/softmax/order.hpp"
 
 namespace lastbit::detail::gpu {
 namespace {
@@ -96,6 +98,32 @@ __global__ void __launch_bounds__(kIsBlock ? kMostThreads : kThreads)
   }
 }
 
+struct LargestRule {
+  using Value = float;
+  static LASTBIT_DEVICE float join(float lower, float upper) { return fmaxf(lower, upper); }
+};
+
+/// For the other stock orders. A crew reads its row three times.
+template <DType kType>
+__global__ void __launch_bounds__(kMostBlockThreads)
+    stock_softmax_kernel(LASTBIT_IN_PLACE SoftmaxArgs args, LASTBIT_IN_PLACE Crews crews) {
+  const Crew crew(crews);
+  const RowPacks<Packed<kType, 1>> x(args.x, crew.row);
+  const RowPacks<Mixed<1>> y(args.y, crew.row);
+  const int64_t width = crew.has_row ? args.x.width() : 0;
+  float largest = -infinity();
+#pragma unroll 4
+  for (int64_t i = crew.member; i < width; i += crew.size()) largest = fmaxf(largest, x.load(i)[0]);
+  largest = crew.joined(LargestRule{}, largest);
+  const auto shifted = [&](int64_t i) { return x.load(i)[0] - largest; };
+  const float total =
+      crew.total(SumRule{}, width, [&](int64_t i) { return exp_precise(shifted(i)); });
+  const float logarithm = log_precise(total);
+  for (int64_t i = crew.member; i < width; i += crew.size()) {
+    y.store(i, {args.log ? shifted(i) - logarithm : exp_precise(shifted(i)) / total});
+  }
+}
+
 template <bool kIsBlock>
 auto kernel_for(const SoftmaxArgs& args) {
   const DType dtype = args.x.dtype;
@@ -112,6 +140,12 @@ void run(const SoftmaxArgs& given, Queue& queue) {
   SoftmaxArgs args = given;
   merge_rows({&args.x, &args.y});
   const int64_t rows = args.y.size() == 0 ? 0 : args.y.rows();
+  if (const StockOrder order = order_of(args); !order.is_one_plain_warp()) {
+    const Crews crews{order, rows, lies_across(args.x)};
+    const auto kernel =
+        with_constant(args.x.dtype, [](auto type) { return stock_softmax_kernel<type>; });
+    return queue.launch(kernel, crews.grid(), args, crews);
+  }
   const auto piece = static_cast<int>(least(round_up(args.x.width(), kWarp), kLongestPiece));
   const size_t bytes = static_cast<size_t>(piece) * sizeof(float);
   if (piece <= kWarpWidth) {

@@ -56,7 +56,38 @@ def expanded(array: Any, shape: Sequence[int]) -> Any:
     return np.broadcast_to(array, shape)
 
 
-def _constant(model: Any, value: float) -> Any:
+def permuted(array: Any, axes: Sequence[int]) -> Any:
+    return array.permute([*axes]) if hasattr(array, "is_cuda") else array.transpose(axes)
+
+
+def strides_of(array: Any) -> list[int]:
+    """In elements."""
+    if hasattr(array, "is_cuda"):
+        return [*array.stride()]
+    return [stride // array.itemsize for stride in array.strides]
+
+
+def is_contiguous(array: Any) -> bool:
+    return bool(array.is_contiguous() if hasattr(array, "is_cuda") else array.flags.c_contiguous)
+
+
+def offset_of(array: Any) -> int:
+    """The elements from an aligned address to the first. A tensor's storage counts as aligned, as
+    it would be on a GPU."""
+    if hasattr(array, "is_cuda"):
+        return int(array.storage_offset())
+    return int(array.__array_interface__["data"][0] % 16 // array.itemsize)
+
+
+def axis_of(operation: str, argument: str, array: Any, axis: Any) -> int:
+    """Counted from the front."""
+    if not hasattr(axis, "__index__") or not -array.ndim <= axis < array.ndim:
+        kind = ValueError if hasattr(axis, "__index__") else TypeError
+        raise kind(f"{operation}: {argument}: expected an axis of {[*array.shape]}, got {axis!r}")
+    return int(axis % array.ndim)
+
+
+def constant(model: Any, value: float) -> Any:
     """A float32 without axes, where `model` is. The thread's rounding mode has no say in it."""
     if hasattr(model, "is_cuda"):
         import torch
@@ -81,7 +112,7 @@ def broadcast(operation: str, operands: dict[str, Any]) -> tuple[Any, ...]:
     model = [*arrays.values()][0]
     return tuple(
         [
-            expanded(value if name in arrays else _constant(model, float(value)), shape)
+            expanded(value if name in arrays else constant(model, float(value)), shape)
             for name, value in operands.items()
         ]
     )

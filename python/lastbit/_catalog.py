@@ -17,6 +17,11 @@ WeightFormat = Literal['f32', 'f16', 'bf16', 'q4_0', 'q4_1', 'q5_0', 'q5_1', 'q8
 WeightLayout = Literal['gguf', 'packed_1']
 BinaryFunction = Literal['add', 'subtract', 'multiply', 'divide', 'minimum', 'maximum', 'greater']
 AttentionOrder = Literal['portable']
+Statistic = Literal['sum', 'mean', 'norm1', 'norm2', 'var', 'std']
+ReduceOrder = Literal['fixed', 'stock', 'stock_strided', 'stock_columns', 'stock_column_pairs', 'stock_column_quads']
+SoftmaxOrder = Literal['fixed', 'stock']
+Card = Literal['h100', 'v100', 'a100', 'l40s', 'b200']
+Scaling = Literal['none', 'tensor', 'row', 'block', 'strip']
 
 CATALOG = {
     'elementwise': Description(
@@ -216,14 +221,14 @@ CATALOG = {
     ),
     'matmul': Description(
         family='matmul',
-        inputs=('a', 'b', 'bias', 'accumulator'),
+        inputs=('a', 'b', 'bias', 'accumulator', 'a_scale', 'b_scale'),
         outputs=('y',),
-        options={'order': 'str'},
-        axes={'bias': ('N',)},
+        options={'order': 'str', 'card': 'str', 'scaling': 'str', 'promote': 'int', 'widen': 'bool'},
+        axes={'bias': ('N',), 'a_scale': ('SM', 'SK'), 'b_scale': ('SK', 'SN')},
         indices=(),
         states={},
         pools=(),
-        added=(),
+        added=('a_scale', 'b_scale', 'card', 'scaling', 'promote', 'widen'),
         moved={},
         memory_order={},
         length_options={},
@@ -263,12 +268,12 @@ CATALOG = {
         family='softmax',
         inputs=('x',),
         outputs=('y',),
-        options={'log': 'bool'},
+        options={'log': 'bool', 'order': 'str', 'inner': 'int', 'offset': 'int'},
         axes={},
         indices=(),
         states={},
         pools=(),
-        added=(),
+        added=('order', 'inner', 'offset'),
         moved={},
         memory_order={},
         length_options={},
@@ -461,6 +466,51 @@ CATALOG = {
         options={'scale': 'float', 'causal': 'bool', 'offset': 'int', 'window': 'int', 'soft_cap': 'float', 'order': 'str'},
         axes={'q': ('B', 'H', 'M', 'D'), 'k': ('B', 'G', 'S', 'D'), 'v': ('B', 'G', 'S', 'E'), 'key_rows': ('B', 'N'), 'mask': ('B or 1', 'H or 1', 'M or 1', 'N'), 'slopes': ('H',), 'sinks': ('H',), 'y': ('B', 'H', 'M', 'E'), 'logsumexp': ('B', 'H', 'M')},
         indices=('key_rows',),
+        states={},
+        pools=(),
+        added=(),
+        moved={},
+        memory_order={},
+        length_options={},
+        gradient='formula',
+    ),
+    'reduce': Description(
+        family='sums',
+        inputs=('x',),
+        outputs=('y', 'mean'),
+        options={'statistic': 'str', 'order': 'str', 'correction': 'float', 'rows': 'int', 'offset': 'int', 'pitch': 'int'},
+        axes={},
+        indices=(),
+        states={},
+        pools=(),
+        added=(),
+        moved={},
+        memory_order={},
+        length_options={},
+        gradient='formula',
+    ),
+    'group_norm': Description(
+        family='norms',
+        inputs=('x', 'weight', 'bias'),
+        outputs=('y', 'mean', 'rstd'),
+        options={'eps': 'float'},
+        axes={'x': ('B', 'G', 'C', 'S'), 'weight': ('G', 'C'), 'bias': ('G', 'C'), 'y': ('B', 'G', 'C', 'S'), 'mean': ('B', 'G'), 'rstd': ('B', 'G')},
+        indices=(),
+        states={},
+        pools=(),
+        added=(),
+        moved={},
+        memory_order={},
+        length_options={},
+        gradient='formula',
+    ),
+    'cast': Description(
+        family='cast',
+        inputs=('x',),
+        outputs=('y',),
+        options={'saturate': 'bool'},
+        axes={},
+        indices=(),
         states={},
         pools=(),
         added=(),

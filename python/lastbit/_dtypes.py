@@ -4,7 +4,7 @@
 """The dtypes, by their names in lastbit, and in NumPy and PyTorch."""
 
 #: In the order of lastbit::DType, whose numbers the extension uses.
-PYTHON_NAMES = {'f32': 'float32', 'f16': 'float16', 'bf16': 'bfloat16', 'i32': 'int32', 'i64': 'int64', 'u8': 'uint8', 'boolean': 'bool'}
+PYTHON_NAMES = {'f32': 'float32', 'f16': 'float16', 'bf16': 'bfloat16', 'i32': 'int32', 'i64': 'int64', 'u8': 'uint8', 'boolean': 'bool', 'e4m3': 'float8_e4m3fn', 'e5m2': 'float8_e5m2'}
 #: What a tensor of values accepts, unless its description says otherwise.
 USUAL_FLOATS = ('f32', 'f16', 'bf16')
 #: What a tensor of indices accepts.
@@ -15,3 +15,7 @@ BYTES = ('u8',)
 MASKS = ('f32', 'f16', 'bf16', 'boolean')
 #: What attention's keys and values accept: floats, or the bytes of quantised blocks.
 CACHES = ('f32', 'f16', 'bf16', 'u8')
+#: The 8-bit floats.
+FP8_FLOATS = ('e4m3', 'e5m2')
+#: What a tensor accepts that may hold 8-bit floats too.
+ANY_FLOATS = ('f32', 'f16', 'bf16', 'e4m3', 'e5m2')

@@ -7,15 +7,20 @@ from lastbit._catalog import (
     AngleMode,
     AttentionOrder,
     BinaryFunction,
+    Card,
     GateFunction,
     Math,
     Order,
     PadMode,
     ProductOrder,
+    Scaling,
+    SoftmaxOrder,
+    Statistic,
 )
 
 __all__ = ["AngleMode", "Array", "ArrayLike", "Backend", "Indices", "Math", "Order", "ProductOrder"]
 __all__ += ["BinaryFunction", "AttentionOrder", "GateFunction", "PadMode"]
+__all__ += ["Card", "Scaling", "SoftmaxOrder", "Statistic", "SumOrder"]
 
 
 class ArrayLike(Protocol):
@@ -33,5 +38,8 @@ Array = TypeVar("Array", bound=ArrayLike)
 
 Indices = ArrayLike | Sequence[Any]
 """Offsets, slots or ids: an array of int32 or int64, or a list of integers."""
+
+SumOrder = Literal["fixed", "stock"]
+"""The same for any batch and strides, or what stock PyTorch takes for that very view."""
 
 Backend = Literal["automatic", "scalar", "simd", "cuda"]

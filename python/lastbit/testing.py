@@ -168,6 +168,7 @@ def generate(
     *,
     dtype: Any = "bf16",
     parameter_dtype: Any = None,
+    output_dtype: Any = None,
     extras: str | Sequence[str] = (),
     seqlens: Sequence[int] = (),
     values: str = "normal",
@@ -184,6 +185,7 @@ def generate(
     """
     settings = _flags(op=op, shape=shape, dtype=dtype, parameter_dtype=parameter_dtype, seed=seed)
     settings |= _flags(seqlens=seqlens, values=values, tables=tables, max_bytes=max_bytes)
+    settings |= _flags(output_dtype=output_dtype)
     settings["with"] = _flag(extras or ())
     case = _from_file(*_native.generate_case(settings, _flags(**options), _wants_torch(framework)))
     case.name = "-".join(filter(None, [case.op, settings.get("shape"), settings.get("dtype")]))

@@ -38,8 +38,8 @@ void move_bits(const Run& from, const Run& to, int64_t count) {
     std::memmove(to.data, from.data, static_cast<size_t>(count * size_of(from.dtype)));
   } else {
     // Not `with_dtype`: called for both 16-bit dtypes, the short loop would no longer be inlined.
-    static_assert(is_every_dtype(
-        {DType::f32, DType::f16, DType::bf16, DType::i32, DType::i64, DType::u8, DType::boolean}));
+    static_assert(is_every_dtype({DType::f32, DType::f16, DType::bf16, DType::i32, DType::i64,
+                                  DType::u8, DType::boolean, DType::e4m3, DType::e5m2}));
     if (size_of(from.dtype) == 1) return move_strided<uint8_t>(from, to, count);
     from.dtype == DType::f32 ? move_strided<uint32_t>(from, to, count)
                              : move_strided<uint16_t>(from, to, count);

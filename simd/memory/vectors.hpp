@@ -56,6 +56,8 @@ HWY_INLINE decltype(auto) with_dtype(DType dtype, const Body& body) {
     case DType::i64:
     case DType::u8:
     case DType::boolean:
+    case DType::e4m3:
+    case DType::e5m2:
       break;
   }
   refused_dtype();

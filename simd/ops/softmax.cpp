@@ -1,8 +1,12 @@
 #include <algorithm>
+#include <numeric>
+#include <optional>
 
+#include "ops/softmax/order.hpp"
 #include "simd/math/functions.hpp"
 #include "simd/memory/lookahead.hpp"
 #include "simd/ops/sums/order.hpp"
+#include "simd/ops/sums/totals.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -15,13 +19,43 @@ struct Buffers {
   int64_t rows;
   int64_t pitch;
   bool log;
+  StockOrder order;
   Carver<> carver;
   float* shifted = carver.take(rows, pitch);
   float* exponentials = log ? carver.take(rows, pitch) : shifted;
+  std::optional<Totals> totals{};  // For any other order than kOrder.
 };
 
 Buffers buffers_of(const SoftmaxArgs& args, const RowGroups& groups, std::byte* memory) {
-  return {groups.rows(), round_up(args.x.width(), kOrder.lanes), args.log, memory};
+  Buffers buffers{groups.rows(), round_up(args.x.width(), kOrder.lanes), args.log, order_of(args),
+                  memory};
+  if (!buffers.order.is_one_plain_warp()) {
+    const bool together = groups.across() && buffers.order.pack == 1;
+    buffers.totals.emplace(Statistic::sum, buffers.order, together ? kAcross : 1, buffers.carver);
+  }
+  return buffers;
+}
+
+/// The sum of the call's row `index`, in another order than kOrder.
+float stock_total(Buffers& buffers, Totals& totals, const Grid& terms, int64_t index,
+                  int64_t width) {
+  if (buffers.order.threads() == 1 && terms.step == 1) {
+    return std::accumulate(terms.element<float>(0), terms.element<float>(0, width), 0.0F);
+  }
+  totals.run(terms, 1, buffers.order.cut(index, width));
+  return totals.of(SumRule{}, 0);
+}
+
+/// The same for a tile of transposed rows.
+void stock_totals_across(Buffers& buffers, Totals& totals, const RowGroup& group, int64_t width,
+                         float* sums) {
+  const Grid terms = across_grid(buffers.exponentials, DType::f32);
+  const bool together = buffers.order.pack == 1;
+  if (together) totals.run(terms, kAcross, buffers.order.cut(0, width));
+  for (int64_t row = 0; row < kAcross; ++row) {
+    sums[row] = together ? totals.of(SumRule{}, row)
+                         : stock_total(buffers, totals, terms.at(row), group.first + row, width);
+  }
 }
 
 /// Subtracts the row's maximum, and pads it with minus infinity.
@@ -66,7 +100,7 @@ float total_of(const float* terms, int64_t pitch) {
   return halve_floats(sums);
 }
 
-void softmax_rows(const RowGroup& group, int64_t width, const Buffers& buffers) {
+void softmax_rows(const RowGroup& group, int64_t width, Buffers& buffers) {
   const int64_t pitch = buffers.pitch;
   const auto shift_row =
       with_dtype(group.x.dtype, []<DType kType>() HWY_ATTR { return shift<kType>; });
@@ -85,7 +119,11 @@ void softmax_rows(const RowGroup& group, int64_t width, const Buffers& buffers) 
   }
   for (int64_t row = 0; row < group.rows; ++row) {
     float* values = buffers.shifted + row * pitch;
-    const VF total = splat(total_of(buffers.exponentials + row * pitch, pitch));
+    float* terms = buffers.exponentials + row * pitch;
+    const VF total =
+        splat(buffers.totals ? stock_total(buffers, *buffers.totals, {terms, DType::f32, 0},
+                                           group.first + row, width)
+                             : total_of(terms, pitch));
     if (buffers.log) {
       const VF logarithm = log_precise(total);
       map(values, values, pitch, [&](VF v) HWY_ATTR { return hn::Sub(v, logarithm); });
@@ -97,7 +135,7 @@ void softmax_rows(const RowGroup& group, int64_t width, const Buffers& buffers) 
 }
 
 /// For rows that come transposed.
-void softmax_across(const RowGroup& group, int64_t width, const Buffers& buffers) {
+void softmax_across(const RowGroup& group, int64_t width, Buffers& buffers) {
   float* const shifted = buffers.shifted;
   const int64_t count = width * kAcross;
   const auto map_rows = [&](int64_t row, const auto& function) HWY_ATTR {
@@ -117,9 +155,15 @@ void softmax_across(const RowGroup& group, int64_t width, const Buffers& buffers
     map_rows(row, [&](VF v, int side) HWY_ATTR { return hn::Sub(v, side == 0 ? a : b); });
   }
   exp(Math::cuda_precise, shifted, buffers.exponentials, count);
+  HWY_ALIGN float sums[kAcross];
+  if (buffers.totals) stock_totals_across(buffers, *buffers.totals, group, width, sums);
   for (int64_t row = 0; row < kAcross; row += pair_lanes()) {
     VF a, b;
-    sum_across<DType::f32, false, kOrder>(buffers.exponentials + row, kAcross, width, a, b);
+    if (buffers.totals) {
+      load_pair<DType::f32>(sums + row, a, b);
+    } else {
+      sum_across<DType::f32, false, kOrder>(buffers.exponentials + row, kAcross, width, a, b);
+    }
     if (buffers.log) {
       a = log_precise(a), b = log_precise(b);
       map_rows(row, [&](VF v, int side) HWY_ATTR { return hn::Sub(v, side == 0 ? a : b); });
@@ -142,8 +186,8 @@ Scratch scratch(const SoftmaxArgs& args) {
 void run(const SoftmaxArgs& args, const Launch& launch) {
   const RowGroups groups = groups_of(args);
   groups.for_each(launch, 8, [&](const RowGroup& group) {
-    (groups.across() ? softmax_across : softmax_rows)(group, args.x.width(),
-                                                      buffers_of(args, groups, group.extra));
+    Buffers buffers = buffers_of(args, groups, group.extra);
+    (groups.across() ? softmax_across : softmax_rows)(group, args.x.width(), buffers);
   });
 }
 

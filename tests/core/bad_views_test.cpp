@@ -148,7 +148,8 @@ Tensor shrunk(const Tensor& tensor, Random& random) {
     return tensor.slice(axis, 0, random.pick<int64_t>({0, tensor.shape[axis] - 1}));
   if (random.chance(0.5))
     return random.chance(0.5) ? tensor.select(axis, 0) : tensor.unsqueeze(axis);
-  if (is_float(view.dtype)) view.dtype = view.dtype == DType::f16 ? DType::bf16 : DType::f16;
+  if (kUsualFloats.has(view.dtype))
+    view.dtype = view.dtype == DType::f16 ? DType::bf16 : DType::f16;
   return random.chance(0.5) ? view : Tensor{};
 }
 

@@ -95,7 +95,7 @@ void check_names(Enum last) {
 }
 
 TEST_CASE("names: every enumerator has one, which parses back to it") {
-  check_names(DType::i64);
+  check_names(DType::e5m2);
   check_names(Device::cuda);
   check_names(Backend::cuda);
   check_names(Target::rvv);

@@ -11,10 +11,23 @@ Call make(const Tensor& x, bool log, DType to = DType::f32) {
 
 Call generate(Source& source) {
   const DType dtype = source.dtype();
-  const Tensor x = source.values(dtype, source.rows_shape(1), source.pick({1.0F, 5.0F, 60.0F}));
-  return make(x, source.chance(0.4), source.chance(0.6) ? dtype : source.dtype());
+  const bool is_stock = source.chance(0.4);
+  Dims shape = source.rows_shape(1);
+  if (is_stock && source.large && source.chance(0.7)) {
+    shape =
+        source.pick<Dims>({{33, 1027}, {13, 2049}, {3, 9216}, {3, 9224}, {3, 12257}, {3, 24512}});
+  }
+  const Tensor x = source.values(dtype, shape, source.pick({1.0F, 5.0F, 60.0F}));
+  Call call = make(x, source.chance(0.4),
+                   source.chance(0.5) ? dtype : source.pick({DType::f32, source.dtype()}));
+  if (!is_stock) return call;
+  auto& args = call.at<SoftmaxArgs>();
+  args.order = SoftmaxOrder::stock;
+  args.inner = source.chance(source.large ? 0.2 : 0.9) ? source.pick({2, 3, 17, 64, 65}) : 1;
+  args.offset = source.pick({0, 0, 1, 4});
+  return call;
 }
-LASTBIT_SWEEP(softmax, generate, 400, 10);
+LASTBIT_SWEEP(softmax, generate, 500, 50);
 
 TEST_CASE("softmax: it and its logarithm are near the float64 ones") {
   Random random(1);
@@ -52,6 +65,7 @@ TEST_CASE("softmax: bad input") {
   const Array y = blank(DType::f32, {3, 2});
   CHECK_REFUSED((SoftmaxArgs{x, y}), {"softmax: y: expected shape [2, 3], got [3, 2]"});
   CHECK_REFUSED((SoftmaxArgs{x.select(0, 0).select(0, 0), y}), {"x: expected shape [..., D]"});
+  CHECK_REFUSED((SoftmaxArgs{.x = x, .y = x, .inner = 0}), {"inner: expected at least 1, got 0"});
 }
 
 }  // namespace

@@ -76,8 +76,8 @@ TEST_CASE("C: optional numbers and enumerators are the C++ ones") {
     CHECK(values.size() == names(Enum{}).size());
     return joined;
   };
-  CHECK(named(DType{}, {LB_F32, LB_F16, LB_BF16, LB_I32, LB_I64, LB_U8, LB_BOOLEAN}) ==
-        "f32 f16 bf16 i32 i64 u8 boolean ");
+  CHECK(named(DType{}, {LB_F32, LB_F16, LB_BF16, LB_I32, LB_I64, LB_U8, LB_BOOLEAN, LB_E4M3,
+                        LB_E5M2}) == "f32 f16 bf16 i32 i64 u8 boolean e4m3 e5m2 ");
   CHECK(named(Backend{}, {LB_BACKEND_AUTOMATIC, LB_BACKEND_SCALAR, LB_BACKEND_SIMD,
                           LB_BACKEND_CUDA}) == "automatic scalar simd cuda ");
   CHECK(named(Target{}, {LB_TARGET_BEST, LB_TARGET_AVX2, LB_TARGET_AVX512, LB_TARGET_NEON,

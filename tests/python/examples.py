@@ -223,6 +223,28 @@ EXAMPLES = {
     ),
     "matmul_broadcast": Example([(B, 1, 3, D), (H, D, 5)], lastbit.matmul, torch.matmul),
     "row_sum": Example([(3, D)], lastbit.row_sum, lambda x: x.sum(-1)),
+    "scaled_matmul": Example(
+        [(3, D), (D, 5), (3, 1), (1, 5)],
+        lambda a, b, x, y: lastbit.matmul(a, b, a_scale=x.float(), b_scale=y.float(), promote=32),
+        lambda a, b, x, y: a @ b * x * y,
+    ),
+    "cast": Example([(3, D)], lambda x: lastbit.cast(x, torch.float32), lambda x: x * 1),
+    "reduce": Example(
+        [(3, H, D)],
+        lambda x: lastbit.reduce(x, "norm2", (0, 2), order="stock"),
+        lambda x: x.norm(2, (0, 2)),
+    ),
+    "reduce_with_mean": Example(
+        [(3, D)], lambda x: lastbit.reduce_with_mean(x, "std", 0), lambda x: torch.std_mean(x, 0)
+    ),
+    "stock_softmax": Example(
+        [(3, T, D)], lambda x: lastbit.softmax(x, axis=1, order="stock"), lambda x: x.softmax(1)
+    ),
+    "group_norm": Example(
+        [(B, D, 5), (D,), (D,)],
+        lambda x, w, b: lastbit.group_norm(x, 2, w, b),
+        lambda x, w, b: F.group_norm(x, 2, w, b),
+    ),
     "row_mean": Example([(3, D)], lastbit.row_mean, lambda x: x.mean(-1)),
     "cumsum": Example([(3, T)], lastbit.cumsum, lambda x: x.cumsum(-1)),
     "softmax": Example([(3, D)], lastbit.softmax, lambda x: x.softmax(-1)),

@@ -22,7 +22,11 @@ def test_a_row_has_the_names_and_the_layout_that_other_libraries_give(code, row)
         assert torch.finfo(dtype).smallest_normal == 2.0 ** (2 - 2 ** (row.exponent_bits - 1))
     file = io.BytesIO()
     np.save(file, np.zeros(1, _numpy.dtypes[code]))
-    assert f"'descr': '{row.npy}'".encode() in file.getvalue()
+    is_unreadable = b"'<f1'" in file.getvalue()  # Then the row has a name that NumPy can read.
+    if is_unreadable:
+        assert np.dtype(row.npy) == _numpy.dtypes[code]
+    else:
+        assert f"'descr': '{row.npy}'".encode() in file.getvalue()
     saved = pytest.importorskip("safetensors.torch").save({"x": torch.zeros(1, dtype=dtype)})
     assert f'"dtype":"{row.safetensors}"'.encode() in saved
 

@@ -1,11 +1,13 @@
 #include "support/array.hpp"
 
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <stdexcept>
 
 #include "lastbit/convert.hpp"
 #include "lastbit/names.hpp"
+#include "math/fp8.hpp"
 
 namespace lastbit::test {
 namespace {
@@ -38,6 +40,9 @@ double decode(DType dtype, uint64_t bits) {
       return static_cast<uint8_t>(bits);
     case DType::boolean:
       return bits != 0 ? 1 : 0;
+    case DType::e4m3:
+    case DType::e5m2:
+      return detail::from_fp8(dtype, static_cast<uint8_t>(bits));
   }
   throw std::invalid_argument("an unknown dtype");
 }
@@ -52,6 +57,9 @@ uint64_t encode_float(DType dtype, float value) {
     case DType::bf16:
       if (__builtin_isnan(value) != 0) return ((bits >> 16) & 0x8041) | 0x7F82;
       return dtype == DType::f16 ? float_to_f16(value) : float_to_bf16(value);
+    case DType::e4m3:
+    case DType::e5m2:
+      return detail::to_fp8(dtype, value, /*saturate=*/std::isfinite(value));
     case DType::i32:
     case DType::i64:
     case DType::u8:

@@ -44,6 +44,8 @@ def _blueprint(op: Operation) -> Keys:
     generate = knowledge(op)["generate"]
     words = {x.name: generate.get("when", {}).get(x.name, x.name) for x in op.inputs if x.optional}
     sizes = assignments(generate["sizes"])
+    sizes_with = {key: assignments(own) for key, own in generate.get("sizes_with", {}).items()}
+    all_sizes = {*sizes, *(name for own in sizes_with.values() for name in own)}
 
     def plan(x: Tensor) -> Keys:
         wanted_by = [word for name, word in words.items() if x.name in _brought(op, op.input(name))]
@@ -58,7 +60,8 @@ def _blueprint(op: Operation) -> Keys:
     return {
         "op": op.name,
         "sizes": [*sizes.items()],
-        "extras": [*dict.fromkeys(x for x in extras if x.isidentifier() and x not in sizes)],
+        "sizes_with": {key: [*own.items()] for key, own in sizes_with.items()},
+        "extras": [*dict.fromkeys(x for x in extras if x.isidentifier() and x not in all_sizes)],
         "options": [*assignments(generate.get("options", "")).items()],
         "size_options": [*size_options(op).items()],
         "length_options": [x.name for x in op.options if x.name in named],

@@ -154,6 +154,10 @@ def _input(op: Operation, tensor: Tensor) -> list[str]:
         if not any(op.axes[axis].option for axis in tensor.axes if axis in op.axes):
             return []
     same_dtype = [f"c.same_dtype({_ref(tensor)}, a.{tensor.dtype})"] * bool(tensor.dtype)
+    if tensor.may_mix:
+        mixable = DTYPE_TABLE.cpp_set(DTYPE_TABLE.members(tensor.may_mix))
+        both = f"{mixable}.has({_ref(tensor)}.dtype) && {mixable}.has(a.{tensor.dtype}.dtype)"
+        same_dtype = [f"(({both}) || {same_dtype[0]})"]
     return [shape, *same_dtype]
 
 
@@ -162,6 +166,8 @@ def _output(op: Operation, tensor: Tensor) -> str:
     if tensor.dtype not in DTYPE_TABLE.rows:
         models = [op.input(name) for name in tensor.dtype.split(" or ")]
         dtype = _first_present(models, [f"{_ref(model)}.dtype" for model in models])
+    if tensor.instead_of_fp8:
+        dtype = f"kFp8Floats.has({dtype}) ? DType::{tensor.instead_of_fp8} : ({dtype})"
     if tensor.accepts:
         dtype = f"c.describing() ? {dtype} : {_ref(tensor)}.dtype"
     state = f", &{_ref(op.input(tensor.succeeds))}" if tensor.succeeds else ""

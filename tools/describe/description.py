@@ -76,11 +76,13 @@ class Tensor:
     may_be_shared: bool = False
     may_be_f32: bool = False
     blocks: dict[str, int] = field(default_factory=dict)
+    may_mix: str = ""
     indices: str = ""
     pool: str = ""
     most: str = ""
     # Of an output:
     in_place: list[str] = field(default_factory=list)
+    instead_of_fp8: str = ""
     in_front_of: str = ""
     succeeds: str = ""
     order: str = ""

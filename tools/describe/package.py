@@ -110,7 +110,11 @@ def _shapes(op: Operation) -> str:
         if slots and x.succeeds in op.pools:
             models, dtypes = [slots, *models], [f"a.{x.succeeds}.dtype", *dtypes]
         shape = ", ".join(["*leading"] * x.has_any_rank + x.axes)
-        lines.append(f"    {x.name!r}: lambda: (({shape},), {_first_present(models, dtypes)}),")
+        dtype = _first_present(models, dtypes)
+        if x.instead_of_fp8:
+            wider = DTYPE_TABLE.rows[x.instead_of_fp8].python
+            dtype = f"torch.{wider} if ({dtype}).itemsize == 1 else ({dtype})"
+        lines.append(f"    {x.name!r}: lambda: (({shape},), {dtype}),")
     body = "".join(f"    {line}\n" for line in [*lines, "}"])
     return f"def {op.name}(a: Arguments) -> Outputs:\n{body}"
 

@@ -22,7 +22,10 @@ def dtype_of(tensor: Tensor) -> str:
     if tensor.accepts or not tensor.dtype or tensor.dtype in DTYPE_TABLE.rows:
         *others, last = [tensor.dtype] if tensor.dtype and not tensor.accepts else tensor.accepted
         return f"{', '.join(others)} or {last}" if others else last
-    return f"as {_either(tensor.dtype.split(' or '))}" + ", or f32" * tensor.may_be_f32
+    tied = f"as {_either(tensor.dtype.split(' or '))}" + ", or f32" * tensor.may_be_f32
+    if tensor.may_mix:
+        tied += f"; {' and '.join(DTYPE_TABLE.members(tensor.may_mix))} may be mixed"
+    return tied
 
 
 def _blocks_note(tensor: Tensor) -> str:

@@ -2,6 +2,7 @@
 
 // What the models of operations on whole rows share.
 
+#include <type_traits>
 #include <vector>
 
 #include "diagnosis/model.hpp"
@@ -12,7 +13,7 @@ namespace lastbit::cases {
 using Numbers = std::vector<double>;
 
 /// A model in which each row of `x` is a unit. `results(arithmetic, row)` gives the output's values
-/// for it: as many as the row has, or one.
+/// for it: as many as the row has, or one. It may take the row's index as a third argument.
 template <class Results>
 Model by_row(const Subject& subject, Math math, Results results) {
   const Array& x = subject.input("x");
@@ -22,7 +23,12 @@ Model by_row(const Subject& subject, Math math, Results results) {
     Numbers row;
     for (int64_t i = 0; i < width; ++i) row.push_back(a.load(x, unit * width + i));
     int64_t position = unit * count;
-    for (const double value : results(a, std::move(row))) emit(position++, value);
+    if constexpr (std::is_invocable_v<Results, Arithmetic&, Numbers>) {
+      row = results(a, std::move(row));
+    } else {
+      row = results(a, std::move(row), unit);
+    }
+    for (const double value : row) emit(position++, value);
   };
   return {x.dtype(), math, x.view.rows(), [=](int64_t i) { return i / count; }, run};
 }

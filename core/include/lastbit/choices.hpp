@@ -145,6 +145,56 @@ enum class AttentionOrder : uint8_t {
 };
 LASTBIT_API std::span<const char* const> names(AttentionOrder);
 
+/// What `reduce` makes of a row.
+enum class Statistic : uint8_t {
+  sum,  // Its sum.
+  mean,  // Its mean.
+  norm1,  // The sum of its magnitudes.
+  norm2,  // The root of the sum of its squares.
+  var,  // Its variance.
+  std,  // The root of its variance.
+};
+LASTBIT_API std::span<const char* const> names(Statistic);
+
+/// How `reduce` sums. A stock order is PyTorch's on an H100 for one way of lying in memory, and
+/// depends on the number of rows. The strides of `x` itself change no bit.
+enum class ReduceOrder : uint8_t {
+  fixed,  // The same for any number of rows: `stock` for very many aligned ones.
+  stock,  // Each row's elements are neighbours.
+  stock_strided,  // They are not, but lie closer together than the rows do.
+  stock_columns,  // The rows lie closer together, as in a sum along an outer axis.
+  stock_column_pairs,  // The same, and the rows are neighbours in aligned pairs.
+  stock_column_quads,  // The same in aligned fours.
+};
+LASTBIT_API std::span<const char* const> names(ReduceOrder);
+
+/// How `softmax` sums its exponentials.
+enum class SoftmaxOrder : uint8_t {
+  fixed,  // The same for any shape.
+  stock,  // PyTorch's on an H100, which depends on the shape.
+};
+LASTBIT_API std::span<const char* const> names(SoftmaxOrder);
+
+/// The NVIDIA GPU whose tensor core a matrix product imitates.
+enum class Card : uint8_t {
+  h100,  // Hopper; also the H200.
+  v100,  // Volta. It has only f16.
+  a100,  // Ampere; also the A2. It has no fp8.
+  l40s,  // Ada.
+  b200,  // Blackwell. Its fp8 is that of `mma.sync`.
+};
+LASTBIT_API std::span<const char* const> names(Card);
+
+/// What one scale of a matrix product belongs to.
+enum class Scaling : uint8_t {
+  none,  // There are no scales.
+  tensor,  // All of `a`; all of `b`.
+  row,  // A row of `a`; a column of `b`.
+  block,  // 128 terms of a row of `a`; 128 terms of 128 columns of `b`.
+  strip,  // 128 terms of a row of `a`; 128 terms of a column of `b`.
+};
+LASTBIT_API std::span<const char* const> names(Scaling);
+
 enum class OptionType : uint8_t {
   math,
   function,
@@ -163,6 +213,11 @@ enum class OptionType : uint8_t {
   weight_layout,
   binary_function,
   attention_order,
+  statistic,
+  reduce_order,
+  softmax_order,
+  card,
+  scaling,
 };
 
 }  // namespace lastbit

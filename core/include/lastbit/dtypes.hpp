@@ -6,11 +6,11 @@
 
 namespace lastbit {
 
-enum class DType : uint8_t { f32, f16, bf16, i32, i64, u8, boolean };
-static_assert(7 <= DTypeSet::kCapacity);
+enum class DType : uint8_t { f32, f16, bf16, i32, i64, u8, boolean, e4m3, e5m2 };
+static_assert(9 <= DTypeSet::kCapacity);
 
-inline constexpr DTypeSet kAllDTypes{DType::f32, DType::f16, DType::bf16, DType::i32, DType::i64, DType::u8, DType::boolean};
-inline constexpr DTypeSet kAllFloats{DType::f32, DType::f16, DType::bf16};
+inline constexpr DTypeSet kAllDTypes{DType::f32, DType::f16, DType::bf16, DType::i32, DType::i64, DType::u8, DType::boolean, DType::e4m3, DType::e5m2};
+inline constexpr DTypeSet kAllFloats{DType::f32, DType::f16, DType::bf16, DType::e4m3, DType::e5m2};
 /// What a tensor of values accepts, unless its description says otherwise.
 inline constexpr DTypeSet kUsualFloats{DType::f32, DType::f16, DType::bf16};
 /// What a tensor of indices accepts.
@@ -21,6 +21,10 @@ inline constexpr DTypeSet kBytes{DType::u8};
 inline constexpr DTypeSet kMasks{DType::f32, DType::f16, DType::bf16, DType::boolean};
 /// What attention's keys and values accept: floats, or the bytes of quantised blocks.
 inline constexpr DTypeSet kCaches{DType::f32, DType::f16, DType::bf16, DType::u8};
+/// The 8-bit floats.
+inline constexpr DTypeSet kFp8Floats{DType::e4m3, DType::e5m2};
+/// What a tensor accepts that may hold 8-bit floats too.
+inline constexpr DTypeSet kAnyFloats{DType::f32, DType::f16, DType::bf16, DType::e4m3, DType::e5m2};
 
 /// Indexed by DType.
 inline constexpr DTypeInfo kDTypeInfos[] = {
@@ -31,19 +35,21 @@ inline constexpr DTypeInfo kDTypeInfos[] = {
     {8, 0, 0, 0, "int64", {}, "I64", "<i8"},
     {1, 0, 0, 1, "uint8", {}, "U8", "|u1"},
     {1, 0, 0, 6, "bool", {}, "BOOL", "|b1"},
+    {1, 4, 3, 10, "float8_e4m3fn", {"fp8_e4m3", "f8_e4m3"}, "F8_E4M3", "<V1"},
+    {1, 5, 2, 12, "float8_e5m2", {"fp8_e5m2", "f8_e5m2"}, "F8_E5M2", "float8_e5m2"},
 };
 
 /// In bytes. Unlike the table, it serves on a GPU and takes any value.
 constexpr int64_t size_of(DType dtype) {
   if (dtype == DType::f16 || dtype == DType::bf16) return 2;
   if (dtype == DType::i64) return 8;
-  if (dtype == DType::u8 || dtype == DType::boolean) return 1;
+  if (dtype == DType::u8 || dtype == DType::boolean || dtype == DType::e4m3 || dtype == DType::e5m2) return 1;
   return 4;
 }
 
 namespace detail {
 
-inline constexpr const char* kDTypeNames[] = {"f32", "f16", "bf16", "i32", "i64", "u8", "boolean"};
+inline constexpr const char* kDTypeNames[] = {"f32", "f16", "bf16", "i32", "i64", "u8", "boolean", "e4m3", "e5m2"};
 
 template <DType> struct RawOf;
 template <> struct RawOf<DType::f32> { using Type = float; };
@@ -53,6 +59,8 @@ template <> struct RawOf<DType::i32> { using Type = int32_t; };
 template <> struct RawOf<DType::i64> { using Type = int64_t; };
 template <> struct RawOf<DType::u8> { using Type = uint8_t; };
 template <> struct RawOf<DType::boolean> { using Type = uint8_t; };
+template <> struct RawOf<DType::e4m3> { using Type = uint8_t; };
+template <> struct RawOf<DType::e5m2> { using Type = uint8_t; };
 /// The type in which an element lies in memory.
 template <DType kType> using Raw = typename RawOf<kType>::Type;
 

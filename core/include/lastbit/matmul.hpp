@@ -10,17 +10,30 @@ namespace lastbit {
 
 /// y = (accumulator + a @ b) + bias, rounded once.
 struct MatmulArgs {
-  /// [..., M, K], f32, f16 or bf16.
+  /// [..., M, K], f32, f16, bf16, e4m3 or e5m2.
   Tensor a{};
-  /// [..., K, N], as `a`. Without the leading axes it serves the whole batch.
+  /// [..., K, N], as `a`; e4m3 and e5m2 may be mixed. Without the leading axes it serves the whole
+  /// batch.
   Tensor b{};
   /// [N], f32, f16 or bf16. Optional. Added to the finished sum.
   Tensor bias{};
   /// [..., M, N], f32, f16 or bf16. Optional. Where the sum starts, in place of +0.
   Tensor accumulator{};
-  /// Output: [..., M, N], f32, f16 or bf16. May be `accumulator`.
+  /// Output: [..., M, N], f32, f16, bf16, e4m3 or e5m2. May be `accumulator`.
   Tensor y{};
   ProductOrder order = ProductOrder::gpu;
+  /// [SM, SK], f32. Optional. One for each part of `a` that `scaling` names: SM is 1 or M, and SK
+  /// is 1 or K / 128, rounded up. Needs `b_scale`. Excludes `accumulator`.
+  Tensor a_scale{};
+  /// [SK, SN], f32. Optional. Likewise for `b`: SN is 1, N or N / 128, rounded up. Needs `a_scale`.
+  Tensor b_scale{};
+  Card card = Card::h100;
+  Scaling scaling = Scaling::none;
+  /// A multiple of 32. Unless it is 0, each run of so many terms is summed from +0, and then added
+  /// in float32.
+  int64_t promote = 0;
+  /// 8-bit operands take the H100's 16-bit tensor core, as in Triton's small tiles.
+  bool widen = false;
 };
 LASTBIT_DECLARE_OPERATION(matmul, MatmulArgs);
 

@@ -40,4 +40,25 @@ struct LayerNormArgs {
 };
 LASTBIT_DECLARE_OPERATION(layer_norm, LayerNormArgs);
 
+/// `layer_norm` over each group of channels and all their positions, with a weight and a bias for
+/// each channel.
+struct GroupNormArgs {
+  /// [B, G, C, S], f32, f16 or bf16. G groups of C channels, each with S positions, such as the
+  /// pixels of an image.
+  Tensor x{};
+  /// [G, C], f32, f16 or bf16. Optional.
+  Tensor weight{};
+  /// [G, C], f32, f16 or bf16. Optional.
+  Tensor bias{};
+  /// Output: [B, G, C, S], as `x`. May be `x`.
+  Tensor y{};
+  /// Output: [B, G], as `x`. Optional.
+  Tensor mean{};
+  /// Output: [B, G], as `x`. Optional. 1 / sqrt(variance + eps).
+  Tensor rstd{};
+  /// Not negative. It is rounded to the dtype of `x`.
+  double eps = 1e-05;
+};
+LASTBIT_DECLARE_OPERATION(group_norm, GroupNormArgs);
+
 }  // namespace lastbit

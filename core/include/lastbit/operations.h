@@ -3,7 +3,7 @@
 /* NOLINTBEGIN(modernize-*, readability-identifier-naming) */
 /* A part of lastbit.h: include that. */
 
-enum { LB_F32, LB_F16, LB_BF16, LB_I32, LB_I64, LB_U8, LB_BOOLEAN };
+enum { LB_F32, LB_F16, LB_BF16, LB_I32, LB_I64, LB_U8, LB_BOOLEAN, LB_E4M3, LB_E5M2 };
 
 typedef uint8_t lb_math;
 enum {
@@ -128,6 +128,50 @@ enum {
 typedef uint8_t lb_attention_order;
 enum {
   LB_ATTENTION_ORDER_PORTABLE
+};
+
+typedef uint8_t lb_statistic;
+enum {
+  LB_STATISTIC_SUM,
+  LB_STATISTIC_MEAN,
+  LB_STATISTIC_NORM1,
+  LB_STATISTIC_NORM2,
+  LB_STATISTIC_VAR,
+  LB_STATISTIC_STD
+};
+
+typedef uint8_t lb_reduce_order;
+enum {
+  LB_REDUCE_ORDER_FIXED,
+  LB_REDUCE_ORDER_STOCK,
+  LB_REDUCE_ORDER_STOCK_STRIDED,
+  LB_REDUCE_ORDER_STOCK_COLUMNS,
+  LB_REDUCE_ORDER_STOCK_COLUMN_PAIRS,
+  LB_REDUCE_ORDER_STOCK_COLUMN_QUADS
+};
+
+typedef uint8_t lb_softmax_order;
+enum {
+  LB_SOFTMAX_ORDER_FIXED,
+  LB_SOFTMAX_ORDER_STOCK
+};
+
+typedef uint8_t lb_card;
+enum {
+  LB_CARD_H100,
+  LB_CARD_V100,
+  LB_CARD_A100,
+  LB_CARD_L40S,
+  LB_CARD_B200
+};
+
+typedef uint8_t lb_scaling;
+enum {
+  LB_SCALING_NONE,
+  LB_SCALING_TENSOR,
+  LB_SCALING_ROW,
+  LB_SCALING_BLOCK,
+  LB_SCALING_STRIP
 };
 
 typedef struct lb_elementwise_args {
@@ -339,6 +383,12 @@ typedef struct lb_matmul_args {
   lb_tensor accumulator;
   lb_tensor y;
   lb_product_order order;
+  lb_tensor a_scale;
+  lb_tensor b_scale;
+  lb_card card;
+  lb_scaling scaling;
+  int64_t promote;
+  bool widen;
 } lb_matmul_args;
 LB_DECLARE_OPERATION(matmul);
 
@@ -363,6 +413,9 @@ typedef struct lb_softmax_args {
   lb_tensor x;
   lb_tensor y;
   bool log;
+  lb_softmax_order order;
+  int64_t inner;
+  int64_t offset;
 } lb_softmax_args;
 LB_DECLARE_OPERATION(softmax);
 
@@ -531,5 +584,39 @@ typedef struct lb_attention_args {
   lb_attention_order order;
 } lb_attention_args;
 LB_DECLARE_OPERATION(attention);
+
+typedef struct lb_reduce_args {
+  uint64_t struct_size;
+  lb_tensor x;
+  lb_tensor y;
+  lb_tensor mean;
+  lb_statistic statistic;
+  lb_reduce_order order;
+  double correction;
+  lb_optional_int rows;
+  int64_t offset;
+  lb_optional_int pitch;
+} lb_reduce_args;
+LB_DECLARE_OPERATION(reduce);
+
+typedef struct lb_group_norm_args {
+  uint64_t struct_size;
+  lb_tensor x;
+  lb_tensor weight;
+  lb_tensor bias;
+  lb_tensor y;
+  lb_tensor mean;
+  lb_tensor rstd;
+  double eps;
+} lb_group_norm_args;
+LB_DECLARE_OPERATION(group_norm);
+
+typedef struct lb_cast_args {
+  uint64_t struct_size;
+  lb_tensor x;
+  lb_tensor y;
+  bool saturate;
+} lb_cast_args;
+LB_DECLARE_OPERATION(cast);
 
 /* NOLINTEND(modernize-*, readability-identifier-naming) */

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include "lastbit/arithmetic.hpp"
 #include "lastbit/attention.hpp"
+#include "lastbit/cast.hpp"
 #include "lastbit/cast_rope.hpp"
 #include "lastbit/causal_conv1d.hpp"
 #include "lastbit/elementwise.hpp"
@@ -57,7 +58,10 @@ namespace lastbit {
   X(expert_matmul, ExpertMatmulArgs) \
   X(pack_weights, PackWeightsArgs) \
   X(dequantize, DequantizeArgs) \
-  X(attention, AttentionArgs)
+  X(attention, AttentionArgs) \
+  X(reduce, ReduceArgs) \
+  X(group_norm, GroupNormArgs) \
+  X(cast, CastArgs)
 
 inline constexpr size_t kMaxTensors = 26;
 inline constexpr size_t kLargestArgsBytes = std::max({
@@ -91,6 +95,9 @@ inline constexpr size_t kLargestArgsBytes = std::max({
     sizeof(PackWeightsArgs),
     sizeof(DequantizeArgs),
     sizeof(AttentionArgs),
+    sizeof(ReduceArgs),
+    sizeof(GroupNormArgs),
+    sizeof(CastArgs),
 });
 
 }  // namespace lastbit

@@ -16,6 +16,11 @@ struct SoftmaxArgs {
   Tensor y{};
   /// Gives the logarithm.
   bool log = false;
+  SoftmaxOrder order = SoftmaxOrder::fixed;
+  /// For `stock`: the product of the lengths that follow the rows' axis in PyTorch's tensor.
+  int64_t inner = 1;
+  /// For `stock`: the elements from a 16-byte boundary to the first row, on the GPU.
+  int64_t offset = 0;
 };
 LASTBIT_DECLARE_OPERATION(softmax, SoftmaxArgs);
 

@@ -30,4 +30,26 @@ struct CumsumArgs {
 };
 LASTBIT_DECLARE_OPERATION(cumsum, CumsumArgs);
 
+/// A statistic of each row: its sum, mean, norm, variance or standard deviation.
+struct ReduceArgs {
+  /// [..., D], f32, f16 or bf16.
+  Tensor x{};
+  /// Output: [...], f32, f16 or bf16.
+  Tensor y{};
+  /// Output: [...], f32, f16 or bf16. Optional. For `var` and `std` only: the mean that they find
+  /// on the way.
+  Tensor mean{};
+  Statistic statistic = Statistic::sum;
+  ReduceOrder order = ReduceOrder::fixed;
+  /// A variance divides by D - correction, or by 0 if that is negative.
+  double correction = 1.0;
+  /// For the stock orders: the number of rows of the call that `x` is a slice of.
+  std::optional<int64_t> rows{};
+  /// For `stock`: the elements from a 16-byte boundary to the first row, on the GPU.
+  int64_t offset = 0;
+  /// For `stock`: the elements from one row to the next, on the GPU. Unset, it is D.
+  std::optional<int64_t> pitch{};
+};
+LASTBIT_DECLARE_OPERATION(reduce, ReduceArgs);
+
 }  // namespace lastbit

@@ -153,6 +153,60 @@ std::span<const char* const> names(AttentionOrder) {
   return kNames;
 }
 
+std::span<const char* const> names(Statistic) {
+  static constexpr const char* kNames[] = {
+      "sum",
+      "mean",
+      "norm1",
+      "norm2",
+      "var",
+      "std",
+  };
+  return kNames;
+}
+
+std::span<const char* const> names(ReduceOrder) {
+  static constexpr const char* kNames[] = {
+      "fixed",
+      "stock",
+      "stock_strided",
+      "stock_columns",
+      "stock_column_pairs",
+      "stock_column_quads",
+  };
+  return kNames;
+}
+
+std::span<const char* const> names(SoftmaxOrder) {
+  static constexpr const char* kNames[] = {
+      "fixed",
+      "stock",
+  };
+  return kNames;
+}
+
+std::span<const char* const> names(Card) {
+  static constexpr const char* kNames[] = {
+      "h100",
+      "v100",
+      "a100",
+      "l40s",
+      "b200",
+  };
+  return kNames;
+}
+
+std::span<const char* const> names(Scaling) {
+  static constexpr const char* kNames[] = {
+      "none",
+      "tensor",
+      "row",
+      "block",
+      "strip",
+  };
+  return kNames;
+}
+
 std::span<const char* const> choices(OptionType type) {
   if (type == OptionType::math) return names(Math{});
   if (type == OptionType::function) return names(Function{});
@@ -166,9 +220,14 @@ std::span<const char* const> choices(OptionType type) {
   if (type == OptionType::weight_layout) return names(WeightLayout{});
   if (type == OptionType::binary_function) return names(BinaryFunction{});
   if (type == OptionType::attention_order) return names(AttentionOrder{});
+  if (type == OptionType::statistic) return names(Statistic{});
+  if (type == OptionType::reduce_order) return names(ReduceOrder{});
+  if (type == OptionType::softmax_order) return names(SoftmaxOrder{});
+  if (type == OptionType::card) return names(Card{});
+  if (type == OptionType::scaling) return names(Scaling{});
   return {};
 }
 
-const uint8_t detail::kChoiceCounts[] = {4, 30, 3, 2, 2, 0, 0, 0, 0, 0, 3, 4, 3, 16, 2, 7, 1};
+const uint8_t detail::kChoiceCounts[] = {4, 30, 3, 2, 2, 0, 0, 0, 0, 0, 3, 4, 3, 16, 2, 7, 1, 6, 6, 2, 5, 5};
 
 }  // namespace lastbit

@@ -63,6 +63,8 @@ bool after(Checker& c, const CausalConv1dArgs& a);
 bool after(Checker& c, const CausalConv1dUpdateArgs& a);
 bool after(Checker& c, const CausalConv1dBackwardArgs& a);
 bool before(Checker& c, const GatedDeltaRuleArgs& a);
+bool after(Checker& c, const MatmulArgs& a);
+bool before(Checker& c, const SoftmaxArgs& a);
 bool before(Checker& c, const RmsNormArgs& a);
 bool before(Checker& c, const LayerNormArgs& a);
 bool before(Checker& c, const SelectiveScanArgs& a);
@@ -75,6 +77,8 @@ bool after(Checker& c, const PackWeightsArgs& a);
 bool before(Checker& c, const DequantizeArgs& a);
 bool before(Checker& c, const AttentionArgs& a);
 bool after(Checker& c, const AttentionArgs& a);
+bool after(Checker& c, const ReduceArgs& a);
+bool before(Checker& c, const GroupNormArgs& a);
 
 }  // namespace unusual
 }  // namespace lastbit::detail

@@ -15,32 +15,53 @@ static_assert(offsetof(lb_matmul_args, bias) == sizeof(uint64_t) + offsetof(Args
 static_assert(offsetof(lb_matmul_args, accumulator) == sizeof(uint64_t) + offsetof(Args, accumulator));
 static_assert(offsetof(lb_matmul_args, y) == sizeof(uint64_t) + offsetof(Args, y));
 static_assert(offsetof(lb_matmul_args, order) == sizeof(uint64_t) + offsetof(Args, order));
+static_assert(offsetof(lb_matmul_args, a_scale) == sizeof(uint64_t) + offsetof(Args, a_scale));
+static_assert(offsetof(lb_matmul_args, b_scale) == sizeof(uint64_t) + offsetof(Args, b_scale));
+static_assert(offsetof(lb_matmul_args, card) == sizeof(uint64_t) + offsetof(Args, card));
+static_assert(offsetof(lb_matmul_args, scaling) == sizeof(uint64_t) + offsetof(Args, scaling));
+static_assert(offsetof(lb_matmul_args, promote) == sizeof(uint64_t) + offsetof(Args, promote));
+static_assert(offsetof(lb_matmul_args, widen) == sizeof(uint64_t) + offsetof(Args, widen));
 
 constexpr TensorField kTensors[] = {
-    {"a", offsetof(Args, a), Role::input, Presence::required, {}, kUsualFloats},
-    {"b", offsetof(Args, b), Role::input, Presence::required, {}, kUsualFloats},
+    {"a", offsetof(Args, a), Role::input, Presence::required, {}, kAnyFloats},
+    {"b", offsetof(Args, b), Role::input, Presence::required, {}, kAnyFloats},
     {"bias", offsetof(Args, bias), Role::input, Presence::optional, {}, kUsualFloats},
     {"accumulator", offsetof(Args, accumulator), Role::input, Presence::optional, {}, kUsualFloats},
-    {"y", offsetof(Args, y), Role::output, Presence::required, {"accumulator"}, kUsualFloats},
+    {"a_scale", offsetof(Args, a_scale), Role::input, Presence::optional, {}, {DType::f32}},
+    {"b_scale", offsetof(Args, b_scale), Role::input, Presence::optional, {}, {DType::f32}},
+    {"y", offsetof(Args, y), Role::output, Presence::required, {"accumulator"}, kAnyFloats},
 };
 constexpr OptionField kOptions[] = {
     {"order", offsetof(Args, order), OptionType::product_order, Presence::optional},
+    {"card", offsetof(Args, card), OptionType::card, Presence::optional},
+    {"scaling", offsetof(Args, scaling), OptionType::scaling, Presence::optional},
+    {"promote", offsetof(Args, promote), OptionType::integer, Presence::optional},
+    {"widen", offsetof(Args, widen), OptionType::boolean, Presence::optional},
 };
 
 // NOLINTBEGIN(readability-*): lengths have the names of their axes.
 bool check_arguments(Checker& c, const Args& a) {
+  if (!c.excludes(a.a_scale, a.accumulator)) return false;
+  if (!c.needs(a.a_scale, a.b_scale)) return false;
+  if (!c.needs(a.b_scale, a.a_scale)) return false;
   if (!c.least_rank(a.a, 2, "[..., M, K]")) return false;
   if (!c.least_rank(a.b, 2, "[..., K, N]")) return false;
+  if (!c.rank(a.a_scale, 2, "[SM, SK]")) return false;
+  if (!c.rank(a.b_scale, 2, "[SK, SN]")) return false;
   const Tensor& model = a.a;
   [[maybe_unused]] const int64_t M = a.a.shape[a.a.rank - 2];
   [[maybe_unused]] const int64_t K = a.a.width();
   [[maybe_unused]] const int64_t N = a.b.width();
+  [[maybe_unused]] const int64_t SM = a.a_scale.shape[0];
+  [[maybe_unused]] const int64_t SK = a.a_scale.present() ? a.a_scale.shape[1] : a.b_scale.shape[0];
+  [[maybe_unused]] const int64_t SN = a.b_scale.shape[1];
   if (!c.shape(a.b, a.b.rank == 2 ? Dims{K, N} : with_last_axes(model, {K, N}), "[..., K, N]")) return false;
-  if (!c.same_dtype(a.b, a.a)) return false;
+  if (!((kFp8Floats.has(a.b.dtype) && kFp8Floats.has(a.a.dtype)) || c.same_dtype(a.b, a.a))) return false;
   if (!c.shape(a.bias, {N}, "[N]")) return false;
   if (!c.shape(a.accumulator, with_last_axes(model, {M, N}), "[..., M, N]")) return false;
-  if (!c.output(a.y, c.describing() ? a.accumulator.present() ? a.accumulator.dtype : a.a.dtype : a.y.dtype, with_last_axes(model, {M, N}))) return false;
-  return true;
+  if (!c.shape(a.b_scale, {SK, SN}, "[SK, SN]")) return false;
+  if (!c.output(a.y, c.describing() ? kFp8Floats.has(a.accumulator.present() ? a.accumulator.dtype : a.a.dtype) ? DType::f32 : (a.accumulator.present() ? a.accumulator.dtype : a.a.dtype) : a.y.dtype, with_last_axes(model, {M, N}))) return false;
+  return unusual::after(c, a);
 }
 // NOLINTEND(readability-*)
 

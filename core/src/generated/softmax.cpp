@@ -12,6 +12,9 @@ static_assert(sizeof(lb_softmax_args) == sizeof(uint64_t) + sizeof(Args));
 static_assert(offsetof(lb_softmax_args, x) == sizeof(uint64_t) + offsetof(Args, x));
 static_assert(offsetof(lb_softmax_args, y) == sizeof(uint64_t) + offsetof(Args, y));
 static_assert(offsetof(lb_softmax_args, log) == sizeof(uint64_t) + offsetof(Args, log));
+static_assert(offsetof(lb_softmax_args, order) == sizeof(uint64_t) + offsetof(Args, order));
+static_assert(offsetof(lb_softmax_args, inner) == sizeof(uint64_t) + offsetof(Args, inner));
+static_assert(offsetof(lb_softmax_args, offset) == sizeof(uint64_t) + offsetof(Args, offset));
 
 constexpr TensorField kTensors[] = {
     {"x", offsetof(Args, x), Role::input, Presence::required, {}, kUsualFloats},
@@ -19,10 +22,14 @@ constexpr TensorField kTensors[] = {
 };
 constexpr OptionField kOptions[] = {
     {"log", offsetof(Args, log), OptionType::boolean, Presence::optional},
+    {"order", offsetof(Args, order), OptionType::softmax_order, Presence::optional},
+    {"inner", offsetof(Args, inner), OptionType::integer, Presence::optional},
+    {"offset", offsetof(Args, offset), OptionType::integer, Presence::optional},
 };
 
 // NOLINTBEGIN(readability-*): lengths have the names of their axes.
 bool check_arguments(Checker& c, const Args& a) {
+  if (!unusual::before(c, a)) return false;
   if (!c.least_rank(a.x, 1, "[..., D]")) return false;
   const Tensor& model = a.x;
   [[maybe_unused]] const int64_t D = a.x.width();

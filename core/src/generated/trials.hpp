@@ -34,45 +34,56 @@ inline constexpr TrialOption kTrial15Options[] = {{"l2norm", nullptr, 1}};
 inline constexpr TrialInput kTrial16Inputs[] = {{"q", {1, 3, 1, 19}}, {"k", {1, 3, 1, 19}}, {"v", {1, 3, 1, 17}}, {"beta", {1, 3, 1}}, {"initial_state", {1, 1, 19, 17}}, {"gk", {1, 3, 1, 19}}};
 inline constexpr TrialInput kTrial17Inputs[] = {{"a", {2, 3, 37}}, {"b", {2, 37, 9}}, {"bias", {9}}};
 inline constexpr TrialInput kTrial18Inputs[] = {{"a", {1, 9, 5}}, {"b", {1, 5, 35}}, {"accumulator", {1, 9, 35}}};
-inline constexpr TrialInput kTrial19Inputs[] = {{"x", {7, 251}}};
-inline constexpr TrialInput kTrial20Inputs[] = {{"x", {31, 5}}};
-inline constexpr TrialOption kTrial20Options[] = {{"mean", nullptr, 1}};
-inline constexpr TrialInput kTrial21Inputs[] = {{"x", {3, 77}}};
-inline constexpr TrialInput kTrial22Inputs[] = {{"x", {19, 9}}};
-inline constexpr TrialOption kTrial22Options[] = {{"sequential", nullptr, 1}};
-inline constexpr TrialInput kTrial23Inputs[] = {{"x", {3, 77}}};
-inline constexpr TrialInput kTrial24Inputs[] = {{"x", {31, 5}}};
-inline constexpr TrialOption kTrial24Options[] = {{"log", nullptr, 1}};
-inline constexpr TrialInput kTrial25Inputs[] = {{"x", {3, 201}}, {"weight", {201}}};
-inline constexpr TrialInput kTrial26Inputs[] = {{"x", {31, 5}}};
-inline constexpr TrialInput kTrial27Inputs[] = {{"x", {3, 201}}, {"weight", {201}}, {"bias", {201}}};
+inline constexpr TrialInput kTrial19Inputs[] = {{"a", {1, 3, 70}}, {"b", {1, 70, 9}}, {"a_scale", {3, 1}}, {"b_scale", {1, 9}}};
+inline constexpr TrialOption kTrial19Options[] = {{"order", "tf32"}, {"card", "a100"}, {"scaling", "row"}, {"promote", nullptr, 32}};
+inline constexpr TrialInput kTrial20Inputs[] = {{"x", {7, 251}}};
+inline constexpr TrialInput kTrial21Inputs[] = {{"x", {31, 5}}};
+inline constexpr TrialOption kTrial21Options[] = {{"mean", nullptr, 1}};
+inline constexpr TrialInput kTrial22Inputs[] = {{"x", {3, 77}}};
+inline constexpr TrialInput kTrial23Inputs[] = {{"x", {19, 9}}};
+inline constexpr TrialOption kTrial23Options[] = {{"sequential", nullptr, 1}};
+inline constexpr TrialInput kTrial24Inputs[] = {{"x", {3, 77}}};
+inline constexpr TrialInput kTrial25Inputs[] = {{"x", {31, 5}}};
+inline constexpr TrialOption kTrial25Options[] = {{"log", nullptr, 1}};
+inline constexpr TrialInput kTrial26Inputs[] = {{"x", {3, 201}}};
+inline constexpr TrialOption kTrial26Options[] = {{"order", "stock"}, {"inner", nullptr, 3}};
+inline constexpr TrialInput kTrial27Inputs[] = {{"x", {3, 201}}, {"weight", {201}}};
 inline constexpr TrialInput kTrial28Inputs[] = {{"x", {31, 5}}};
-inline constexpr TrialInput kTrial29Inputs[] = {{"a", {197}}, {"b", {197}}, {"c", {197}}};
-inline constexpr TrialInput kTrial30Inputs[] = {{"base", {197}}, {"exponent", {197}}};
-inline constexpr TrialInput kTrial31Inputs[] = {{"x", {1, 3, 1, 17}}, {"dt", {1, 3, 1, 17}}, {"A", {1, 17, 19}}, {"B", {1, 3, 1, 19}}, {"C", {1, 3, 1, 19}}, {"D", {1, 17}}, {"z", {1, 3, 1, 17}}, {"dt_bias", {1, 17}}, {"initial_state", {1, 1, 17, 19}}};
-inline constexpr TrialOption kTrial31Options[] = {{"softplus", nullptr, 1}, {"log_rates", nullptr, 1}};
-inline constexpr TrialInput kTrial32Inputs[] = {{"x", {1, 3, 2, 9}}, {"dt", {1, 3, 2, 1}}, {"A", {2, 1, 1}}, {"B", {1, 3, 1, 19}}, {"C", {1, 3, 1, 19}}, {"D", {2, 1}}};
-inline constexpr TrialOption kTrial32Options[] = {{"dt_min", nullptr, 0}, {"dt_max", nullptr, 1}};
-inline constexpr TrialInput kTrial33Inputs[] = {{"x", {2, 131}}, {"weight", {131}}, {"residual", {2, 131}}, {"gate", {2, 131}}};
-inline constexpr TrialOption kTrial33Options[] = {{"round_before_weight", nullptr, 1}};
-inline constexpr TrialInput kTrial34Inputs[] = {{"x", {5, 30}}, {"weight", {30}}, {"gate", {5, 30}}};
-inline constexpr TrialOption kTrial34Options[] = {{"groups", nullptr, 3}, {"one_plus_weight", nullptr, 1}, {"gate_first", nullptr, 1}};
-inline constexpr TrialInput kTrial35Inputs[] = {{"x", {1, 2, 2, 41}}, {"cos", {1, 2, 19}}, {"sin", {1, 2, 19}}};
-inline constexpr TrialInput kTrial36Inputs[] = {{"x", {1, 2, 2, 41}}, {"cos", {1, 2, 38}}, {"sin", {1, 2, 38}}};
-inline constexpr TrialOption kTrial36Options[] = {{"interleaved", nullptr, 1}, {"full_width", nullptr, 1}, {"round_products", nullptr, 1}};
-inline constexpr TrialInput kTrial37Inputs[] = {{"a", {197}}, {"b", {197}}};
-inline constexpr TrialInput kTrial38Inputs[] = {{"x", {3, 64}}, {"weight", {19, 36}}, {"bias", {19}}};
-inline constexpr TrialOption kTrial38Options[] = {{"format", "q4_0"}};
-inline constexpr TrialInput kTrial39Inputs[] = {{"x", {3, 2, 64}}, {"weight", {3, 19, 36}}, {"experts", {3, 2}, 2}};
-inline constexpr TrialOption kTrial39Options[] = {{"format", "q4_0"}};
-inline constexpr TrialInput kTrial40Inputs[] = {{"weight", {1, 19, 44}}};
-inline constexpr TrialOption kTrial40Options[] = {{"format", "q5_0"}};
-inline constexpr TrialInput kTrial41Inputs[] = {{"weight", {19, 36}}};
-inline constexpr TrialOption kTrial41Options[] = {{"format", "q4_0"}, {"terms", nullptr, 64}};
-inline constexpr TrialInput kTrial42Inputs[] = {{"q", {1, 4, 3, 9}}, {"k", {1, 2, 21, 9}}, {"v", {1, 2, 21, 17}}, {"mask", {1, 1, 3, 21}}, {"slopes", {4}}, {"sinks", {4}}};
-inline constexpr TrialOption kTrial42Options[] = {{"causal", nullptr, 1}, {"offset", nullptr, 17}, {"soft_cap", nullptr, 3}};
-inline constexpr TrialInput kTrial43Inputs[] = {{"q", {1, 1, 23, 3}}, {"k", {1, 1, 23, 3}}, {"v", {1, 1, 23, 5}}};
-inline constexpr TrialOption kTrial43Options[] = {{"window", nullptr, 2}};
+inline constexpr TrialInput kTrial29Inputs[] = {{"x", {3, 201}}, {"weight", {201}}, {"bias", {201}}};
+inline constexpr TrialInput kTrial30Inputs[] = {{"x", {31, 5}}};
+inline constexpr TrialInput kTrial31Inputs[] = {{"a", {197}}, {"b", {197}}, {"c", {197}}};
+inline constexpr TrialInput kTrial32Inputs[] = {{"base", {197}}, {"exponent", {197}}};
+inline constexpr TrialInput kTrial33Inputs[] = {{"x", {1, 3, 1, 17}}, {"dt", {1, 3, 1, 17}}, {"A", {1, 17, 19}}, {"B", {1, 3, 1, 19}}, {"C", {1, 3, 1, 19}}, {"D", {1, 17}}, {"z", {1, 3, 1, 17}}, {"dt_bias", {1, 17}}, {"initial_state", {1, 1, 17, 19}}};
+inline constexpr TrialOption kTrial33Options[] = {{"softplus", nullptr, 1}, {"log_rates", nullptr, 1}};
+inline constexpr TrialInput kTrial34Inputs[] = {{"x", {1, 3, 2, 9}}, {"dt", {1, 3, 2, 1}}, {"A", {2, 1, 1}}, {"B", {1, 3, 1, 19}}, {"C", {1, 3, 1, 19}}, {"D", {2, 1}}};
+inline constexpr TrialOption kTrial34Options[] = {{"dt_min", nullptr, 0}, {"dt_max", nullptr, 1}};
+inline constexpr TrialInput kTrial35Inputs[] = {{"x", {2, 131}}, {"weight", {131}}, {"residual", {2, 131}}, {"gate", {2, 131}}};
+inline constexpr TrialOption kTrial35Options[] = {{"round_before_weight", nullptr, 1}};
+inline constexpr TrialInput kTrial36Inputs[] = {{"x", {5, 30}}, {"weight", {30}}, {"gate", {5, 30}}};
+inline constexpr TrialOption kTrial36Options[] = {{"groups", nullptr, 3}, {"one_plus_weight", nullptr, 1}, {"gate_first", nullptr, 1}};
+inline constexpr TrialInput kTrial37Inputs[] = {{"x", {1, 2, 2, 41}}, {"cos", {1, 2, 19}}, {"sin", {1, 2, 19}}};
+inline constexpr TrialInput kTrial38Inputs[] = {{"x", {1, 2, 2, 41}}, {"cos", {1, 2, 38}}, {"sin", {1, 2, 38}}};
+inline constexpr TrialOption kTrial38Options[] = {{"interleaved", nullptr, 1}, {"full_width", nullptr, 1}, {"round_products", nullptr, 1}};
+inline constexpr TrialInput kTrial39Inputs[] = {{"a", {197}}, {"b", {197}}};
+inline constexpr TrialInput kTrial40Inputs[] = {{"x", {3, 64}}, {"weight", {19, 36}}, {"bias", {19}}};
+inline constexpr TrialOption kTrial40Options[] = {{"format", "q4_0"}};
+inline constexpr TrialInput kTrial41Inputs[] = {{"x", {3, 2, 64}}, {"weight", {3, 19, 36}}, {"experts", {3, 2}, 2}};
+inline constexpr TrialOption kTrial41Options[] = {{"format", "q4_0"}};
+inline constexpr TrialInput kTrial42Inputs[] = {{"weight", {1, 19, 44}}};
+inline constexpr TrialOption kTrial42Options[] = {{"format", "q5_0"}};
+inline constexpr TrialInput kTrial43Inputs[] = {{"weight", {19, 36}}};
+inline constexpr TrialOption kTrial43Options[] = {{"format", "q4_0"}, {"terms", nullptr, 64}};
+inline constexpr TrialInput kTrial44Inputs[] = {{"q", {1, 4, 3, 9}}, {"k", {1, 2, 21, 9}}, {"v", {1, 2, 21, 17}}, {"mask", {1, 1, 3, 21}}, {"slopes", {4}}, {"sinks", {4}}};
+inline constexpr TrialOption kTrial44Options[] = {{"causal", nullptr, 1}, {"offset", nullptr, 17}, {"soft_cap", nullptr, 3}};
+inline constexpr TrialInput kTrial45Inputs[] = {{"q", {1, 1, 23, 3}}, {"k", {1, 1, 23, 3}}, {"v", {1, 1, 23, 5}}};
+inline constexpr TrialOption kTrial45Options[] = {{"window", nullptr, 2}};
+inline constexpr TrialInput kTrial46Inputs[] = {{"x", {3, 251}}};
+inline constexpr TrialOption kTrial46Options[] = {{"order", "stock"}, {"offset", nullptr, 1}};
+inline constexpr TrialInput kTrial47Inputs[] = {{"x", {16, 67}}};
+inline constexpr TrialOption kTrial47Options[] = {{"statistic", "var"}};
+inline constexpr TrialInput kTrial48Inputs[] = {{"x", {1, 1, 7, 77}}, {"weight", {1, 7}}, {"bias", {1, 7}}};
+inline constexpr TrialInput kTrial49Inputs[] = {{"x", {9, 3, 5, 1}}, {"weight", {3, 5}}};
+inline constexpr TrialInput kTrial50Inputs[] = {{"x", {197}}};
 
 inline constexpr Trial kTrials[] = {
     {"elementwise", kTrial0Inputs, {}, "function", true, {0x4A5964CA, 0x4B1F3367, 0x24B19998}},
@@ -94,31 +105,38 @@ inline constexpr Trial kTrials[] = {
     {"gated_delta_rule", kTrial16Inputs, {}, nullptr, false, {0x8B13E80D, 0xBB2C80C9, 0x1F835AD6}},
     {"matmul", kTrial17Inputs, {}, "order", false, {0x67D1C2DD, 0x9C82DC8E, 0x2ADA4EE0}},
     {"matmul", kTrial18Inputs, {}, "order", true, {0xD3D784E7, 0xB6DD6766, 0x187880A6}},
-    {"row_sum", kTrial19Inputs, {}, nullptr, false, {0xC3E050E8, 0x8ED384E9, 0xDA6D5613}},
-    {"row_sum", kTrial20Inputs, kTrial20Options, nullptr, true, {0xFD7F0507, 0xF7A09260, 0x8B2055F9}},
-    {"cumsum", kTrial21Inputs, {}, nullptr, false, {0x2CE2F53A, 0x8D240630, 0x49E4F83F}},
-    {"cumsum", kTrial22Inputs, kTrial22Options, nullptr, true, {0x0DE5D152, 0x2C501161, 0xF9BC33B7}},
-    {"softmax", kTrial23Inputs, {}, nullptr, false, {0x097174CA, 0x94421187, 0x8073E7CD}},
-    {"softmax", kTrial24Inputs, kTrial24Options, nullptr, true, {0x17C1DD84, 0xBE522CAF, 0x71B80856}},
-    {"rms_norm", kTrial25Inputs, {}, nullptr, false, {0xC9E29E6E, 0x1AC59E09, 0x714EC71E}},
-    {"rms_norm", kTrial26Inputs, {}, nullptr, true, {0x7F68BEE5, 0xCC8525D6, 0x698CE08A}},
-    {"layer_norm", kTrial27Inputs, {}, nullptr, false, {0xAAA46F68, 0xA734AAB2, 0x5DEEC531}},
-    {"layer_norm", kTrial28Inputs, {}, nullptr, true, {0x736089A9, 0xAD3E8D77, 0x497E1CAD}},
-    {"fma", kTrial29Inputs, {}, nullptr, true, {0xF4F23190, 0x11D20546, 0xE84583BD}},
-    {"power", kTrial30Inputs, {}, nullptr, true, {0x322AA48D, 0x018E4689, 0x4F6A9650}},
-    {"selective_scan", kTrial31Inputs, kTrial31Options, "math", false, {0xDDB3F429, 0xD01D3F3D, 0xC750B6F0}},
-    {"selective_scan", kTrial32Inputs, kTrial32Options, nullptr, false, {0xCAB1EA7E, 0x6C5CE795, 0x8D620CA6}},
-    {"fused_rms_norm", kTrial33Inputs, kTrial33Options, "gate_function", false, {0x2A500E21, 0x7AF1D2D5, 0x870AE422}},
-    {"fused_rms_norm", kTrial34Inputs, kTrial34Options, nullptr, true, {0xF2091DFA, 0x6C29A7A2, 0xBBB57BD8}},
-    {"rope", kTrial35Inputs, {}, nullptr, true, {0xE850738E, 0xBEB7D81B, 0x5BA7B4F7}},
-    {"rope", kTrial36Inputs, kTrial36Options, nullptr, false, {0xD81C7CF8, 0xCCAA0AA4, 0x7A4AA6BE}},
-    {"binary", kTrial37Inputs, {}, "binary_function", true, {0x76BEE171, 0x74BC8161, 0x49CC9265}},
-    {"quantized_matmul", kTrial38Inputs, kTrial38Options, "layout", false, {0x00000000, 0x00000000, 0x00000000}},
-    {"expert_matmul", kTrial39Inputs, kTrial39Options, "layout", false, {0x00000000, 0x00000000, 0x00000000}},
-    {"pack_weights", kTrial40Inputs, kTrial40Options, nullptr, false, {0x00000000, 0x00000000, 0x00000000}},
-    {"dequantize", kTrial41Inputs, kTrial41Options, "layout", false, {0x00000000, 0x00000000, 0x00000000}},
-    {"attention", kTrial42Inputs, kTrial42Options, nullptr, false, {0xE2D3AD5E, 0x891FA51B, 0xC43A0B7B}},
-    {"attention", kTrial43Inputs, kTrial43Options, nullptr, true, {0xAAC2C6D0, 0x6550D982, 0x5DACB034}},
+    {"matmul", kTrial19Inputs, kTrial19Options, nullptr, false, {0x9A927212, 0x1A706680, 0xF165EF5D}},
+    {"row_sum", kTrial20Inputs, {}, nullptr, false, {0xC3E050E8, 0x8ED384E9, 0xDA6D5613}},
+    {"row_sum", kTrial21Inputs, kTrial21Options, nullptr, true, {0xFD7F0507, 0xF7A09260, 0x8B2055F9}},
+    {"cumsum", kTrial22Inputs, {}, nullptr, false, {0x2CE2F53A, 0x8D240630, 0x49E4F83F}},
+    {"cumsum", kTrial23Inputs, kTrial23Options, nullptr, true, {0x0DE5D152, 0x2C501161, 0xF9BC33B7}},
+    {"softmax", kTrial24Inputs, {}, nullptr, false, {0x097174CA, 0x94421187, 0x8073E7CD}},
+    {"softmax", kTrial25Inputs, kTrial25Options, nullptr, true, {0x17C1DD84, 0xBE522CAF, 0x71B80856}},
+    {"softmax", kTrial26Inputs, kTrial26Options, nullptr, false, {0x3F1C8893, 0x22FD8973, 0x8F3AB712}},
+    {"rms_norm", kTrial27Inputs, {}, nullptr, false, {0xC9E29E6E, 0x1AC59E09, 0x714EC71E}},
+    {"rms_norm", kTrial28Inputs, {}, nullptr, true, {0x7F68BEE5, 0xCC8525D6, 0x698CE08A}},
+    {"layer_norm", kTrial29Inputs, {}, nullptr, false, {0xAAA46F68, 0xA734AAB2, 0x5DEEC531}},
+    {"layer_norm", kTrial30Inputs, {}, nullptr, true, {0x736089A9, 0xAD3E8D77, 0x497E1CAD}},
+    {"fma", kTrial31Inputs, {}, nullptr, true, {0xF4F23190, 0x11D20546, 0xE84583BD}},
+    {"power", kTrial32Inputs, {}, nullptr, true, {0x322AA48D, 0x018E4689, 0x4F6A9650}},
+    {"selective_scan", kTrial33Inputs, kTrial33Options, "math", false, {0xDDB3F429, 0xD01D3F3D, 0xC750B6F0}},
+    {"selective_scan", kTrial34Inputs, kTrial34Options, nullptr, false, {0xCAB1EA7E, 0x6C5CE795, 0x8D620CA6}},
+    {"fused_rms_norm", kTrial35Inputs, kTrial35Options, "gate_function", false, {0x2A500E21, 0x7AF1D2D5, 0x870AE422}},
+    {"fused_rms_norm", kTrial36Inputs, kTrial36Options, nullptr, true, {0xF2091DFA, 0x6C29A7A2, 0xBBB57BD8}},
+    {"rope", kTrial37Inputs, {}, nullptr, true, {0xE850738E, 0xBEB7D81B, 0x5BA7B4F7}},
+    {"rope", kTrial38Inputs, kTrial38Options, nullptr, false, {0xD81C7CF8, 0xCCAA0AA4, 0x7A4AA6BE}},
+    {"binary", kTrial39Inputs, {}, "binary_function", true, {0x76BEE171, 0x74BC8161, 0x49CC9265}},
+    {"quantized_matmul", kTrial40Inputs, kTrial40Options, "layout", false, {0x00000000, 0x00000000, 0x00000000}},
+    {"expert_matmul", kTrial41Inputs, kTrial41Options, "layout", false, {0x00000000, 0x00000000, 0x00000000}},
+    {"pack_weights", kTrial42Inputs, kTrial42Options, nullptr, false, {0x00000000, 0x00000000, 0x00000000}},
+    {"dequantize", kTrial43Inputs, kTrial43Options, "layout", false, {0x00000000, 0x00000000, 0x00000000}},
+    {"attention", kTrial44Inputs, kTrial44Options, nullptr, false, {0xE2D3AD5E, 0x891FA51B, 0xC43A0B7B}},
+    {"attention", kTrial45Inputs, kTrial45Options, nullptr, true, {0xAAC2C6D0, 0x6550D982, 0x5DACB034}},
+    {"reduce", kTrial46Inputs, kTrial46Options, "statistic", false, {0x9670B6C1, 0x60E74A35, 0x19228CFB}},
+    {"reduce", kTrial47Inputs, kTrial47Options, "order", true, {0xE05E3339, 0xAF705B3B, 0xBA918265}},
+    {"group_norm", kTrial48Inputs, {}, nullptr, false, {0x82A0AE70, 0xA8858659, 0xD2C69011}},
+    {"group_norm", kTrial49Inputs, {}, nullptr, true, {0xE94DD82A, 0xAD58F3BE, 0x47D409F8}},
+    {"cast", kTrial50Inputs, {}, nullptr, true, {0x378DCDB7, 0xB7A3C338, 0x30E439EA}},
   };
 
 }  // namespace lastbit::detail

@@ -47,18 +47,22 @@ LASTBIT_HOST_DEVICE float truncate(int64_t sum, int32_t scale) {
   return from_bits(sum < 0 ? bits | kSignBit : bits);
 }
 
+/// The mask that cuts a float32 to so many significant bits.
+constexpr uint32_t kept_digits(int digits) { return ~0U << (24 - digits); }
+
 /// c + the sum of a[i] * b[i], for at most `core.terms` widened operands.
 LASTBIT_HOST_DEVICE float step(TensorCore core, const float* a, const float* b, int count,
                                float c) {
   const auto operand = [&](float x) { return from_bits(to_bits(x) & core.read_bits); };
-  const auto exponent = [&](float x) { return larger(parts_of(x).exponent, core.least_exponent); };
+  const auto exponent = [](float x, int least) { return larger(parts_of(x).exponent, least); };
   float unbounded = is_finite(c) ? 0.0F : c;
   int32_t top = c == 0 ? core.least_top : parts_of(c).exponent;
   for (int i = 0; i < count; ++i) {
     const float x = operand(a[i]);
     const float y = operand(b[i]);
     if (!is_finite(x) || !is_finite(y)) unbounded = unbounded + x * y;
-    if (x != 0 && y != 0) top = larger(top, exponent(x) + exponent(y));
+    if (x == 0 || y == 0) continue;
+    top = larger(top, exponent(x, core.least_exponent) + exponent(y, core.least_exponent_of_b));
   }
   if (unbounded != 0) return unbounded;
 
@@ -76,7 +80,30 @@ LASTBIT_HOST_DEVICE float step(TensorCore core, const float* a, const float* b, 
     sum += term(to_bits(a[i]) ^ to_bits(b[i]), product,
                 top - x.exponent - y.exponent + 2 * 23 - core.kept_bits);
   }
-  return truncate(sum, top - core.kept_bits);
+  return from_bits(to_bits(truncate(sum, top - core.kept_bits)) & kept_digits(core.digits));
+}
+
+/// The term that takes this place among kInterleavedTerms.
+constexpr int interleaved_term(int place) {
+  return place % 16 / 2 * 4 + place / 16 * 2 + place % 2;
+}
+
+/// Continues `c` with the pairs (a(k), b(k)), for k from `begin` up to `end`.
+template <class A, class B>
+LASTBIT_HOST_DEVICE float chain(const TensorCore& core, const A& a, const B& b, int64_t begin,
+                                int64_t end, float c) {
+  const int span = core.interleaves ? kInterleavedTerms : core.terms;
+  for (int64_t first = begin; first < end; first += span) {
+    float left[kMostTensorCoreTerms];
+    float right[kMostTensorCoreTerms];
+    for (int i = 0; i < span; ++i) {
+      const int64_t k = first + (core.interleaves ? interleaved_term(i) : i);
+      left[i] = k < end ? a(k) : 0.0F;
+      right[i] = k < end ? b(k) : 0.0F;
+    }
+    for (int i = 0; i < span; i += core.terms) c = step(core, left + i, right + i, core.terms, c);
+  }
+  return c;
 }
 
 }  // namespace lastbit::detail::tensor_core

@@ -142,8 +142,8 @@ class TrialRun {
 
   /// FNV-1a over whole elements, with a rotation so that sign bits reach the low bits.
   void absorb(const Tensor& tensor) {
-    static_assert(is_every_dtype(
-        {DType::f32, DType::f16, DType::bf16, DType::i32, DType::i64, DType::u8, DType::boolean}));
+    static_assert(is_every_dtype({DType::f32, DType::f16, DType::bf16, DType::i32, DType::i64,
+                                  DType::u8, DType::boolean, DType::e4m3, DType::e5m2}));
     for (int64_t i = 0; i < tensor.size(); ++i) {
       uint32_t bits = raw_at<DType::u8>(tensor, i);
       if (size_of(tensor.dtype) == 2) bits = raw_at<DType::f16>(tensor, i);

@@ -142,11 +142,20 @@ void launch(Queue& queue, const Product& p) {
   queue.launch(kernel, {p.tiles(kSide * kCount, kSide * kCount), kThreads}, p);
 }
 
+/// The kernels here and on the tensor cores know the chain and Hopper's steps, in one run.
+bool has_tuned_kernel(const MatmulArgs& args) {
+  const bool is_hopper = args.card == Card::h100 || args.card == Card::b200;
+  return (is_hopper || !product::uses_tensor_core(args)) && !is_fp8(args.a.dtype) &&
+         !is_fp8(args.y.dtype) && args.scaling == Scaling::none && args.promote == 0;
+}
+
 }  // namespace
 
 void run(const MatmulArgs& args, Queue& queue) {
   const Product p{product::with_batches_as_rows(args)};
-  if (!product::uses_tensor_core(args)) {
+  if (!has_tuned_kernel(args)) {
+    launch_in_any_order(queue, p);
+  } else if (!product::uses_tensor_core(args)) {
     const bool is_large =
         p.sizes.rows > kSide && p.sizes.columns > kSide &&
         p.tiles(4 * kSide, 4 * kSide) >= queue.attribute(cudaDevAttrMultiProcessorCount);

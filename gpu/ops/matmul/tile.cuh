@@ -128,5 +128,7 @@ struct Sums {
 
 /// False, with nothing queued, if this card or this build lacks Hopper's tensor cores.
 bool launch_on_tensor_cores(Queue& queue, const Product& p);
+/// Serves every call, on ordinary cores.
+void launch_in_any_order(Queue& queue, const Product& p);
 
 }  // namespace lastbit::detail::gpu

@@ -126,10 +126,10 @@ class GatedDeltaRule(Form):
 class Matmul(Form):
     operation = 'matmul'
     if TYPE_CHECKING:
-        def call(self, a: Any, b: Any, *, bias: Any = None, accumulator: Any = None, y: Any = None, order: str | None = None) -> tuple[Any, ...]: ...
+        def call(self, a: Any, b: Any, *, bias: Any = None, accumulator: Any = None, a_scale: Any = None, b_scale: Any = None, y: Any = None, order: str | None = None, card: str | None = None, scaling: str | None = None, promote: int | None = None, widen: bool | None = None) -> tuple[Any, ...]: ...
     else:
-        def call(self, a: Any, b: Any, bias: Any = None, accumulator: Any = None, y: Any = None, order: str | None = None):
-            return self.run((a, b, bias, accumulator, ), (y, ), (order, ))
+        def call(self, a: Any, b: Any, bias: Any = None, accumulator: Any = None, a_scale: Any = None, b_scale: Any = None, y: Any = None, order: str | None = None, card: str | None = None, scaling: str | None = None, promote: int | None = None, widen: bool | None = None):
+            return self.run((a, b, bias, accumulator, a_scale, b_scale, ), (y, ), (order, card, scaling, promote, widen, ))
 
 
 class RowSum(Form):
@@ -153,10 +153,10 @@ class Cumsum(Form):
 class Softmax(Form):
     operation = 'softmax'
     if TYPE_CHECKING:
-        def call(self, x: Any, *, y: Any = None, log: bool | None = None) -> tuple[Any, ...]: ...
+        def call(self, x: Any, *, y: Any = None, log: bool | None = None, order: str | None = None, inner: int | None = None, offset: int | None = None) -> tuple[Any, ...]: ...
     else:
-        def call(self, x: Any, y: Any = None, log: bool | None = None):
-            return self.run((x, ), (y, ), (log, ))
+        def call(self, x: Any, y: Any = None, log: bool | None = None, order: str | None = None, inner: int | None = None, offset: int | None = None):
+            return self.run((x, ), (y, ), (log, order, inner, offset, ))
 
 
 class RmsNorm(Form):
@@ -274,3 +274,30 @@ class Attention(Form):
     else:
         def call(self, q: Any, k: Any, v: Any, key_rows: Any = None, mask: Any = None, slopes: Any = None, sinks: Any = None, y: Any = None, logsumexp: Any = False, scale: float | None = None, causal: bool | None = None, offset: int | None = None, window: int | None = None, soft_cap: float | None = None, order: str | None = None):
             return self.run((q, k, v, key_rows, mask, slopes, sinks, ), (y, logsumexp, ), (scale, causal, offset, window, soft_cap, order, ))
+
+
+class Reduce(Form):
+    operation = 'reduce'
+    if TYPE_CHECKING:
+        def call(self, x: Any, *, y: Any = None, mean: Any = False, statistic: str | None = None, order: str | None = None, correction: float | None = None, rows: int | None = None, offset: int | None = None, pitch: int | None = None) -> tuple[Any, ...]: ...
+    else:
+        def call(self, x: Any, y: Any = None, mean: Any = False, statistic: str | None = None, order: str | None = None, correction: float | None = None, rows: int | None = None, offset: int | None = None, pitch: int | None = None):
+            return self.run((x, ), (y, mean, ), (statistic, order, correction, rows, offset, pitch, ))
+
+
+class GroupNorm(Form):
+    operation = 'group_norm'
+    if TYPE_CHECKING:
+        def call(self, x: Any, *, weight: Any = None, bias: Any = None, y: Any = None, mean: Any = False, rstd: Any = False, eps: float | None = None) -> tuple[Any, ...]: ...
+    else:
+        def call(self, x: Any, weight: Any = None, bias: Any = None, y: Any = None, mean: Any = False, rstd: Any = False, eps: float | None = None):
+            return self.run((x, weight, bias, ), (y, mean, rstd, ), (eps, ))
+
+
+class Cast(Form):
+    operation = 'cast'
+    if TYPE_CHECKING:
+        def call(self, x: Any, *, y: Any = None, saturate: bool | None = None) -> tuple[Any, ...]: ...
+    else:
+        def call(self, x: Any, y: Any = None, saturate: bool | None = None):
+            return self.run((x, ), (y, ), (saturate, ))

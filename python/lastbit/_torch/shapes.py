@@ -159,7 +159,7 @@ def matmul(a: Arguments) -> Outputs:
     N = a.b.shape[-1]
     leading = a.a.shape[:-2]
     return {
-        'y': lambda: ((*leading, M, N,), a.accumulator.dtype if a.accumulator is not None else a.a.dtype),
+        'y': lambda: ((*leading, M, N,), torch.float32 if (a.accumulator.dtype if a.accumulator is not None else a.a.dtype).itemsize == 1 else (a.accumulator.dtype if a.accumulator is not None else a.a.dtype)),
     }
 
 
@@ -300,4 +300,31 @@ def attention(a: Arguments) -> Outputs:
     return {
         'y': lambda: ((B, H, M, E,), a.q.dtype),
         'logsumexp': lambda: ((B, H, M,), torch.float32),
+    }
+
+
+def reduce(a: Arguments) -> Outputs:
+    leading = a.x.shape[:-1]
+    return {
+        'y': lambda: ((*leading,), a.x.dtype),
+        'mean': lambda: ((*leading,), a.x.dtype),
+    }
+
+
+def group_norm(a: Arguments) -> Outputs:
+    B = a.x.shape[0]
+    G = a.x.shape[1]
+    C = a.x.shape[2]
+    S = a.x.shape[3]
+    return {
+        'y': lambda: ((B, G, C, S,), a.x.dtype),
+        'mean': lambda: ((B, G,), a.x.dtype),
+        'rstd': lambda: ((B, G,), a.x.dtype),
+    }
+
+
+def cast(a: Arguments) -> Outputs:
+    leading = a.x.shape[:]
+    return {
+        'y': lambda: ((*leading,), a.x.dtype),
     }

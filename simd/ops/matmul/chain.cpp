@@ -12,7 +12,8 @@ namespace {
 /// Two vectors for each row, two of `b` and one of `a` fill the registers.
 constexpr int64_t kTileRows = HWY_TARGET == HWY_AVX2 ? 6 : 12;
 
-void prepare(const Grid& a, int64_t rows, int64_t depth, std::byte* prepared) {
+void prepare(const TensorCore& /*core*/, const Grid& a, int64_t rows, int64_t depth,
+             std::byte* prepared) {
   auto* to = reinterpret_cast<float*>(prepared);
   for (int64_t first = 0; first < depth; first += kDepthGrain, to += rows * kDepthGrain) {
     load_rows(a.at(0, first), to, kDepthGrain, rows, std::min(kDepthGrain, depth - first));

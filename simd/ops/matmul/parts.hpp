@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "math/orders.hpp"
 #include "simd/memory/lookahead.hpp"
 
 namespace lastbit::detail::simd {
@@ -22,6 +23,7 @@ struct Panel {
   int64_t depth;
   int64_t columns;
   float* sums;  // A pair for each row.
+  const TensorCore& core;
 };
 
 }  // namespace lastbit::detail::simd
@@ -43,13 +45,20 @@ struct NextPart {
 struct Method {
   /// The size of a prepared row of kDepthGrain terms.
   int64_t grain_bytes;
-  void (*prepare)(const Grid& a, int64_t rows, int64_t depth, std::byte* prepared);
+  void (*prepare)(const TensorCore& core, const Grid& a, int64_t rows, int64_t depth,
+                  std::byte* prepared);
   /// Continues the sums. `next` travels by value, to stay in registers.
   NextPart (*multiply)(const Panel& panel, NextPart next);
 };
 
 Method chain_method(DType dtype);
-Method tensor_core_method(DType dtype);
+Method tensor_core_method(DType dtype, const TensorCore& core);
+
+/// Copies 8-bit operands to `buffer` as f16, which is how the methods take them. `lines` has a row
+/// for each row of `a` or column of `b`. Zeros fill the last kInterleavedTerms of each, and the
+/// terms are put in the order of `core`.
+Grid widened_lines(const Grid& lines, int64_t count, int64_t depth, const TensorCore& core,
+                   uint16_t* buffer);
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET
 HWY_AFTER_NAMESPACE();

@@ -5,7 +5,9 @@
 
 #include "carver.hpp"
 #include "ops/matmul/common.hpp"
+#include "simd/memory/fp8.hpp"
 #include "simd/ops/matmul/parts.hpp"
+#include "simd/ops/matmul/scales.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
@@ -20,9 +22,15 @@ struct Matrices {
   Grid y;
 };
 
+Method method_of(const product::Summation& summation, DType operands) {
+  const DType dtype = is_fp8(operands) ? DType::f16 : operands;
+  return summation.on_tensor_core ? tensor_core_method(dtype, summation.core) : chain_method(dtype);
+}
+
 struct Plan {
   MatmulArgs args;
   product::Sizes sizes;
+  product::Summation summation;
   Method method;
   /// Whether the transposed product is computed, because `y` has too few columns to fill lanes.
   bool transposed;
@@ -38,9 +46,14 @@ struct Plan {
   explicit Plan(const MatmulArgs& given)
       : args(product::with_batches_as_rows(given)),
         sizes(product::sizes_of(args)),
-        method((product::uses_tensor_core(args) ? tensor_core_method : chain_method)(args.a.dtype)),
-        transposed(sizes.columns < lanes() && sizes.rows > sizes.columns) {
-    if (transposed) std::swap(sizes.rows, sizes.columns);
+        summation(product::summation_of(args)),
+        method(method_of(summation, args.a.dtype)),
+        transposed(sizes.columns < lanes() && sizes.rows > sizes.columns &&
+                   args.scaling == Scaling::none) {
+    if (transposed) {
+      std::swap(sizes.rows, sizes.columns);
+      std::swap(summation.core.least_exponent, summation.core.least_exponent_of_b);
+    }
     dense_columns = (transposed ? args.a.step() : product::row_step(args.b)) == 1;
     row_blocks = ceil_div(sizes.rows, kProductRows);
     panels = ceil_div(sizes.columns, pair_lanes());
@@ -74,6 +87,10 @@ struct Buffers {
   std::byte* prepared =
       carver.take<std::byte>(plan.rows * plan.depth / kDepthGrain, plan.method.grain_bytes);
   float* sums = carver.take(plan.group * plan.rows, pair_lanes());
+  float* parts = carver.take(plan.summation.part > 0 ? plan.group * plan.rows : 0, pair_lanes());
+  /// For 8-bit operands: the rows of `a` until they are prepared, and then a panel of `b`.
+  uint16_t* widened = carver.take<uint16_t>(is_fp8(plan.args.a.dtype) ? plan.depth : 0,
+                                            std::max(plan.rows, pair_lanes()));
 };
 
 /// Some rows of one product, and a group of panels.
@@ -91,7 +108,9 @@ class Tile {
   void compute() const {
     if (rows_ <= 0) return;
     for (int64_t column = begin_; column < end_; column += pair_lanes()) start(column);
-    for (int64_t term = 0; term < plan_.sizes.depth; term += plan_.depth) add_terms(term);
+    const int64_t part = plan_.summation.part;
+    if (part == 0) add_run(0, plan_.sizes.depth, buffers_.sums);
+    for (int64_t first = 0; part > 0 && first < plan_.sizes.depth; first += part) add_part(first);
     for (int64_t column = begin_; column < end_; column += pair_lanes()) finish(column);
   }
 
@@ -100,17 +119,49 @@ class Tile {
   int64_t columns(int64_t column) const {
     return std::min(pair_lanes(), plan_.sizes.columns - column);
   }
-  int64_t depth(int64_t term) const { return std::min(plan_.depth, plan_.sizes.depth - term); }
+  /// The terms that are taken together from `term` on. They lie within one part.
+  int64_t depth(int64_t term) const {
+    const int64_t part = plan_.summation.part;
+    return std::min(
+        {plan_.depth, plan_.sizes.depth - term, part > 0 ? part - term % part : INT64_MAX});
+  }
+  Scales scales(int64_t column, int64_t block) const {
+    return {plan_.args, row_, rows_, column, columns(column), block};
+  }
 
   void start(int64_t column) const {
     if (matrices_.start.data == nullptr) return fill_zeros(sums(column), rows_ * pair_lanes());
     load_rows(matrices_.start.at(row_, column), sums(column), pair_lanes(), rows_, columns(column));
   }
 
-  void add_terms(int64_t term) const {
-    plan_.method.prepare(matrices_.a.at(row_, term), rows_, depth(term), buffers_.prepared);
-    const int64_t slices = ceil_div(depth(term), kSlice);
-    const int64_t next_term = term + plan_.depth < plan_.sizes.depth ? term + plan_.depth : 0;
+  void add_part(int64_t first) const {
+    const int64_t part = plan_.summation.part;
+    fill_zeros(buffers_.parts, round_up(end_ - begin_, pair_lanes()) * rows_);
+    add_run(first, std::min(first + part, plan_.sizes.depth), buffers_.parts);
+    for (int64_t column = begin_; column < end_; column += pair_lanes()) {
+      scales(column, first / part)
+          .add_part(buffers_.parts + (column - begin_) * rows_, sums(column));
+    }
+  }
+
+  void add_run(int64_t first, int64_t end, float* to) const {
+    for (int64_t term = first; term < end; term += plan_.depth) add_terms(term, to);
+  }
+
+  void add_terms(int64_t term, float* to) const {
+    const TensorCore& core = plan_.summation.core;
+    const int64_t terms = depth(term);
+    const bool widens = is_fp8(matrices_.a.dtype);
+    const auto operand = [&](const Grid& lines, int64_t count) HWY_ATTR {
+      return widens ? widened_lines(lines, count, terms, core, buffers_.widened) : lines;
+    };
+    // Steps of zeros change no sum that a tensor core has given.
+    const int64_t padded =
+        widens && plan_.summation.on_tensor_core ? round_up(terms, kInterleavedTerms) : terms;
+    plan_.method.prepare(core, operand(matrices_.a.at(row_, term), rows_), rows_, padded,
+                         buffers_.prepared);
+    const int64_t slices = ceil_div(terms, kSlice);
+    const int64_t next_term = term + terms < plan_.sizes.depth ? term + terms : 0;
     const int64_t next_begin = next_term == 0 ? end_ : begin_;
     const auto spread = [](const Grid& grid, int64_t rows, int64_t columns, int64_t over) {
       const Lookahead lines = Lookahead::over_lines(grid, columns);
@@ -129,8 +180,10 @@ class Tile {
         next = spread(matrices_.b.at(ahead_term, ahead).transposed(), columns(ahead),
                       depth(ahead_term), slices);
       }
-      next = plan_.method.multiply({buffers_.prepared, matrices_.b.at(term, column), rows_,
-                                    depth(term), columns(column), sums(column)},
+      const Grid b =
+          operand(matrices_.b.at(term, column).transposed(), columns(column)).transposed();
+      next = plan_.method.multiply({buffers_.prepared, b, rows_, padded, columns(column),
+                                    to + (column - begin_) * rows_, core},
                                    next);
     }
   }
@@ -138,6 +191,7 @@ class Tile {
   void finish(int64_t column) const {
     HWY_ALIGN float bias[kMaxPairLanes];
     float* sum = sums(column);
+    if (plan_.args.scaling != Scaling::none) scales(column, 0).scale_totals(sum);
     for (int64_t row = 0; matrices_.bias.data != nullptr && row < rows_; ++row) {
       if (row == 0 || plan_.transposed) {
         load_rows(matrices_.bias.at(row_ + row, column), bias, 0, 1, columns(column));
@@ -146,7 +200,12 @@ class Tile {
         hn::Store(hn::Add(hn::Load(df, sum), hn::Load(df, bias + i)), df, sum);
       }
     }
-    store_rows(sums(column), pair_lanes(), matrices_.y.at(row_, column), rows_, columns(column));
+    const Grid y = matrices_.y.at(row_, column);
+    if (!is_fp8(y.dtype)) return store_rows(sums(column), pair_lanes(), y, rows_, columns(column));
+    for (int64_t row = 0; row < rows_; ++row) {
+      narrow_to_fp8(sums(column) + row * pair_lanes(), y.row(row), columns(column),
+                    /*saturate=*/true);
+    }
   }
 
   const Plan& plan_;

@@ -102,7 +102,23 @@ OPERATION(gated_delta_rule, IN(q), IN(k), IN(v), IN(g), IN(beta), IN(initial_sta
 #undef ARGS
 
 #define ARGS lb_matmul_args
-OPERATION(matmul, IN(a), IN(b), IN(bias), IN(accumulator), OUT(y), MEMBER(CHOICE, order));
+OPERATION(matmul, IN(a), IN(b), IN(bias), IN(accumulator), OUT(y), MEMBER(CHOICE, order),
+          IN(a_scale), IN(b_scale), MEMBER(CHOICE, card), MEMBER(CHOICE, scaling),
+          MEMBER(INTEGER, promote), MEMBER(BOOLEAN, widen));
+#undef ARGS
+
+#define ARGS lb_cast_args
+OPERATION(cast, IN(x), OUT(y), MEMBER(BOOLEAN, saturate));
+#undef ARGS
+
+#define ARGS lb_reduce_args
+OPERATION(reduce, IN(x), OUT(y), OUT(mean), MEMBER(CHOICE, statistic), MEMBER(CHOICE, order),
+          MEMBER(REAL, correction), MEMBER(OPTIONAL_INTEGER, rows), MEMBER(INTEGER, offset),
+          MEMBER(OPTIONAL_INTEGER, pitch));
+#undef ARGS
+
+#define ARGS lb_group_norm_args
+OPERATION(group_norm, IN(x), IN(weight), IN(bias), OUT(y), OUT(mean), OUT(rstd), MEMBER(REAL, eps));
 #undef ARGS
 
 #define ARGS lb_row_sum_args
@@ -114,7 +130,8 @@ OPERATION(cumsum, IN(x), OUT(y), MEMBER(BOOLEAN, sequential));
 #undef ARGS
 
 #define ARGS lb_softmax_args
-OPERATION(softmax, IN(x), OUT(y), MEMBER(BOOLEAN, log));
+OPERATION(softmax, IN(x), OUT(y), MEMBER(BOOLEAN, log), MEMBER(CHOICE, order),
+          MEMBER(INTEGER, inner), MEMBER(INTEGER, offset));
 #undef ARGS
 
 #define ARGS lb_attention_args
@@ -178,6 +195,9 @@ const struct operation* find_operation(const char* name) {
                                                 &mamba3_siso_operation,
                                                 &gated_delta_rule_operation,
                                                 &matmul_operation,
+                                                &cast_operation,
+                                                &reduce_operation,
+                                                &group_norm_operation,
                                                 &row_sum_operation,
                                                 &cumsum_operation,
                                                 &softmax_operation,

@@ -10,6 +10,7 @@
 #include "cases/text.hpp"
 #include "lastbit/convert.hpp"
 #include "lastbit/tensor.hpp"
+#include "math/fp8.hpp"
 
 namespace lastbit::cases {
 
@@ -33,6 +34,9 @@ inline double value_of(DType dtype, uint64_t bits) {
       return static_cast<uint8_t>(bits);
     case DType::boolean:
       return bits != 0 ? 1 : 0;
+    case DType::e4m3:
+    case DType::e5m2:
+      return detail::from_fp8(dtype, static_cast<uint8_t>(bits));
   }
   fail("expected a dtype, got ", dtype);
 }
@@ -46,6 +50,9 @@ inline uint32_t bits_of(DType dtype, float value) {
       return float_to_f16(value);
     case DType::bf16:
       return float_to_bf16(value);
+    case DType::e4m3:
+    case DType::e5m2:
+      return detail::to_fp8(dtype, value, /*saturate=*/false);
     case DType::i32:
     case DType::i64:
     case DType::u8:

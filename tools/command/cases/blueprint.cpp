@@ -21,7 +21,7 @@ void from_json(const nlohmann::json& name, Storage& storage) {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(InputPlan, name, nouns, fill, storage, condition)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RowIndexPlan, name, count, optional)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OutputPlan, name, nouns, in_front_of)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Blueprint, op, sizes, extras, options, size_options,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Blueprint, op, sizes, sizes_with, extras, options, size_options,
                                    length_options, rounds_to_bf16, has_draft_slots, shapes, inputs,
                                    row_indices, outputs, suite)
 

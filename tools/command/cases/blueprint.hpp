@@ -65,6 +65,8 @@ struct Blueprint {
   Assignments sizes;    // With their defaults. For sequences, batch and tokens come first.
   Texts extras;         // What Recipe::with may name.
   Assignments options;  // Defaults, for the options that need one.
+  /// Further sizes, and other defaults, that come with "OPTION=VALUE".
+  std::map<std::string, Assignments> sizes_with;
   /// Options that repeat a size. Each follows the other, whichever is given.
   Assignments size_options;
   Texts length_options;  // Those that an input's shape names.
@@ -76,7 +78,7 @@ struct Blueprint {
   std::vector<RowIndexPlan> row_indices;
   std::vector<OutputPlan> outputs;
   /// Each case's label, and its words: the shape; then optional inputs, OPTION=VALUE, a kind of
-  /// values, `f32_parameters` or `seqlens=1+0+2`.
+  /// values, `f32_parameters`, `fp8`, `to=DTYPE` or `seqlens=1+0+2`.
   Assignments suite;
 };
 

@@ -129,6 +129,10 @@ double default_tolerance(DType dtype) {
       return 0x1p-10;
     case DType::bf16:
       return 0x1p-7;
+    case DType::e4m3:
+      return 0x1p-3;
+    case DType::e5m2:
+      return 0x1p-2;
     case DType::i32:
     case DType::i64:
     case DType::u8:

@@ -113,10 +113,16 @@ Header read_header(const Bytes& bytes) {
   return header;
 }
 
+std::string_view without_byte_order(std::string_view descr) {
+  return descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
+}
+
 /// `type` is a `descr` without its byte order.
 std::optional<DType> dtype_spelled(std::string_view type) {
+  if (type == "f1") return DType::e5m2;  // As NumPy writes it for ml_dtypes.
   for (const DType dtype : kAllDTypes) {
-    if (type == info_of(dtype).npy + 1 || type == info_of(dtype).python) return dtype;
+    if (type == without_byte_order(info_of(dtype).npy) || type == info_of(dtype).python)
+      return dtype;
   }
   return std::nullopt;
 }
@@ -176,7 +182,7 @@ std::string format_header(std::string_view descr, const Dims& shape) {
 void parse_npy(const NpySource& source, const ReadOptions& options, const std::string& name,
                TensorFile& into) {
   const Header header = read_header(source.start);
-  const std::string type = header.descr.substr(header.descr.find_first_of("<>|=") == 0 ? 1 : 0);
+  const std::string_view type = without_byte_order(header.descr);
   std::string cause;
   std::optional<DType> dtype = dtype_spelled(type);
   if (!dtype) dtype = substitute_dtype(header.descr, options, cause);

@@ -114,9 +114,9 @@ double parse_real(std::string_view argument, std::string_view text) {
   return value;
 }
 
-DType parse_float_dtype(const char* argument, std::string_view text) {
+DType parse_float_dtype(const char* argument, std::string_view text, DTypeSet among) {
   const auto dtype = parse_name<DType>(argument, text);
-  if (!kUsualFloats.has(dtype)) fail(argument, ": expected ", kUsualFloats, ", got ", dtype);
+  if (!among.has(dtype)) fail(argument, ": expected ", among, ", got ", dtype);
   return dtype;
 }
 

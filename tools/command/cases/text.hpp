@@ -116,6 +116,6 @@ Enum parse_name(const char* argument, std::string_view text,
   return static_cast<Enum>(index);
 }
 /// One of the dtypes that every kernel works in.
-DType parse_float_dtype(const char* argument, std::string_view text);
+DType parse_float_dtype(const char* argument, std::string_view text, DTypeSet among = kUsualFloats);
 
 }  // namespace lastbit::cases

@@ -22,6 +22,7 @@ class Gen final : public Command {
         .shape = join(shape_, ","), .with = listed(with_), .options = option_flags_.given()};
     recipe.set("--seqlens", join(seqlens_, ","));
     if (parameter_dtype_) recipe.set("--parameter-dtype", *parameter_dtype_);
+    if (output_dtype_) recipe.set("--output-dtype", *output_dtype_);
     if (values_) recipe.set("--values", *values_);
     if (tables_) recipe.set("--tables", *tables_);
     if (seed_) recipe.set("--seed", *seed_);
@@ -46,7 +47,7 @@ class Gen final : public Command {
     constexpr const char* kFormats[] = {"safetensors", "npz", "h"};
     const auto format = parse_name<uint8_t>("--format", format_.value_or(kFormats[0]), kFormats);
     if (!shape_.empty() || !with_.empty() || !seqlens_.empty() || values_ || parameter_dtype_ ||
-        !common.options.empty()) {
+        output_dtype_ || !common.options.empty()) {
       fail("--suite chooses its own shapes, inputs, values and options; expected none of them");
     }
     const int64_t max_bytes = max_bytes_of(max_bytes_);
@@ -70,8 +71,8 @@ class Gen final : public Command {
       flags.texts({"OP", "", "The operation; with --suite, any number (default: all)"});
   const Text& output_ = flags.text(
       {"-o,--output", "PATH", "A .safetensors, .npz or .h file; with --suite, a folder"});
-  const Texts& dtypes_ =
-      flags.texts({"--dtype", "NAMES", "bf16 (the default), f16 or f32; a suite has all three"});
+  const Texts& dtypes_ = flags.texts(
+      {"--dtype", "NAMES", "bf16 (the default), f16, f32, e4m3 or e5m2; a suite has all"});
   const Text& seed_ =
       flags.text({"--seed", "N", "The same seed gives the same bytes everywhere (0)"});
   const bool& suite_ =
@@ -92,6 +93,8 @@ class Gen final : public Command {
       flags.text({"--values", "KIND", "normal, special, subnormal, ties or small", kSingle});
   const Text& parameter_dtype_ =
       flags.text({"--parameter-dtype", "NAME", "Of weights, biases, scales and tables", kSingle});
+  const Text& output_dtype_ =
+      flags.text({"--output-dtype", "NAME", "Of y, if the operation offers a choice", kSingle});
   OptionFlags option_flags_{flags};
   ContextFlags context_flags_{flags};
 };

@@ -29,6 +29,12 @@ void run_other_units(const Subject& subject, const Model& model, Arithmetic& ari
   }
 }
 
+double saturated(DType dtype, double value) {
+  if (!detail::is_fp8(dtype)) return value;
+  const double largest = value_of(dtype, detail::fp8_of(dtype).largest);
+  return std::clamp(value, -largest, largest);
+}
+
 Model pointwise(const Subject& subject, DType dtype, Math math, Formula formula) {
   return {dtype, math, subject.actual.size(), [](int64_t position) { return position; },
           [formula = std::move(formula)](Arithmetic& a, int64_t position, const Emit& emit) {

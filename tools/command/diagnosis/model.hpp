@@ -55,6 +55,9 @@ using Formula = std::function<double(Arithmetic& arithmetic, int64_t position)>;
 /// A model in which each value is a unit.
 Model pointwise(const Subject& subject, DType dtype, Math math, Formula formula);
 
+/// What a saturating store to `dtype` rounds. Only 8-bit floats have one.
+double saturated(DType dtype, double value);
+
 /// The sequences of a [B, T, ...] tensor and their slots in a state.
 class Packing {
  public:

@@ -27,6 +27,7 @@ Texts other_values(const OptionField& field, const Call& call) {
     return values;
   }
   if (field.type == OptionType::boolean) return {call.at<bool>(field.offset) ? "false" : "true"};
+  if (std::string_view(field.name) == "promote") return {"", "32", "64", "128", "256"};
   if (is_count(field)) return {""};
   if (std::string_view(field.name) != "eps") return {"", "1", "0"};
   // The last three are the epsilons of f32, f16 and bf16.

@@ -32,7 +32,8 @@ class Generator {
   }
 
   Case inputs() {
-    const DType rounded_to = blueprint_.rounds_to_bf16 ? DType::bf16 : recipe_.dtype;
+    const DType rounded_to =
+        blueprint_.rounds_to_bf16 ? DType::bf16 : recipe_.output_dtype.value_or(recipe_.dtype);
     const Aim aim{recipe_.values, recipe_.seed, rounded_to, function_};
     for (const InputPlan& plan : blueprint_.inputs) {
       if (!holds(plan.condition)) continue;
@@ -46,6 +47,7 @@ class Generator {
       });
     }
     add_indices();
+    if (recipe_.output_dtype) ask_for_output(*recipe_.output_dtype);
     return result_;
   }
 
@@ -53,6 +55,16 @@ class Generator {
   void read_options() {
     for (const auto& [name, text] : blueprint_.options) result_.set_option(name, text);
     for (const auto& [name, text] : recipe_.options) result_.set_option(name, text);
+    for (const auto& [choice, sizes] : blueprint_.sizes_with) {
+      const Texts sides = split(choice, '=');
+      if (result_.option(sides[0]) != sides[1]) continue;
+      for (const auto& size : sizes) {
+        const auto known =
+            std::ranges::find(defaults_, size.first, &Assignments::value_type::first);
+        known == defaults_.end() ? defaults_.emplace_back(size) : * known = size;
+      }
+    }
+    names_ = keys_of(defaults_);
     const std::string function = result_.option("function");
     if (!function.empty()) function_ = parse_name<Function>("function", function);
   }
@@ -95,8 +107,7 @@ class Generator {
       for (const int64_t length : recipe_.seqlens) total += parse_size("--seqlens", concat(length));
       fix(names_[1], total, "--seqlens");
     }
-    for (const auto& [name, size] : blueprint_.sizes)
-      sizes_.emplace(name, evaluate_length(size, sizes_));
+    for (const auto& [name, size] : defaults_) sizes_.emplace(name, evaluate_length(size, sizes_));
     derive_from_sizes();
   }
 
@@ -160,6 +171,15 @@ class Generator {
         draws_values_ ? draw() : Array{Tensor::contiguous(&kUnread, dtype, shape), {}};
   }
 
+  /// An output without values chooses its form, until `complete` replaces it.
+  void ask_for_output(DType dtype) {
+    const std::optional<Tensor> usual = described_output(result_, "y");
+    if (!usual && output_field(*recipe_.operation, "y") != nullptr) return;  // An input is refused.
+    result_.outputs["y"] = {Tensor::contiguous(nullptr, dtype, usual.value_or(Tensor{}).dims()),
+                            {}};
+    validate(result_);
+  }
+
   void add_indices() {
     const int64_t rows = sizes_.at("sequences");
     if (!lengths_.empty()) result_.inputs["cu_seqlens"] = offsets_of(lengths_);
@@ -191,7 +211,8 @@ class Generator {
   const Blueprint& blueprint_;
   bool draws_values_;
   Case result_;
-  Texts names_ = keys_of(blueprint_.sizes);
+  Assignments defaults_ = blueprint_.sizes;
+  Texts names_;
   std::set<std::string> extras_;
   Sizes sizes_;
   std::vector<int64_t> lengths_;
@@ -204,6 +225,7 @@ std::string command_of(const Recipe& recipe) {
     if (!value.empty()) command += concat(" --", flag, "=", value);
   };
   if (recipe.parameter_dtype) add("parameter-dtype", concat(*recipe.parameter_dtype));
+  if (recipe.output_dtype) add("output-dtype", concat(*recipe.output_dtype));
   add("shape", recipe.shape);
   add("with", join(recipe.with, ","));
   add("seqlens", join(texts_of(recipe.seqlens, concat<int64_t>), ","));
@@ -221,7 +243,8 @@ void Recipe::set(const std::string& argument, const std::string& text) {
   std::string member = argument.substr(argument.find_first_not_of('-'));
   std::ranges::replace(member, '-', '_');
   const char* const name = argument.c_str();
-  if (member == "dtype") dtype = parse_float_dtype(name, text);
+  if (member == "dtype") dtype = parse_float_dtype(name, text, kAnyFloats);
+  if (member == "output_dtype") output_dtype = parse_float_dtype(name, text, kAnyFloats);
   if (member == "parameter_dtype") parameter_dtype = parse_float_dtype(name, text);
   if (member == "shape") shape = text;
   if (member == "with") with = split(text, ',');
@@ -239,6 +262,9 @@ bool has_tables(const Operation& operation) {
 void require_affordable(const Recipe& recipe, const Context& context, int64_t max_bytes) {
   if (recipe.tables != Tables::random && !has_tables(*recipe.operation)) {
     fail("tables: expected an operation with cos and sin, got ", recipe.operation->name);
+  }
+  if (kFp8Floats.has(recipe.dtype) && !recipe.operation->tensors[0].dtypes.has(recipe.dtype)) {
+    fail(recipe.operation->name, ": dtype: expected ", kUsualFloats, ", got ", recipe.dtype);
   }
   const int64_t bytes = bytes_to_complete(Generator(recipe, false).inputs(), context);
   require_within(max_bytes, bytes, "the inputs and outputs need ", bytes, " bytes");

@@ -40,6 +40,7 @@ struct Recipe {
   Values values = Values::normal;
   int64_t seed = 0;
   Tables tables = Tables::random;
+  std::optional<DType> output_dtype{};  // Of `y`; else the usual one.
 
   /// Sets a member from its text. `argument` names it as its user did: "--seed" or "seed".
   void set(const std::string& argument, const std::string& text);

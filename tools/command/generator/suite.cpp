@@ -9,13 +9,15 @@ void add_word(const std::string& word, Recipe& recipe) {
   const Texts sides = split(word, '=');
   if (sides[0] == "seqlens") {
     recipe.set(sides[0], join(split(sides[1], '+'), ","));
+  } else if (sides[0] == "to") {
+    recipe.set("output_dtype", sides[1]);
   } else if (sides.size() == 2) {
     recipe.options[sides[0]] = sides[1];
   } else if (word == "f32_parameters") {
     recipe.parameter_dtype = DType::f32;
   } else if (contains(kValuesNames, word)) {
     recipe.set("values", word);
-  } else {
+  } else if (word != "fp8") {
     recipe.with.push_back(word);
   }
 }
@@ -24,8 +26,9 @@ void add_word(const std::string& word, Recipe& recipe) {
 
 std::vector<SuiteCase> suite(const Recipe& common, const Texts& ops, const Texts& dtypes) {
   const Texts chosen_ops = texts_of(ops, [](const auto& op) { return operation_named(op).name; });
-  const Texts chosen_dtypes =
-      texts_of(dtypes, [](const auto& name) { return name_of(parse_float_dtype("dtype", name)); });
+  const Texts chosen_dtypes = texts_of(dtypes, [](const auto& name) {
+    return name_of(parse_float_dtype("dtype", name, kAnyFloats));
+  });
   std::vector<SuiteCase> cases;
   for (const Operation* operation : operations()) {
     if (!ops.empty() && !contains(chosen_ops, operation->name)) continue;
@@ -34,7 +37,9 @@ std::vector<SuiteCase> suite(const Recipe& common, const Texts& ops, const Texts
       Recipe recipe{.operation = operation, .shape = words[0], .seed = common.seed};
       if (has_tables(*operation)) recipe.tables = common.tables;
       for (size_t i = 1; i < words.size(); ++i) add_word(words[i], recipe);
-      for (const DType dtype : {DType::bf16, DType::f16, DType::f32}) {
+      const auto own = contains(words, "fp8") ? std::vector{DType::e4m3, DType::e5m2}
+                                              : std::vector{DType::bf16, DType::f16, DType::f32};
+      for (const DType dtype : own) {
         if (!dtypes.empty() && !contains(chosen_dtypes, name_of(dtype))) continue;
         recipe.dtype = dtype;
         cases.push_back({concat(operation->name, "-", label, "-", dtype), recipe});

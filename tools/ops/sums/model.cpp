@@ -1,5 +1,6 @@
-#include "ops/row_model.hpp"
+#include "ops/stock_model.hpp"
 #include "ops/sums/common.hpp"
+#include "ops/sums/reduce.hpp"
 
 namespace lastbit::cases {
 
@@ -9,6 +10,35 @@ Model row_sum_model(const Subject& subject) {
   return by_row(subject, Math::automatic, [=](Arithmetic& a, const Numbers& row) {
     const double sum = sum_of_row(a, row, order);
     return Numbers{mean ? a.mul(sum, a.div(1, a.constant(static_cast<double>(row.size())))) : sum};
+  });
+}
+
+Model reduce_model(const Subject& subject) {
+  const auto& args = subject.call.at<ReduceArgs>();
+  const detail::StockOrder order = detail::sums::order_of(args);
+  const detail::sums::Ending ending(args);
+  const Statistic statistic = args.statistic;
+  const bool wants_mean = subject.output == "mean";
+  const auto sum_of = [=](Arithmetic& a, const Numbers& row, int64_t index) {
+    const double* const factors = statistic == Statistic::norm2 ? row.data() : nullptr;
+    if (statistic != Statistic::norm1) {
+      if (const auto sum = a.reordered(std::ssize(row), row.data(), factors)) return *sum;
+    }
+    return total_of(SumModel{a, statistic}, order, index, row);
+  };
+  return by_row(subject, Math::automatic, [=](Arithmetic& a, const Numbers& row, int64_t index) {
+    double result = 0;
+    if (detail::is_variance(statistic)) {
+      const auto total = total_of(WelfordModel{a}, order, index, row);
+      if (wants_mean) return Numbers{row.empty() ? NAN : total.mean};
+      result = a.div(total.squares, std::max(a.add(total.count, -ending.correction), 0.0));
+    } else {
+      result = sum_of(a, row, index);
+    }
+    if (statistic == Statistic::mean) {
+      result = a.mul(result, a.is_float64() ? 1 / static_cast<double>(row.size()) : ending.factor);
+    }
+    return Numbers{ending.takes_root ? a.sqrt(result) : result};
   });
 }
 
