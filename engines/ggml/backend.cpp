@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "device.hpp"
+#include "joint_products.hpp"
 #include "lastbit/team.hpp"
 #include "planner.hpp"
 #include "settings.hpp"
@@ -81,6 +82,7 @@ ggml_backend_t new_backend() {
   functions.graph_optimize = [](ggml_backend_t backend, ggml_cgraph* graph,
                                 ggml_backend_graph_optimize_params* allocator) {
     runner_of(backend).is_scheduled = true;
+    gather_joint_products({graph->nodes, static_cast<size_t>(graph->n_nodes)});
     survey(*graph, allocator);
   };
   return new ggml_backend{&guid, functions, device(), new Runner};

@@ -7,8 +7,10 @@
 #include <new>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "device.hpp"
+#include "joint_products.hpp"
 
 namespace lastbit::ggml {
 namespace {
@@ -58,8 +60,10 @@ ggml_backend_buffer_t allocate_tensors(ggml_backend_buffer_type_t type, ggml_ten
   const bool is_cache = std::all_of(tensors, tensors + count, [](const ggml_tensor* tensor) {
     return std::string_view(tensor->name).starts_with("cache_");
   });
+  std::vector<ggml_tensor*> placed(tensors, tensors + count);
+  place_joint_weights(placed);
   ggml_backend_buffer_t buffer =
-      ggml_backend_buft_alloc_buffer_n(host_buffer_type(), tensors, count);
+      ggml_backend_buft_alloc_buffer_n(host_buffer_type(), placed.data(), count);
   if (buffer != nullptr && !is_cache) buffer->buft = type;
   return buffer;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph.hpp"
+#include "joint_products.hpp"
 #include "lastbit/operations.hpp"
 #include "nodes/nodes.hpp"
 #include "products.hpp"
@@ -36,10 +37,12 @@ const ggml_tensor* with_row(const ggml_tensor& node, ggml_op op, const Graph& gr
 
 /// MUL_MAT, ADD. For a single token, the residual is such a bias too.
 bool fuse_bias(const ggml_tensor& node, Graph& graph, Plan& plan) {
-  if (node.op != GGML_OP_MUL_MAT || !takes_bias(node)) return false;
+  if (node.op != GGML_OP_MUL_MAT || !is_one_call(node)) return false;
   const ggml_tensor* const sum = with_row(node, GGML_OP_ADD, graph);
   if (sum == nullptr || !is_same_memory(*sum, node)) return false;
-  multiply_and_add(node, view(sum->src[1], 1), plan);
+  QuantizedMatmulArgs args = product_args(node, plan);
+  args.bias = view(sum->src[1], 1);
+  plan.call(quantized_matmul, args);
   graph.skip(*sum);
   return true;
 }
@@ -83,8 +86,9 @@ bool fuse_residual_norm(const ggml_tensor& node, Graph& graph, Plan& plan) {
   return true;
 }
 
-constexpr Fusion* kFusions[] = {nodes::fuse_convolution, nodes::fuse_scan, fuse_bias, fuse_norm,
-                                fuse_residual_norm};
+constexpr Fusion* kFusions[] = {
+    nodes::fuse_convolution, nodes::fuse_scan, fuse_products, fuse_bias, fuse_norm,
+    fuse_residual_norm};
 
 }  // namespace
 

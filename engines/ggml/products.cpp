@@ -63,23 +63,22 @@ ExpertMatmulArgs expert_args(const ggml_tensor& weight) {
 
 }  // namespace
 
-bool takes_bias(const ggml_tensor& node) {
+bool is_one_call(const ggml_tensor& node) {
   const ggml_tensor* const weight = node.src[0];
   return ggml_is_matrix(weight) && format_of(weight->type);
 }
 
-void multiply_and_add(const ggml_tensor& node, const Tensor& bias, Plan& plan) {
+QuantizedMatmulArgs product_args(const ggml_tensor& node, Plan& plan) {
   const ggml_tensor& weight = *node.src[0];
-  plan.call(quantized_matmul, {.x = view(node.src[1]),
-                               .weight = trailing(weight_of(node, plan), 2),
-                               .bias = bias,
-                               .y = view(&node),
-                               .format = format_of(weight.type).value_or(WeightFormat::f32),
-                               .layout = layout_of(weight)});
+  return {.x = view(node.src[1]),
+          .weight = trailing(weight_of(node, plan), 2),
+          .y = view(&node),
+          .format = format_of(weight.type).value_or(WeightFormat::f32),
+          .layout = layout_of(weight)};
 }
 
 void multiply(const ggml_tensor& node, Plan& plan) {
-  if (takes_bias(node)) return multiply_and_add(node, {}, plan);
+  if (is_one_call(node)) return plan.call(quantized_matmul, product_args(node, plan));
   // Each matrix of a batch is an expert, which its own heads choose.
   const ggml_type type = node.src[0]->type;
   if (!format_of(type)) require_decodable(node);

@@ -2,6 +2,7 @@
 
 // MUL_MAT and MUL_MAT_ID.
 
+#include "lastbit/quantized_matmul.hpp"
 #include "translate.hpp"
 
 namespace lastbit::ggml {
@@ -9,9 +10,9 @@ namespace lastbit::ggml {
 Translation multiply;
 Translation multiply_by_experts;
 
-/// Whether `multiply_and_add` can compute a MUL_MAT.
-bool takes_bias(const ggml_tensor& node);
-/// The MUL_MAT, and then `bias` added to each row.
-void multiply_and_add(const ggml_tensor& node, const Tensor& bias, Plan& plan);
+/// Whether a MUL_MAT is one call of `quantized_matmul`.
+bool is_one_call(const ggml_tensor& node);
+/// That call's arguments.
+QuantizedMatmulArgs product_args(const ggml_tensor& node, Plan& plan);
 
 }  // namespace lastbit::ggml

@@ -16,9 +16,6 @@
 namespace lastbit::ggml {
 namespace {
 
-/// `packed_1` interleaves this many rows, so any whole number of such panels is a packed matrix.
-constexpr int64_t kPanelRows = 16;
-
 std::shared_mutex layout_mutex;
 std::mutex turnstile;  // Keeps a stream of readers from starving a writer.
 uint64_t layout_generation = 0;

@@ -18,6 +18,9 @@
 
 namespace lastbit::ggml {
 
+/// `packed_1` interleaves this many rows, so any whole number of such panels is a packed matrix.
+inline constexpr int64_t kPanelRows = 16;
+
 /// None for a type that only ggml can decode.
 std::optional<WeightFormat> format_of(ggml_type type);
 
