@@ -127,7 +127,7 @@ class Tile {
       };
       stage<kHeight, kWidth>(get, put);
     };
-    if (k16BitFloats.has(cache.dtype)) {
+    if (cache.dtype == DType::f16 || cache.dtype == DType::bf16) {
       with_reader([&](int64_t offset, int64_t channel) {
         return from_16_bits(cache.dtype,
                             raw_at<DType::f16>(cache, offset + channel * cache.strides[3]));

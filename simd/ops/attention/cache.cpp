@@ -1,7 +1,10 @@
 // Brings a block of the cache into the form that the products read. Dense rows that follow each
 // other are read where they lie; all others are gathered and widened first.
 
+#include <algorithm>
 #include <cstring>
+#include <numeric>
+#include <optional>
 
 #include "simd/memory/transpose.hpp"
 #include "simd/ops/attention/tile.hpp"
@@ -16,16 +19,29 @@ using attend::Problem;
 using attend::Span;
 using attend::Tile;
 
-/// The row of the first of these keys, if the others' rows follow it; otherwise -1.
+/// The rows of `count` keys from `first` on; negative for a key that has none.
+void find_rows(const Problem& p, int64_t b, int64_t first, int64_t count, int64_t* rows) {
+  const int64_t listed = std::min(count, p.keys - first);
+  std::fill(rows + listed, rows + count, -1);
+  if (!p.key_rows.present()) return std::iota(rows, rows + listed, first);
+  const auto read = [&, step = p.key_rows.step()](const auto* list) {
+    for (int64_t i = 0; i < listed; ++i) rows[i] = list[i * step];
+  };
+  const int64_t offset = offset_of(p.key_rows, b, first);
+  if (p.key_rows.dtype == DType::i32) return read(&raw_at<DType::i32>(p.key_rows, offset));
+  read(&raw_at<DType::i64>(p.key_rows, offset));
+}
+
+/// The row of the first of some keys of a block, if the others' rows follow it; otherwise negative.
 int64_t run_of_rows(const Problem& p, int64_t b, Span keys) {
   if (keys.end > p.keys) return -1;
   if (!p.key_rows.present()) return keys.begin;
-  const int64_t first = p.row_of(b, keys.begin);
-  bool follows = true;
-  for (int64_t n = keys.begin; n < keys.end; ++n) {
-    follows &= get_index(p.key_rows, b, n) == first + n - keys.begin;
-  }
-  return follows ? first : -1;
+  int64_t rows[kBlockKeys];
+  const int64_t count = keys.end - keys.begin;
+  find_rows(p, b, keys.begin, count, rows);
+  int64_t differences = 0;
+  for (int64_t i = 0; i < count; ++i) differences |= rows[i] ^ (rows[0] + i);
+  return differences == 0 ? rows[0] : -1;
 }
 
 /// `width` channels from the start of a block of Q8_0 on.
@@ -51,36 +67,46 @@ int64_t channel_offset(const Tensor& cache, int64_t channel) {
          cache.step();
 }
 
-/// Widens the `wanted` keys' rows, from key `keys.begin` of the block on. The others become zeros.
+/// Copies the `wanted` ones among some keys' rows to `staged`, and fills the others with zeros.
+/// They are widened unless 16 bits will do. Meanwhile it requests the next block's rows.
 Grid gather(const Problem& p, const Tensor& cache, const Tile& tile, int64_t block, Span keys,
-            KeySet wanted, Span channels, float* staged) {
+            KeySet wanted, Span channels, bool widens, float* staged) {
   const int64_t width = channels.end - channels.begin;
   const int64_t pitch = attend::pitch_for(width);
+  const int64_t step = cache.step();
+  const int64_t size = size_of(cache.dtype);
   const int64_t corner = offset_of(cache, tile.b, tile.g) + channel_offset(cache, channels.begin);
-  const int64_t row_bytes =
-      cache.step() == 1 ? channel_offset(cache, width) * size_of(cache.dtype) : 0;
-  const auto each_row = [&](const auto& widen_row) HWY_ATTR {
+  const int64_t row_step = cache.strides[2];
+  const int64_t row_bytes = step == 1 ? channel_offset(cache, width) * size : 0;
+  int64_t rows[2 * kBlockKeys];
+  find_rows(p, tile.b, block * kBlockKeys, 2 * kBlockKeys, rows);
+  const auto each_row = [&](const auto& move_row) HWY_ATTR {
+    const auto base = reinterpret_cast<uintptr_t>(cache.data);
     for (int64_t j = keys.begin; j < keys.end; ++j) {
-      float* const to = staged + (j - keys.begin) * pitch;
-      const int64_t n = block * kBlockKeys + j;
-      if (const int64_t row = n + kBlockKeys < p.keys ? p.row_of(tile.b, n + kBlockKeys) : -1;
-          row >= 0) {
-        const void* const later = run_at(cache, corner + row * cache.strides[2], 1).data;
-        for (int64_t i = 0; i < row_bytes; i += kCacheLine) prefetch<Cache::second>(later, i);
+      if (const int64_t later = rows[j + kBlockKeys]; later >= 0) {
+        const uintptr_t start = base + static_cast<uintptr_t>((corner + later * row_step) * size);
+        const uintptr_t end = start + static_cast<uintptr_t>(row_bytes);
+        for (uintptr_t line = start / kCacheLine * kCacheLine; line < end; line += kCacheLine) {
+          prefetch<Cache::second>(line);
+        }
       }
+      float* const to = staged + (j - keys.begin) * pitch;
       if ((wanted >> j & 1) == 0) {
         fill_zeros(to, round_up(width, kMaxLanes));
       } else {
-        widen_row(corner + p.row_of(tile.b, n) * cache.strides[2], to);
+        move_row(corner + rows[j] * row_step, to);
       }
     }
   };
   if (cache.dtype == DType::u8) {
     each_row([&](int64_t offset, float* to) HWY_ATTR {
-      if (cache.step() == 1) return decode_blocks(&raw_at<DType::u8>(cache, offset), width, to);
+      if (step == 1) return decode_blocks(&raw_at<DType::u8>(cache, offset), width, to);
       for (int64_t i = 0; i < width; ++i) to[i] = attend::cached(cache, offset, i);
     });
-  } else if (cache.step() == 1 && width % lanes() == 0) {
+  } else if (step != 1 || width % lanes() != 0) {
+    each_row([&](int64_t offset, float* to)
+                 HWY_ATTR { load_floats(run_at(cache, offset, step), to, width); });
+  } else if (widens || cache.dtype == DType::f32 || width % pair_lanes() != 0) {
     with_dtype(cache.dtype, [&]<DType kType>() HWY_ATTR {
       each_row([&](int64_t offset, float* to) HWY_ATTR {
         const Raw<kType>* const from = &raw_at<kType>(cache, offset);
@@ -88,8 +114,13 @@ Grid gather(const Problem& p, const Tensor& cache, const Tile& tile, int64_t blo
       });
     });
   } else {
-    each_row([&](int64_t offset, float* to)
-                 HWY_ATTR { load_floats(run_at(cache, offset, cache.step()), to, width); });
+    each_row([&](int64_t offset, float* to) HWY_ATTR {
+      const uint16_t* const from = &raw_at<DType::f16>(cache, offset);
+      for (int64_t i = 0; i < width; i += pair_lanes()) {
+        hn::StoreU(hn::BitCast(df, hn::LoadU(du16, from + i)), df, to + i / 2);
+      }
+    });
+    return {staged, cache.dtype, 2 * pitch};
   }
   return {staged, DType::f32, pitch};
 }
@@ -109,6 +140,17 @@ std::optional<Grid> in_place(const Problem& p, const Tensor& cache, const Tile& 
 template <int64_t kPitch, class T>
 HWY_NOINLINE void turn_dense(const T* from, int64_t pitch, int64_t keys, int64_t depth, T* to) {
   constexpr int64_t kSide = 16 / sizeof(T);
+  constexpr int64_t kWide = kWideSquares * kSide;
+  // Whole stores are faster, but need many rows in the first-level cache at once.
+  if (pitch * int64_t{sizeof(T)} % attend::kCrowdedPitch != 0 && keys % kWide == 0) {
+    for (int64_t j = 0; j < keys; j += kWide) {
+      cover(depth, kSide, [&](int64_t d) HWY_ATTR {
+        transpose_squares<kWideSquares, Whole::stores>(from + j * pitch + d, pitch,
+                                                       to + d * kPitch + j, kPitch, false);
+      });
+    }
+    return;
+  }
   for (int64_t j = 0; j < keys; j += kSide) {
     cover(depth, kWideSquares * kSide, [&](int64_t d) HWY_ATTR {
       transpose_squares<kWideSquares, Whole::loads>(from + j * pitch + d, pitch,
@@ -137,7 +179,7 @@ Grid load_keys(const Problem& p, const Tile& tile, int64_t block, KeySet wanted,
   const Span keys = attend::hull_of(wanted, kMaxLanes);
   const int64_t count = keys.end - keys.begin;
   std::optional<Grid> rows = in_place(p, p.k, tile, block, keys, 0);
-  if (!rows) rows = gather(p, p.k, tile, block, keys, wanted, {0, depth}, buffers.staged);
+  if (!rows) rows = gather(p, p.k, tile, block, keys, wanted, {0, depth}, false, buffers.staged);
   if (rows->dtype == DType::f32) {
     turn<kPanelPitch>(*rows, count, depth, buffers.panel + keys.begin);
     return panel;
@@ -157,8 +199,9 @@ Grid load_values(const Problem& p, const Tile& tile, int64_t block, KeySet wante
   const bool has_gaps = wanted != attend::keys_between(keys.begin, keys.end);
   const std::optional<Grid> rows =
       has_gaps ? std::nullopt : in_place(p, p.v, tile, block, keys, channels.begin);
-  if (!rows) return gather(p, p.v, tile, block, keys, wanted, channels, buffers.staged);
-  if (tile.rows <= attend::kFewRows && rows->step == 1 && width % lanes() == 0) return *rows;
+  const bool widens = tile.rows > attend::kFewRows;
+  if (!rows) return gather(p, p.v, tile, block, keys, wanted, channels, widens, buffers.staged);
+  if (!widens && rows->step == 1 && width % lanes() == 0) return *rows;
   const int64_t pitch = attend::pitch_for(width);
   load_rows(*rows, buffers.staged, pitch, keys.end - keys.begin, width);
   return {buffers.staged, DType::f32, pitch};

@@ -12,6 +12,13 @@ using attend::Product;
 
 constexpr int most_vectors(int rows) { return kVectorRegisters > 16 || rows <= 3 ? 4 : 2; }
 
+template <Cache kInto, int kLines>
+HWY_INLINE void prefetch_lines(uintptr_t address) {
+  unrolled<kLines>([&](int line) LASTBIT_INLINED {
+    prefetch<kInto>(address + static_cast<uintptr_t>(line * kCacheLine));
+  });
+}
+
 /// One step of the chains. It keeps the fewer of the two kinds of factors in registers.
 template <int kRows, int kVectors, DType kType, class Sums>
 HWY_INLINE void add_products(const float* left, int64_t pitch, const Raw<kType>* right,
@@ -43,6 +50,7 @@ HWY_NOINLINE void multiply_part(const Product& product, int64_t column) {
   const int64_t right_pitch = product.right.row_step;
   uintptr_t ahead = product.ahead.address + static_cast<uintptr_t>(column * kSize);
   const uintptr_t ahead_pitch = product.ahead.pitch;
+  const bool is_crowded = ahead_pitch % attend::kCrowdedPitch == 0;
   float* const first_sum = product.sums + column;
   const int64_t sums_pitch = product.sums_pitch;
   const auto place = [&](int i) LASTBIT_INLINED {
@@ -57,9 +65,8 @@ HWY_NOINLINE void multiply_part(const Product& product, int64_t column) {
     };
     for (int64_t k = 0, depth = product.depth; k < depth; ++k) {
       if constexpr (kPrefetches) {
-        unrolled<kLines>([&](int line) LASTBIT_INLINED {
-          prefetch<Cache::second>(ahead + static_cast<uintptr_t>(line * kCacheLine));
-        });
+        is_crowded ? prefetch_lines<Cache::second, kLines>(ahead)
+                   : prefetch_lines<Cache::first, kLines>(ahead);
         ahead += ahead_pitch;
       }
       add_products<kRows, kVectors, kType>(left + k, left_pitch, right + k * right_pitch, add);

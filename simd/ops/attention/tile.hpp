@@ -18,6 +18,9 @@ inline constexpr int64_t kTileRows = 96;
 /// Up to this many rows read 16-bit elements as they are, and widen them in registers.
 inline constexpr int64_t kFewRows = 12;
 
+/// Rows a multiple of so many bytes apart crowd into a few sets of the first-level cache.
+inline constexpr int64_t kCrowdedPitch = 1024;
+
 /// A bit for each key of a block.
 using KeySet = uint64_t;
 

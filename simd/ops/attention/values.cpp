@@ -22,23 +22,21 @@ constexpr int64_t kUnitParts = kMaxLanes / 2;
 HWY_INLINE VF weight_of(VF score, VF top) {
   const VF exponent = hn::Sub(score, top);
   const auto counts = hn::Ge(exponent, splat(attend::kLeastExponent));
-  return hn::IfThenElseZero(counts, exp_portable_of_moderate(hn::IfThenElseZero(counts, exponent)));
+  return hn::IfThenElseZero(counts, exp_portable_of_moderate(exponent));
 }
 
 HWY_INLINE VI units_of(VF weight) {
   return truncated(hn::MulAdd(weight, splat(attend::kUnitsInOne), splat(0.5F)));
 }
 
-/// Turns a row's scores in a block into weights, and adds their units to the parts of its sum.
-HWY_INLINE void weigh_row(const float* scores, float top, float* weights, uint64_t* parts) {
+/// Adds the units of a row's weights in a block to the parts of its denominator.
+HWY_INLINE void count_units(const float* weights, uint64_t* parts) {
   const hn::Repartition<uint64_t, DF> du64;
   auto units = hn::LoadU(du64, parts);
   for (int64_t i = 0; i < kBlockKeys; i += pair_lanes()) {
-    const VF low = weight_of(hn::LoadU(df, scores + i), splat(top));
-    const VF high = weight_of(hn::LoadU(df, scores + i + lanes()), splat(top));
-    hn::StoreU(low, df, weights + i);
-    hn::StoreU(high, df, weights + i + lanes());
-    const auto both = hn::BitCast(du64, hn::Add(units_of(low), units_of(high)));
+    const VI low = units_of(hn::LoadU(df, weights + i));
+    const VI high = units_of(hn::LoadU(df, weights + i + lanes()));
+    const auto both = hn::BitCast(du64, hn::Add(low, high));
     units =
         hn::Add(units, hn::Add(hn::ShiftRight<32>(both), hn::And(both, hn::Set(du64, UINT32_MAX))));
   }
@@ -115,15 +113,22 @@ class SecondPass {
     }
   }
 
+  /// In two loops, whose shorter chains overlap better.
   void weigh_rows(const attend::Scores& own, int64_t first, int64_t count) const {
-    float* weights = buffers_.weights;
-    for (int64_t row = first; row < first + count; ++row, weights += kBlockKeys) {
-      if (own.visible[row] == 0) {
-        fill_zeros(weights, kBlockKeys);
-      } else {
-        weigh_row((own + row).values, tops_[row], weights, buffers_.units + row * kUnitParts);
+    float* const weights = buffers_.weights;
+    const attend::Scores rows = own + first;
+    for (int64_t i = 0; i < count; ++i) {
+      if (rows.visible[i] == 0) {
+        fill_zeros(weights + i * kBlockKeys, kBlockKeys);
+        continue;
       }
+      const VF top = splat(tops_[first + i]);
+      map((rows + i).values, weights + i * kBlockKeys, kBlockKeys,
+          [&](VF score) HWY_ATTR { return weight_of(score, top); });
     }
+    uint64_t* const parts = buffers_.units + first * kUnitParts;
+    for (int64_t i = 0; i < count; ++i)
+      count_units(weights + i * kBlockKeys, parts + i * kUnitParts);
   }
 
   bool has_nan() const {
