@@ -59,7 +59,7 @@ Call generate(Source& source) {
   const bool large = source.large;
   const bool decodes = source.chance(0.5);
   const int64_t batch = source.chance(0.7) ? 1 : source.between(1, 2);
-  const int64_t key_heads = source.between(1, large && !decodes ? 1 : 3);
+  const int64_t key_heads = large && !decodes ? 1 : source.pick({1, 1, 2, 3, 4});
   const int64_t heads =
       key_heads * (decodes ? source.pick({1, 2, 3, 4, 5, 7, 13}) : source.between(1, 3));
   const int64_t queries = decodes ? source.between(1, 2) : source.length(large ? 70 : 12);
@@ -68,12 +68,14 @@ Call generate(Source& source) {
     return source.chance(0.5) ? source.pick({32, 32, 64, large ? 96 : 16, large ? 128 : 8})
                               : source.length(large ? 150 : 40);
   };
+  const bool interleaves = source.chance(0.4);
   const auto cache = [&](int64_t channels) {
     const bool is_shared = source.chance(0.2);
-    const Dims shape{is_shared ? 1 : batch, key_heads, cached, channels};
-    const Tensor rows = channels % 32 == 0 && source.chance(0.3)
-                            ? source.keep(quantised(source, shape))
-                            : source.values(source.dtype(), shape);
+    const Dims shape{is_shared ? 1 : batch, interleaves ? cached : key_heads,
+                     interleaves ? key_heads : cached, channels};
+    Tensor rows = channels % 32 == 0 && source.chance(0.3) ? source.keep(quantised(source, shape))
+                                                           : source.values(source.dtype(), shape);
+    if (interleaves) rows = rows.transpose(1, 2);
     return is_shared ? rows.select(0, 0).unsqueeze(0, batch) : rows;
   };
   const int64_t depth = width();

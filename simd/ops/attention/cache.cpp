@@ -13,11 +13,11 @@ HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
+using attend::Head;
 using attend::kBlockKeys;
 using attend::KeySet;
 using attend::Problem;
 using attend::Span;
-using attend::Tile;
 
 /// The rows of `count` keys from `first` on; negative for a key that has none.
 void find_rows(const Problem& p, int64_t b, int64_t first, int64_t count, int64_t* rows) {
@@ -37,7 +37,7 @@ int64_t run_of_rows(const Problem& p, int64_t b, Span keys) {
   if (keys.end > p.keys) return -1;
   if (!p.key_rows.present()) return keys.begin;
   int64_t rows[kBlockKeys];
-  const int64_t count = keys.end - keys.begin;
+  const int64_t count = keys.size();
   find_rows(p, b, keys.begin, count, rows);
   int64_t differences = 0;
   for (int64_t i = 0; i < count; ++i) differences |= rows[i] ^ (rows[0] + i);
@@ -69,17 +69,18 @@ int64_t channel_offset(const Tensor& cache, int64_t channel) {
 
 /// Copies the `wanted` ones among some keys' rows to `staged`, and fills the others with zeros.
 /// They are widened unless 16 bits will do. Meanwhile it requests the next block's rows.
-Grid gather(const Problem& p, const Tensor& cache, const Tile& tile, int64_t block, Span keys,
-            KeySet wanted, Span channels, bool widens, float* staged) {
-  const int64_t width = channels.end - channels.begin;
+Grid gather(const Problem& p, const Tensor& cache, const Head& head, int64_t block, Span keys,
+            KeySet wanted, bool widens, float* staged) {
+  const int64_t width = head.channels.size();
   const int64_t pitch = attend::pitch_for(width);
   const int64_t step = cache.step();
   const int64_t size = size_of(cache.dtype);
-  const int64_t corner = offset_of(cache, tile.b, tile.g) + channel_offset(cache, channels.begin);
+  const int64_t corner =
+      offset_of(cache, head.b, head.g) + channel_offset(cache, head.channels.begin);
   const int64_t row_step = cache.strides[2];
   const int64_t row_bytes = step == 1 ? channel_offset(cache, width) * size : 0;
   int64_t rows[2 * kBlockKeys];
-  find_rows(p, tile.b, block * kBlockKeys, 2 * kBlockKeys, rows);
+  find_rows(p, head.b, block * kBlockKeys, 2 * kBlockKeys, rows);
   const auto each_row = [&](const auto& move_row) HWY_ATTR {
     const auto base = reinterpret_cast<uintptr_t>(cache.data);
     for (int64_t j = keys.begin; j < keys.end; ++j) {
@@ -125,15 +126,20 @@ Grid gather(const Problem& p, const Tensor& cache, const Tile& tile, int64_t blo
   return {staged, DType::f32, pitch};
 }
 
+/// Of a cache of floats.
+Grid rows_from(const Tensor& cache, const Head& head, int64_t row) {
+  return grid_at(cache, offset_of(cache, head.b, head.g, row, head.channels.begin),
+                 cache.strides[2], cache.step());
+}
+
 /// The rows of some keys of a block where they lie, unless they need gathering.
-std::optional<Grid> in_place(const Problem& p, const Tensor& cache, const Tile& tile, int64_t block,
-                             Span keys, int64_t channel) {
+std::optional<Grid> in_place(const Problem& p, const Tensor& cache, const Head& head, int64_t block,
+                             Span keys) {
   if (cache.dtype == DType::u8) return std::nullopt;
   const int64_t first = block * kBlockKeys;
-  const int64_t row = run_of_rows(p, tile.b, {first + keys.begin, first + keys.end});
+  const int64_t row = run_of_rows(p, head.b, {first + keys.begin, first + keys.end});
   if (row < 0) return std::nullopt;
-  return grid_at(cache, offset_of(cache, tile.b, tile.g, row, channel), cache.strides[2],
-                 cache.step());
+  return rows_from(cache, head, row);
 }
 
 /// to[d][j] = from[j][d], for a multiple of kMaxLanes keys. `kPitch` is that of `to`.
@@ -170,51 +176,49 @@ void turn(const Grid& from, int64_t keys, int64_t depth, T* to) {
 
 }  // namespace
 
-Grid load_keys(const Problem& p, const Tile& tile, int64_t block, KeySet wanted,
+Grid load_keys(const Problem& p, const Head& head, int64_t block, KeySet wanted,
                const attend::Buffers& buffers) {
   constexpr int64_t kPanelPitch = attend::pitch_for(kBlockKeys);
   const Grid panel{buffers.panel, DType::f32, kPanelPitch};
   const int64_t depth = p.depth();
   if (depth == 0) return panel;
   const Span keys = attend::hull_of(wanted, kMaxLanes);
-  const int64_t count = keys.end - keys.begin;
-  std::optional<Grid> rows = in_place(p, p.k, tile, block, keys, 0);
-  if (!rows) rows = gather(p, p.k, tile, block, keys, wanted, {0, depth}, false, buffers.staged);
+  const int64_t count = keys.size();
+  std::optional<Grid> rows = in_place(p, p.k, head, block, keys);
+  if (!rows) rows = gather(p, p.k, head, block, keys, wanted, false, buffers.staged);
   if (rows->dtype == DType::f32) {
     turn<kPanelPitch>(*rows, count, depth, buffers.panel + keys.begin);
     return panel;
   }
   const Grid turned{buffers.turned, rows->dtype, kBlockKeys};
   turn<kBlockKeys>(*rows, count, depth, turned.element<uint16_t>(0, keys.begin));
-  if (tile.rows <= attend::kFewRows) return turned;
+  if (head.has_few_rows()) return turned;
   load_rows(turned.at(0, keys.begin), buffers.panel + keys.begin, kPanelPitch, depth, count);
   return panel;
 }
 
-Grid load_values(const Problem& p, const Tile& tile, int64_t block, KeySet wanted, Span channels,
+Grid load_values(const Problem& p, const Head& head, int64_t block, KeySet wanted,
                  const attend::Buffers& buffers) {
   const Span keys = attend::hull_of(wanted);
-  const int64_t width = channels.end - channels.begin;
+  const int64_t width = head.channels.size();
   // A gap may hold anything, and a NaN there would cost the tile a second, slower pass.
   const bool has_gaps = wanted != attend::keys_between(keys.begin, keys.end);
-  const std::optional<Grid> rows =
-      has_gaps ? std::nullopt : in_place(p, p.v, tile, block, keys, channels.begin);
-  const bool widens = tile.rows > attend::kFewRows;
-  if (!rows) return gather(p, p.v, tile, block, keys, wanted, channels, widens, buffers.staged);
+  const std::optional<Grid> rows = has_gaps ? std::nullopt : in_place(p, p.v, head, block, keys);
+  const bool widens = !head.has_few_rows();
+  if (!rows) return gather(p, p.v, head, block, keys, wanted, widens, buffers.staged);
   if (!widens && rows->step == 1 && width % lanes() == 0) return *rows;
   const int64_t pitch = attend::pitch_for(width);
-  load_rows(*rows, buffers.staged, pitch, keys.end - keys.begin, width);
+  load_rows(*rows, buffers.staged, pitch, keys.size(), width);
   return {buffers.staged, DType::f32, pitch};
 }
 
-attend::Ahead next_block(const Problem& p, const Tensor& cache, const Tile& tile, int64_t block,
-                         int64_t channel) {
+attend::Ahead next_block(const Problem& p, const Tensor& cache, const Head& head, int64_t block) {
   const int64_t key = (block + 1) * kBlockKeys;
-  const int64_t row = key < p.keys && cache.dtype != DType::u8 ? p.row_of(tile.b, key) : -1;
-  if (row < 0 || cache.step() != 1) return {};
-  const Grid rows =
-      grid_at(cache, offset_of(cache, tile.b, tile.g, row, channel), cache.strides[2], 1);
-  return {reinterpret_cast<uintptr_t>(rows.data), rows.row_step_bytes()};
+  const int64_t row = key < p.keys && cache.dtype != DType::u8 ? p.row_of(head.b, key) : -1;
+  if (row < 0 || cache.step() != 1 || head.channels.size() == 0) return {};
+  const Grid rows = rows_from(cache, head, row);
+  return {reinterpret_cast<uintptr_t>(rows.data), rows.row_step_bytes(),
+          head.is_alone && rows.row_step_bytes() % attend::kCrowdedPitch != 0};
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET

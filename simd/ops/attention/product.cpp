@@ -50,7 +50,7 @@ HWY_NOINLINE void multiply_part(const Product& product, int64_t column) {
   const int64_t right_pitch = product.right.row_step;
   uintptr_t ahead = product.ahead.address + static_cast<uintptr_t>(column * kSize);
   const uintptr_t ahead_pitch = product.ahead.pitch;
-  const bool is_crowded = ahead_pitch % attend::kCrowdedPitch == 0;
+  const bool fits = product.ahead.fits_first_level;
   float* const first_sum = product.sums + column;
   const int64_t sums_pitch = product.sums_pitch;
   const auto place = [&](int i) LASTBIT_INLINED {
@@ -65,8 +65,8 @@ HWY_NOINLINE void multiply_part(const Product& product, int64_t column) {
     };
     for (int64_t k = 0, depth = product.depth; k < depth; ++k) {
       if constexpr (kPrefetches) {
-        is_crowded ? prefetch_lines<Cache::second, kLines>(ahead)
-                   : prefetch_lines<Cache::first, kLines>(ahead);
+        fits ? prefetch_lines<Cache::first, kLines>(ahead)
+             : prefetch_lines<Cache::second, kLines>(ahead);
         ahead += ahead_pitch;
       }
       add_products<kRows, kVectors, kType>(left + k, left_pitch, right + k * right_pitch, add);

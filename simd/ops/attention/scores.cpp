@@ -26,7 +26,7 @@ void multiply_keys(const Problem& p, const float* queries, int64_t rows, const G
                           kBlockKeys,
                           rows,
                           p.depth(),
-                          span.end - span.begin,
+                          span.size(),
                           true,
                           ahead};
   if (ahead.address == 0) return multiply(product);
@@ -86,17 +86,18 @@ void load_bias(const Problem& p, const Tile& tile, int64_t row, int64_t block, f
   }
 }
 
-/// `finish_row` for some rows of the tile, from `first` on. `scores` is at the tile's row 0.
-void finish_rows(const Problem& p, const Tile& tile, int64_t first, int64_t count, int64_t block,
-                 bool is_biased, const attend::Scores& scores, float* bias) {
+/// `finish_row` for some rows of the tile. `scores` is at the tile's row 0.
+void finish_rows(const Problem& p, const Tile& tile, Span rows, int64_t block, bool is_biased,
+                 const attend::Scores& scores, float* bias) {
   VF factor = splat(p.scale);
   if (p.soft_cap != 0) {
-    float* const x = (scores + first).values;
-    map(x, x, count * kBlockKeys, [&](VF product) HWY_ATTR { return hn::Mul(product, factor); });
-    apply(Function::tanh_precise, x, x, count * kBlockKeys);
+    float* const x = (scores + rows.begin).values;
+    map(x, x, rows.size() * kBlockKeys,
+        [&](VF product) HWY_ATTR { return hn::Mul(product, factor); });
+    apply(Function::tanh_precise, x, x, rows.size() * kBlockKeys);
     factor = splat(p.soft_cap);
   }
-  for (int64_t row = first; row < first + count; ++row) {
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
     const KeySet visible = scores.visible[row];
     float* const x = (scores + row).values;
     if (visible == 0) continue;
@@ -125,17 +126,20 @@ void find_scores(const Problem& p, const Tile& tile, Span blocks, const attend::
   for (int64_t block = blocks.begin; block < blocks.end; ++block) {
     const attend::Scores own = scores + (block - tile.blocks.begin) * tile.rows;
     const bool is_biased = find_visible(p, tile, block, own.visible) || p.slopes.present();
-    const KeySet wanted = attend::union_of(own.visible, tile.rows);
-    if (wanted == 0) continue;
-    const Grid keys = load_keys(p, tile, block, wanted, buffers);
-    attend::Ahead ahead = p.depth() > 0 ? next_block(p, p.k, tile, block, 0) : attend::Ahead{};
-    attend::for_each_group(tile.rows, [&](int64_t first, int64_t count) HWY_ATTR {
-      const KeySet seen = attend::union_of(own.visible + first, count);
-      if (seen == 0) return;
-      multiply_keys(p, buffers.queries + first * pitch, count, keys, seen, std::exchange(ahead, {}),
-                    (own + first).values);
-      finish_rows(p, tile, first, count, block, is_biased, own, buffers.weights);
-    });
+    for (int64_t index = 0; index < tile.key_heads; ++index) {
+      const attend::Head head = tile.head(index, {0, p.depth()});
+      const KeySet wanted = attend::union_of(own.visible, head.rows);
+      if (wanted == 0) continue;
+      const Grid keys = load_keys(p, head, block, wanted, buffers);
+      attend::Ahead ahead = next_block(p, p.k, head, block);
+      attend::for_each_group(head.rows, [&](Span rows) HWY_ATTR {
+        const KeySet seen = attend::union_of(own.visible, rows);
+        if (seen == 0) return;
+        multiply_keys(p, buffers.queries + rows.begin * pitch, rows.size(), keys, seen,
+                      std::exchange(ahead, {}), (own + rows.begin).values);
+        finish_rows(p, tile, rows, block, is_biased, own, buffers.weights);
+      });
+    }
   }
 }
 

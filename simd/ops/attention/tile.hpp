@@ -1,8 +1,9 @@
 #pragma once
 
 // Attention is computed for a *tile* of queries at a time: rows that read the same key head, and so
-// share its loads. The keys come in *blocks* of 64, which change no bit. A first pass over the
-// blocks stores all scores, and a second one turns them into weights and sums the values.
+// share its loads. In decoding, a tile has several key heads if they interleave in the cache, which
+// is then read in one sweep. The keys come in *blocks* of 64, which change no bit. A first pass
+// over the blocks stores all scores, and a second one turns them into weights and sums the values.
 
 #include <bit>
 #include <cstdint>
@@ -38,30 +39,54 @@ constexpr Span hull_of(KeySet keys, int64_t step = 1) {
 }
 
 /// The keys that any of these rows sees.
-constexpr KeySet union_of(const KeySet* sets, int64_t rows) {
+constexpr KeySet union_of(const KeySet* sets, Span rows) {
   KeySet keys = 0;
-  for (int64_t row = 0; row < rows; ++row) keys |= sets[row];
+  for (int64_t row = rows.begin; row < rows.end; ++row) keys |= sets[row];
   return keys;
 }
 
+/// Some of a tile's rows, which read one key head, and some channels of that head's `k` or `v`.
+struct Head {
+  int64_t b;
+  int64_t g;
+  Span rows;
+  Span channels;
+  bool is_alone;  // In its tile.
+
+  bool has_few_rows() const { return rows.size() <= kFewRows; }
+};
+
 struct Tile {
-  /// A key head's rows are counted query by query, and within a query head by head.
-  Tile(const Problem& p, int64_t batch, int64_t key_head, int64_t first_row, int64_t count)
-      : b(batch), g(key_head), rows(count) {
-    int64_t m = first_row / p.group;
-    int64_t member = first_row % p.group;
-    for (int64_t row = 0; row < rows; ++row) {
-      queries[row] = m;
-      heads[row] = g * p.group + member;
-      if (++member == p.group) member = 0, ++m;
+  /// It has the rows `each` of the key heads `groups`. A key head's rows are counted query by
+  /// query, and within a query head by head.
+  Tile(const Problem& p, int64_t batch, Span groups, Span each)
+      : b(batch), first_head(groups.begin), key_heads(groups.size()), head_rows(each.size()) {
+    for (int64_t g = groups.begin; g < groups.end; ++g) {
+      int64_t m = each.begin / p.group;
+      int64_t member = each.begin % p.group;
+      for (int64_t i = 0; i < each.size(); ++i, ++rows) {
+        queries[rows] = m;
+        heads[rows] = g * p.group + member;
+        if (++member == p.group) member = 0, ++m;
+      }
     }
     blocks = {p.span_of(queries[0]).begin / kBlockKeys,
               ceil_div(p.span_of(queries[rows - 1]).end, kBlockKeys)};
   }
 
+  Head head(int64_t index, Span channels) const {
+    return {b,
+            first_head + index,
+            {index * head_rows, (index + 1) * head_rows},
+            channels,
+            key_heads == 1};
+  }
+
   int64_t b;
-  int64_t g;
-  int64_t rows;
+  int64_t first_head;
+  int64_t key_heads;
+  int64_t head_rows;
+  int64_t rows = 0;
   Span blocks;  // Outside these, `causal` and `window` hide every key.
   int64_t queries[kTileRows];
   int64_t heads[kTileRows];
@@ -96,10 +121,11 @@ struct Buffers {
   float* sums;      // [rows, pitch_for(E)]
 };
 
-/// Rows of memory that a product requests while it runs, one at each step.
+/// Rows of the cache that a product requests while it runs, one at each step.
 struct Ahead {
   uintptr_t address = 0;  // Or 0 for none.
   uintptr_t pitch = 0;
+  bool fits_first_level = false;
 };
 
 /// sums[i][j] += left[i][k] * right[k][j], as one chain of fmas over k for each sum.
@@ -117,13 +143,15 @@ struct Product {
 };
 inline constexpr int64_t kProductGroup = 6;
 
-/// Calls body(first, count) for groups of rows of about the same size.
+/// Calls body(group) for groups of rows of about the same size.
 template <class Body>
-HWY_INLINE void for_each_group(int64_t rows, const Body& body) {
-  for (int64_t first = 0, count = 0; first < rows; first += count) {
-    const int64_t left = rows - first;
-    count = left > 2 * kProductGroup ? kProductGroup : (left > kProductGroup ? left / 2 : left);
-    body(first, count);
+HWY_INLINE void for_each_group(Span rows, const Body& body) {
+  while (rows.size() > 0) {
+    const int64_t left = rows.size();
+    const int64_t count =
+        left > 2 * kProductGroup ? kProductGroup : (left > kProductGroup ? left / 2 : left);
+    body(Span{rows.begin, rows.begin + count});
+    rows.begin += count;
   }
 }
 
@@ -140,15 +168,15 @@ bool find_visible(const attend::Problem& p, const attend::Tile& tile, int64_t bl
 
 /// A block's keys as the rows d of a grid whose columns are the keys. Only the vectors that hold
 /// `wanted` ones are there.
-Grid load_keys(const attend::Problem& p, const attend::Tile& tile, int64_t block,
+Grid load_keys(const attend::Problem& p, const attend::Head& head, int64_t block,
                attend::KeySet wanted, const attend::Buffers& buffers);
-/// Some `channels` of a block's values, padded to whole vectors, from the first `wanted` key to the
-/// last, which is row 0 on. The other keys between them are zeros.
-Grid load_values(const attend::Problem& p, const attend::Tile& tile, int64_t block,
-                 attend::KeySet wanted, attend::Span channels, const attend::Buffers& buffers);
-/// Where the block after this one probably lies in `k` or `v`, from a channel on.
-attend::Ahead next_block(const attend::Problem& p, const Tensor& cache, const attend::Tile& tile,
-                         int64_t block, int64_t channel);
+/// A block's values, padded to whole vectors, from the first `wanted` key, which is row 0, to the
+/// last. The other keys between them are zeros.
+Grid load_values(const attend::Problem& p, const attend::Head& head, int64_t block,
+                 attend::KeySet wanted, const attend::Buffers& buffers);
+/// Where the block after this one probably lies in `k` or `v`, if its rows are dense floats.
+attend::Ahead next_block(const attend::Problem& p, const Tensor& cache, const attend::Head& head,
+                         int64_t block);
 
 /// The first pass, over some of a tile's blocks. `scores` begins at the tile's first block.
 void find_scores(const attend::Problem& p, const attend::Tile& tile, attend::Span blocks,

@@ -12,6 +12,7 @@ HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
+using attend::Head;
 using attend::kBlockKeys;
 using attend::KeySet;
 using attend::Span;
@@ -77,6 +78,8 @@ class SecondPass {
   }
 
  private:
+  using Multiply = void (*)(const attend::Product&);
+
   void find_tops() {
     for (int64_t row = 0; row < tile_.rows; ++row) {
       tops_[row] = attend::first_top(p_, tile_.heads[row]);
@@ -89,52 +92,56 @@ class SecondPass {
     }
   }
 
-  void sum_blocks(void (*add)(const attend::Product&)) const {
-    fill_zeros(buffers_.sums, tile_.rows * pitch_);
-    std::fill_n(buffers_.units, tile_.rows * kUnitParts, 0);
+  void sum_blocks(Multiply add) const {
+    fill_zeros(sums_of(0), tile_.rows * pitch_);
+    std::fill(units_of_row(0), units_of_row(tile_.rows), 0);
     for (int64_t block = tile_.blocks.begin; block < tile_.blocks.end; ++block) {
-      const attend::Scores own = scores_of(block);
-      const KeySet wanted = attend::union_of(own.visible, tile_.rows);
-      if (wanted == 0) continue;
-      const Grid values = width_ > 0 ? load_values(p_, tile_, block, wanted, channels_, buffers_)
-                                     : Grid{buffers_.staged, DType::f32, 0};
-      attend::Ahead ahead =
-          width_ > 0 ? next_block(p_, p_.v, tile_, block, channels_.begin) : attend::Ahead{};
-      attend::for_each_group(tile_.rows, [&](int64_t first, int64_t count) HWY_ATTR {
-        const KeySet seen = attend::union_of(own.visible + first, count);
-        if (seen == 0) return;
-        weigh_rows(own, first, count);
-        const Span keys = attend::hull_of(seen);
-        add({buffers_.weights + keys.begin, kBlockKeys,
-             values.at(keys.begin - attend::hull_of(wanted).begin), buffers_.sums + first * pitch_,
-             pitch_, count, keys.end - keys.begin, round_up(width_, lanes()), false,
-             std::exchange(ahead, {})});
-      });
+      for (int64_t i = 0; i < tile_.key_heads; ++i) sum_block(add, tile_.head(i, channels_), block);
     }
   }
 
+  void sum_block(Multiply add, const Head& head, int64_t block) const {
+    const attend::Scores own = scores_of(block);
+    const KeySet wanted = attend::union_of(own.visible, head.rows);
+    if (wanted == 0) return;
+    const int64_t columns = round_up(head.channels.size(), lanes());
+    const Grid values = columns > 0 ? load_values(p_, head, block, wanted, buffers_)
+                                    : Grid{buffers_.staged, DType::f32, 0};
+    attend::Ahead ahead = next_block(p_, p_.v, head, block);
+    attend::for_each_group(head.rows, [&](Span rows) HWY_ATTR {
+      const KeySet seen = attend::union_of(own.visible, rows);
+      if (seen == 0) return;
+      weigh_rows(own, rows);
+      const Span keys = attend::hull_of(seen);
+      add({buffers_.weights + keys.begin, kBlockKeys,
+           values.at(keys.begin - attend::hull_of(wanted).begin), sums_of(rows.begin), pitch_,
+           rows.size(), keys.size(), columns, false, std::exchange(ahead, {})});
+    });
+  }
+
   /// In two loops, whose shorter chains overlap better.
-  void weigh_rows(const attend::Scores& own, int64_t first, int64_t count) const {
+  void weigh_rows(const attend::Scores own, Span rows) const {
     float* const weights = buffers_.weights;
-    const attend::Scores rows = own + first;
-    for (int64_t i = 0; i < count; ++i) {
-      if (rows.visible[i] == 0) {
-        fill_zeros(weights + i * kBlockKeys, kBlockKeys);
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      float* const to = weights + (row - rows.begin) * kBlockKeys;
+      if (own.visible[row] == 0) {
+        fill_zeros(to, kBlockKeys);
         continue;
       }
-      const VF top = splat(tops_[first + i]);
-      map((rows + i).values, weights + i * kBlockKeys, kBlockKeys,
+      const VF top = splat(tops_[row]);
+      map((own + row).values, to, kBlockKeys,
           [&](VF score) HWY_ATTR { return weight_of(score, top); });
     }
-    uint64_t* const parts = buffers_.units + first * kUnitParts;
-    for (int64_t i = 0; i < count; ++i)
+    uint64_t* const parts = units_of_row(rows.begin);
+    for (int64_t i = 0; i < rows.size(); ++i) {
       count_units(weights + i * kBlockKeys, parts + i * kUnitParts);
+    }
   }
 
   bool has_nan() const {
     auto found = hn::MaskFalse(df);
-    for (int64_t i = 0; i < tile_.rows * pitch_; i += lanes()) {
-      found = hn::Or(found, hn::IsNaN(hn::LoadU(df, buffers_.sums + i)));
+    for (const float* sum = sums_of(0); sum < sums_of(tile_.rows); sum += lanes()) {
+      found = hn::Or(found, hn::IsNaN(hn::LoadU(df, sum)));
     }
     return !hn::AllFalse(df, found);
   }
@@ -142,32 +149,32 @@ class SecondPass {
   void store_row(int64_t row) const {
     const int64_t h = tile_.heads[row];
     const int64_t m = tile_.queries[row];
-    const uint64_t* const parts = buffers_.units + row * kUnitParts;
-    const attend::Denominator denominator(p_, h, tops_[row],
-                                          std::accumulate(parts, parts + kUnitParts, uint64_t{0}));
+    const uint64_t units = std::accumulate(units_of_row(row), units_of_row(row + 1), uint64_t{0});
+    const attend::Denominator denominator(p_, h, tops_[row], units);
     if (p_.logsumexp.present() && channels_.begin == 0) {
       put(denominator.logsumexp(), p_.logsumexp, tile_.b, h, m);
     }
-    if (width_ == 0) return;
-    float* const sums = buffers_.sums + row * pitch_;
+    if (channels_.size() == 0) return;
+    float* const sums = sums_of(row);
     const VF divisor = splat(denominator.value());
-    map(sums, sums, round_up(width_, pair_lanes()),
+    map(sums, sums, round_up(channels_.size(), pair_lanes()),
         [&](VF sum) HWY_ATTR { return hn::Div(hn::Add(sum, hn::Zero(df)), divisor); });
     store_floats(sums, run_at(p_.y, offset_of(p_.y, tile_.b, h, m, channels_.begin), p_.y.step()),
-                 width_);
+                 channels_.size());
   }
 
   attend::Scores scores_of(int64_t block) const {
     return scores_ + (block - tile_.blocks.begin) * tile_.rows;
   }
+  float* sums_of(int64_t row) const { return buffers_.sums + row * pitch_; }
+  uint64_t* units_of_row(int64_t row) const { return buffers_.units + row * kUnitParts; }
 
   const attend::Problem& p_;
   const attend::Tile& tile_;
   Span channels_;
   attend::Scores scores_;
   const attend::Buffers& buffers_;
-  int64_t width_ = channels_.end - channels_.begin;
-  int64_t pitch_ = attend::pitch_for(width_);
+  int64_t pitch_ = attend::pitch_for(channels_.size());
   float tops_[attend::kTileRows];
 };
 

@@ -33,10 +33,12 @@ LASTBIT_HOST_DEVICE float cached(const Tensor& cache, int64_t offset, int64_t ch
          static_cast<float>(static_cast<int8_t>(byte(kScaleBytes + channel % kBlockChannels)));
 }
 
-/// The keys from `begin` up to `end`.
+/// The indices from `begin` up to `end`.
 struct Span {
   int64_t begin;
   int64_t end;
+
+  constexpr int64_t size() const { return end - begin; }
 };
 
 /// A call, with its options resolved and a stride of 0 on each axis that the mask lacks.
