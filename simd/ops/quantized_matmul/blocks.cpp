@@ -22,16 +22,19 @@ template <WeightFormat kFormat, int kBias>
 struct Packed {
   static constexpr stored::Format kLayout = weights::format_of(kFormat);
   static constexpr bool kIsZipped = false;
+  static constexpr int64_t kStepBytes = kTileColumns * kLayout.bytes / kLayout.groups();
 
-  const Pass& pass;
-  int64_t column;
-  int64_t offset = 0;
+  const uint8_t* block;
+  int64_t row;
+
+  HWY_INLINE Packed(const Pass& pass, int64_t column)
+      : block(pass.panels[column / kPanelRows]), row(column & (kPanelRows - 1)) {}
 
   /// Unrolled, since every group keeps its bits in other places.
   template <class Body>
   HWY_INLINE void next_block(const Body& body) {
     unrolled<kLayout.groups()>(body);
-    offset += kPanelRows * kLayout.bytes;
+    block += kPanelRows * kLayout.bytes;
   }
   template <int kStep, class Group>
   HWY_INLINE VBytes codes(Group /*group*/, int vector) const {
@@ -48,8 +51,7 @@ struct Packed {
 
  private:
   HWY_INLINE PackedRows<kFormat, kBias> rows(int vector) const {
-    const auto first = static_cast<uint64_t>(column + vector * lanes());
-    return {pass.panels[first / kPanelRows] + offset, static_cast<int64_t>(first % kPanelRows)};
+    return {block, row + vector * lanes()};
   }
 };
 
@@ -182,7 +184,8 @@ HWY_NOINLINE void multiply(const Pass& given) {
   using Dots = GroupDots<kExtension, kShape, kRows, kVectors, Source>;
   static constexpr stored::Record kRecord = kShape.record();
   constexpr int kCount = kRows * kVectors;
-  const Pass pass = given;
+  Pass pass = given;
+  if constexpr (kRows == 1) pass.ahead.bytes = Source::kStepBytes;  // The same, but a constant.
   Requests<kVectors> requests(pass.ahead);
   for_each_strip<kRows, kVectors>(pass, [&](auto& sums, int64_t column) LASTBIT_INLINED {
     Source source{pass, column};
@@ -249,6 +252,13 @@ constexpr stored::Kernels kernels_of() {
 }  // namespace
 
 stored::Kernels block_kernels(WeightFormat format, const Launch& launch) {
+  if constexpr (HWY_TARGET == HWY_SVE && is_built(Target::neon)) {
+    // NEON's extensions take far fewer instructions, and most processors with SVE are no wider.
+    if (launch.context.target == Target::best && launch.context.extension == Extension::best &&
+        is_supported(Extension::dotprod) && lanes() <= 8) {
+      return neon::block_kernels(format, launch);
+    }
+  }
   return with_extension<Extension::avx512_vnni, Extension::avx_vnni, Extension::i8mm,
                         Extension::dotprod>(launch, [&]<Extension kExtension>() HWY_ATTR {
     stored::Kernels kernels{};

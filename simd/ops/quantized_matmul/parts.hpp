@@ -73,6 +73,10 @@ struct Kernels {
 
 }  // namespace lastbit::detail::simd::stored
 
+namespace lastbit::detail::simd::neon {
+stored::Kernels block_kernels(WeightFormat format, const Launch& launch);  // SVE may borrow them.
+}
+
 HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 
