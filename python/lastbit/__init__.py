@@ -14,11 +14,12 @@ from lastbit._engines import onnxruntime_library
 from lastbit._functions import *  # noqa: F403
 from lastbit._registration import register_torch_operators
 from lastbit._settings import backends, targets, using
+from lastbit._weights import PackedWeights
 
 __version__ = _native.version()
 __all__ = ["backends", "compat", "register_torch_operators", "targets", "testing"]
 __all__ += ["transformers", "using", "as_gpu", "GpuReport", "UnknownOperationError"]
-__all__ += ["onnxruntime_library"]
+__all__ += ["onnxruntime_library", "PackedWeights"]
 __all__ += _functions.__all__
 
 # Pickles from version 0.1.0 name the functions by these modules.

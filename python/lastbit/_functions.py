@@ -19,8 +19,8 @@ from lastbit._ops.arithmetic import fma, power, binary
 from lastbit._ops.selective_scan import selective_scan
 from lastbit._ops.fused_rms_norm import fused_rms_norm
 from lastbit._ops.rope import rope
-from lastbit._ops.quantized_matmul import 
+from lastbit._ops.quantized_matmul import quantized_matmul, pack_weights, unpack_weights, dequantize
 from lastbit._ops.attention import attention, attention_with_logsumexp
 from lastbit._ops.cast import cast
 
-__all__ = ['elementwise', 'swiglu', 'swiglu_', 'swiglu_rn', 'residual', 'residual_', 'cast_rope', 'rms_rope_', 'silu_pad_frames', 'gdn_gating', 'fused_gdn_gating', 'causal_conv1d', 'causal_conv1d_states', 'causal_conv1d_update', 'causal_conv1d_backward', 'causal_conv1d_fwd_impl', 'causal_conv1d_bwd_impl', 'causal_conv1d_update_states', 'causal_conv1d_update_bdt_impl', 'mamba3_siso', 'mamba3_siso_combined', 'gated_delta_rule', 'chunk_gated_delta_rule', 'fused_recurrent_gated_delta_rule', 'matmul', 'row_sum', 'row_mean', 'cumsum', 'reduce', 'reduce_with_mean', 'softmax', 'log_softmax', 'rms_norm', 'layer_norm', 'layer_norm_with_statistics', 'group_norm', 'group_norm_with_statistics', 'fma', 'power', 'binary', 'selective_scan', 'fused_rms_norm', 'rope', 'attention', 'attention_with_logsumexp', 'cast']
+__all__ = ['elementwise', 'swiglu', 'swiglu_', 'swiglu_rn', 'residual', 'residual_', 'cast_rope', 'rms_rope_', 'silu_pad_frames', 'gdn_gating', 'fused_gdn_gating', 'causal_conv1d', 'causal_conv1d_states', 'causal_conv1d_update', 'causal_conv1d_backward', 'causal_conv1d_fwd_impl', 'causal_conv1d_bwd_impl', 'causal_conv1d_update_states', 'causal_conv1d_update_bdt_impl', 'mamba3_siso', 'mamba3_siso_combined', 'gated_delta_rule', 'chunk_gated_delta_rule', 'fused_recurrent_gated_delta_rule', 'matmul', 'row_sum', 'row_mean', 'cumsum', 'reduce', 'reduce_with_mean', 'softmax', 'log_softmax', 'rms_norm', 'layer_norm', 'layer_norm_with_statistics', 'group_norm', 'group_norm_with_statistics', 'fma', 'power', 'binary', 'selective_scan', 'fused_rms_norm', 'rope', 'quantized_matmul', 'pack_weights', 'unpack_weights', 'dequantize', 'attention', 'attention_with_logsumexp', 'cast']

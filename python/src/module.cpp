@@ -11,6 +11,7 @@
 #include "cases/text.hpp"
 #include "float_mode.hpp"
 #include "lastbit/names.hpp"
+#include "ops/quantized_matmul/formats.hpp"
 #include "options.hpp"
 #include "plan.hpp"
 #include "settings.hpp"
@@ -45,6 +46,17 @@ int32_t float32_bits(double value) {
   const volatile double held = value;  // Keeps the conversion inside the mode.
   const volatile auto rounded = static_cast<float>(held);
   return std::bit_cast<int32_t>(float{rounded});
+}
+
+/// The terms and the bytes of each format's block.
+nb::dict weight_blocks() {
+  nb::dict blocks;
+  uint8_t index = 0;
+  for (const char* name : names(WeightFormat{})) {
+    const auto format = detail::weights::format_of(static_cast<WeightFormat>(index++));
+    blocks[name] = nb::make_tuple(format.terms, format.bytes);
+  }
+  return blocks;
 }
 
 /// Puts this thread and PyTorch's in the default floating-point mode, or ends that. Holds nest.
@@ -93,6 +105,8 @@ NB_MODULE(_native, module) {
              nb::sig("def canonical(operation: str, option: str, value: object, /) -> typing.Any"));
   module.def("float32_bits", float32_bits);
   module.def("hold_float_mode", hold_float_mode);
+  module.def("weight_blocks", weight_blocks,
+             nb::sig("def weight_blocks() -> dict[str, tuple[int, int]]"));
   module.def("is_float_mode_default", lastbit::detail::FloatMode::is_current);
   module.def("version", lastbit::version);
   module.def("backends", lastbit::cases::available<lastbit::Backend>);

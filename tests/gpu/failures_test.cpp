@@ -42,9 +42,9 @@ bool has_work(const Call& call) {
 
 CUDA_TEST_CASE(
     "bad indices on the device are reported, and nothing outside the outputs is written") {
-  for (const char* name :
-       {"causal_conv1d", "causal_conv1d_states", "causal_conv1d_update", "causal_conv1d_backward",
-        "mamba3_siso", "gated_delta_rule", "selective_scan", "rope"}) {
+  for (const char* name : {"causal_conv1d", "causal_conv1d_states", "causal_conv1d_update",
+                           "causal_conv1d_backward", "mamba3_siso", "gated_delta_rule",
+                           "selective_scan", "rope", "expert_matmul", "dequantize"}) {
     const Generator generator = find_generator(*find_operation(name));
     REQUIRE(generator != nullptr);
     int refusals = 0;

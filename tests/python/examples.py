@@ -212,6 +212,24 @@ def cached_frames_reference(x, front):
     return torch.cat([front, F.pad(video, (1, 1, 1, 1, 0, 0), mode="replicate")], dim=2)
 
 
+def halves(like, *shape):
+    """Weights that float16 holds exactly."""
+    count = torch.Size(shape).numel()
+    return (torch.arange(count, device=like.device) * 7 % 13 - 6).view(shape).half() / 8
+
+
+def packed_linear(x, bias):
+    weight = lastbit.pack_weights(halves(x, 17, D))
+    return (
+        lastbit.quantized_matmul(x, weight, bias=bias) + lastbit.dequantize(weight, rows=[16])[0, 0]
+    )
+
+
+def experts_reference(x):
+    return torch.einsum("tk,tunk->tun", x, halves(x, 3, 5, D).to(x.dtype)[indices(ROUTES, x)])
+
+
+ROUTES = [[2, 0], [2, 2], [1, 2]]
 MAMBA_AXES = [1, 1, 1, 2, 2, 2, None, None, 1, None, 1]
 ROTARY = [(1, 3, 1, 6)] * 2
 EXAMPLES = {
@@ -222,6 +240,16 @@ EXAMPLES = {
         lambda x, w, b, c: F.linear(x, w, b) + c,
     ),
     "matmul_broadcast": Example([(B, 1, 3, D), (H, D, 5)], lastbit.matmul, torch.matmul),
+    "quantized_matmul": Example(
+        [(B, 3, D), (17,)],
+        packed_linear,
+        lambda x, b: F.linear(x, halves(x, 17, D).to(x.dtype), b) + halves(x, 17, D)[16, 0],
+    ),
+    "expert_matmul": Example(
+        [(3, D)],
+        lambda x: lastbit.quantized_matmul(x, halves(x, 3, 5, D), experts=indices(ROUTES, x)),
+        experts_reference,
+    ),
     "row_sum": Example([(3, D)], lastbit.row_sum, lambda x: x.sum(-1)),
     "scaled_matmul": Example(
         [(3, D), (D, 5), (3, 1), (1, 5)],

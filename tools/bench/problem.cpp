@@ -41,6 +41,20 @@ Array values_of(const WorkloadTensor& input, const Tensor& array, const Sizes& s
   return values;
 }
 
+/// Likewise for weights, in whole panels of rows.
+Array blocks_of(const Workload& workload, const Tensor& array, int64_t seed) {
+  constexpr int64_t kMostRows = 16 * 13;
+  const auto& options = workload.options;
+  const auto format = cases::parse_name<WeightFormat>("format", options.at("format"));
+  const auto layout = options.contains("layout")
+                          ? cases::parse_name<WeightLayout>("layout", options.at("layout"))
+                          : WeightLayout::gguf;
+  const int64_t rows = array.shape[array.rank - 2];
+  // A matrix that ends in a part of a panel is drawn whole.
+  const Dims shape{rows % 16 == 0 ? std::min(array.rows(), kMostRows) : rows, array.width()};
+  return random_weights(format, layout, shape, cases::Aim{cases::Values::normal, seed, {}, {}});
+}
+
 /// Repeats the values up to the end of a contiguous tensor.
 void fill(const Tensor& array, const Array& values) {
   const auto total = static_cast<size_t>(bytes_of(array));
@@ -104,7 +118,9 @@ Problem::Problem(const Row& row, Arena& arena) : call(with_options(row)) {
           tensor.dtype.empty() ? row.dtype : cases::parse_name<DType>("dtype", tensor.dtype);
       array =
           place.allocate(arena, dtype, cases::shape_of(call.operation(), tensor.name, row.sizes));
-      fill(array, values_of(tensor, array, row.sizes, ++seed));
+      ++seed;
+      fill(array, tensor.values == "blocks" ? blocks_of(*row.workload, array, seed)
+                                            : values_of(tensor, array, row.sizes, seed));
       if (tensor.restored) {
         const Tensor saved = arena.allocate(array.dtype, array.dims());
         fill(saved, Array::borrow(array));

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "awkward.jsonc.hpp"
+#include "generator/fill.hpp"
 #include "generator/random.hpp"
 #include "workloads.jsonc.hpp"
 
@@ -15,7 +16,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cut, axes, parts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Workload, op, variant, size, sizes, tensors,
                                                 options, default_math, cuts, token_axes,
                                                 lane_operations, multiplying_share, scratch_grows,
-                                                quick, targets, precise_target)
+                                                quick, in_f32_only, targets, precise_target)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AwkwardKind, note, work, fitted, friendly, awkward)
 
 namespace {
@@ -44,6 +45,10 @@ Row make_row(const Workload& workload, DType dtype, int64_t seed = 0, Sizes size
     sizes.emplace(name, least + step * random.below(steps + 1));
   }
   sizes["sequences"] = sizes["slots"] = sizes.at(workload.sizes.front().first);
+  if (const auto format = workload.options.find("format"); format != workload.options.end()) {
+    sizes["S"] = cases::row_bytes_of(cases::parse_name<WeightFormat>("format", format->second),
+                                     sizes.at("K"));
+  }
   const auto& math = workload.default_math;
   return {&workload, dtype, math.empty() ? "" : math.at(name_of(dtype)), sizes, seed};
 }
@@ -60,8 +65,8 @@ std::vector<Row> cpu_rows() {
   static const std::vector<Workload> kWorkloads = table(kWorkloadsJson, "cpu");
   std::vector<Row> rows;
   for (const Workload& workload : kWorkloads) {
-    add_row(rows, workload, DType::bf16);
-    if (workload.variant == kFixedCost || workload.is_tenfold()) continue;
+    add_row(rows, workload, workload.in_f32_only ? DType::f32 : DType::bf16);
+    if (workload.in_f32_only || workload.variant == kFixedCost || workload.is_tenfold()) continue;
     add_row(rows, workload, DType::f16);
     if (workload.default_math.empty()) add_row(rows, workload, DType::f32);
     for (const char* math : {"portable", "cuda_fast", "cuda_precise"}) {
@@ -75,8 +80,8 @@ std::vector<Row> gpu_rows() {
   static const std::vector<Workload> kWorkloads = table(kWorkloadsJson, "gpu");
   std::vector<Row> rows;
   for (const Workload& workload : kWorkloads) {
-    add_row(rows, workload, DType::bf16);
-    if (!workload.is_large()) continue;
+    add_row(rows, workload, workload.in_f32_only ? DType::f32 : DType::bf16);
+    if (workload.in_f32_only || !workload.is_large()) continue;
     if (workload.precise_target > 0) add_row(rows, workload, DType::bf16, "cuda_precise");
     for (const DType dtype : {DType::f16, DType::f32}) add_row(rows, workload, dtype);
   }

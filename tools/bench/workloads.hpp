@@ -28,7 +28,7 @@ struct WorkloadTensor {
   int parts = 1;
   bool sliced = false;  // Whether the size `margin` widens that array's rows.
   // Of an input:
-  std::string values = "normal";  // Or uniform, cosine or sine.
+  std::string values = "normal";  // Or uniform, cosine, sine or blocks.
   std::vector<float> numbers;     // The deviation, or the lowest and the highest value.
   bool scaled = false;            // Whether those are multiplied by the size `times`.
   bool spiked = false;            // Whether one value in a hundred is from 80 to 160 instead.
@@ -59,6 +59,7 @@ struct Workload {
   double multiplying_share = 0;
   bool scratch_grows = false;  // Whether it may, with the length.
   bool quick = false;
+  bool in_f32_only = false;
   /// By dtype, the least share of the limit that a large row should reach; for a scan on a GPU, the
   /// most milliseconds.
   std::map<std::string, double> targets;

@@ -128,7 +128,7 @@ def _kinds(op: Operation) -> list[Keys]:
         _require_among("keys", own, _TABLE_KEYS)
         table = keys.get("bench", {}) | own
         kinds = _general_kinds(op, table) | own.get("kinds", {})
-        return [_kind(op, table, name, kind) for name, kind in kinds.items()]
+        return [_kind(op, table, name, kind) for name, kind in kinds.items() if kind]
     except KeyError as error:
         raise ValueError(f"{op.name}: awkward: expected the key {error}, got none") from error
     except ValueError as error:

@@ -18,7 +18,10 @@ def _initialiser(value: Any) -> str:
 
 
 def _input(tensor: Tensor, sizes: dict[str, Any]) -> list[Any]:
-    shape = [evaluate(axis, sizes) for axis in axes_of(tensor, ["R"])]
+    axes = axes_of(tensor, ["R"])
+    if tensor.values == "blocks":
+        return [tensor.name, [evaluate(axis, sizes) for axis in [*axes[:-1], "K"]], 0, True]
+    shape = [evaluate(axis, sizes) for axis in axes]
     return [tensor.name, shape, *([evaluate(tensor.most, sizes)] if tensor.most else [])]
 
 

@@ -1,6 +1,8 @@
 """The benchmark's workloads, from the tables `bench` in tools/ops: `bench::Workload`."""
 
-from .description import DTYPES, Operation, Tensor
+import itertools
+
+from .description import DTYPE_TABLE, DTYPES, Operation, Tensor
 from .knowledge import (
     Keys,
     as_json,
@@ -13,6 +15,7 @@ from .knowledge import (
 )
 
 _MARKS = ("spiked", "scaled", "sliced")
+_COPIED_KEYS = ("multiplying_share", "scratch_grows", "quick", "in_f32_only")
 
 
 def _tensor(op: Operation, x: Tensor, words: list[str], fused: list[str]) -> Keys:
@@ -30,7 +33,7 @@ def _tensor(op: Operation, x: Tensor, words: list[str], fused: list[str]) -> Key
             spec["order"] = order
         elif word in _MARKS:
             spec[word] = True
-        elif word in (*DTYPES, "i32"):
+        elif word in DTYPE_TABLE.rows:
             spec["dtype"] = word
         else:
             values.append(word)
@@ -93,7 +96,7 @@ def _row(op: Operation, row: Keys, given_sizes: str, targets: dict[str, float]) 
     texts = {name: str(size) for name, size in sizes.items()}
     return (
         workload(op, call, texts, dict.fromkeys(transposed, "transposed"))
-        | {key: call[key] for key in ("multiplying_share", "scratch_grows", "quick") if key in call}
+        | {key: call[key] for key in _COPIED_KEYS if key in call}
         | {
             "cuts": cuts,
             "token_axes": [name for name, axis in op.axes.items() if axis.noun == "token"],
@@ -103,10 +106,22 @@ def _row(op: Operation, row: Keys, given_sizes: str, targets: dict[str, float]) 
     )
 
 
+def _rows(op: Operation) -> list[Keys]:
+    """A row with `each` stands for one with each combination of those options' values."""
+    rows = []
+    for row in knowledge(op).get("bench", {}).get("rows", ()):
+        each = row.get("each", {})
+        for values in itertools.product(*each.values()):
+            variant = " ".join([*values, row.get("variant", "")]).strip()
+            options = row.get("options", {}) | dict(zip(each, values, strict=True))
+            rows.append(row | {"variant": variant, "options": options} if each else row)
+    return rows
+
+
 def files(operations: list[Operation]) -> dict[str, str]:
     on_cpu, on_gpu = [], []
     for op in operations:
-        for row in knowledge(op).get("bench", {}).get("rows", ()):
+        for row in _rows(op):
             in_f32, in_16_bits = row.get("targets", (0, 0))
             targets = dict.fromkeys(DTYPES, in_16_bits) | {"f32": in_f32}
             on_cpu.append(_row(op, row, row["sizes"], targets))

@@ -55,7 +55,6 @@ struct Op {
 }  // namespace
 
 Scratch reference::scratch(const Args& /*args*/) { return {}; }
-size_t gpu::scratch(const Args& /*args*/) { return 0; }
 
 }  // namespace detail
 

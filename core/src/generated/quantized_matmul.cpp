@@ -50,7 +50,6 @@ struct Op {
 }  // namespace
 
 Scratch reference::scratch(const Args& /*args*/) { return {}; }
-size_t gpu::scratch(const Args& /*args*/) { return 0; }
 
 }  // namespace detail
 

@@ -65,25 +65,34 @@ inline constexpr TrialInput kTrial37Inputs[] = {{"x", {1, 2, 2, 41}}, {"cos", {1
 inline constexpr TrialInput kTrial38Inputs[] = {{"x", {1, 2, 2, 41}}, {"cos", {1, 2, 38}}, {"sin", {1, 2, 38}}};
 inline constexpr TrialOption kTrial38Options[] = {{"interleaved", nullptr, 1}, {"full_width", nullptr, 1}, {"round_products", nullptr, 1}};
 inline constexpr TrialInput kTrial39Inputs[] = {{"a", {197}}, {"b", {197}}};
-inline constexpr TrialInput kTrial40Inputs[] = {{"x", {3, 64}}, {"weight", {19, 36}}, {"bias", {19}}};
-inline constexpr TrialOption kTrial40Options[] = {{"format", "q4_0"}};
-inline constexpr TrialInput kTrial41Inputs[] = {{"x", {3, 2, 64}}, {"weight", {3, 19, 36}}, {"experts", {3, 2}, 2}};
-inline constexpr TrialOption kTrial41Options[] = {{"format", "q4_0"}};
-inline constexpr TrialInput kTrial42Inputs[] = {{"weight", {1, 19, 44}}};
-inline constexpr TrialOption kTrial42Options[] = {{"format", "q5_0"}};
-inline constexpr TrialInput kTrial43Inputs[] = {{"weight", {19, 36}}};
-inline constexpr TrialOption kTrial43Options[] = {{"format", "q4_0"}, {"terms", nullptr, 64}};
-inline constexpr TrialInput kTrial44Inputs[] = {{"q", {1, 4, 3, 9}}, {"k", {1, 2, 21, 9}}, {"v", {1, 2, 21, 17}}, {"mask", {1, 1, 3, 21}}, {"slopes", {4}}, {"sinks", {4}}};
-inline constexpr TrialOption kTrial44Options[] = {{"causal", nullptr, 1}, {"offset", nullptr, 17}, {"soft_cap", nullptr, 3}};
-inline constexpr TrialInput kTrial45Inputs[] = {{"q", {1, 1, 23, 3}}, {"k", {1, 1, 23, 3}}, {"v", {1, 1, 23, 5}}};
-inline constexpr TrialOption kTrial45Options[] = {{"window", nullptr, 2}};
-inline constexpr TrialInput kTrial46Inputs[] = {{"x", {3, 251}}};
-inline constexpr TrialOption kTrial46Options[] = {{"order", "stock"}, {"offset", nullptr, 1}};
-inline constexpr TrialInput kTrial47Inputs[] = {{"x", {16, 67}}};
-inline constexpr TrialOption kTrial47Options[] = {{"statistic", "var"}};
-inline constexpr TrialInput kTrial48Inputs[] = {{"x", {1, 1, 7, 77}}, {"weight", {1, 7}}, {"bias", {1, 7}}};
-inline constexpr TrialInput kTrial49Inputs[] = {{"x", {9, 3, 5, 1}}, {"weight", {3, 5}}};
-inline constexpr TrialInput kTrial50Inputs[] = {{"x", {197}}};
+inline constexpr TrialInput kTrial40Inputs[] = {{"x", {2, 256}}, {"weight", {5, 256}, 0, true}, {"bias", {5}}};
+inline constexpr TrialInput kTrial41Inputs[] = {{"x", {9, 64}}, {"weight", {33, 64}, 0, true}};
+inline constexpr TrialOption kTrial41Options[] = {{"format", "q5_1"}, {"layout", "packed_1"}};
+inline constexpr TrialInput kTrial42Inputs[] = {{"x", {2, 256}}, {"weight", {17, 256}, 0, true}};
+inline constexpr TrialOption kTrial42Options[] = {{"format", "q6_k"}, {"layout", "packed_1"}};
+inline constexpr TrialInput kTrial43Inputs[] = {{"x", {3, 37}}, {"weight", {19, 37}, 0, true}};
+inline constexpr TrialOption kTrial43Options[] = {{"format", "bf16"}, {"layout", "packed_1"}};
+inline constexpr TrialInput kTrial44Inputs[] = {{"x", {3, 2, 64}}, {"weight", {3, 19, 64}, 0, true}, {"experts", {3, 2}, 2}};
+inline constexpr TrialOption kTrial44Options[] = {{"format", "q4_0"}, {"layout", "packed_1"}};
+inline constexpr TrialInput kTrial45Inputs[] = {{"weight", {2, 19, 64}, 0, true}};
+inline constexpr TrialOption kTrial45Options[] = {{"format", "q5_0"}};
+inline constexpr TrialInput kTrial46Inputs[] = {{"weight", {1, 17, 256}, 0, true}};
+inline constexpr TrialOption kTrial46Options[] = {{"format", "q3_k"}, {"unpack", nullptr, 1}};
+inline constexpr TrialInput kTrial47Inputs[] = {{"weight", {3, 256}, 0, true}, {"rows", {2}, 2}};
+inline constexpr TrialOption kTrial47Options[] = {{"terms", nullptr, 256}};
+inline constexpr TrialInput kTrial48Inputs[] = {{"weight", {17, 64}, 0, true}};
+inline constexpr TrialOption kTrial48Options[] = {{"format", "mxfp4"}, {"layout", "packed_1"}, {"terms", nullptr, 64}};
+inline constexpr TrialInput kTrial49Inputs[] = {{"q", {1, 4, 3, 9}}, {"k", {1, 2, 21, 9}}, {"v", {1, 2, 21, 17}}, {"mask", {1, 1, 3, 21}}, {"slopes", {4}}, {"sinks", {4}}};
+inline constexpr TrialOption kTrial49Options[] = {{"causal", nullptr, 1}, {"offset", nullptr, 17}, {"soft_cap", nullptr, 3}};
+inline constexpr TrialInput kTrial50Inputs[] = {{"q", {1, 1, 23, 3}}, {"k", {1, 1, 23, 3}}, {"v", {1, 1, 23, 5}}};
+inline constexpr TrialOption kTrial50Options[] = {{"window", nullptr, 2}};
+inline constexpr TrialInput kTrial51Inputs[] = {{"x", {3, 251}}};
+inline constexpr TrialOption kTrial51Options[] = {{"order", "stock"}, {"offset", nullptr, 1}};
+inline constexpr TrialInput kTrial52Inputs[] = {{"x", {16, 67}}};
+inline constexpr TrialOption kTrial52Options[] = {{"statistic", "var"}};
+inline constexpr TrialInput kTrial53Inputs[] = {{"x", {1, 1, 7, 77}}, {"weight", {1, 7}}, {"bias", {1, 7}}};
+inline constexpr TrialInput kTrial54Inputs[] = {{"x", {9, 3, 5, 1}}, {"weight", {3, 5}}};
+inline constexpr TrialInput kTrial55Inputs[] = {{"x", {197}}};
 
 inline constexpr Trial kTrials[] = {
     {"elementwise", kTrial0Inputs, {}, "function", true, {0x4A5964CA, 0x4B1F3367, 0x24B19998}},
@@ -126,17 +135,22 @@ inline constexpr Trial kTrials[] = {
     {"rope", kTrial37Inputs, {}, nullptr, true, {0xE850738E, 0xBEB7D81B, 0x5BA7B4F7}},
     {"rope", kTrial38Inputs, kTrial38Options, nullptr, false, {0xD81C7CF8, 0xCCAA0AA4, 0x7A4AA6BE}},
     {"binary", kTrial39Inputs, {}, "binary_function", true, {0x76BEE171, 0x74BC8161, 0x49CC9265}},
-    {"quantized_matmul", kTrial40Inputs, kTrial40Options, "layout", false, {0x00000000, 0x00000000, 0x00000000}},
-    {"expert_matmul", kTrial41Inputs, kTrial41Options, "layout", false, {0x00000000, 0x00000000, 0x00000000}},
-    {"pack_weights", kTrial42Inputs, kTrial42Options, nullptr, false, {0x00000000, 0x00000000, 0x00000000}},
-    {"dequantize", kTrial43Inputs, kTrial43Options, "layout", false, {0x00000000, 0x00000000, 0x00000000}},
-    {"attention", kTrial44Inputs, kTrial44Options, nullptr, false, {0xE2D3AD5E, 0x891FA51B, 0xC43A0B7B}},
-    {"attention", kTrial45Inputs, kTrial45Options, nullptr, true, {0xAAC2C6D0, 0x6550D982, 0x5DACB034}},
-    {"reduce", kTrial46Inputs, kTrial46Options, "statistic", false, {0x9670B6C1, 0x60E74A35, 0x19228CFB}},
-    {"reduce", kTrial47Inputs, kTrial47Options, "order", true, {0xE05E3339, 0xAF705B3B, 0xBA918265}},
-    {"group_norm", kTrial48Inputs, {}, nullptr, false, {0x82A0AE70, 0xA8858659, 0xD2C69011}},
-    {"group_norm", kTrial49Inputs, {}, nullptr, true, {0xE94DD82A, 0xAD58F3BE, 0x47D409F8}},
-    {"cast", kTrial50Inputs, {}, nullptr, true, {0x378DCDB7, 0xB7A3C338, 0x30E439EA}},
+    {"quantized_matmul", kTrial40Inputs, {}, "format", false, {0xC5BBB729, 0x0D3AC02B, 0xBAE63353}},
+    {"quantized_matmul", kTrial41Inputs, kTrial41Options, nullptr, true, {0x12BDF11C, 0x2A797F5E, 0x8727DC52}},
+    {"quantized_matmul", kTrial42Inputs, kTrial42Options, nullptr, false, {0x38B1185C, 0xB0EBD4D7, 0x971C449D}},
+    {"quantized_matmul", kTrial43Inputs, kTrial43Options, nullptr, false, {0x3610986A, 0x9D08FCE0, 0xE4F73CF8}},
+    {"expert_matmul", kTrial44Inputs, kTrial44Options, nullptr, false, {0x6C00D061, 0xFBD7542E, 0x8C6DEF63}},
+    {"pack_weights", kTrial45Inputs, kTrial45Options, nullptr, false, {0x5E2D487C, 0x5E2D487C, 0x5E2D487C}},
+    {"pack_weights", kTrial46Inputs, kTrial46Options, nullptr, false, {0x67B75423, 0x67B75423, 0x67B75423}},
+    {"dequantize", kTrial47Inputs, kTrial47Options, "format", false, {0x4308449F, 0x4308449F, 0x4308449F}},
+    {"dequantize", kTrial48Inputs, kTrial48Options, nullptr, false, {0xD4A068FB, 0xD4A068FB, 0xD4A068FB}},
+    {"attention", kTrial49Inputs, kTrial49Options, nullptr, false, {0xE2D3AD5E, 0x891FA51B, 0xC43A0B7B}},
+    {"attention", kTrial50Inputs, kTrial50Options, nullptr, true, {0xAAC2C6D0, 0x6550D982, 0x5DACB034}},
+    {"reduce", kTrial51Inputs, kTrial51Options, "statistic", false, {0x9670B6C1, 0x60E74A35, 0x19228CFB}},
+    {"reduce", kTrial52Inputs, kTrial52Options, "order", true, {0xE05E3339, 0xAF705B3B, 0xBA918265}},
+    {"group_norm", kTrial53Inputs, {}, nullptr, false, {0x82A0AE70, 0xA8858659, 0xD2C69011}},
+    {"group_norm", kTrial54Inputs, {}, nullptr, true, {0xE94DD82A, 0xAD58F3BE, 0x47D409F8}},
+    {"cast", kTrial55Inputs, {}, nullptr, true, {0x378DCDB7, 0xB7A3C338, 0x30E439EA}},
   };
 
 }  // namespace lastbit::detail

@@ -11,6 +11,7 @@
 #include "lastbit/catalog.hpp"
 #include "lastbit/names.hpp"
 #include "lastbit/self_test.hpp"
+#include "ops/quantized_matmul/formats.hpp"
 #include "self_test/mismatch.hpp"
 
 namespace lastbit {
@@ -54,13 +55,13 @@ class TrialRun {
   bool run_once(const Operation& operation, const char* swept_value, const Context& context) {
     Call& call = *new (&workspace_.call) Call(operation);
     used_ = 0;
-    for (const TrialInput& input : trial_.inputs) {
-      if (!generate(input, call)) return false;
-    }
     for (const TrialOption& option : trial_.options) {
       if (!set(option)) return false;
     }
     if (swept_value != nullptr && !set({trial_.swept, swept_value})) return false;
+    for (const TrialInput& input : trial_.inputs) {
+      if (!generate(input, call)) return false;
+    }
     if (!passed(call.describe_outputs())) return false;
     for (const TensorField& field : operation.tensors) {
       if (field.role == Role::output && !allocate(call.tensor(field))) return false;
@@ -89,6 +90,12 @@ class TrialRun {
     Dims dims;
     for (const uint16_t length : input.shape) {
       if (length != 0) dims.values[dims.rank++] = length;
+    }
+    for (const OptionField& option : call.operation().options) {
+      if (!input.is_encoded || option.type != OptionType::weight_format) continue;
+      const weights::Format format = weights::format_of(call.at<WeightFormat>(option.offset));
+      dims.values[dims.rank - 1] =
+          input.shape[dims.rank - 1] / format.terms * int64_t{format.bytes};
     }
     const TensorField* field = call.operation().tensors.data();
     Tensor& tensor = *call.input(input.name);

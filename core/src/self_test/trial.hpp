@@ -13,6 +13,7 @@ struct TrialInput {
   const char* name;
   uint16_t shape[kMaxRank];  // Ends at the first zero.
   uint16_t most = 0;         // The largest value, if it holds indices.
+  bool is_encoded = false;   // Whether its last length counts weights in the option `format`.
 };
 
 struct TrialOption {

@@ -180,6 +180,25 @@ OPERATION(rope, IN(x), IN(cos), IN(sin), IN(positions), OUT(y), MEMBER(BOOLEAN, 
           MEMBER(BOOLEAN, full_width), MEMBER(BOOLEAN, round_products));
 #undef ARGS
 
+#define ARGS lb_quantized_matmul_args
+OPERATION(quantized_matmul, IN(x), IN(weight), IN(bias), OUT(y), MEMBER(CHOICE, format),
+          MEMBER(CHOICE, layout));
+#undef ARGS
+
+#define ARGS lb_expert_matmul_args
+OPERATION(expert_matmul, IN(x), IN(weight), IN(experts), OUT(y), MEMBER(CHOICE, format),
+          MEMBER(CHOICE, layout));
+#undef ARGS
+
+#define ARGS lb_pack_weights_args
+OPERATION(pack_weights, IN(weight), OUT(packed), MEMBER(CHOICE, format), MEMBER(BOOLEAN, unpack));
+#undef ARGS
+
+#define ARGS lb_dequantize_args
+OPERATION(dequantize, IN(weight), IN(rows), OUT(y), MEMBER(CHOICE, format), MEMBER(CHOICE, layout),
+          MEMBER(INTEGER, terms));
+#undef ARGS
+
 const struct operation* find_operation(const char* name) {
   static const struct operation* const all[] = {&elementwise_operation,
                                                 &swiglu_operation,
@@ -198,6 +217,10 @@ const struct operation* find_operation(const char* name) {
                                                 &cast_operation,
                                                 &reduce_operation,
                                                 &group_norm_operation,
+                                                &quantized_matmul_operation,
+                                                &expert_matmul_operation,
+                                                &pack_weights_operation,
+                                                &dequantize_operation,
                                                 &row_sum_operation,
                                                 &cumsum_operation,
                                                 &softmax_operation,

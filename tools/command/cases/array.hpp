@@ -41,7 +41,7 @@ inline double value_of(DType dtype, uint64_t bits) {
   fail("expected a dtype, got ", dtype);
 }
 
-/// The bits of `value` in a float dtype, rounded to nearest even.
+/// The bits of `value` in a float dtype, rounded to nearest even, or of a byte.
 inline uint32_t bits_of(DType dtype, float value) {
   switch (dtype) {
     case DType::f32:
@@ -53,9 +53,10 @@ inline uint32_t bits_of(DType dtype, float value) {
     case DType::e4m3:
     case DType::e5m2:
       return detail::to_fp8(dtype, value, /*saturate=*/false);
+    case DType::u8:
+      return value >= 0 && value < 256 ? static_cast<uint32_t>(value) : 0;
     case DType::i32:
     case DType::i64:
-    case DType::u8:
     case DType::boolean:
       break;
   }

@@ -9,9 +9,9 @@
 namespace lastbit::cases {
 
 void from_json(const nlohmann::json& name, Fill& fill) {
-  constexpr const char* kNames[] = {"data",   "gate",      "logit",    "gate_and_value",
-                                    "factor", "offset",    "cosine",   "sine",
-                                    "key",    "log_decay", "fraction", "mask"};
+  constexpr const char* kNames[] = {
+      "data", "gate", "logit",     "gate_and_value", "factor", "offset", "cosine",
+      "sine", "key",  "log_decay", "fraction",       "mask",   "blocks"};
   fill = parse_name<Fill>("values", name.get<std::string>(), kNames);
 }
 void from_json(const nlohmann::json& name, Storage& storage) {

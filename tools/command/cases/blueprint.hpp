@@ -26,7 +26,8 @@ enum class Fill : uint8_t {
   key,  // Data in rows no longer than about 1, which keeps a recurrence stable.
   log_decay,
   fraction,
-  mask,  // Is added to scores, and hides some with -inf.
+  mask,    // Is added to scores, and hides some with -inf.
+  blocks,  // Weights in the format and the layout that the options name.
 };
 
 /// A `stream` is like `main`, unless the recipe is with "f32_stream".

@@ -119,6 +119,7 @@ double Arithmetic::parameter(const Array& array, int64_t position) {
 uint32_t Arithmetic::store(DType dtype, double value) {
   step();
   uint32_t bits = nearest_bits(dtype, value);
+  if (!is_float(dtype)) return bits;
   if (!std::isnan(value) && value_of(dtype, bits) != value) {
     const uint32_t below = truncated_bits(dtype, value);
     const bool is_tie = value_of(dtype, below) + value_of(dtype, below + 1) == 2 * value;

@@ -9,6 +9,7 @@
 
 #include "cases/text.hpp"
 #include "generator/random.hpp"
+#include "generator/weights.hpp"
 
 namespace lastbit::cases {
 namespace {
@@ -161,6 +162,26 @@ Array random_input(const InputPlan& plan, DType dtype, const Dims& shape, const 
   Filler filler(plan, dtype, array.view, aim);
   const int64_t size = array.size();
   for (int64_t i = 0; i < size; ++i) array.set_bits(i, bits_of(dtype, filler.at(i)));
+  return array;
+}
+
+int64_t row_bytes_of(WeightFormat format, int64_t terms) {
+  const detail::weights::Format blocks = detail::weights::format_of(format);
+  if (terms % blocks.terms != 0) {
+    fail("K: expected a multiple of ", blocks.terms, " for ", name_of(format), ", got ", terms);
+  }
+  return terms / blocks.terms * blocks.bytes;
+}
+
+Array random_weights(WeightFormat format, WeightLayout layout, const Dims& shape, const Aim& aim) {
+  const Array array = Array::allocate(DType::u8, shape);
+  Random random(aim.seed, "weight");
+  BlockDraws(format, random)
+      .fill({reinterpret_cast<uint8_t*>(array.bytes.writable()), array.bytes.size()},
+            aim.values == Values::special);
+  if (layout != WeightLayout::gguf) {
+    require(pack_weights({.weight = array.view, .packed = array.view, .format = format}));
+  }
   return array;
 }
 

@@ -41,6 +41,7 @@ class Generator {
       const DType dtype =
           input_field(*recipe_.operation, plan.name)->dtypes.preferring(dtype_of(plan.storage));
       add(plan.name, dtype, dims, [&] {
+        if (plan.fill == Fill::blocks) return random_weights(format(), layout(), dims, aim);
         return plan.is_table() && recipe_.tables == Tables::model
                    ? model_table(plan.fill, dtype, dims, repetition(plan))
                    : random_input(plan, dtype, dims, aim);
@@ -117,6 +118,7 @@ class Generator {
     for (const std::string& option : blueprint_.length_options) {
       sizes_[option] = parse_size(option, result_.option(option));
     }
+    if (!result_.option("format").empty()) sizes_["S"] = row_bytes_of(format(), sizes_.at("K"));
     lengths_ = recipe_.seqlens;
     if (extras_.contains("cu_seqlens") && lengths_.empty()) {
       lengths_ = random_lengths(sizes_.at(names_[1]), recipe_.seed);
@@ -125,6 +127,15 @@ class Generator {
     sizes_["sequences"] = sequences;
     sizes_["slots"] =
         sequences * (has_drafts() ? longest() : 1) + (extras_.contains("state_indices") ? 2 : 0);
+  }
+
+  WeightFormat format() const {
+    return parse_name<WeightFormat>("format", result_.option("format"));
+  }
+  WeightLayout layout() const {
+    const std::string given = result_.option("layout");
+    if (!given.empty()) return parse_name<WeightLayout>("layout", given);
+    return result_.option("unpack") == "true" ? WeightLayout::packed_1 : WeightLayout::gguf;
   }
 
   bool has_drafts() const { return blueprint_.has_draft_slots && extras_.contains("num_accepted"); }

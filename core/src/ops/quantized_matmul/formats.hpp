@@ -123,8 +123,9 @@ constexpr Field code_field(WeightFormat format, int i, bool is_packed) {
       return {nibbles(words)};
     case WeightFormat::q5_0:
     case WeightFormat::q5_1:
-      return {nibbles(words + 4),
-              is_packed ? Bits{words + i % 4, i / 4, 1} : Bits{words + i / 8, i % 8, 1}};
+      if (is_packed)
+        return {nibbles(words + 4), {words + i % 4, i / 4, 1}};  // A `?:` here crashes nvcc 13.0.
+      return {nibbles(words + 4), {words + i / 8, i % 8, 1}};
     case WeightFormat::q8_0:
       return {.low = {words + i, 0, 8}, .is_signed = true};
     case WeightFormat::q2_k:
