@@ -80,13 +80,13 @@ std::shared_ptr<KeyOrder> order_of(const Attention& attention, const Tensor& v,
   if (order != nullptr) return order;
   order = std::make_shared<KeyOrder>(mask_of(mask, attention), view(attention.key_rows, 2));
   const Stamps own(cache, v);
-  plan.then([order, buffer, own, store, node = attention.result](const Context& /*context*/) {
-    std::vector<int64_t> new_cells;
+  plan.then([order, buffer, own, store, node = attention.result](const Context& context) {
+    std::vector<int32_t> new_cells;
     if (store != nullptr) {
       buffer->stamps = own;
       new_cells = own.cells_of(*store);
     }
-    if (!buffer->stamps || !order->find(buffer->stamps->for_streams_of(own), new_cells)) {
+    if (!buffer->stamps || !order->find(buffer->stamps->for_streams_of(own), new_cells, context)) {
       require_fallback(*node,
                        "the order of the cached tokens is unknown; was their state saved "
                        "without lastbit?");

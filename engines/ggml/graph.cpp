@@ -26,6 +26,7 @@ Graph::Graph(const ggml_cgraph& graph) {
       entry.uses = ggml_node_get_use_count(&graph, index);
     }
     for (const ggml_tensor* source : node->src) {
+      if (source == nullptr) continue;
       if (source == node) {  // A cast names itself as its destination.
         --entry.uses;
       } else if (const auto found = entries_.find(source); found != entries_.end()) {

@@ -2,13 +2,17 @@
 
 #include <algorithm>
 #include <limits>
-#include <unordered_map>
 #include <utility>
 
+#include "parallel.hpp"
 #include "tensors.hpp"
 
 namespace lastbit::ggml {
 namespace {
+
+/// Each stamp lies in another cache line. Its cost is counted in floats copied.
+constexpr int64_t kStampCost = 64;
+constexpr int64_t kStampsAhead = 24;
 
 /// Calls `body` with the bits of the mask's -inf, whose type is that of its elements.
 template <class Body>
@@ -102,41 +106,56 @@ KeyOrder::KeyOrder(const Tensor& mask, const Tensor& key_rows)
           "a dense mask in f16 or f32");
 }
 
-bool KeyOrder::find(const Stamps& stamps, std::span<const int64_t> new_cells) {
-  const int64_t queries = mask_.shape[2];
-  if (!new_cells.empty() && std::ssize(new_cells) != mask_.shape[0] * queries) return false;
+bool KeyOrder::find(const Stamps& stamps, std::span<const int32_t> new_cells,
+                    const Context& context) {
+  const size_t count = new_cells.size() / columns_.size();
+  if (!new_cells.empty() && std::ssize(new_cells) != mask_.rows()) return false;
   bool is_known = true;
-  for (int64_t sequence = 0; sequence < mask_.shape[0]; ++sequence) {
-    std::vector<int32_t>& columns = columns_[static_cast<size_t>(sequence)];
-    const auto own = new_cells.empty() ? new_cells
-                                       : new_cells.subspan(static_cast<size_t>(sequence * queries),
-                                                           static_cast<size_t>(queries));
-    with_hidden(mask_, [&](auto hidden) {
-      Sights sights(mask_.select(0, sequence).select(0, 0), hidden);
-      columns = sights.seen_columns();
-      std::unordered_map<int64_t, int32_t> column_of_own;
-      for (const int64_t cell : own) column_of_own[cell] = -1;
-      for (const int32_t column : columns) {
-        const int64_t cell = stamps.first_cell(sequence) + row_of(sequence, column);
-        if (const auto found = column_of_own.find(cell); found != column_of_own.end()) {
-          found->second = column;
-        } else {
-          sights.stamp(column) = stamps.read(cell);
-          is_known = is_known && sights.stamp(column) != 0;
-        }
-      }
-      // A sequence's tokens come in order, and each follows the last one that it sees.
-      int64_t query = 0;
-      for (const int64_t cell : own) {
-        const int32_t stamp = std::min(sights.last_stamp_seen_by(query++) + 1, Stamps::kLast);
-        stamps.write(cell, stamp);
-        if (column_of_own[cell] >= 0) sights.stamp(column_of_own[cell]) = stamp;
-      }
-      is_known = is_known && sights.sort(columns);
-    });
+  for (size_t sequence = 0; sequence < columns_.size(); ++sequence) {
+    is_known &= sort(static_cast<int64_t>(sequence), stamps,
+                     new_cells.subspan(sequence * count, count), context);
   }
-  if (!is_known) return false;
+  if (is_known) arrange();
+  return is_known;
+}
 
+bool KeyOrder::sort(int64_t sequence, const Stamps& stamps, std::span<const int32_t> new_cells,
+                    const Context& context) {
+  return with_hidden(mask_, [&](auto hidden) {
+    Sights sights(mask_.select(0, sequence).select(0, 0), hidden);
+    std::vector<int32_t>& columns = columns_[static_cast<size_t>(sequence)];
+    columns = sights.seen_columns();
+    const auto cell_at = [&](int64_t index) {
+      return cell_of(sequence, columns[static_cast<size_t>(index)]);
+    };
+    in_parallel(context, std::ssize(columns), kStampCost, [&](int64_t begin, int64_t end) {
+      for (int64_t index = begin; index < end; ++index) {
+        stamps.prefetch(sequence, cell_at(std::min(index + kStampsAhead, end - 1)));
+        sights.stamp(columns[static_cast<size_t>(index)]) = stamps.read(sequence, cell_at(index));
+      }
+    });
+
+    // llama.cpp lists cells in rising order. What was read from the new ones is no stamp yet.
+    const auto cell_of_column = [&](int32_t column) { return cell_of(sequence, column); };
+    std::vector<int32_t> new_columns;
+    for (const int32_t cell : new_cells) {
+      const auto found = std::ranges::lower_bound(columns, cell, {}, cell_of_column);
+      if (found == columns.end() || cell_of_column(*found) != cell) return false;
+      new_columns.push_back(*found);
+      sights.stamp(*found) = 0;
+    }
+    // A sequence's tokens come in order, and each follows the last one that it sees.
+    for (int64_t query = 0; const int32_t column : new_columns) {
+      sights.stamp(column) = std::min(sights.last_stamp_seen_by(query++) + 1, Stamps::kLast);
+      stamps.write(sequence, cell_of_column(column), sights.stamp(column));
+    }
+    return std::ranges::all_of(columns,
+                               [&](int32_t column) { return sights.stamp(column) != 0; }) &&
+           sights.sort(columns);
+  });
+}
+
+void KeyOrder::arrange() {
   is_in_order_ = std::ranges::all_of(columns_, std::ranges::is_sorted);
   begin_ = is_in_order_ ? mask_.width() - 1 : 0;
   end_ = 0;
@@ -146,16 +165,15 @@ bool KeyOrder::find(const Stamps& stamps, std::span<const int64_t> new_cells) {
     end_ = std::max(end_, is_in_order_ ? columns.back() + 1 : std::ssize(columns));
   }
   end_ = std::max(end_, begin_ + 1);
-  if (is_in_order_) return true;
+  if (is_in_order_) return;
   rows_.clear();
   for (int64_t sequence = 0; sequence < mask_.shape[0]; ++sequence) {
     for (const int32_t column : columns_[static_cast<size_t>(sequence)]) {
-      rows_.push_back(row_of(sequence, column));
+      rows_.push_back(cell_of(sequence, column));
     }
     rows_.resize(static_cast<size_t>((sequence + 1) * end_), -1);
   }
   ordered_mask_ = gathered(mask_, mask_room_);
-  return true;
 }
 
 void KeyOrder::keep_cell_order() {
@@ -181,7 +199,7 @@ AttentionArgs KeyOrder::applied_to(AttentionArgs args) {
   return args;
 }
 
-int32_t KeyOrder::row_of(int64_t sequence, int64_t column) const {
+int32_t KeyOrder::cell_of(int64_t sequence, int64_t column) const {
   if (!key_rows_.present()) return static_cast<int32_t>(column);
   return static_cast<const int32_t*>(key_rows_.data)[sequence * key_rows_.strides[0] + column];
 }

@@ -19,7 +19,7 @@ class KeyOrder {
 
   /// Stamps `new_cells`, if there are any: those of the B * M queries' own tokens. Then it orders
   /// the keys. It fails if a query sees a key without a stamp, or two with the same.
-  bool find(const Stamps& stamps, std::span<const int64_t> new_cells);
+  bool find(const Stamps& stamps, std::span<const int32_t> new_cells, const Context& context);
   void keep_cell_order();
   bool is_cell_order() const { return is_in_order_; }
 
@@ -27,7 +27,10 @@ class KeyOrder {
   AttentionArgs applied_to(AttentionArgs args);
 
  private:
-  int32_t row_of(int64_t sequence, int64_t column) const;
+  bool sort(int64_t sequence, const Stamps& stamps, std::span<const int32_t> new_cells,
+            const Context& context);
+  void arrange();
+  int32_t cell_of(int64_t sequence, int64_t column) const;
   Tensor gathered(const Tensor& mask, std::vector<std::byte>& room) const;
 
   Tensor mask_;

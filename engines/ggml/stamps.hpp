@@ -17,7 +17,7 @@
 namespace lastbit::ggml {
 
 /// The stamps of one tensor of values. A cache has one or more streams of cells, and a cell holds a
-/// token. Cells are numbered through all streams.
+/// token. Each of the B sequences of a batch reads one stream.
 class Stamps {
  public:
   /// The other six bits check the stamp.
@@ -29,26 +29,28 @@ class Stamps {
 
   /// The same stamps, for the streams that another layer's attention reads.
   Stamps for_streams_of(const Stamps& other) const;
-  /// The first cell of the stream of one of the B sequences.
-  int64_t first_cell(int64_t sequence) const { return first_cell_ + sequence * sequence_step_; }
-  /// The cell of each token that a SET_ROWS stores.
-  std::vector<int64_t> cells_of(const ggml_tensor& store) const;
+  /// The cell in its stream of each token that a SET_ROWS stores.
+  std::vector<int32_t> cells_of(const ggml_tensor& store) const;
 
+  void prefetch(int64_t sequence, int32_t cell) const {
+    __builtin_prefetch(first_value(sequence, cell));
+  }
   /// From 1 to `kLast`, or 0 if the cell has none.
-  int32_t read(int64_t cell) const;
-  void write(int64_t cell, int32_t stamp) const;
+  int32_t read(int64_t sequence, int32_t cell) const;
+  void write(int64_t sequence, int32_t cell, int32_t stamp) const;
 
  private:
-  uint8_t* first_value(int64_t cell) const;
+  uint8_t* first_value(int64_t sequence, int32_t cell) const {
+    return first_ + (first_stream_ + sequence * sequence_step_) * stream_step_ + cell * cell_step_;
+  }
 
   uint8_t* first_;
-  int64_t stream_cells_;
   // In bytes.
   int64_t stream_step_;
   int64_t cell_step_;
   int64_t value_step_;
-  // In cells.
-  int64_t first_cell_;
+  // In streams.
+  int64_t first_stream_;
   int64_t sequence_step_;
 };
 

@@ -1,13 +1,16 @@
 #include "tensors.hpp"
 
+#include <bit>
+
 namespace lastbit::ggml {
 namespace {
 
 Tensor strided(const ggml_tensor& tensor, DType dtype, int64_t width, size_t step) {
-  const auto size = static_cast<size_t>(size_of(dtype));
+  const int shift = std::countr_zero(static_cast<size_t>(size_of(dtype)));
   const size_t* const bytes = tensor.nb;
-  require((step | bytes[1] | bytes[2] | bytes[3]) % size == 0, "strides of whole elements");
-  const auto stride = [&](size_t count) { return static_cast<int64_t>(count / size); };
+  require(std::countr_zero(step | bytes[1] | bytes[2] | bytes[3]) >= shift,
+          "strides of whole elements");
+  const auto stride = [&](size_t count) { return static_cast<int64_t>(count >> shift); };
   return Tensor::strided(tensor.data, dtype, {tensor.ne[3], tensor.ne[2], tensor.ne[1], width},
                          {stride(bytes[3]), stride(bytes[2]), stride(bytes[1]), stride(step)});
 }
