@@ -83,17 +83,17 @@ class Query {
   }
 
   void find_scores() {
-    std::vector<double> query;
-    for (int64_t d = 0; d < p_.depth(); ++d) {
-      query.push_back(a_.factor(p_.q.dtype, a_.load(subject_.input("q"), unit_ * p_.depth() + d)));
-    }
+    std::vector<double> query(static_cast<size_t>(p_.depth()));
+    std::vector<double> key = query;
+    std::ranges::generate(query, [&, i = unit_ * p_.depth()]() mutable {
+      return a_.factor(p_.q.dtype, a_.load(subject_.input("q"), i++));
+    });
     const attend::Span keys = span();
     for (int64_t n = keys.begin; n < keys.end; ++n) {
       const int64_t row = p_.row_of(b_, n);
       const int64_t place = detail::offset_of(p_.mask, b_, h_, m_, n);
       if (row < 0 || p_.mask_hides(place)) continue;
-      std::vector<double> key;
-      for (int64_t d = 0; d < p_.depth(); ++d) key.push_back(cached("k", row, d));
+      std::ranges::generate(key, [&, d = 0]() mutable { return cached("k", row, d++); });
       rows_.push_back(row);
       weights_.push_back(score(dot(query, key), n, place));
     }

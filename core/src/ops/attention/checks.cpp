@@ -23,7 +23,7 @@ bool unusual::after(Checker& c, const AttentionArgs& a) {
   if (a.offset < -attend::kMostPositions || a.offset > attend::kMostPositions) {
     return c.fail("offset", "a size of at most ", attend::kMostPositions, a.offset);
   }
-  if (a.window.value_or(1) < 1) return c.fail("window", "at least 1", *a.window);
+  if (a.window.has_value() && *a.window < 1) return c.fail("window", "at least 1", *a.window);
   const auto cap = static_cast<float>(a.soft_cap.value_or(1));
   if (!(cap > 0 && cap <= FLT_MAX)) {
     return c.fail("soft_cap", "a positive, finite float32",

@@ -3,6 +3,7 @@
 // What every order of attention shares, on the host and in CUDA: a call's lengths, the elements of
 // a cache, and which keys a query sees.
 
+#include <algorithm>
 #include <cstdint>
 
 #include "element.hpp"
@@ -56,7 +57,7 @@ struct Problem {
         group(q.shape[1] / k.shape[1]),
         keys(key_rows.present() ? key_rows.width() : k.shape[2]),
         offset(args.offset),
-        behind(args.window.value_or(INT64_MAX) < kFar ? *args.window : kFar),
+        behind(std::min(args.window.value_or(INT64_MAX), kFar)),
         ahead(args.causal ? 1 : behind),
         scale(static_cast<float>(scale_or_default(args.scale, q.width()) /
                                  args.soft_cap.value_or(1))),
