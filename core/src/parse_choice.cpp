@@ -35,7 +35,7 @@ Status parse_choice(const char* argument, std::string_view text,
     }
   }
   for (size_t choice = 0; choice < choices.size(); ++choice) {
-    if (same_ignoring_case(name, choices[choice])) {
+    if (same_ignoring_case(text, choices[choice]) || same_ignoring_case(name, choices[choice])) {
       index = static_cast<uint8_t>(choice);
       return {};
     }
