@@ -6,8 +6,17 @@ from tools.bench.llama.programs import STOCK
 
 _ARCHS = models.FOLDER / "archs"
 
-#: The tiny models that the backend refuses, with the operation that it names.
-REFUSED = {}
+#: The tiny models that the backend refuses, by words of its reason.
+_REASONS = {
+    "its sums follow the places": "deepseek4-moe deepseek41-moe",
+    "expected llama.cpp's own mask": "glm5-next-moe inkling2-moe minimax-m3-moe qwen4exp-moe",
+    # Only once their cache is out of order.
+    "an indexer chooses among equal keys": (
+        "deepseek32-moe dots3note-moe glm-dsa-moe hy_v4-moe kimi-k31-moe mistral-large4-moe"
+    ),
+    "CEIL": "flint-moe laguna-moe mellum-moe mistral4-moe",
+}
+REFUSED = {name: reason for reason, names in _REASONS.items() for name in names.split()}
 
 #: One of each kind: dense, experts, ALiBi, windows with a soft cap and with sinks, a latent cache,
 #: and the recurrent layers.

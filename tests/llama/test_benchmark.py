@@ -4,6 +4,8 @@ import subprocess
 import sys
 
 import pytest
+from schedules import at_once
+from session import Session
 from tools.bench.llama import models
 from tools.bench.llama.architectures import ARCHITECTURES
 from tools.bench.llama.programs import BIN, LASTBIT, ROOT
@@ -39,7 +41,6 @@ def test_quality_is_stocks():
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
-def test_a_drawn_model_gives_finite_logits(name):
-    text = ("-f", ROOT / "README.md", "-c", 16, "-b", 16, "--chunks", 1, "-t", 1)
-    done = LASTBIT.run("llama-perplexity", "-m", models.get(name, "Q4_K_M"), *text)
-    assert 1 < float(done.stderr.partition("PPL = ")[2].split()[0]) < 1e6
+def test_a_drawn_model_gives_logits(name):
+    with Session(LASTBIT, models.get(name, "Q4_K_M")) as session:
+        assert len(set(dict(session.run(at_once, 4)).values())) == 4

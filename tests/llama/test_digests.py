@@ -65,6 +65,13 @@ def test_on_this_processor(kernels, name, pytestconfig):
     check(name, LASTBIT.having(**KERNELS[kernels]), pin=pytestconfig.getoption("--pin"))
 
 
+@pytest.mark.parametrize("name", ["smollm2-Q4_K_M", "qwen3moe-moe.Q4_K_M", "qwen35-dense"])
+@pytest.mark.parametrize("place", ["MMAP=1", "ON_HOST=_exps|attn_q", "ON_HOST=."])
+def test_with_weights_that_the_backend_cannot_pack(place, name):
+    variable, value = place.split("=")
+    check(name, LASTBIT.having(**{f"LLAMA_DIGESTS_{variable}": value}))
+
+
 def test_the_kernels_are_chosen_by_these_variables():
     for variable in {name for variables in KERNELS.values() for name in variables}:
         with pytest.raises(Stopped, match=variable):

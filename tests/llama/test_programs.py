@@ -19,7 +19,9 @@ def test_a_chat():
 @pytest.mark.parametrize(
     "operations",
     [
-        pytest.param(("-o", "RMS_NORM,ROPE,SSM_CONV,GET_ROWS,SWIGLU"), id="share"),
+        pytest.param(
+            ("-o", "RMS_NORM,SWIGLU,SET_ROWS,SSM_CONV", "-p", "^(?!.*\\d{4})"), id="share"
+        ),
         pytest.param((), id="all", marks=pytest.mark.whole),
     ],
 )

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 from catalogue import REFUSED, path
-from schedules import at_once
+from schedules import at_once, holes
 from session import Refused, Session
 from tools.bench.llama.programs import LASTBIT, STOCK
 
@@ -12,15 +12,15 @@ BRIEFLY = ("-p", 8, "-n", 2, "-r", 1, "-t", 1)
 
 
 @pytest.mark.parametrize("name", REFUSED)
-def test_a_model_is_refused_by_its_operation(name):
-    with pytest.raises(Refused, match=f"lastbit: refused {REFUSED[name]} '"):
+def test_a_model_is_refused_with_the_reason(name):
+    with pytest.raises(Refused, match=f"lastbit: refused .*{REFUSED[name]}"):
         with Session(LASTBIT, path(name)) as session:
-            session.run(at_once, 8)
+            session.run(holes, 40)
 
 
 @pytest.mark.parametrize(
     "flags",
-    ["-ngl 1", "-ngl 2", "-nkvo 1", "-ncmoe 1", "-ot attn_q=CPU", "-ctk q4_0 -ctv q4_0"],
+    ["-ngl 1", "-ngl 2", "-nkvo 1", "-ctk q4_0 -ctv q4_0"],
 )
 def test_a_run_that_leaves_the_backend_needs_permission(flags):
     arguments = ("llama-bench", "-m", path("qwen3moe-moe"), *BRIEFLY, *flags.split())

@@ -53,13 +53,13 @@ def test_without_flash_attention(name):
 @pytest.mark.parametrize("name", ["llama-dense", "gemma2-dense", "qwen35-dense"])
 def test_a_saved_state_serves_another_process(name):
     with Session(LASTBIT, path(name)) as first, Session(LASTBIT, path(name)) as second:
-        expected = first.run(at_once, 330)
+        expected = first.run(at_once, 330)[320:]
         out_of_order(first, 320, ring=1, ubatch=33)
         first.ask("save-file", 1, first.file)
         second.open(slots=3, unified=1, ring=1, ubatch=33)
         second.ask("load-file", 2, first.file)
         second.feed(320, 330, slot=2, step=3)
-        assert second.seen == expected[320:]
+        assert second.seen == expected
 
 
 def test_the_windows_are_passed():

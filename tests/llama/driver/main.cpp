@@ -1,10 +1,12 @@
 // Loads a model with llama.h, and answers each line of its input with one line. The schedules that
-// it runs are in tests/llama/schedules.py.
+// it runs are in tests/llama/schedules.py. LLAMA_DIGESTS_MMAP maps the file, and
+// LLAMA_DIGESTS_ON_HOST is a pattern of weights to keep in ggml's own memory.
 #include <llama-cpp.h>
 
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <cstdlib>
 #include <iostream>
 #include <map>
 #include <span>
@@ -44,6 +46,10 @@ class Driver {
     ggml_backend_dev_t devices[] = {device, nullptr};
     llama_model_params params = llama_model_default_params();
     params.devices = devices;
+    if (std::getenv("LLAMA_DIGESTS_MMAP")) params.load_mode = LLAMA_LOAD_MODE_MMAP;
+    const llama_model_tensor_buft_override on_host[] = {
+        {std::getenv("LLAMA_DIGESTS_ON_HOST"), ggml_backend_cpu_buffer_type()}, {}};
+    params.tensor_buft_overrides = on_host;
     model_.reset(llama_model_load_from_file(path, params));
     require(model_ != nullptr, "the model did not load");
   }

@@ -63,7 +63,7 @@ def main() -> None:
         return list(itertools.product(options.model or names, options.format or formats))
 
     if options.table == "memory":
-        table, verdicts = costs.memory(rows(models.MODELS, ["Q4_K_M", "Q8_0"]), options.threads)
+        table, verdicts = costs.memory(rows(models.MEASURED, ["Q4_K_M", "Q8_0"]), options.threads)
     elif options.table == "quality":
         if options.model:
             parser.error(f"--model: quality takes only smollm2, got {options.model[0]}")

@@ -1,8 +1,6 @@
 """Models with the widths of real checkpoints, but few layers and a vocabulary to match."""
 
-from dataclasses import dataclass
-
-VOCABULARY = 8192
+from dataclasses import dataclass, replace
 
 #: By GGUF name, with the sizes in NumPy's order.
 Shapes = dict[str, tuple[int, ...]]
@@ -15,6 +13,9 @@ class Architecture:
     width: int
     settings: Settings
     layers: list[Shapes]
+    vocabulary: int = 8192
+    #: Whether the embedding is also the output's matrix.
+    tied: bool = False
 
     def all_settings(self) -> Settings:
         return self.settings | {
@@ -26,10 +27,11 @@ class Architecture:
 
     def shapes(self) -> Shapes:
         shapes: Shapes = {
-            "token_embd.weight": (VOCABULARY, self.width),
+            "token_embd.weight": (self.vocabulary, self.width),
             "output_norm.weight": (self.width,),
-            "output.weight": (VOCABULARY, self.width),
         }
+        if not self.tied:
+            shapes["output.weight"] = (self.vocabulary, self.width)
         for index, layer in enumerate(self.layers):
             shapes[f"blk.{index}.attn_norm.weight"] = (self.width,)
             shapes |= {f"blk.{index}.{name}": shape for name, shape in layer.items()}
@@ -70,11 +72,11 @@ def _recurrence(inner: int, heads: int, groups: int, state: int) -> Settings:
     }
 
 
-def _tiny_llama() -> Architecture:
-    width, hidden = 2048, 5632
-    settings, attention = _attention(width, heads=32, groups=4, head=64)
+def _llama(width: int, hidden: int, groups: int, layers: int) -> Architecture:
+    settings, attention = _attention(width, width // 64, groups, head=64)
     settings["feed_forward_length"] = hidden
-    return Architecture("llama", width, settings, [attention | _feed_forward(width, hidden)] * 4)
+    layer = attention | _feed_forward(width, hidden)
+    return Architecture("llama", width, settings, [layer] * layers)
 
 
 def _mamba2_1_3b() -> Architecture:
@@ -140,7 +142,9 @@ def _granite_1b_a400m() -> Architecture:
 
 
 ARCHITECTURES = {
-    "llama2048": _tiny_llama(),
+    # All of SmolLM2-135M, for a machine without a network.
+    "llama576": replace(_llama(576, 1536, groups=3, layers=30), vocabulary=49152, tied=True),
+    "llama2048": _llama(2048, 5632, groups=4, layers=4),  # TinyLlama.
     "mamba2": _mamba2_1_3b(),
     "qwen35": _qwen35_2b(),
     "moe": _granite_1b_a400m(),

@@ -15,7 +15,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from .architectures import VOCABULARY, Architecture
+from .architectures import Architecture
 from .programs import BIN, STOCK
 
 #: A multiple of every type's block size.
@@ -34,15 +34,14 @@ def _pool(kind: int, deviation: float) -> NDArray[np.uint8]:
 
 
 def _is_matrix(shape: tuple[int, ...]) -> bool:
-    return shape[-1] % _PIECE == 0 and len(shape) > 1 and shape[0] > 1
+    return len(shape) > 1 and min(shape) > 4
 
 
-def _draw(
-    name: str, shape: tuple[int, ...], kind: int, random: np.random.Generator
-) -> NDArray[Any]:
+def _draw(model: Architecture, name: str, kind: int, random: np.random.Generator) -> NDArray[Any]:
+    shape = model.shapes()[name]
     if _is_matrix(shape):
         # Large embeddings keep the tokens apart, so that they go to different experts.
-        pool = _pool(kind, 1.0 if name == "token_embd.weight" else 0.02)
+        pool = _pool(kind, 1.0 if name == "token_embd.weight" and not model.tied else 0.02)
         return pool[random.integers(len(pool), size=math.prod(shape) // _PIECE)]
     if name.endswith("ssm_a"):
         return -random.uniform(1, 16, shape).astype(np.float32)
@@ -50,15 +49,15 @@ def _draw(
     return random.normal(mean, 0.25, shape).astype(np.float32)
 
 
-def _add_tokenizer(writer: Any) -> None:
+def _add_tokenizer(writer: Any, vocabulary: int) -> None:
     """One token a byte, so that the programs that read text run too."""
     tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
     kinds = [gguf.TokenType.CONTROL] * 3 + [gguf.TokenType.BYTE] * 256
-    others = range(len(tokens), VOCABULARY)
+    others = range(len(tokens), vocabulary)
     writer.add_tokenizer_model("llama")
     writer.add_token_list(tokens + [f"▁{index}" for index in others])
     writer.add_token_types(kinds + [gguf.TokenType.NORMAL] * len(others))
-    writer.add_token_scores([0.0] * VOCABULARY)
+    writer.add_token_scores([0.0] * vocabulary)
 
 
 def _write_header(path: Path, model: Architecture, kinds: dict[str, int]) -> Any:
@@ -66,7 +65,7 @@ def _write_header(path: Path, model: Architecture, kinds: dict[str, int]) -> Any
     for key, value in model.all_settings().items():
         add = {int: writer.add_uint32, float: writer.add_float32, list: writer.add_array}
         add[type(value)](f"{model.name}.{key}", value)
-    _add_tokenizer(writer)
+    _add_tokenizer(writer, model.vocabulary)
     for name, shape in model.shapes().items():
         block, size = gguf.GGML_QUANT_SIZES[kinds[name]]
         writer.add_tensor_info(name, shape, None, math.prod(shape) // block * size, kinds[name])
@@ -93,6 +92,6 @@ def write(path: Path, model: Architecture, quantize_flags: list[str], format_nam
     kinds = _types(path, model, quantize_flags, format_name)
     writer = _write_header(path, model, kinds)
     random = np.random.default_rng(1)
-    for name, shape in model.shapes().items():
-        writer.write_tensor_data(_draw(name, shape, kinds[name], random))
+    for name, kind in kinds.items():
+        writer.write_tensor_data(_draw(model, name, kind, random))
     writer.close()

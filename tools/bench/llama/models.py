@@ -13,6 +13,8 @@ from .programs import BUILD, SOURCE, STOCK, run_quietly
 
 FOLDER = BUILD / "models"
 MODELS = ("smollm2", *ARCHITECTURES)
+#: Those of the benchmark's tables.
+MEASURED = tuple(name for name in MODELS if name != "llama576")
 FLOATS = ("bf16", "f16")
 QUANTISED = tuple(
     "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K_M Q4_K_M Q5_K_M Q6_K IQ4_NL IQ4_XS MXFP4".split()

@@ -11,6 +11,7 @@ from statistics import geometric_mean
 
 from ..turns import in_turns, markdown
 from . import models
+from .architectures import ARCHITECTURES
 from .programs import Engine
 
 #: Runs a model with so many threads, and returns two speeds.
@@ -45,7 +46,7 @@ class Comparison:
     #: The targets for the speed over stock's: in every row, and for the geometric mean.
     floors: tuple[float, float]
     means: tuple[float, float] | None = None
-    models: Sequence[str] = models.MODELS
+    models: Sequence[str] = models.MEASURED
     formats: Sequence[str] = USUAL
     timing: Timing = _fresh
     measures: tuple[str, str] = ("Prefill", "Decoding")
@@ -61,11 +62,11 @@ COMPARISONS = {
     "formats": Comparison(
         (2, 1), models=["llama2048"], formats=[x for x in models.QUANTISED if x not in USUAL]
     ),
-    "floats": Comparison((1, 1.2), models=models.MODELS[:2], formats=models.FLOATS),
+    "floats": Comparison((1, 1.2), models=["smollm2", "llama2048"], formats=models.FLOATS),
     "depth": Comparison((2.5, 1.5), formats=["Q4_0"], timing=_deep),
     "sequences": Comparison((1.3, 1.3), timing=_together, measures=("4 sequences", "8 sequences")),
     "avx2": Comparison((1.2, 1), (1.7, 1.15)),
-    "amx": Comparison((1.3, 0.95), (1.6, 1), rounds=2),
+    "amx": Comparison((1.3, 0.95), (1.6, 1), models=list(ARCHITECTURES), rounds=2),
 }
 
 
