@@ -89,6 +89,13 @@ def test_a_cast_to_integers_truncates_and_saturates(g):
     assert found.tolist() == [1, -1, 2**31 - 1, -(2**31), 2**31 - 1, 0]
 
 
+@pytest.mark.parametrize("name", ["ceil", "floor"])
+def test_rounding_is_exact_at_any_size(g, name):
+    sizes = [0, 1e-45, 0.3, 0.5, 1, 1.5, 2.5, 2**22 + 0.5, 2**23 - 0.5, 2**23 + 1, 3e38, np.inf]
+    x = np.float32([*sizes, *np.negative(sizes), np.nan])
+    np.testing.assert_array_equal(g.result(g.node(name, g.tensor(x)), "f4"), getattr(np, name)(x))
+
+
 @pytest.mark.parametrize("index", [-1, 3])
 def test_a_bad_index_is_named_and_no_row_is_stored(g, index, capfd):
     cache = g.tensor(np.zeros((3, 8), "f2"))

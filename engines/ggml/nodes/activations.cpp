@@ -1,6 +1,7 @@
 // Activation functions. The library has the common ones, and the others are composed of its calls.
 // A node may have its source's memory, so only the last call of a formula writes it.
 
+#include <algorithm>
 #include <optional>
 
 #include "lastbit/swiglu.hpp"
@@ -58,6 +59,24 @@ Tensor capped_expm1(Plan& plan, const Tensor& x, float highest) {
   return apply(plan, Function::expm1_precise, capped, capped);
 }
 
+/// With a `direction` of 1 the ceiling, and with -1 the floor.
+void round_toward(Plan& plan, const Tensor& x, float direction, const Tensor& y) {
+  // From here on every float is whole, so a sum with it is rounded to an integer.
+  constexpr float kWhole = 0x1p23F;
+  const Tensor error = temporary_like(plan, x);
+  const Tensor part = temporary_like(plan, x);
+  const Tensor nearest = temporary_like(plan, x);
+  apply(plan, Function::identity, 0.0F, error);
+  for (const float shift : {kWhole, -kWhole}) {
+    limit(plan, x, std::min(shift, 0.0F), std::max(shift, 0.0F), part);
+    combine(plan, subtract, combine(plan, add, part, shift, nearest), shift, nearest);
+    combine(plan, add, error, combine(plan, subtract, part, nearest, part), error);
+  }
+  combine(plan, subtract, x, error, nearest);
+  combine(plan, greater, combine(plan, multiply, error, direction, error), 0.0F, error);
+  multiply_add(plan, error, direction, nearest, y);
+}
+
 /// beta x, plus alpha_p x^2 for a positive x, and alpha_n (expm1(min(x, eps)) - x) for any other.
 void xielu(const ggml_tensor& node, Plan& plan, const Tensor& x, const Tensor& y) {
   const Tensor above = positive_part(plan, x);
@@ -101,6 +120,12 @@ void compose(const ggml_tensor& node, Plan& plan, const Tensor& x, const Tensor&
       break;
     case GGML_UNARY_OP_GELU_QUICK:
       swish(plan, x, kQuickGeluSlope, y);
+      break;
+    case GGML_UNARY_OP_CEIL:
+      round_toward(plan, x, 1, y);
+      break;
+    case GGML_UNARY_OP_FLOOR:
+      round_toward(plan, x, -1, y);
       break;
     case GGML_UNARY_OP_XIELU:
       xielu(node, plan, x, y);
