@@ -87,7 +87,7 @@ bool fuse_residual_norm(const ggml_tensor& node, Graph& graph, Plan& plan) {
 }
 
 constexpr Fusion* kFusions[] = {
-    nodes::fuse_convolution, nodes::fuse_scan, fuse_products, fuse_bias, fuse_norm,
+    nodes::fuse_convolution, nodes::fuse_scan, nodes::fuse_mixture, fuse_products, fuse_bias, fuse_norm,
     fuse_residual_norm};
 
 }  // namespace

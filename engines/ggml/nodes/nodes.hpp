@@ -26,6 +26,9 @@ Translation mix_streams, merge_streams, spread_streams;
 // indexer.cpp
 Translation indexer_scores, top_k_mask;
 
+// mixture.cpp
+Fusion fuse_mixture;
+
 // moving.cpp
 Translation duplicate, concat, repeat, fill, pad;
 

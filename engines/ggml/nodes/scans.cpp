@@ -102,7 +102,7 @@ void delta_leg(const Scan& scan, const Leg& leg, Plan& plan) {
 }
 
 void advance(const Scan& scan, const Tensor& states, const Tensor& snapshots, Plan& plan) {
-  Leg leg{.to = states};
+  Leg leg{0, 0, {}, states};
   for (int64_t age = scan.snapshot_count - 1; age >= 0; --age) {
     leg = {leg.end, scan.tokens - age, leg.to, snapshots.select(0, age)};
     (scan.is_delta ? delta_leg : selective_leg)(scan, leg, plan);
