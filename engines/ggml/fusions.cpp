@@ -86,9 +86,9 @@ bool fuse_residual_norm(const ggml_tensor& node, Graph& graph, Plan& plan) {
   return true;
 }
 
-constexpr Fusion* kFusions[] = {
-    nodes::fuse_convolution, nodes::fuse_scan, nodes::fuse_mixture, fuse_products, fuse_bias, fuse_norm,
-    fuse_residual_norm};
+constexpr Fusion* kFusions[] = {nodes::fuse_convolution, nodes::fuse_scan, nodes::fuse_mixture,
+                                fuse_products,           fuse_bias,        fuse_norm,
+                                fuse_residual_norm};
 
 }  // namespace
 

@@ -14,7 +14,6 @@ _REASONS = {
     "an indexer chooses among equal keys": (
         "deepseek32-moe dots3note-moe glm-dsa-moe hy_v4-moe kimi-k31-moe mistral-large4-moe"
     ),
-    "CEIL": "flint-moe laguna-moe mellum-moe mistral4-moe",
 }
 REFUSED = {name: reason for reason, names in _REASONS.items() for name in names.split()}
 
