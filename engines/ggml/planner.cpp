@@ -54,8 +54,8 @@ void add_graph(const ggml_cgraph& nodes, Plan& plan) {
   }
   for (const ggml_tensor* node : graph.nodes()) {
     if (graph.is_skipped(*node)) continue;
-    if (reads_cache_by_cell(*node)) {
-      require_fallback(*node, "its sums follow the places of the tokens in the cache");
+    if (has_unordered_sums(*node)) {
+      require_fallback(*node, "its sums follow the places of the tokens in the cache or the batch");
     }
     plan.begin(*node);
     try {

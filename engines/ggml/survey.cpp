@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "device.hpp"
@@ -19,7 +20,7 @@ namespace {
 // A node's `extra` points to one of these, or to its attention's stamping store.
 char plain_mark;
 char attention_mark;
-char by_cell_mark;
+char unordered_mark;
 
 /// ggml's graphs hold their tensors without const.
 ggml_tensor* writable(const ggml_tensor* tensor) { return const_cast<ggml_tensor*>(tensor); }
@@ -73,6 +74,12 @@ bool is_moved_from_cache(const ggml_tensor& tensor) {
   }
 }
 
+/// MiniMax-01 spells out a linear attention whose chunks are the batches. A graph does not say
+/// which of a product's axes counts tokens, so only the name shows it.
+bool is_chunked_by_batch(const ggml_tensor& node) {
+  return node.op == GGML_OP_MUL_MAT && std::string_view(node.name).starts_with("qkv_diag");
+}
+
 std::string why_elsewhere(const ggml_tensor& node) {
   if (const auto reason = why_declined(node)) return *reason;
   for (const ggml_tensor* source : node.src) {
@@ -98,17 +105,18 @@ void survey(ggml_cgraph& graph, ggml_backend_graph_optimize_params* allocator) {
     if (node->op == GGML_OP_SET_ROWS && is_cache(*node)) stores[&root_of(*node)] = node;
     if (allocator == nullptr && node->op != GGML_OP_FLASH_ATTN_EXT) continue;
     // A softmax along the keys sums them by their cells, unless it proves part of an attention.
-    if (node->op == GGML_OP_SOFT_MAX && node->src[1] != nullptr) node->extra = &by_cell_mark;
+    if (node->op == GGML_OP_SOFT_MAX && node->src[1] != nullptr) node->extra = &unordered_mark;
+    if (is_chunked_by_batch(*node)) node->extra = &unordered_mark;
     const std::optional<Attention> attention = find_attention(*node);
     if (!attention) continue;
 
     if (allocator != nullptr && !is_cache(*attention->v) && is_moved_from_cache(*attention->v)) {
-      node->extra = &by_cell_mark;
+      node->extra = &unordered_mark;
       continue;
     }
     node->extra = &attention_mark;
     for (const ggml_tensor* part : attention->parts) {
-      if (part->extra == &by_cell_mark) writable(part)->extra = &plain_mark;
+      if (part->extra == &unordered_mark) writable(part)->extra = &plain_mark;
     }
     std::vector<const ggml_tensor*> inputs;
     if (node->op == GGML_OP_MUL_MAT) {
@@ -128,17 +136,17 @@ void survey(ggml_cgraph& graph, ggml_backend_graph_optimize_params* allocator) {
 }
 
 std::optional<Attention> surveyed_attention(const ggml_tensor& node) {
-  if (node.extra == &plain_mark || node.extra == &by_cell_mark) return std::nullopt;
+  if (node.extra == &plain_mark || node.extra == &unordered_mark) return std::nullopt;
   return find_attention(node);
 }
 
 const ggml_tensor* stamping_store(const ggml_tensor& node) {
   const bool is_mark =
-      node.extra == &plain_mark || node.extra == &attention_mark || node.extra == &by_cell_mark;
+      node.extra == &plain_mark || node.extra == &attention_mark || node.extra == &unordered_mark;
   return is_mark ? nullptr : static_cast<const ggml_tensor*>(node.extra);
 }
 
-bool reads_cache_by_cell(const ggml_tensor& node) { return node.extra == &by_cell_mark; }
+bool has_unordered_sums(const ggml_tensor& node) { return node.extra == &unordered_mark; }
 
 void require_nothing_elsewhere(const ggml_cgraph& part) {
   const auto elsewhere = whole_graph(

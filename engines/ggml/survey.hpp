@@ -20,8 +20,8 @@ void survey(ggml_cgraph& graph, ggml_backend_graph_optimize_params* allocator);
 std::optional<Attention> surveyed_attention(const ggml_tensor& node);
 /// For a cache's first attention in the graph: the SET_ROWS that stores its new values.
 const ggml_tensor* stamping_store(const ggml_tensor& node);
-/// Whether `node` sums over cached tokens in a way that lastbit cannot put in order.
-bool reads_cache_by_cell(const ggml_tensor& node);
+/// Whether `node` sums over tokens in a way that lastbit cannot put in order.
+bool has_unordered_sums(const ggml_tensor& node);
 
 /// Requires a fallback for each node that the scheduler gave to another backend. It looks at the
 /// whole graph that `part` belongs to.

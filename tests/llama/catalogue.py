@@ -8,7 +8,7 @@ _ARCHS = models.FOLDER / "archs"
 
 #: The tiny models that the backend refuses, by words of its reason.
 _REASONS = {
-    "its sums follow the places": "deepseek4-moe deepseek41-moe",
+    "its sums follow the places": "deepseek4-moe deepseek41-moe minimax-01-moe",
     "expected llama.cpp's own mask": "glm5-next-moe inkling2-moe minimax-m3-moe qwen4exp-moe",
     # Only once their cache is out of order.
     "an indexer chooses among equal keys": (

@@ -9,7 +9,7 @@ import pytest
 from tools.bench.llama.programs import BIN, LASTBIT
 
 ROWS, TERMS, TOKENS = 53, 256, 3  # Three panels and a part of one.
-F32, WEIGHTS = 0, 1
+F32, WEIGHTS, SUCCESS, ABORTED = 0, 1, 0, 1
 #: Each type's number, and the bytes of a row.
 TYPES = {"f16": (1, 512), "q4_0": (2, 144), "q8_0": (8, 272), "q6_K": (14, 210)}
 
@@ -30,6 +30,7 @@ SIGNATURES = {
     "get_data": (P, P),
     "quantize_chunk": (c_size_t, c_int, P, P, c_int64, c_int64, c_int64, P),
     "backend_load": (P, c_char_p),
+    "backend_reg_get_proc_address": (P, P, c_char_p),
     "backend_init_by_name": (P, c_char_p, P),
     "backend_alloc_ctx_tensors": (P, P, P),
     "backend_buffer_set_usage": (None, P, c_int),
@@ -48,7 +49,8 @@ def ggml():
         function.restype, function.argtypes = result, arguments
         setattr(library, name, function)
     path = os.environ.get("GGML_BACKEND_PATH", BIN / "libggml-lastbit.so")
-    assert library.backend_load(os.fsencode(path))
+    library.entry = library.backend_load(os.fsencode(path))
+    assert library.entry
     library.backend = library.backend_init_by_name(b"lastbit", None)
     return library
 
@@ -82,7 +84,7 @@ class Weight:
     def in_memory(self):
         return ctypes.string_at(self.ggml.get_data(self.tensor), ROWS * self.width)
 
-    def product(self, skipped=0):
+    def product(self, skipped=0, backend=None, status=SUCCESS):
         """The bits of a product with the weight, or with a view that lacks its first rows."""
         ggml, weight = self.ggml, self.tensor
         context = ggml.init(Parameters(1 << 20, None, True))
@@ -96,7 +98,7 @@ class Weight:
         ggml.backend_alloc_ctx_tensors(context, ggml.backend)
         values = np.random.default_rng(9).standard_normal((TOKENS, TERMS), np.float32)
         ggml.backend_tensor_set(x, values.ctypes.data, 0, values.nbytes)
-        assert ggml.backend_graph_compute(ggml.backend, graph) == 0
+        assert ggml.backend_graph_compute(backend or ggml.backend, graph) == status
         return read(ggml, y).view(np.uint32).reshape(TOKENS, -1)
 
 
@@ -136,6 +138,15 @@ def test_a_view_of_a_packed_weight_has_its_rows(ggml, kind):
     whole = weight.product()
     assert (weight.product(skipped=5) == whole[:, 5:]).all()
     assert (weight.product() == whole).all()
+
+
+def test_a_program_can_abort_a_graph(ggml):
+    callback = ctypes.CFUNCTYPE(c_bool, P)
+    address = ggml.backend_reg_get_proc_address(ggml.entry, b"ggml_backend_set_abort_callback")
+    backend, always = ggml.backend_init_by_name(b"lastbit", None), callback(lambda _: True)
+    ctypes.CFUNCTYPE(None, P, callback, P)(address)(backend, always, None)
+    weight = Weight(ggml, "q8_0", drawn(ggml, "q8_0", 0))
+    assert not weight.product(backend=backend, status=ABORTED).any()
 
 
 @pytest.mark.parametrize(
