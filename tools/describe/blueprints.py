@@ -54,6 +54,7 @@ def _blueprint(op: Operation) -> Keys:
 
     extras = [words[x.name] for x in sorted(op.inputs, key=lambda x: bool(x.indices)) if x.optional]
     extras += ["f32_stream" for x in op.inputs if x.storage == "stream"]
+    extras += ["q8_0" for x in op.inputs if x.blocks]
     named = names_in(" ".join(axis for x in op.inputs for axis in generated_axes(op, x)))
     accepted = op.indices("accepted")
     written = [x for x in op.tensors if x.is_output or x.changed]

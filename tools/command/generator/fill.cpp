@@ -173,9 +173,10 @@ int64_t row_bytes_of(WeightFormat format, int64_t terms) {
   return terms / blocks.terms * blocks.bytes;
 }
 
-Array random_weights(WeightFormat format, WeightLayout layout, const Dims& shape, const Aim& aim) {
+Array random_weights(WeightFormat format, WeightLayout layout, const Dims& shape, const Aim& aim,
+                     std::string_view name) {
   const Array array = Array::allocate(DType::u8, shape);
-  Random random(aim.seed, "weight");
+  Random random(aim.seed, name);
   BlockDraws(format, random)
       .fill({reinterpret_cast<uint8_t*>(array.bytes.writable()), array.bytes.size()},
             aim.values == Values::special);

@@ -21,7 +21,8 @@ Array random_input(const InputPlan& plan, DType dtype, const Dims& shape, const 
 /// The bytes that `terms` weights take. It refuses a part of a block.
 int64_t row_bytes_of(WeightFormat format, int64_t terms);
 /// For a Fill::blocks.
-Array random_weights(WeightFormat format, WeightLayout layout, const Dims& shape, const Aim& aim);
+Array random_weights(WeightFormat format, WeightLayout layout, const Dims& shape, const Aim& aim,
+                     std::string_view name = "weight");
 
 /// Where a table's row has each angle: once, in both halves, or in neighbouring pairs.
 enum class Repetition : uint8_t { none, halves, pairs };

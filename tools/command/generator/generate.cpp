@@ -38,8 +38,12 @@ class Generator {
     for (const InputPlan& plan : blueprint_.inputs) {
       if (!holds(plan.condition)) continue;
       const Dims dims = shape_of(*recipe_.operation, plan.name, sizes_);
-      const DType dtype =
-          input_field(*recipe_.operation, plan.name)->dtypes.preferring(dtype_of(plan.storage));
+      const DTypeSet accepted = input_field(*recipe_.operation, plan.name)->dtypes;
+      if (accepted == kCaches && extras_.contains("q8_0")) {
+        add_quantised(plan.name, dims, aim);
+        continue;
+      }
+      const DType dtype = accepted.preferring(dtype_of(plan.storage));
       add(plan.name, dtype, dims, [&] {
         if (plan.fill == Fill::blocks) return random_weights(format(), layout(), dims, aim);
         return plan.is_table() && recipe_.tables == Tables::model
@@ -189,6 +193,14 @@ class Generator {
     result_.outputs["y"] = {Tensor::contiguous(nullptr, dtype, usual.value_or(Tensor{}).dims()),
                             {}};
     validate(result_);
+  }
+
+  void add_quantised(const std::string& name, Dims shape, const Aim& aim) {
+    int64_t& width = shape.values[shape.rank - 1];
+    if (width % 32 != 0) fail(name, ": expected a multiple of 32 channels for q8_0, got ", width);
+    width = row_bytes_of(WeightFormat::q8_0, width);
+    add(name, DType::u8, shape,
+        [&] { return random_weights(WeightFormat::q8_0, WeightLayout::gguf, shape, aim, name); });
   }
 
   void add_indices() {
