@@ -16,6 +16,8 @@ constexpr int kKeysPerLane = 2;
 constexpr int kKeys = kKeysPerLane * kWarp;
 /// The channels of queries and keys that are in shared memory at a time.
 constexpr int kDepth = 64;
+/// An offset that no element has.
+constexpr int64_t kNoRow = INT64_MIN;
 
 /// Each warp has `kWarpRows` rows, and each lane `kLaneChannels` of their channels.
 template <int kWarpRows, int kLaneChannels>
@@ -99,43 +101,54 @@ class Tile {
     for (int i = 0; i < kWarpRows * kKeysPerLane; ++i) body(i / kKeysPerLane, i % kKeysPerLane);
   }
 
-  /// Calls put(i, j, get(i, j)) for a rectangle. All of a thread's loads come before its stores.
-  template <int kHeight, int kWidth, class Get, class Put>
-  static LASTBIT_DEVICE void stage(const Get& get, const Put& put) {
+  /// Calls put(i, j, value) for a rectangle of `source` from `first_channel` on. `start(i)` is the
+  /// offset of row i, and a row without one is zeros, as are the channels past `channels`.
+  template <int kHeight, int kWidth, class Start, class Put>
+  static LASTBIT_DEVICE void stage(const Tensor& source, const Start& start, int64_t first_channel,
+                                   int64_t channels, const Put& put) {
     constexpr int kEach = kHeight * kWidth / kBlock;
+    constexpr int kStride = kBlock / kWidth;
     static_assert(kBlock % kWidth == 0 && kEach * kBlock == kHeight * kWidth);
     const auto i = static_cast<int>(threadIdx.x / kWidth);
     const auto j = static_cast<int>(threadIdx.x % kWidth);
-    float held[kEach];
+    const int64_t channel = first_channel + j;
+    float held[kEach] = {};
+    // No branch may part the loads, or each would wait for the one before. So a missing row reads
+    // the tensor's first, and drops it.
+    const auto load_all = [&](const auto& read) {
 #pragma unroll
-    for (int turn = 0; turn < kEach; ++turn) held[turn] = get(i + turn * (kBlock / kWidth), j);
+      for (int turn = 0; turn < kEach; ++turn) {
+        const int64_t offset = start(i + turn * kStride);
+        const float value = read(offset == kNoRow ? 0 : offset);
+        held[turn] = offset == kNoRow ? 0.0F : value;
+      }
+    };
+    if (channel < channels) {
+      const int64_t within = channel * source.strides[3];
+      if (source.dtype == DType::u8) {
+        load_all([&](int64_t offset) { return attend::cached(source, offset, channel); });
+      } else if (source.dtype == DType::f32) {
+        load_all([&](int64_t offset) { return raw_at<DType::f32>(source, offset + within); });
+      } else {
+        load_all([&](int64_t offset) {
+          return from_16_bits(source.dtype, raw_at<DType::f16>(source, offset + within));
+        });
+      }
+    }
 #pragma unroll
-    for (int turn = 0; turn < kEach; ++turn) put(i + turn * (kBlock / kWidth), j, held[turn]);
+    for (int turn = 0; turn < kEach; ++turn) put(i + turn * kStride, j, held[turn]);
   }
 
-  /// `stage` for rows of the cache from key `first_key` of the block on, padded with zeros.
+  /// `stage` for rows of the cache, from key `first_key` of the block on.
   template <int kHeight, int kWidth, class Put>
   LASTBIT_DEVICE void stage_cache(const Tensor& cache, int first_key, int64_t first_channel,
                                   int64_t channels, const Put& put) const {
     const int64_t corner = offset_of(cache, b_, g_);
-    const auto with_reader = [&](const auto& read) {
-      const auto get = [&](int i, int j) {
-        const int64_t row = shared_.key_rows[first_key + i];
-        const int64_t channel = first_channel + j;
-        return row >= 0 && channel < channels ? read(corner + row * cache.strides[2], channel)
-                                              : 0.0F;
-      };
-      stage<kHeight, kWidth>(get, put);
+    const auto start = [&](int i) {
+      const int64_t row = shared_.key_rows[first_key + i];
+      return row < 0 ? int64_t{kNoRow} : corner + row * cache.strides[2];
     };
-    if (cache.dtype == DType::f16 || cache.dtype == DType::bf16) {
-      with_reader([&](int64_t offset, int64_t channel) {
-        return from_16_bits(cache.dtype,
-                            raw_at<DType::f16>(cache, offset + channel * cache.strides[3]));
-      });
-    } else {
-      with_reader(
-          [&](int64_t offset, int64_t channel) { return attend::cached(cache, offset, channel); });
-    }
+    stage<kHeight, kWidth>(cache, start, first_channel, cache.shape[2] > 0 ? channels : 0, put);
   }
 
   /// The scores of the warp's rows for the block of keys from `first` on.
@@ -150,11 +163,7 @@ class Tile {
     for (int64_t done = 0; done < p_.depth(); done += kDepth) {
       if (done > 0) __syncthreads();
       stage<kRows, kDepth>(
-          [&](int i, int d) {
-            return done + d < p_.depth()
-                       ? load(p_.q, shared_.query_offsets[i] + (done + d) * p_.q.strides[3])
-                       : 0.0F;
-          },
+          p_.q, [&](int i) { return shared_.query_offsets[i]; }, done, p_.depth(),
           [&](int i, int d, float value) { shared_.queries[i][d] = value; });
       stage_cache<kKeys, kDepth>(p_.k, 0, done, p_.depth(),
                                  [&](int i, int d, float value) { shared_.keys[i][d] = value; });

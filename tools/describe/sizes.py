@@ -32,7 +32,7 @@ def sizes_of(op: Operation) -> list[Size]:
     taken = [option.name for option in op.options]
     taken += names_in(offsets.shape) if offsets else []
     taken += op.input(slots.pool).axes[:1] if slots else []
-    sizes = []
+    sizes: list[Size] = []
     for name, axis in op.axes.items():
         found: list[Any] = []
         for tensor in op.tensors:
