@@ -2,9 +2,11 @@
 
 #include "lastbit/arithmetic.hpp"
 
+#include "lastbit/elementwise.hpp"
 #include "nodes/copy.hpp"
 #include "nodes/formulas.hpp"
 #include "nodes/nodes.hpp"
+#include "parallel.hpp"
 
 namespace lastbit::ggml::nodes {
 
@@ -20,12 +22,25 @@ void arithmetic(const ggml_tensor& node, Plan& plan) {
       [&](const Tensor& a, const Tensor& b, const Tensor& y) { combine(plan, function, a, b, y); });
 }
 
+/// Adds to each expert's output that expert's bias. An index of -1 stands for no expert.
 void add_id(const ggml_tensor& node, Plan& plan) {
+  const Tensor x = view(node.src[0], 3);
+  const Tensor biases = view(node.src[1], 2);
+  const Tensor experts = view(node.src[2], 2);
   const Tensor y = view(&node, 3);
-  const Tensor table = view(node.src[1], 2);
-  const Tensor biases = plan.temporary(table.dtype, y.dims());
-  gather(plan, table.unsqueeze(0, y.shape[0]), view(node.src[2], 2), biases, Unlisted::zeros);
-  combine(plan, add, view(node.src[0], 3), biases, y);
+  require(is_float(x.dtype) && is_float(biases.dtype), "floats");
+  plan.then([=](const Context& context) {
+    check_indices(experts, -1, biases.shape[0]);
+    call_in_parallel(context, y.rows(), 2 * y.width(), [&](int64_t row, const Context& alone) {
+      const int64_t token = row / experts.width();
+      const int64_t place = row % experts.width();
+      const int64_t expert = index_at(experts, token, place);
+      const Tensor from = x.select(0, token).select(0, place);
+      const Tensor to = y.select(0, token).select(0, place);
+      return expert < 0 ? elementwise({.x = from, .y = to, .function = Function::identity}, alone)
+                        : binary({from, biases.select(0, expert), to, add}, alone);
+    });
+  });
 }
 
 void scale(const ggml_tensor& node, Plan& plan) {

@@ -100,27 +100,16 @@ void encode(Plan& plan, const Tensor& from, const Stored& to) {
   });
 }
 
-void check_indices(const Tensor& indices, int64_t least, int64_t count) {
-  for (int64_t row = 0; row < indices.rows(); ++row) {
-    for (int64_t i = 0; i < indices.width(); ++i) {
-      const int64_t index = index_at(indices, row, i);
-      if (index >= least && index < count) continue;
-      refuse("expected indices from " + std::to_string(least) + " to " + std::to_string(count - 1) +
-             ", got " + std::to_string(index));
-    }
-  }
-}
-
 void check_tables(const Tensor& table, const Tensor& indices, const Tensor& rows) {
   require(is_index(indices.dtype), "indices of i32 or i64");
   require(has_dense_rows(table) && has_dense_rows(rows), "rows without gaps");
 }
 
-/// The row of `table` that row `row` of the listed rows stands for, or null for an index of -1.
+/// The row of `table` that row `row` of the listed rows stands for.
 std::byte* listed_row(const Tensor& table, const Tensor& indices, int64_t row) {
   const int64_t list = row / indices.width();
   const int64_t index = index_at(indices, list, row % indices.width());
-  return index < 0 ? nullptr : row_at(table, list * table.shape[table.rank - 2] + index);
+  return row_at(table, list * table.shape[table.rank - 2] + index);
 }
 
 }  // namespace
@@ -153,6 +142,17 @@ int64_t index_at(const Tensor& indices, int64_t row, int64_t position) {
   const int64_t at = position * indices.step();
   return indices.dtype == DType::i64 ? static_cast<const int64_t*>(first)[at]
                                      : static_cast<const int32_t*>(first)[at];
+}
+
+void check_indices(const Tensor& indices, int64_t least, int64_t count) {
+  for (int64_t row = 0; row < indices.rows(); ++row) {
+    for (int64_t i = 0; i < indices.width(); ++i) {
+      const int64_t index = index_at(indices, row, i);
+      if (index >= least && index < count) continue;
+      refuse("expected indices from " + std::to_string(least) + " to " + std::to_string(count - 1) +
+             ", got " + std::to_string(index));
+    }
+  }
 }
 
 void move(const Context& context, const Tensor& from, const Tensor& to) {
@@ -201,20 +201,16 @@ void copy_tiled(Plan& plan, const Tensor& tile, const Tensor& to) {
   });
 }
 
-void gather(const Context& context, const Tensor& table, const Tensor& indices, const Tensor& y,
-            Unlisted unlisted) {
-  check_indices(indices, unlisted == Unlisted::zeros ? -1 : 0, table.shape[table.rank - 2]);
+void gather(const Context& context, const Tensor& table, const Tensor& indices, const Tensor& y) {
+  check_indices(indices, 0, table.shape[table.rank - 2]);
   for_each_piece(context, y, [&](int64_t row, int64_t first, size_t bytes) {
-    const std::byte* const source = listed_row(table, indices, row);
-    std::byte* const target = row_at(y, row) + first;
-    source != nullptr ? std::memcpy(target, source + first, bytes) : std::memset(target, 0, bytes);
+    std::memcpy(row_at(y, row) + first, listed_row(table, indices, row) + first, bytes);
   });
 }
 
-void gather(Plan& plan, const Tensor& table, const Tensor& indices, const Tensor& y,
-            Unlisted unlisted) {
+void gather(Plan& plan, const Tensor& table, const Tensor& indices, const Tensor& y) {
   check_tables(table, indices, y);
-  plan.then([=](const Context& context) { gather(context, table, indices, y, unlisted); });
+  plan.then([=](const Context& context) { gather(context, table, indices, y); });
 }
 
 void scatter(Plan& plan, const Tensor& x, const Tensor& indices, const Tensor& table) {

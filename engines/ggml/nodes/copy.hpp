@@ -34,15 +34,13 @@ void copy_tiled(Plan& plan, const Tensor& tile, const Tensor& to);
 /// Copies at once between views of one shape and dtype.
 void move(const Context& context, const Tensor& from, const Tensor& to);
 
-/// What an index of -1 gives.
-enum class Unlisted : uint8_t { refused, zeros };
+/// Refuses an index below `least`, or from `count` on.
+void check_indices(const Tensor& indices, int64_t least, int64_t count);
 
 /// y[..., i, :] = table[..., indices[..., i], :], in one dtype and with dense rows. This and
 /// `scatter` refuse an index out of range before they write anything.
-void gather(Plan& plan, const Tensor& table, const Tensor& indices, const Tensor& y,
-            Unlisted unlisted = Unlisted::refused);
-void gather(const Context& context, const Tensor& table, const Tensor& indices, const Tensor& y,
-            Unlisted unlisted = Unlisted::refused);
+void gather(Plan& plan, const Tensor& table, const Tensor& indices, const Tensor& y);
+void gather(const Context& context, const Tensor& table, const Tensor& indices, const Tensor& y);
 /// table[..., indices[..., i], :] = x[..., i, :]. Of rows with one index, the last stays.
 void scatter(Plan& plan, const Tensor& x, const Tensor& indices, const Tensor& table);
 

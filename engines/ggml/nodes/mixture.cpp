@@ -1,7 +1,6 @@
 // The weighted sum that ends a mixture of experts: a MUL of all experts' outputs, then an ADD for
 // each expert. Done a token at a time, it reads those outputs once, and the sum stays in the cache.
 
-#include <mutex>
 #include <vector>
 
 #include "lastbit/arithmetic.hpp"
@@ -66,20 +65,10 @@ bool fuse_mixture(const ggml_tensor& node, Graph& graph, Plan& plan) {
   copy(plan, given, kept);
   const Tensor weights = kept.unsqueeze(2, y.width());
   plan.then([=](const Context& context) {
-    Context alone = context;
-    alone.threads = 1;
-    Status failure;
-    std::mutex failing;
-    in_parallel(context, y.rows(), 2 * outputs.size() / y.rows(), [&](int64_t begin, int64_t end) {
-      for (int64_t t = begin; t < end; ++t) {
-        const Status status =
-            sum_token(outputs.select(0, t), weights.select(0, t), y.select(0, t), alone);
-        if (status.ok()) continue;
-        const std::scoped_lock lock(failing);
-        failure = status;
-      }
-    });
-    require(failure);
+    call_in_parallel(
+        context, y.rows(), 2 * outputs.size() / y.rows(), [&](int64_t t, const Context& alone) {
+          return sum_token(outputs.select(0, t), weights.select(0, t), y.select(0, t), alone);
+        });
   });
   for (const ggml_tensor* const addition : additions) graph.skip(*addition);
   return true;
