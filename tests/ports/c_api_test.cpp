@@ -110,6 +110,11 @@ TEST_CASE("C: optional numbers and enumerators are the C++ ones") {
         "silu sigmoid gelu gelu_tanh ");
   CHECK(named(PadMode{}, {LB_PAD_MODE_REFLECT, LB_PAD_MODE_ZEROS, LB_PAD_MODE_REPLICATE}) ==
         "reflect zeros replicate ");
+  CHECK(named(BinaryFunction{},
+              {LB_BINARY_FUNCTION_ADD, LB_BINARY_FUNCTION_SUBTRACT, LB_BINARY_FUNCTION_MULTIPLY,
+               LB_BINARY_FUNCTION_DIVIDE, LB_BINARY_FUNCTION_MINIMUM, LB_BINARY_FUNCTION_MAXIMUM,
+               LB_BINARY_FUNCTION_GREATER}) ==
+        "add subtract multiply divide minimum maximum greater ");
 }
 
 TEST_CASE("C: an older struct gets the defaults of the members that it lacks") {
