@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
+#include <utility>
 
 #include "carver.hpp"
 #include "simd/ops/quantized_matmul/parts.hpp"
@@ -41,12 +43,13 @@ struct Plan {
     const int64_t most_terms = kExpandedBytes / kTileColumns / (format.is_float() ? 4 : 1);
     const int64_t chunks = std::max<int64_t>(1, ceil_div(terms, most_terms));
     chunk_terms = std::max<int64_t>(1, ceil_div(units, chunks)) * unit_terms;
-    const int64_t fitting =
-        band_bytes() / std::max<int64_t>(1, saturating_product(units, record_bytes));
+    const int64_t fitting = band_bytes() / std::max<int64_t>(1, row_bytes());
     most_band_rows = std::min(
         round_up(rows, 2), round_up(std::clamp(fitting, kLeastBandRows, kMostBandRows), kTileRows));
   }
 
+  /// Of one row's records.
+  int64_t row_bytes() const { return saturating_product(units, record_bytes); }
   /// Of one row of weights.
   int64_t bytes_of(int64_t count) const {
     return format.is_float() ? count * format.bytes : count / format.terms * format.bytes;
@@ -62,8 +65,7 @@ struct Buffers {
   // A byte or a float for each weight, and at most two floats for each sixteen bytes.
   std::byte* expanded =
       carver.take<std::byte>(plan.chunk_terms * kTileColumns / 2, plan.format.is_float() ? 8 : 3);
-  std::byte* records = carver.take<std::byte>(plan.most_band_rows,
-                                              saturating_product(plan.units, plan.record_bytes));
+  std::byte* records = carver.take<std::byte>(plan.most_band_rows, plan.row_bytes());
   uint8_t* panels =
       carver.take<uint8_t>(kTileColumns + kPanelRows, plan.bytes_of(plan.chunk_terms));
 };
@@ -87,9 +89,21 @@ struct Product {
   stored::Kernels kernels;
   const int64_t* list = nullptr;
   int64_t rows_per_input = 1;
+  const std::byte* input_records = nullptr;  // Those of every row of `x`, if they are ready.
 
   int64_t row_of(const Band& band, int64_t i) const {
     return list != nullptr ? list[band.first + i] : band.first + i;
+  }
+
+  void prepare_input(int64_t row, std::byte* records, int64_t pitch) const {
+    if (input_records == nullptr) {
+      return prepare_row(run_at(x, row_offset(x, row), x.step()), plan.terms, plan.format,
+                         kernels.bias, records, pitch);
+    }
+    const int64_t bytes = plan.record_bytes;
+    const std::byte* from = input_records + row * plan.row_bytes();
+    for (int64_t unit = plan.units; unit > 0; --unit, from += bytes, records += pitch)
+      cover(bytes, 32, [&](int64_t i) HWY_ATTR { std::memcpy(records + i, from + i, 32); });
   }
 
   /// An odd last row is repeated.
@@ -99,12 +113,11 @@ struct Product {
       const int64_t rows = std::min<int64_t>(kTileRows, padded - first);
       for (int64_t i = 0; i < rows; ++i) {
         const int64_t row = row_of(band, std::min(first + i, band.rows - 1)) / rows_per_input;
-        prepare_row(run_at(x, row_offset(x, row), x.step()), plan.terms, plan.format, kernels.bias,
-                    records + i * plan.record_bytes, rows * plan.record_bytes);
+        prepare_input(row, records + i * plan.record_bytes, rows * plan.record_bytes);
       }
       if (kernels.zips_rows && rows > 1)
         zip_records(records, rows * plan.units, stored::record_of(plan.format));
-      records += rows * plan.units * plan.record_bytes;
+      records += rows * plan.row_bytes();
     }
   }
 
@@ -218,32 +231,37 @@ stored::Kernels kernels_of(WeightFormat format, const Launch& launch) {
                                                : block_kernels(format, launch);
 }
 
-/// The rows of an `expert_matmul`, sorted by expert and cut into bands.
-struct Sorted {
+/// The shared scratch space of an `expert_matmul`.
+struct Routing {
   const ExpertMatmulArgs& a;
+  const Plan& plan;
   Carver<> carver;
   int64_t* list = carver.take<int64_t>(a.y.rows());
   Band* bands = carver.take<Band>(a.y.rows());
+  int64_t* places = carver.take<int64_t>(a.weight.shape[0]);
+  /// Each token's records, if its rows share them.
+  std::byte* records = carver.take<std::byte>(shares_records() ? a.x.rows() : 0, plan.row_bytes());
 
-  /// Returns the number of bands.
-  int64_t fill(int64_t most_rows) const {
-    const int64_t count = a.y.rows();
-    const int64_t choices = a.y.shape[1];
-    const auto expert_of = [&](int64_t row) {
-      return get_index(a.experts, row / choices, row % choices);
+  bool shares_records() const { return a.x.rows() < a.y.rows() && !plan.format.is_float(); }
+
+  /// Sorts the rows by expert, and returns the number of bands into which that cuts them.
+  int64_t sort() const {
+    const auto for_each_row = [&](const auto& visit) {
+      for (int64_t token = 0, row = 0; token < a.y.shape[0]; ++token) {
+        for (int64_t choice = 0; choice < a.y.shape[1]; ++choice)
+          visit(row++, places[get_index(a.experts, token, choice)]);
+      }
     };
-    // Until the list is sorted, the bands hold each row's expert.
-    for (int64_t row = 0; row < count; ++row) list[row] = row, bands[row].first = expert_of(row);
-    std::sort(list, list + count, [&](int64_t i, int64_t j) {
-      return bands[i].first != bands[j].first ? bands[i].first < bands[j].first : i < j;
-    });
+    std::fill_n(places, a.weight.shape[0], 0);
+    for_each_row([](int64_t /*row*/, int64_t& count) { ++count; });
     int64_t made = 0;
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t offset = offset_of(a.weight, expert_of(list[i]));
-      if (made == 0 || bands[made - 1].weight_offset != offset || bands[made - 1].rows == most_rows)
-        bands[made++] = {i, 0, offset};
-      ++bands[made - 1].rows;
+    for (int64_t expert = 0, first = 0; expert < a.weight.shape[0]; ++expert) {
+      const int64_t end = first + std::exchange(places[expert], first);
+      for (; first < end; first += bands[made++].rows)
+        bands[made] = {first, std::min(plan.most_band_rows, end - first),
+                       offset_of(a.weight, expert)};
     }
+    for_each_row([&](int64_t row, int64_t& place) { list[place++] = row; });
     return made;
   }
 };
@@ -276,20 +294,24 @@ void run(const QuantizedMatmulArgs& a, const Launch& launch) {
 
 Scratch scratch(const ExpertMatmulArgs& a) {
   const Plan plan(a.format, a.x.width(), a.y.rows());
-  return {Sorted{a, nullptr}.carver.bytes(), Buffers{plan, nullptr}.carver.bytes()};
+  return {Routing{a, plan, nullptr}.carver.bytes(), Buffers{plan, nullptr}.carver.bytes()};
 }
 
 void run(const ExpertMatmulArgs& a, const Launch& launch) {
   const Plan plan(a.format, a.x.width(), a.y.rows());
-  const Sorted sorted{a, launch.shared_scratch};
+  const Routing routing{a, plan, launch.shared_scratch};
   const Tensor no_bias;
-  const Product product{a.x,         a.weight,
-                        no_bias,     a.y,
-                        a.format,    a.layout,
-                        plan,        kernels_of(a.format, launch),
-                        sorted.list, a.y.shape[1] / a.x.shape[1]};
-  product.run(launch, sorted.fill(plan.most_band_rows),
-              [&](int64_t index) { return sorted.bands[index]; });
+  Product product{a.x,      a.weight, no_bias, a.y,
+                  a.format, a.layout, plan,    kernels_of(a.format, launch)};
+  product.list = routing.list;
+  product.rows_per_input = a.y.shape[1] / a.x.shape[1];
+  if (routing.shares_records()) {
+    for_each_index(launch, a.x.rows(), plan.terms, [&](int64_t row) HWY_ATTR {
+      product.prepare_input(row, routing.records + row * plan.row_bytes(), plan.record_bytes);
+    });
+    product.input_records = routing.records;
+  }
+  product.run(launch, routing.sort(), [&](int64_t index) { return routing.bands[index]; });
 }
 
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET
