@@ -11,74 +11,37 @@ namespace lastbit::detail::simd::LASTBIT_TARGET {
 namespace {
 
 /// The activations that are prepared together.
-constexpr int64_t kPiece = 512;
-constexpr int64_t kMostBlocks = kPiece / 32;
-constexpr int64_t kMostGroups = kPiece / 16;
+constexpr int64_t kPiece = 1024;
 
-/// Replaces `count` vectors by as many numbers, each of which joins the lanes of one. Doing them
-/// together takes a third of the shuffles. It reads up to two vectors past them.
-template <class Join>
-HWY_INLINE void join_lanes(int32_t* values, int64_t count, const Join& join) {
-  for (int64_t size = count * lanes(); size > count; size /= 2) {
-    for (int64_t i = 0; i < size; i += pair_lanes()) {
-      const VI low = hn::LoadU(di, values + i);
-      const VI high = hn::LoadU(di, values + i + lanes());
-      const VI joined = join(hn::ConcatEven(di, high, low), hn::ConcatOdd(di, high, low));
-      hn::StoreU(joined, di, values + i / 2);
-    }
-  }
-}
-
+/// In two loops, whose turns are short enough for the processor to overlap several.
 template <int kTerms, int kGroup>
 HWY_NOINLINE void round_piece(const float* x, int64_t blocks, bool has_minimum, int bias,
                               std::byte* records, int64_t pitch) {
-  constexpr int kGroups = kTerms / kGroup;
-  const stored::Record record{kTerms, kGroups, has_minimum};
-  alignas(kCacheLine) int32_t joined[(kMostGroups + 2) * kMaxLanes];
-  alignas(kCacheLine) float factors[kMostBlocks];
-  alignas(kCacheLine) float scales[kMostBlocks];
-  const auto pad = [&](int64_t count)
-                       HWY_ATTR { hn::StoreU(hn::Zero(di), di, joined + count * lanes()); };
-
+  const stored::Record record{kTerms, kTerms / kGroup, has_minimum};
+  weights::Rounding roundings[kPiece / kTerms];
   for (int64_t block = 0; block < blocks; ++block) {
     VI largest = hn::Zero(di);
-    for (int64_t i = 0; i < kTerms; i += lanes())
-      largest = hn::Max(largest, bits_of(hn::Abs(hn::LoadU(df, x + block * kTerms + i))));
-    hn::StoreU(largest, di, joined + block * lanes());
-  }
-  pad(blocks);
-  join_lanes(joined, blocks, [](VI a, VI b) HWY_ATTR { return hn::Max(a, b); });
-  for (int64_t i = 0; i < blocks; i += lanes()) {  // As `weights::Rounding::of`.
-    const VF largest = as_float(hn::LoadU(di, joined + i));
-    const VF most = splat(weights::kLargestLevel);
-    const auto counts = hn::Ge(largest, splat(weights::kLeastMagnitude));
-    hn::StoreU(hn::IfThenElseZero(counts, hn::Div(most, largest)), df, factors + i);
-    hn::StoreU(hn::IfThenElse(hn::IsFinite(largest), hn::Div(largest, most), splat_bits(kNan32)),
-               df, scales + i);
-  }
-
-  const hn::Rebind<uint8_t, DF> narrow;
-  for (int64_t group = 0; group < blocks * kGroups; ++group) {
-    const VF factor = splat(factors[group / kGroups]);
-    auto* const levels =
-        reinterpret_cast<uint8_t*>(records + group / kGroups * pitch + group % kGroups * kGroup);
-    VI sum = hn::Zero(di);
-    for (int64_t i = 0; i < kGroup; i += lanes()) {
-      const VF shifted =
-          hn::MulAdd(hn::LoadU(df, x + group * kGroup + i), factor, splat(kRoundingShift));
-      hn::StoreU(hn::TruncateTo(narrow, hn::BitCast(du, shifted)), narrow, levels + i);
-      sum = hn::Add(sum, bits_of(shifted));
+    for (int64_t i = 0; i < kTerms; i += lanes()) {
+      const float* const from = x + block * kTerms + i;
+      prefetch(from);
+      largest = hn::Max(largest, bits_of(hn::Abs(hn::LoadU(df, from))));
     }
-    hn::StoreU(sum, di, joined + group * lanes());
+    roundings[block] = weights::Rounding::of(static_cast<uint32_t>(hn::ReduceMax(di, largest)));
   }
-  pad(blocks * kGroups);
-  join_lanes(joined, blocks * kGroups, [](VI a, VI b) HWY_ATTR { return hn::Add(a, b); });
-
+  const hn::Rebind<uint8_t, DF> narrow;
   for (int64_t block = 0; block < blocks; ++block, records += pitch) {
-    std::memcpy(records + record.scale(), scales + block, 4);
-    for (int group = 0; group < kGroups; ++group) {
-      const int32_t sum =
-          static_cast<int16_t>(joined[block * kGroups + group]);  // Drops the shift.
+    const VF factor = splat(roundings[block].factor);
+    std::memcpy(records + record.scale(), &roundings[block].scale, 4);
+    for (int64_t group = 0; group < record.groups; ++group, x += kGroup) {
+      auto* const levels = reinterpret_cast<uint8_t*>(records + group * kGroup);
+      VI sums = hn::Zero(di);
+      for (int64_t i = 0; i < kGroup; i += lanes()) {
+        const VI shifted = bits_of(hn::MulAdd(hn::LoadU(df, x + i), factor, splat(kRoundingShift)));
+        hn::StoreU(hn::TruncateTo(narrow, hn::BitCast(du, shifted)), narrow, levels + i);
+        sums = hn::Add(sums, shifted);
+      }
+      // The low 16 bits are free of the shift.
+      const int32_t sum = static_cast<int16_t>(hn::ReduceSum(di, sums));
       const int32_t start = -bias * sum;
       const auto as_real = static_cast<float>(sum);
       std::memcpy(records + record.starts() + 4 * group, &start, 4);

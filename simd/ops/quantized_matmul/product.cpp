@@ -61,6 +61,7 @@ struct Buffers {
   const Plan& plan;
   Carver<> carver;
   int64_t* prepared_band = carver.take<int64_t>(1);
+  int64_t* places = carver.take<int64_t>(plan.most_band_rows);  // Of its rows in `y`.
   float* sums = carver.take(plan.most_band_rows, kTileColumns);
   // A byte or a float for each weight, and at most two floats for each sixteen bytes.
   std::byte* expanded =
@@ -107,7 +108,9 @@ struct Product {
   }
 
   /// An odd last row is repeated.
-  void prepare(const Band& band, std::byte* records) const {
+  void prepare(const Band& band, const Buffers& buffers) const {
+    for (int64_t i = 0; i < band.rows; ++i) buffers.places[i] = row_offset(y, row_of(band, i));
+    std::byte* records = buffers.records;
     const int64_t padded = band.rows == 1 ? 1 : round_up(band.rows, 2);
     for (int64_t first = 0; first < padded; first += kTileRows) {
       const int64_t rows = std::min<int64_t>(kTileRows, padded - first);
@@ -139,18 +142,22 @@ struct Product {
     }
   }
 
-  void finish(const Band& band, int64_t first, int64_t rows, int64_t column, float* sums,
-              const float* offsets) const {
+  /// Stores the sums of rows that begin at these `places` in `y`. `offsets` is null without a bias.
+  HWY_INLINE void finish(const int64_t* places, int64_t rows, int64_t column, float* sums,
+                         const float* offsets) const {
     const int64_t columns = std::min<int64_t>(kTileColumns, y.width() - column);
     const bool is_plain = y.dtype == DType::f32 && y.step() == 1 && columns == kTileColumns;
-    for (int64_t i = first; i < std::min(first + rows, band.rows); ++i, sums += kTileColumns) {
-      const int64_t offset = row_offset(y, row_of(band, i)) + column * y.step();
-      float* const to = is_plain ? static_cast<float*>(y.data) + offset : sums;
+    auto* const plain = static_cast<float*>(y.data);
+    for (int64_t i = 0; i < rows; ++i, sums += kTileColumns) {
+      float* const to = is_plain ? plain + places[i] + column : sums;
       for (int64_t n = 0; n < kTileColumns; n += lanes()) {
         const VF sum = hn::LoadU(df, sums + n);
-        store<DType::f32>(bias.present() ? hn::Add(sum, hn::LoadU(df, offsets + n)) : sum, to + n);
+        prefetch(to + n, kTileColumns * sizeof(float));  // For the next tile.
+        store<DType::f32>(offsets != nullptr ? hn::Add(sum, hn::LoadU(df, offsets + n)) : sum,
+                          to + n);
       }
-      if (!is_plain) store_floats(sums, run_at(y, offset, y.step()), columns);
+      if (!is_plain)
+        store_floats(sums, run_at(y, places[i] + column * y.step(), y.step()), columns);
     }
   }
 
@@ -194,7 +201,10 @@ struct Product {
         pass.records = buffers.records + (first * plan.units + rows * unit) * plan.record_bytes;
         pass.sums = buffers.sums + (pass.terms == plan.terms ? 0 : first * kTileColumns);
         call(rows == 1 ? kernels.one_row : kernels.row_pairs[rows / 2 - 1]);
-        if (term == plan.terms) finish(band, first, rows, column, pass.sums, offsets);
+        if (term == plan.terms) {
+          finish(buffers.places + first, std::min(rows, band.rows - first), column, pass.sums,
+                 bias.present() ? offsets : nullptr);
+        }
       }
     } while (term < plan.terms);
   }
@@ -218,7 +228,7 @@ struct Product {
                      const Buffers buffers = buffers_of(worker);
                      for (int64_t item = begin; item < end; ++item) {
                        const Band band = band_at(item / tiles);
-                       if (*buffers.prepared_band != item / tiles) prepare(band, buffers.records);
+                       if (*buffers.prepared_band != item / tiles) prepare(band, buffers);
                        *buffers.prepared_band = item / tiles;
                        multiply(band, item % tiles * kTileColumns, buffers);
                      }
