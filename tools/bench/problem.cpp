@@ -4,8 +4,10 @@
 #include <numbers>
 
 #include "cases/reshape.hpp"
+#include "element.hpp"
 #include "generator/fill.hpp"
 #include "generator/random.hpp"
+#include "ops/quantized_matmul/formats.hpp"
 
 namespace lastbit::bench {
 namespace {
@@ -41,18 +43,24 @@ Array values_of(const WorkloadTensor& input, const Tensor& array, const Sizes& s
   return values;
 }
 
-/// Likewise for weights, in whole panels of rows.
-Array blocks_of(const Workload& workload, const Tensor& array, int64_t seed) {
-  constexpr int64_t kMostRows = 16 * 13;
+/// Fills weights, whose rows are dense but may lie apart. Large ones repeat whole panels.
+void fill_blocks(const Workload& workload, const Tensor& weight, int64_t seed) {
+  using detail::weights::kPanelRows;
+  constexpr int64_t kMostRows = int64_t{13} * kPanelRows;
   const auto& options = workload.options;
   const auto format = cases::parse_name<WeightFormat>("format", options.at("format"));
   const auto layout = options.contains("layout")
                           ? cases::parse_name<WeightLayout>("layout", options.at("layout"))
                           : WeightLayout::gguf;
-  const int64_t rows = array.shape[array.rank - 2];
-  // A matrix that ends in a part of a panel is drawn whole.
-  const Dims shape{rows % 16 == 0 ? std::min(array.rows(), kMostRows) : rows, array.width()};
-  return random_weights(format, layout, shape, cases::Aim{cases::Values::normal, seed, {}, {}});
+  const int64_t in_matrix = weight.shape[weight.rank - 2];
+  const int64_t rows = in_matrix % kPanelRows == 0 ? kMostRows : in_matrix;
+  const Array drawn = random_weights(format, layout, {rows, weight.width()},
+                                     cases::Aim{cases::Values::normal, seed, {}, {}});
+  const auto width = static_cast<size_t>(weight.width());
+  for (int64_t row = 0; row < weight.rows(); ++row) {
+    drawn.bytes.view.copy(static_cast<char*>(weight.data) + detail::row_offset(weight, row), width,
+                          static_cast<size_t>(row % rows) * width);
+  }
 }
 
 /// Repeats the values up to the end of a contiguous tensor.
@@ -119,8 +127,11 @@ Problem::Problem(const Row& row, Arena& arena) : call(with_options(row)) {
       array =
           place.allocate(arena, dtype, cases::shape_of(call.operation(), tensor.name, row.sizes));
       ++seed;
-      fill(array, tensor.values == "blocks" ? blocks_of(*row.workload, array, seed)
-                                            : values_of(tensor, array, row.sizes, seed));
+      if (tensor.values == "blocks") {
+        fill_blocks(*row.workload, place.view_of(array), seed);
+      } else {
+        fill(array, values_of(tensor, array, row.sizes, seed));
+      }
       if (tensor.restored) {
         const Tensor saved = arena.allocate(array.dtype, array.dims());
         fill(saved, Array::borrow(array));
