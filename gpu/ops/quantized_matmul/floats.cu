@@ -23,15 +23,16 @@ struct Chains {
     alignas(kPackBytes) float x[kLines][kStepTerms + 4];  // Padded, for the banks.
   };
 
-  /// Continues the sums with weights that lie `kApart` elements apart.
-  template <int kApart>
+  /// Continues the sums with weights that lie `kApart` elements apart, or in aligned packs.
+  template <int kApart, bool kInPacks = false>
   static LASTBIT_DEVICE void add(const uint8_t* w, const float (*x)[kStepTerms + 4], int terms,
                                  float (&sums)[kEach]) {
     const auto weight = [&](int k) { return widen(kType, fetch<1>(kType, w, k * kApart))[0]; };
     int k = 0;
 #pragma unroll 4
     for (; k + 4 <= terms; k += 4) {
-      const auto weights = make_pack<4>([&](int i) { return weight(k + i); });
+      const auto weights = kInPacks ? widen(kType, fetch<4>(kType, w, k))
+                                    : make_pack<4>([&](int i) { return weight(k + i); });
 #pragma unroll
       for (int line = 0; line < kEach; ++line) {
         const auto factors = read_shared<4>(&x[line][k]);
@@ -87,6 +88,8 @@ __global__ void floats_kernel(LASTBIT_IN_PLACE Product p) {
     const auto terms = static_cast<int>(least(p.terms() - step * C::kStepTerms, C::kStepTerms));
     if (panel.is_packed()) {
       C::template add<kPanelRows>(start + row * C::kBytes, stage.x + first, terms, sums);
+    } else if (panel.start_of(step, row) % kPackBytes == 0) {
+      C::template add<1, true>(start, stage.x + first, terms, sums);
     } else {
       C::template add<1>(start, stage.x + first, terms, sums);
     }
@@ -110,6 +113,7 @@ void launch(Queue& queue, const Product& p) {
 
 void launch_floats(Queue& queue, const Product& p) {
   if (p.batch_lines <= kFewFloatLines) return launch<kFewFloatLines, 1>(queue, p);
+  if (p.batch_lines == kSomeFloatLines) return launch<kSomeFloatLines, 1>(queue, p);
   launch<kManyFloatLines, 4>(queue, p);
 }
 

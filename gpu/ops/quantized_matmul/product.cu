@@ -3,6 +3,7 @@
 #include "gpu/ops/quantized_matmul/product.cuh"
 
 #include "carver.hpp"
+#include "gpu/ops/quantized_matmul/rounding.cuh"
 
 namespace lastbit::detail::gpu {
 namespace quantized {
@@ -13,38 +14,14 @@ constexpr int64_t kFewestForTiles = 24;
 /// With fewer lines for each expert, sorting them does not pay.
 constexpr int64_t kFewestToSort = 2;
 
-/// A warp rounds one block, and each lane has one term of every run.
-template <int kRuns>
-__global__ void round_kernel(LASTBIT_IN_PLACE Product p, int64_t count, Divisor blocks, int group) {
-  if (thread_index() / kWarp >= count) return;
-  const auto [row, block] = blocks.divide(thread_index() / kWarp);
-  const int64_t start =
-      row_offset(p.x, row) + (block * kRuns * kRunTerms + lane_index()) * p.x.step();
-  Bits<1> bits[kRuns];
-#pragma unroll
-  for (int i = 0; i < kRuns; ++i) bits[i] = fetch_one(p.x, start + i * kRunTerms * p.x.step());
-  const auto x = make_pack<kRuns>([&](int i) { return widen_one(p.x.dtype, bits[i]); });
-  uint32_t largest = 0;
-#pragma unroll
-  for (int i = 0; i < kRuns; ++i) largest = max(largest, to_bits(x[i]) & ~kSignBit);
-#pragma unroll
-  for (int half = kWarp / 2; half > 0; half /= 2)
-    largest = max(largest, __shfl_xor_sync(kWholeWarp, largest, half));
-  const auto rounding = weights::Rounding::of(largest);
-  auto* const runs =
-      reinterpret_cast<RoundedRun*>(p.prepared + row * p.prepared_bytes) + block * kRuns;
-#pragma unroll
-  for (int i = 0; i < kRuns; ++i) {
-    int sum = rounding.level(x[i]);
-    reinterpret_cast<int8_t*>(runs[i].levels)[lane_index()] = static_cast<int8_t>(sum);
-#pragma unroll
-    for (int half = kWarp / 2; half > 0; half /= 2) {
-      const int other = __shfl_xor_sync(kWholeWarp, sum, half);
-      if (half < group) sum += other;
-    }
-    if (lane_index() % 16 == 0) runs[i].sums[lane_index() / 16] = static_cast<float>(sum);
-    if (lane_index() == 0) runs[i].scale = rounding.scale;
-  }
+__global__ void round_kernel(LASTBIT_IN_PLACE Product p, int64_t warps, Divisor parts,
+                             weights::Format format) {
+  if (thread_index() / kWarp >= warps) return;
+  const auto [row, part] = parts.divide(thread_index() / kWarp);
+  const auto x = widen(p.x.dtype, fetch_terms(p, row_offset(p.x, row), part * kPaddedTerms));
+  round_terms(
+      x, format,
+      reinterpret_cast<RoundedRun*>(p.prepared + row * p.prepared_bytes) + part * kWarpRuns);
 }
 
 __global__ void widen_kernel(LASTBIT_IN_PLACE Product p, int64_t count, Divisor terms) {
@@ -88,8 +65,10 @@ bool is_readable(const Product& p) {
 }
 
 int batch_lines_for(const Product& p, int64_t lines_each) {
-  if (format_of(p.format).is_float())
-    return lines_each <= kFewFloatLines ? kFewFloatLines : kManyFloatLines;
+  if (format_of(p.format).is_float()) {
+    if (lines_each <= kFewFloatLines) return kFewFloatLines;
+    return lines_each < kManyFloatLines ? kSomeFloatLines : kManyFloatLines;
+  }
   if (lines_each == 1) return 1;
   return lines_each < kFewestForTiles ? kStreamedLines : kTileLines;
 }
@@ -116,7 +95,7 @@ struct Plan {
     p.prepared_bytes =
         runs * static_cast<int64_t>(format_of(p.format).is_float() ? kRunTerms * sizeof(float)
                                                                    : sizeof(RoundedRun));
-    p.prepared = carver.take<char>(p.x.rows(), p.prepared_bytes);
+    if (!p.is_streamed()) p.prepared = carver.take<char>(p.x.rows(), p.prepared_bytes);
     if (p.weight.size() == 0 || is_readable(p)) return;
     unreadable = p.weight;
     const int64_t apart = round_up(p.columns() * p.weight.width(), kPackBytes);
@@ -127,13 +106,11 @@ struct Plan {
 
 void prepare(Queue& queue, const Product& p) {
   const weights::Format format = format_of(p.format);
-  const int64_t blocks = p.terms() / format.terms;
-  const int64_t count = p.x.rows() * blocks;
   if (format.is_float())
-    return queue.launch(widen_kernel, threads_for(count), p, count, Divisor(blocks));
-  const auto kernel =
-      format.terms == kRunTerms ? round_kernel<1> : round_kernel<kPaddedTerms / kRunTerms>;
-  queue.launch(kernel, threads_for(count * kWarp), p, count, Divisor(blocks), format.group);
+    return queue.launch(widen_kernel, threads_for(p.x.size()), p, p.x.size(), Divisor(p.terms()));
+  const int64_t parts = ceil_div(p.terms(), kPaddedTerms);
+  const int64_t warps = p.x.rows() * parts;
+  queue.launch(round_kernel, threads_for(warps * kWarp), p, warps, Divisor(parts), format);
 }
 
 void multiply(Queue& queue, const Product& given) {
@@ -141,14 +118,14 @@ void multiply(Queue& queue, const Product& given) {
   const Product& p = plan.product;
   if (plan.unreadable.present()) launch_copy(queue, plan.unreadable, p.weight);
   if (plan.order != nullptr) queue.launch(sort_kernel, {1, 512}, p, plan.order, plan.counters);
+  if (p.is_streamed()) return launch_streaming(queue, p);
   prepare(queue, p);
-  if (format_of(p.format).is_float()) return launch_floats(queue, p);
-  p.batch_lines == kTileLines ? launch_tiles(queue, p) : launch_streaming(queue, p);
+  format_of(p.format).is_float() ? launch_floats(queue, p) : launch_tiles(queue, p);
 }
 
 size_t scratch_for(const Product& p) {
-  return p.y.size() == 0 ? 0
-                         : static_cast<size_t>(Plan(p, nullptr).carver.bytes()) + kScratchAlignment;
+  const uint64_t bytes = p.y.size() == 0 ? 0 : Plan(p, nullptr).carver.bytes();
+  return bytes == 0 ? 0 : static_cast<size_t>(bytes) + kScratchAlignment;
 }
 
 Product product_of(const QuantizedMatmulArgs& a) {

@@ -19,10 +19,17 @@ inline constexpr int kRunWords = kRunTerms / 4;
 /// A row of activations has room for a multiple of this many terms, which kernels may read.
 inline constexpr int kPaddedTerms = weights::kMostBlockTerms;
 
+/// The most lines in a batch of each kernel.
+inline constexpr int kStreamedLines = 4;
+inline constexpr int kTileLines = 64;
+inline constexpr int kFewFloatLines = 2;
+inline constexpr int kSomeFloatLines = 4;
+inline constexpr int kManyFloatLines = 16;
+
 /// A run of activations after their rounding.
 struct alignas(kPackBytes) RoundedRun {
   int32_t levels[kRunWords];  // Four in each.
-  float sums[2];              // Of the levels of each group.
+  float sums[2];              // Of the levels of each group, if the format has minima.
   float scale;                // Of its block.
   float unused;
 };
@@ -33,15 +40,20 @@ struct Product {
   WeightFormat format;
   WeightLayout layout;
   int64_t lines = y.rows();
+  bool x_has_packs = is_packable(x, kPaddedTerms / kWarp);
   int batch_lines = 1;
   int64_t batches = 0;
   /// The lines of each batch, then negative numbers. Without it they are in order.
   const int64_t* order = nullptr;
-  /// Each row of `x`, dense and padded: as RoundedRuns, or as floats for a float format.
+  /// Each row of `x`, dense and padded: as RoundedRuns for the tiles, or as floats for a float
+  /// format.
   char* prepared = nullptr;
   int64_t prepared_bytes = 0;  // Of a row.
 
   constexpr int64_t terms() const { return x.width(); }
+  constexpr bool is_streamed() const {
+    return !format_of(format).is_float() && batch_lines != kTileLines;
+  }
   constexpr int64_t columns() const { return weight.shape[1]; }
 
   /// Negative if the batch has no such line. A batch without a first one has none.
@@ -63,12 +75,14 @@ struct Product {
     return weights::matrix_at(weight, expert_of(line) * weight.strides[0], format, layout);
   }
 
-  /// An absent line reads the first row.
+  /// Of `x`. An absent line reads the first.
+  LASTBIT_DEVICE int64_t row_of(int64_t line) const {
+    const int64_t row = most(line, 0);
+    return experts.present() && x.shape[1] == 1 ? row / experts.shape[1] : row;
+  }
   template <class T>
   LASTBIT_DEVICE const T* activations_of(int64_t line) const {
-    int64_t row = most(line, 0);
-    if (experts.present() && x.shape[1] == 1) row /= experts.shape[1];
-    return reinterpret_cast<const T*>(prepared + row * prepared_bytes);
+    return reinterpret_cast<const T*>(prepared + row_of(line) * prepared_bytes);
   }
 
   /// Stores a sum, unless it lies outside the output.
@@ -90,12 +104,6 @@ struct Job {
       : batch(blockIdx.x % static_cast<unsigned>(p.batches)),
         column(int64_t{blockIdx.x / static_cast<unsigned>(p.batches)} * columns) {}
 };
-
-/// The most lines in a batch of each kernel.
-inline constexpr int kStreamedLines = 4;
-inline constexpr int kTileLines = 64;
-inline constexpr int kFewFloatLines = 2;
-inline constexpr int kManyFloatLines = 16;
 
 void launch_streaming(Queue& queue, const Product& p);
 void launch_tiles(Queue& queue, const Product& p);

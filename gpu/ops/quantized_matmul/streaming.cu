@@ -1,7 +1,9 @@
 // A few lines of a quantised product. A thread block streams one panel. Its threads compute the
 // totals of different blocks, which are independent; one thread for each output then chains them.
+// Each warp rounds the activations that it needs, which costs less than another launch would.
 
 #include "gpu/ops/quantized_matmul/panels.cuh"
+#include "gpu/ops/quantized_matmul/rounding.cuh"
 
 namespace lastbit::detail::gpu::quantized {
 namespace {
@@ -9,74 +11,113 @@ namespace {
 /// The threads that share a row.
 constexpr int kSlots = 8;
 constexpr int kThreads = kSlots * kPanelRows;
+/// What Turing can give a thread block.
+constexpr int kMostSharedBytes = 64 << 10;
 
 template <WeightFormat kFormat, int kLines>
 struct Stream {
   using Block = FetchedBlock<kFormat>;
   static constexpr int kOwnBlocks = Block::kRuns > 1 ? 1 : 4;
   static constexpr int kStepBlocks = kSlots * kOwnBlocks;
+  static constexpr int kStepRuns = kStepBlocks * Block::kRuns;
+  /// How often a warp rounds for each line and step.
+  static constexpr int kRoundings = kStepRuns / (kThreads / kWarp) / kWarpRuns;
   using Source = Panel<kStepBlocks * format_of(kFormat).bytes>;
-  /// Few enough that several thread blocks fit in a multiprocessor.
-  static constexpr int kStages = static_cast<int>(clamp((30 << 10) / Source::kBufferBytes, 2, 4));
-  /// Those that should fit, which limits their registers.
-  static constexpr int kResident =
-      static_cast<int>(least((220 << 10) / (kStages * Source::kBufferBytes), kLines > 1 ? 3 : 6));
 
+  struct Line {
+    RoundedRun x[kStepRuns];
+    float totals[kStepBlocks][kPanelRows];
+    float scales[kStepBlocks];  // Apart from `x`, which other warps overwrite during the chain.
+  };
+  /// Few enough that several thread blocks fit in a multiprocessor.
+  static constexpr int kStages = static_cast<int>(
+      least(clamp((30 << 10) / Source::kBufferBytes, 2, 4),
+            (kMostSharedBytes - kLines * int{sizeof(Line)}) / Source::kBufferBytes));
   struct Shared {
     alignas(kPackBytes) uint8_t buffers[kStages][Source::kBufferBytes];
-    float totals[kLines][kStepBlocks][kPanelRows];
-    float scales[kLines][kStepBlocks];
+    Line lines[kLines];
   };
+  /// The thread blocks that should fit, which limits their registers.
+  static constexpr int kResident =
+      static_cast<int>(least((220 << 10) / int{sizeof(Shared)}, kLines > 1 ? 3 : 6));
 
-  /// A thread's blocks, from `first` of the step on. `x` has each line's activations for them.
-  static LASTBIT_DEVICE void multiply(Shared& shared, const StagedRow& staged, int first,
-                                      const RoundedRun* const (&x)[kLines]) {
+  /// A thread's blocks, from `first` of the step on.
+  static LASTBIT_DEVICE void multiply(Shared& shared, const StagedRow& staged, int first) {
 #pragma unroll
     for (int own = 0; own < kOwnBlocks; ++own) {
       Block block(staged, first + own);
+      const int first_run = (first + own) * Block::kRuns;
       auto totals = make_pack<kLines>([](int) { return -0.0F; });
-      Pack<kLines> scales;
 #pragma unroll
       for (int run = 0; run < Block::kRuns; ++run) {
         const DecodedRun w = block.decode(run);
 #pragma unroll
-        for (int line = 0; line < kLines; ++line) {
-          const RoundedRun rounded = fetch_run(x[line] + own * Block::kRuns + run);
-          totals[line] = add_run(totals[line], w, rounded);
-          scales[line] = rounded.scale;
-        }
+        for (int i = 0; i < kLines; ++i)
+          totals[i] = add_run(totals[i], w, shared.lines[i].x[first_run + run]);
       }
 #pragma unroll
-      for (int line = 0; line < kLines; ++line) {
-        shared.totals[line][first + own][staged.row] = totals[line];
-        if (staged.row == 0) shared.scales[line][first + own] = scales[line];
+      for (int i = 0; i < kLines; ++i) {
+        Line& line = shared.lines[i];
+        line.totals[first + own][staged.row] = totals[i];
+        if (staged.row == 0) line.scales[first + own] = line.x[first_run].scale;
       }
     }
   }
 
   static LASTBIT_DEVICE float add_run(float total, const DecodedRun& w, const RoundedRun& x) {
     constexpr int kGroupWords = kRunWords / Block::kGroupsInRun;
+    uint32_t levels[kRunWords];
+    read_words<sizeof levels>(x.levels, levels);
 #pragma unroll
     for (int group = 0; group < Block::kGroupsInRun; ++group) {
       int products = 0;
 #pragma unroll
       for (int i = group * kGroupWords; i < (group + 1) * kGroupWords; ++i) {
-        products = __dp4a(w.levels[i], x.levels[i], products);
+        products = __dp4a(w.levels[i], static_cast<int>(levels[i]), products);
       }
       total = add_group<kFormat>(total, static_cast<float>(products), w.scales[group],
                                  x.sums[group], w.minima[group]);
     }
     return total;
   }
+};
 
-  static LASTBIT_DEVICE RoundedRun fetch_run(const RoundedRun* run) {
-    const auto* const packs = reinterpret_cast<const int4*>(run);
-    const int4 low = __ldg(packs);
-    const int4 high = __ldg(packs + 1);
-    const float4 rest = __ldg(reinterpret_cast<const float4*>(packs + 2));
-    return {
-        {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}, {rest.x, rest.y}, rest.z, 0};
+/// A warp's activations of the next step, while they are under way.
+template <WeightFormat kFormat, int kLines>
+class Activations {
+  using S = Stream<kFormat, kLines>;
+
+ public:
+  LASTBIT_DEVICE Activations(const Product& p, int64_t batch) : p_(p) {
+#pragma unroll
+    for (int i = 0; i < kLines; ++i) rows_[i] = row_offset(p.x, p.row_of(p.line_of(batch, i)));
+    request(0);
   }
+
+  LASTBIT_DEVICE void request(int64_t step) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      bits_[i] = fetch_terms(p_, rows_[i % kLines], (step * S::kStepRuns + run_of(i)) * kRunTerms);
+    }
+  }
+
+  LASTBIT_DEVICE void deliver(typename S::Shared& shared) const {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      round_terms(widen(p_.x.dtype, bits_[i]), format_of(kFormat),
+                  &shared.lines[i % kLines].x[run_of(i)]);
+    }
+  }
+
+ private:
+  static constexpr int kCount = kLines * S::kRoundings;
+  static LASTBIT_DEVICE int run_of(int i) {
+    return (static_cast<int>(threadIdx.x) / kWarp * S::kRoundings + i / kLines) * kWarpRuns;
+  }
+
+  const Product& p_;
+  int64_t rows_[kLines];
+  Bits<kLaneTerms> bits_[kCount];
 };
 
 template <WeightFormat kFormat, int kLines>
@@ -87,6 +128,7 @@ __global__ void __launch_bounds__(kThreads, Stream<kFormat, kLines>::kResident)
   auto& shared = *reinterpret_cast<typename S::Shared*>(memory);
   const Job job(p, kPanelRows);
   if (p.line_of(job.batch, 0) < 0) return;
+  Activations<kFormat, kLines> x(p, job.batch);
   const auto thread = static_cast<int>(threadIdx.x);
   const int row = thread % kPanelRows;
   const int slot = thread / kPanelRows;
@@ -99,32 +141,27 @@ __global__ void __launch_bounds__(kThreads, Stream<kFormat, kLines>::kResident)
   for (int stage = 0; stage < S::kStages; ++stage) request(stage, stage);
 
   const int first = slot * S::kOwnBlocks;
-  const RoundedRun* x[kLines];
-#pragma unroll
-  for (int line = 0; line < kLines; ++line) {
-    x[line] = p.activations_of<RoundedRun>(p.line_of(job.batch, line)) + first * S::Block::kRuns;
-  }
   float sum = 0;
   int64_t blocks_left = p.terms() / format_of(kFormat).terms;
   int stage = 0;
   for (int64_t step = 0; blocks_left > 0; ++step, blocks_left -= S::kStepBlocks) {
     const auto blocks = static_cast<int>(least(blocks_left, S::kStepBlocks));
+    x.deliver(shared);
+    x.request(step + 1);
     await_copy_groups<S::kStages - 1>();
     __syncthreads();
     // What a thread computes beyond the matrix, from stale bytes, is never used.
     if (first < blocks) {
       uint8_t* const start = shared.buffers[stage] + panel.start_of(step, row);
-      S::multiply(shared, {start, row, panel.is_packed()}, first, x);
+      S::multiply(shared, {start, row, panel.is_packed()}, first);
     }
     __syncthreads();
     request(step + S::kStages, stage);
     stage = stage + 1 == S::kStages ? 0 : stage + 1;
-#pragma unroll
-    for (int line = 0; line < kLines; ++line) x[line] += S::kStepBlocks * S::Block::kRuns;
     if (slot >= kLines) continue;
+    const auto& line = shared.lines[slot];
 #pragma unroll 8
-    for (int i = 0; i < blocks; ++i)
-      sum = fma(shared.totals[slot][i][row], shared.scales[slot][i], sum);
+    for (int i = 0; i < blocks; ++i) sum = fma(line.totals[i][row], line.scales[i], sum);
   }
   p.finish(p.line_of(job.batch, slot), job.column + row, sum);
 }
@@ -132,7 +169,7 @@ __global__ void __launch_bounds__(kThreads, Stream<kFormat, kLines>::kResident)
 template <WeightFormat kFormat, int kLines>
 void launch(Queue& queue, const Product& p) {
   constexpr size_t kSharedBytes = sizeof(typename Stream<kFormat, kLines>::Shared);
-  static_assert(kLines <= kSlots && kSharedBytes <= 64 << 10, "Turing has no more");
+  static_assert(kLines <= kSlots && kSharedBytes <= kMostSharedBytes);
   queue.launch(streaming_kernel<kFormat, kLines>,
                {p.batches * ceil_div(p.columns(), kPanelRows), kThreads, kSharedBytes}, p);
 }
