@@ -60,8 +60,7 @@ TEST_CASE("models: in float64 they are within float32's rounding of the kernels"
       const Float64Errors errors = report.float64.value_or(Float64Errors{});
       INFO(entry.name, ": ", output.first);
       CHECK(errors.measured == array.size());
-      const bool has_24_bits =
-          array.dtype() == DType::f32 && contents.option("order") != "tf32";
+      const bool has_24_bits = array.dtype() == DType::f32 && contents.option("order") != "tf32";
       CHECK(errors.reference.max_abs <= largest * (has_24_bits ? 1e-5 : 0x1p-6));
     }
   }

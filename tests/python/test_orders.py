@@ -1,4 +1,4 @@
-"""The stock orders and fp8 products against an H100's recordings, and their Python functions."""
+"""The stock orders and fp8 products against Hopper's recordings, and their Python functions."""
 
 import itertools
 import json
@@ -14,7 +14,7 @@ from tools.recorder.order_cases import digest_of, inputs_of, on, ours, stock
 import lastbit
 from support import ROOT, SETTINGS, assert_same_bits
 
-LINES = (ROOT / "tests/data/orders/h100.jsonl").read_text().splitlines()
+LINES = (ROOT / "tests/data/orders/hopper.jsonl").read_text().splitlines()
 RECORDED = [json.loads(line) for line in LINES]
 # What the scalar reference does in about a second.
 MOST_SCALAR_WORK = 4_000_000
@@ -35,8 +35,9 @@ def drawn(count):
 
 @pytest.mark.cuda
 def test_drawn_calls_have_the_bits_of_this_gpu():
-    if "H100" not in torch.cuda.get_device_name() or torch.__version__[:4] != "2.11":
-        pytest.skip("the orders are those of PyTorch 2.11 on an H100")
+    gpu = torch.cuda.get_device_properties(0)
+    if (gpu.major, gpu.multi_processor_count, torch.__version__[:4]) != (9, 132, "2.11"):
+        pytest.skip("the orders are those of PyTorch 2.11 on an H100 or H200")
     for case in (case for case in drawn(1000) if case["op"] != "scaled_mm"):
         assert live_orders.compare(case, ["cpu", "cuda"])["differs_on"] == [], case
 

@@ -1,6 +1,6 @@
 """Compares lastbit's stock orders with PyTorch on this machine's GPU, on drawn calls.
 
-Each call that differs is printed as a line for tests/data/orders/h100.jsonl, with the GPU's digest.
+Each call that differs is printed as a line for tests/data/orders/hopper.jsonl, with the GPU's digest.
 """
 
 import argparse
@@ -88,7 +88,7 @@ def _softmax(draw: random.Random) -> Case:
 
 
 def _group_norm(draw: random.Random) -> Case:
-    groups, size = draw.randint(1, 8), _length(draw, (32, 512, 512, 1024), 20_000)
+    groups, size = draw.randint(1, 8), max(_length(draw, (32, 512, 512, 1024), 20_000), 2)
     channels = draw.choice([size, *[n for n in (1, 2, 3, 4, 7, 16) if size % n == 0]])
     case = {
         "op": "group_norm",
@@ -126,13 +126,15 @@ def _scaled_mm(draw: random.Random) -> Case:
     }
 
 
-def _huge_cases() -> Iterator[Case]:
-    """Around the number of results from which a sum is no longer cut into blocks."""
+def _rare_cases() -> Iterator[Case]:
+    """Edges that a draw would seldom meet, or that need a huge tensor."""
     common = {"op": "sum", "dtype": "float16", "out": "float32", "repeats": True}
-    for rows in (527, 528, 529):
-        yield common | {"shape": [rows, 130_568], "axes": [1]}
-    for columns in (528 * 32 - 1, 528 * 32 + 1):
-        yield common | {"shape": [4096, columns], "axes": [0]}
+    for step in (-1, 0, 1):
+        yield common | {"shape": [256 + step, 7], "axes": [0]}
+        yield common | {"op": "softmax", "shape": [33, 1024 + step], "axes": [1]}
+        # From so many results on, a sum is no longer cut into blocks.
+        yield common | {"shape": [528 + step, 131_080], "axes": [1]}
+        yield common | {"shape": [4112, (528 + step) * 32 - 1], "axes": [0]}
     yield common | {"op": "mean", "shape": [4099, 4111], "axes": [1]}
 
 
@@ -140,7 +142,7 @@ def drawn_cases(seed: int) -> Iterator[Case]:
     draw = random.Random(seed)
     kinds: list[Callable[[random.Random], Case]] = [_softmax, _group_norm, _scaled_mm]
     drawn = (draw.choice([_reduction] * 3 + kinds)(draw) for _ in itertools.count())
-    for number, case in enumerate(itertools.chain(_huge_cases() if seed == 0 else (), drawn)):
+    for number, case in enumerate(itertools.chain(_rare_cases() if seed == 0 else (), drawn)):
         yield {"name": f"d{seed}.{number}"} | case
 
 
@@ -162,7 +164,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         prog="python -m tools.recorder.live_orders", description=__doc__
     )
-    parser.add_argument("--seed", type=int, default=0, help="0 also makes a few huge calls")
+    parser.add_argument("--seed", type=int, default=0, help="0 begins with a few rare calls")
     parser.add_argument("--seconds", type=float, default=30)
     parser.add_argument("--all", action="store_true", help="print the calls that agree too")
     args = parser.parse_args()

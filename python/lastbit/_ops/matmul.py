@@ -53,7 +53,7 @@ def matmul(
     A linear layer is `matmul(x, weight.T, bias)`. The result has `dtype`, or that of `out`, of
     `accumulator` or of `a`; for 8-bit operands, float32. `card` chooses the tensor core. The scales
     are float32 matrices or numbers, and their shapes give `scaling` unless it is set.
-    `torch._scaled_mm` has `promote=128`, or 0 with `use_fast_accum`.
+    PyTorch's fp8 product has `promote=128`, or 0 with `use_fast_accum`.
     """
     if is_array(a) and is_array(b) and a.ndim > 1 and b.ndim > 1:
         a, b = _with_one_batch(a, b)
