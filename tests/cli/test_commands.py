@@ -215,7 +215,7 @@ def test_empty_tensors_of_a_vast_shape_take_no_time(op, backend):
         for name, array in tensors.items()
         if name.startswith("in.")
     }
-    if op == "row_sum":  # Empty rows have sums, and those would be vast.
+    if op in ("row_sum", "reduce"):  # Empty rows have sums, and those would be vast.
         vast["in.x"] = vast["in.x"][..., None]
     save(CASE, vast, load(CASE)[1])
     command = words(f"run {CASE} --backend {backend} -o result.safetensors")

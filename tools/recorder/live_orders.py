@@ -1,6 +1,6 @@
 """Compares lastbit's stock orders with PyTorch on this machine's GPU, on drawn calls.
 
-Each call that differs is printed as a line for tests/data/orders/hopper.jsonl, with the GPU's digest.
+Each call that differs is printed with the GPU's digest, as a line for tests/data/orders.
 """
 
 import argparse

@@ -117,7 +117,7 @@ def _dense_inputs(case: Case) -> Inputs:
 
 def on(device: str, case: Case, inputs: Inputs) -> Inputs:
     """Copies, of which the first has the case's strides and offset."""
-    x, *others = [x if x is None else x.to(device) for x in inputs]
+    x, others = inputs[0].to(device), [y if y is None else y.to(device) for y in inputs[1:]]
     if "strides" in case or "offset" in case:
         strides, offset = case.get("strides") or x.contiguous().stride(), case.get("offset", 0)
         span = sum((n - 1) * stride for n, stride in zip(x.shape, strides, strict=True))
@@ -143,7 +143,7 @@ def stock(case: Case, inputs: Inputs) -> Tensor:
             b = b.T.contiguous() if case["scales"] == "strip" else b.T
         return torch._scaled_mm(x, w.T, a, b, bias, None, _dtype(case["dtype"]), case["fast"])
     if op == "group_norm":
-        return F.group_norm(x, case["groups"], *inputs[1:], eps=case.get("eps", 1e-5))
+        return F.group_norm(x, case["groups"], inputs[1], inputs[2], case.get("eps", 1e-5))
     if op in ("var", "std"):
         return getattr(torch, op)(x, axes, correction=case.get("correction", 1))
     if op in ("var_mean", "std_mean"):
