@@ -162,3 +162,18 @@ def test_a_c_header_compiles_and_holds_the_case():
     subprocess.run(["cc", "-std=c99", "-pedantic", "-Wall", "-Werror", "dump.c"], check=True)
     data = b"".join(tensors[name].tobytes() for name in sorted(tensors))
     assert subprocess.check_output("./a.out") == b"causal_conv1d activation=relu\n" + data
+
+
+def test_8_bit_dtypes_are_for_the_operations_that_take_them():
+    lastbit(
+        "gen matmul --dtype e4m3 --scaling block --shape 3,200,130 --output-dtype bf16 -o a.npz"
+    )
+    tensors = np.load("a.npz")
+    assert tensors["in.b_scale"].shape == (2, 2)
+    assert [tensors[name].itemsize for name in ("in.a", "out.y")] == [1, 2]
+    for recipe, words in [
+        ("softmax --dtype e5m2", "dtype: expected f32, f16 or bf16, got e5m2"),
+        ("softmax --output-dtype e4m3", "y: expected f32, f16 or bf16, got e4m3"),
+        ("causal_conv1d_states --output-dtype f32", "'y'"),
+    ]:
+        assert words in refusal(f"gen {recipe} -o refused.npz")

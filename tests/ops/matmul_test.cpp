@@ -126,30 +126,31 @@ constexpr Unit kUnits[] = {
 };
 
 TEST_CASE("matmul: each card's step has its own length and keeps its own bits") {
-  for (const auto& [card, dtype, terms, kept_bits] : kUnits) {
-    INFO(name_of(card), " in ", name_of(dtype));
+  for (const Unit& unit : kUnits) {
+    INFO(name_of(unit.card), " in ", name_of(unit.dtype));
     // 2^16 cancels, and cuts what shares its step. The small product stands at `place`.
-    const auto check = [&, card = card, dtype = dtype](size_t place, int exponent, bool is_kept) {
+    const auto check = [&](size_t place, int exponent, bool is_kept) {
       std::vector<double> a(place + 1);
       std::vector<double> b(place + 1);
       a[0] = b[0] = a[1] = 256, b[1] = -256;
       a[place] = std::ldexp(1, exponent / 2), b[place] = std::ldexp(1, exponent - exponent / 2);
-      check_dot(dtype, a, b, 0, is_kept ? std::ldexp(1, exponent) : 0, ProductOrder::tf32, card);
+      check_dot(unit.dtype, a, b, 0, is_kept ? std::ldexp(1, exponent) : 0, ProductOrder::tf32,
+                unit.card);
     };
-    check(terms - 1, 16 - kept_bits, true);
-    check(terms - 1, 15 - kept_bits, false);
-    check(terms, 15 - kept_bits, true);
+    check(unit.terms - 1, 16 - unit.kept_bits, true);
+    check(unit.terms - 1, 15 - unit.kept_bits, false);
+    check(unit.terms, 15 - unit.kept_bits, true);
   }
 }
 
 TEST_CASE("matmul: no card's step overflows on the largest significands") {
-  for (const auto& [card, dtype, terms, kept_bits] : kUnits) {
-    INFO(name_of(card), " in ", name_of(dtype));
-    const double most = 2 - std::ldexp(1, -std::min(info_of(dtype).fraction_bits, 7));
-    const double sum = static_cast<double>(terms) * most * most + 1.5;
+  for (const Unit& unit : kUnits) {
+    INFO(name_of(unit.card), " in ", name_of(unit.dtype));
+    const double most = 2 - std::ldexp(1, -std::min(info_of(unit.dtype).fraction_bits, 7));
+    const double sum = static_cast<double>(unit.terms) * most * most + 1.5;
     for (const double sign : {1, -1}) {
-      check_dot(dtype, std::vector(terms, sign * most), std::vector(terms, most), sign * 1.5,
-                sign * sum, ProductOrder::tf32, card);
+      check_dot(unit.dtype, std::vector(unit.terms, sign * most), std::vector(unit.terms, most),
+                sign * 1.5, sign * sum, ProductOrder::tf32, unit.card);
     }
   }
 }

@@ -188,10 +188,9 @@ class Generator {
 
   /// An output without values chooses its form, until `complete` replaces it.
   void ask_for_output(DType dtype) {
+    require_output(*recipe_.operation, "y");
     const std::optional<Tensor> usual = described_output(result_, "y");
-    if (!usual && output_field(*recipe_.operation, "y") != nullptr) return;  // An input is refused.
-    result_.outputs["y"] = {Tensor::contiguous(nullptr, dtype, usual.value_or(Tensor{}).dims()),
-                            {}};
+    if (usual) result_.outputs["y"] = {Tensor::contiguous(nullptr, dtype, usual->dims()), {}};
     validate(result_);
   }
 
