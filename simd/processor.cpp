@@ -1,5 +1,7 @@
 // What the processor has: which of this build's targets and their extensions, and how much cache.
 
+#include "processor.hpp"
+
 #include "backends.hpp"
 #include "lastbit/names.hpp"
 #include "tuning.hpp"
@@ -89,6 +91,22 @@ int64_t second_level_bytes() {
   if (kReported > 0) return kReported;
 #endif
   return int64_t{1} << 20;
+}
+
+bool has_fast_bf16_pairs() {
+#ifdef __x86_64__
+  static const bool kHas = [] {
+    unsigned features = 0;
+    unsigned maker = 0;
+    unsigned unused = 0;
+    __get_cpuid(0, &unused, &maker, &unused, &unused);
+    __get_cpuid_count(7, 1, &features, &unused, &unused, &unused);
+    return maker == signature_AMD_ebx && has_all(features, 1U << 5);
+  }();
+  return kHas;
+#else
+  return false;
+#endif
 }
 
 bool is_supported(Target target) {

@@ -22,6 +22,16 @@ Tensor weight_of(const ggml_tensor& node, Plan& plan) {
   return Tensor::contiguous(dense.data, DType::u8, shape);
 }
 
+/// The node's activations. Beside bf16 weights they are rounded to bf16, as ggml's are, which some
+/// processors multiply twice as fast.
+Tensor input_of(const ggml_tensor& node, Plan& plan) {
+  const Tensor x = view(node.src[1]);
+  if (node.src[0]->type != GGML_TYPE_BF16 || x.dtype == DType::bf16) return x;
+  const Tensor rounded = plan.temporary(DType::bf16, x.dims());
+  copy(plan, x, rounded);
+  return rounded;
+}
+
 /// For each of `heads`, the one of `matrices` that it is multiplied by.
 Tensor matrix_numbers(int64_t heads, int64_t matrices, Plan& plan) {
   Tensor& numbers = plan.shared("matrix numbers", heads, matrices);
@@ -70,7 +80,7 @@ bool is_one_call(const ggml_tensor& node) {
 
 QuantizedMatmulArgs product_args(const ggml_tensor& node, Plan& plan) {
   const ggml_tensor& weight = *node.src[0];
-  return {.x = view(node.src[1]),
+  return {.x = input_of(node, plan),
           .weight = trailing(weight_of(node, plan), 2),
           .y = view(&node),
           .format = format_of(weight.type).value_or(WeightFormat::f32),
@@ -83,7 +93,7 @@ void multiply(const ggml_tensor& node, Plan& plan) {
   const ggml_type type = node.src[0]->type;
   if (!format_of(type)) require_decodable(node);
   const Tensor weight = weight_of(node, plan);
-  const Tensor x = view(node.src[1]);
+  const Tensor x = input_of(node, plan);
   const Tensor y = view(&node);
   ExpertMatmulArgs args = expert_args(*node.src[0]);
   args.experts = matrix_numbers(y.shape[1], weight.shape[1], plan).unsqueeze(0, y.shape[2]);
@@ -102,7 +112,7 @@ void multiply(const ggml_tensor& node, Plan& plan) {
 void multiply_by_experts(const ggml_tensor& node, Plan& plan) {
   const ggml_type type = node.src[0]->type;
   ExpertMatmulArgs args = expert_args(*node.src[0]);
-  args.x = view(node.src[1], 3);
+  args.x = trailing(input_of(node, plan), 3);
   args.weight = trailing(weight_of(node, plan), 3);
   args.experts = view(node.src[2], 2);
   args.y = view(&node, 3);

@@ -55,19 +55,13 @@ HWY_NOINLINE void multiply(const Pass& given) {
   const Pass pass = given;
   Requests<kVectors> requests(pass.ahead);
   for_each_strip<kRows, kVectors>(pass, [&](auto& sums, int64_t column) LASTBIT_INLINED {
-    const auto* factors = reinterpret_cast<const float*>(pass.records);
-    int64_t first = 0;
-    const auto add = [&](int64_t k) LASTBIT_INLINED {
-      unrolled<kRows * kVectors>([&](int i) LASTBIT_INLINED {
-        const VF weights = Source::weights(pass, column + i % kVectors * lanes(), first + k);
-        sums[i] = hn::MulAdd(splat(factors[i / kVectors * kFloatRun + k]), weights, sums[i]);
-      });
-    };
-    for (; first + kFloatRun <= pass.terms; first += kFloatRun, factors += kRows * kFloatRun) {
-      requests.next();
-      unrolled<kFloatRun>(add);
-    }
-    for (int64_t k = 0; first + k < pass.terms; ++k) add(k);
+    for_each_term<kRows, 1>(
+        pass, requests, [&](const float* run, int64_t first, int64_t k) LASTBIT_INLINED {
+          unrolled<kRows * kVectors>([&](int i) LASTBIT_INLINED {
+            const VF weights = Source::weights(pass, column + i % kVectors * lanes(), first + k);
+            sums[i] = hn::MulAdd(splat(run[i / kVectors * kFloatRun + k]), weights, sums[i]);
+          });
+        });
   });
 }
 

@@ -58,6 +58,7 @@ struct Pass {
   int64_t terms;
   bool is_first;  // The sums start from +0.
   Ahead ahead;
+  bool* is_exact;  // Where a shortcut's `expand` says whether it serves these weights.
 };
 
 /// The code of one format and one extension.
@@ -69,6 +70,13 @@ struct Kernels {
   Kernel row_pairs[kTileRows / 2];  // For 2, 4 and 6 rows.
   int bias = 0;                     // By how much the codes that they multiply exceed the levels.
   bool zips_rows = false;           // Whether `row_pairs` want the levels of two rows interleaved.
+};
+
+/// Faster code for several rows, which has the same bits for all but extreme values.
+struct Shortcut {
+  /// Rewrites records for it, and returns whether it serves them.
+  bool (*adopt)(std::byte* records, int64_t count);
+  Kernels kernels;
 };
 
 }  // namespace lastbit::detail::simd::stored
@@ -86,6 +94,8 @@ using VBytes = hn::Vec<DBytes>;
 
 stored::Kernels block_kernels(WeightFormat format, const Launch& launch);
 stored::Kernels float_kernels(WeightFormat format);
+/// For bf16 weights and activations. Null if this processor has none.
+const stored::Shortcut* bf16_shortcut(const Launch& launch);
 
 /// Writes the records of a row of `terms` activations, `pitch` bytes apart.
 void prepare_row(const Run& x, int64_t terms, const stored::Format& format, int bias,

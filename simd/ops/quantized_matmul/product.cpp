@@ -56,11 +56,17 @@ struct Plan {
   }
 };
 
+/// Whose records a worker holds.
+struct Prepared {
+  int64_t band;
+  bool is_for_shortcut;
+};
+
 /// A worker's scratch space.
 struct Buffers {
   const Plan& plan;
   Carver<> carver;
-  int64_t* prepared_band = carver.take<int64_t>(1);
+  Prepared* prepared = carver.take<Prepared>(1);
   int64_t* places = carver.take<int64_t>(plan.most_band_rows);  // Of its rows in `y`.
   float* sums = carver.take(plan.most_band_rows, kTileColumns);
   // A byte or a float for each weight, and at most two floats for each sixteen bytes.
@@ -161,7 +167,9 @@ struct Product {
     }
   }
 
-  void multiply(const Band& band, int64_t column, const Buffers& buffers) const {
+  /// False, with nothing written, if `code` is a shortcut that does not serve these weights.
+  bool multiply(const stored::Kernels& code, const Band& band, int64_t column,
+                const Buffers& buffers) const {
     const Matrix matrix = weights::matrix_at(weight, band.weight_offset, format, layout);
     alignas(kCacheLine) float offsets[kTileColumns];
     if (bias.present()) {
@@ -177,6 +185,8 @@ struct Product {
         is_direct && !plan.format.is_float() ? 0 : kTileColumns * matrix.row_bytes;
     const int64_t passes = padded == 1 ? 1 : 1 + ceil_div(padded, kTileRows);
     Pass pass{};
+    bool is_exact = true;
+    pass.is_exact = &is_exact;
     pass.expanded = buffers.expanded;
     pass.ahead = {reinterpret_cast<uintptr_t>(matrix.data) +
                       static_cast<uintptr_t>(column) * static_cast<uintptr_t>(matrix.row_step) +
@@ -193,20 +203,42 @@ struct Product {
         kernel(pass);
         pass.ahead.address += requested;
       };
-      if (padded > 1) call(kernels.expand);
+      if (padded > 1) call(code.expand);
+      if (!is_exact) return false;
       const int64_t unit = term / plan.unit_terms;
       term += pass.terms;
       for (int64_t first = 0; first < padded; first += kTileRows) {
         const int64_t rows = std::min<int64_t>(kTileRows, padded - first);
         pass.records = buffers.records + (first * plan.units + rows * unit) * plan.record_bytes;
         pass.sums = buffers.sums + (pass.terms == plan.terms ? 0 : first * kTileColumns);
-        call(rows == 1 ? kernels.one_row : kernels.row_pairs[rows / 2 - 1]);
+        call(rows == 1 ? code.one_row : code.row_pairs[rows / 2 - 1]);
         if (term == plan.terms) {
           finish(buffers.places + first, std::min(rows, band.rows - first), column, pass.sums,
                  bias.present() ? offsets : nullptr);
         }
       }
     } while (term < plan.terms);
+    return true;
+  }
+
+  void compute(int64_t index, const Band& band, int64_t column, const stored::Shortcut* shortcut,
+               const Buffers& buffers) const {
+    Prepared& prepared = *buffers.prepared;
+    if (prepared.band != index) {
+      prepare(band, buffers);
+      prepared = {index, shortcut != nullptr && band.rows > 1};
+      if (prepared.is_for_shortcut &&
+          !shortcut->adopt(buffers.records, round_up(band.rows, 2) * plan.units)) {
+        prepared.is_for_shortcut = false;
+        prepare(band, buffers);
+      }
+    }
+    if (prepared.is_for_shortcut) {
+      if (multiply(shortcut->kernels, band, column, buffers)) return;
+      prepared.is_for_shortcut = false;
+      prepare(band, buffers);
+    }
+    multiply(kernels, band, column, buffers);
   }
 
   /// Of a tile's columns for that many rows. Reading the weights costs about as much as eight rows.
@@ -222,17 +254,16 @@ struct Product {
       return Buffers{plan, launch.worker_scratch(worker)};
     };
     for (int worker = launch.workers_for(bands * tiles, each); worker-- > 0;)
-      *buffers_of(worker).prepared_band = -1;
-    for_each_range(launch, bands * tiles, each,
-                   [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
-                     const Buffers buffers = buffers_of(worker);
-                     for (int64_t item = begin; item < end; ++item) {
-                       const Band band = band_at(item / tiles);
-                       if (*buffers.prepared_band != item / tiles) prepare(band, buffers);
-                       *buffers.prepared_band = item / tiles;
-                       multiply(band, item % tiles * kTileColumns, buffers);
-                     }
-                   });
+      buffers_of(worker).prepared->band = -1;
+    const stored::Shortcut* const shortcut =
+        format == WeightFormat::bf16 && x.dtype == DType::bf16 ? bf16_shortcut(launch) : nullptr;
+    const auto compute_range = [&](int64_t begin, int64_t end, int worker) HWY_ATTR {
+      const Buffers buffers = buffers_of(worker);
+      for (int64_t item = begin; item < end; ++item)
+        compute(item / tiles, band_at(item / tiles), item % tiles * kTileColumns, shortcut,
+                buffers);
+    };
+    for_each_range(launch, bands * tiles, each, compute_range);
   }
 };
 

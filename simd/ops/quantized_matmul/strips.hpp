@@ -46,5 +46,19 @@ class Requests {
   int64_t bytes_;
 };
 
+/// For float formats: calls add(run, first, k) for every `kStride`th term `first + k` of a pass,
+/// where `run` has the records of the terms from `first` on.
+template <int kRows, int kStride, class Requests, class Add>
+HWY_INLINE void for_each_term(const stored::Pass& pass, Requests& requests, const Add& add) {
+  using stored::kFloatRun;
+  const auto* run = reinterpret_cast<const float*>(pass.records);
+  int64_t first = 0;
+  for (; first + kFloatRun <= pass.terms; first += kFloatRun, run += kRows * kFloatRun) {
+    requests.next();
+    unrolled<kFloatRun / kStride>([&](int64_t i) LASTBIT_INLINED { add(run, first, i * kStride); });
+  }
+  for (int64_t k = 0; first + k < pass.terms; k += kStride) add(run, first, k);
+}
+
 }  // namespace lastbit::detail::simd::LASTBIT_TARGET
 HWY_AFTER_NAMESPACE();

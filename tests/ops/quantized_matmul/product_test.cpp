@@ -193,6 +193,30 @@ TEST_CASE("quantized_matmul: a float format has the bits of matmul's chain") {
   }
 }
 
+TEST_CASE("quantized_matmul: bf16 by bf16 keeps subnormal sums, which some instructions flush") {
+  Random random(5);
+  for (const auto& [x_size, weight_size] : {std::pair{0x1p-56, 0x1p-56},
+                                            {0x1p-100, 0x1p-30},
+                                            {0x1p-30, 0x1p-100},
+                                            {0x1p-64, 0x1p-64}}) {
+    const Array x = uniform(random, DType::bf16, {7, 301}, x_size, 2 * x_size);
+    const Array values = uniform(random, DType::bf16, {70, 301}, weight_size, 2 * weight_size);
+    // Ordinary weights come first, in the columns and in the terms; those terms add nothing.
+    for (int64_t i = 0; i < values.size(); ++i) {
+      const double sign = random.chance(0.5) ? 1 : -1;
+      set_value(values, i, i / 301 < 32 || i % 301 < 200 ? sign : sign * value_at(values, i));
+    }
+    for (int64_t i = 0; i < x.size(); ++i) {
+      if (i % 301 < 200) set_value(x, i, 0);
+    }
+    const Array y = blank(DType::f32, {7, 70});
+    const Tensor weight = Tensor::contiguous(values.data, DType::u8, {70, 602});
+    CHECK_OK(agreement_fault(call_of(QuantizedMatmulArgs{
+                                 .x = x, .weight = weight, .y = y, .format = WeightFormat::bf16}),
+                             random));
+  }
+}
+
 TEST_CASE("quantized_matmul: a NaN stays in its own row") {
   Random random(4);
   for (const WeightFormat format : weight_formats()) {
