@@ -4,6 +4,9 @@ if(TARGET llama) # In the build of tools/llama.
   target_link_libraries(llama-digests PRIVATE llama load-backends)
   target_compile_features(llama-digests PRIVATE cxx_std_20)
 elseif(LASTBIT_LLAMA_SOURCE) # In lastbit's own, only so that clang-tidy finds the flags.
-  add_library(llama-digests OBJECT EXCLUDE_FROM_ALL ${sources} ${PROJECT_SOURCE_DIR}/tools/llama/load_backends.cpp)
-  target_include_directories(llama-digests SYSTEM PRIVATE ${LASTBIT_LLAMA_SOURCE}/include ${LASTBIT_LLAMA_SOURCE}/ggml/include)
+  file(GLOB additions CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tools/llama/*.cpp)
+  add_library(llama-digests OBJECT EXCLUDE_FROM_ALL ${sources} ${additions})
+  foreach(folder include common ggml/include)
+    target_include_directories(llama-digests SYSTEM PRIVATE ${LASTBIT_LLAMA_SOURCE}/${folder})
+  endforeach()
 endif()

@@ -15,6 +15,7 @@ BRIEFLY = ("-p", 8, "-n", 2, "-r", 1, "-t", 1)
 def test_a_model_is_refused_with_the_reason(name):
     with pytest.raises(Refused, match=f"lastbit: refused .*{REFUSED[name]}"):
         with Session(LASTBIT, path(name)) as session:
+            session.run(at_once, 40)
             session.run(holes, 40)
 
 

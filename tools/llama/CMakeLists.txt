@@ -30,5 +30,8 @@ foreach(program llama-cli llama-server llama-bench llama-batched-bench llama-per
   target_link_libraries(${program} PRIVATE load-backends)
   set_target_properties(${program} PROPERTIES EXCLUDE_FROM_ALL OFF)
 endforeach()
+foreach(program llama-batched-bench llama-perplexity)
+  target_sources(${program} PRIVATE flush_log.cpp)
+endforeach()
 
 add_subdirectory(../../tests/llama tests EXCLUDE_FROM_ALL)
