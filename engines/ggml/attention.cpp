@@ -55,13 +55,6 @@ AttentionArgs arguments_of(const Attention& attention, Plan& plan) {
   return args;
 }
 
-/// Without an allocator's graph, as in a test of one node, every tensor outlasts the graph.
-bool reads_cache(const Attention& attention) {
-  ggml_backend_buffer_t buffer = attention.result->buffer;
-  return is_cache(*attention.v) && buffer != nullptr &&
-         ggml_backend_buffer_get_usage(buffer) == GGML_BACKEND_BUFFER_USAGE_COMPUTE;
-}
-
 /// Null if that cannot be known. The layers of a cache have their tokens in the same cells, so all
 /// that have the same mask share one order.
 std::shared_ptr<KeyOrder> order_of(const Attention& attention, const Tensor& v,
@@ -97,6 +90,12 @@ std::shared_ptr<KeyOrder> order_of(const Attention& attention, const Tensor& v,
 }
 
 }  // namespace
+
+bool reads_cache(const Attention& attention) {
+  ggml_backend_buffer_t buffer = attention.result->buffer;
+  return is_cache(*attention.v) && buffer != nullptr &&
+         ggml_backend_buffer_get_usage(buffer) == GGML_BACKEND_BUFFER_USAGE_COMPUTE;
+}
 
 void attend(const Attention& attention, const ggml_tensor* store, Plan& plan) {
   const AttentionArgs args = arguments_of(attention, plan);

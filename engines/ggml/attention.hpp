@@ -35,6 +35,9 @@ struct Attention {
 
 /// Whether a tensor lies in memory that outlasts its graph, and is no weight.
 bool is_cache(const ggml_tensor& tensor);
+/// Without an allocator's graph, as in a test of one node, every tensor outlasts the graph, and
+/// this is false.
+bool reads_cache(const Attention& attention);
 /// The mask that llama.cpp fills in, of which a sparse attention's own hides more. It may be null.
 const ggml_tensor* input_mask(const Attention& attention);
 

@@ -38,6 +38,7 @@ struct Runner {
       if (is_scheduled) {
         require_nothing_elsewhere(graph);
       } else {
+        require_no_cache(graph);
         survey(graph, nullptr);
       }
       arrange_weights(graph, team);

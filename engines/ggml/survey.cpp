@@ -154,4 +154,12 @@ void require_nothing_elsewhere(const ggml_cgraph& part) {
   for (const ggml_tensor* node : elsewhere) require_fallback(*node, why_elsewhere(*node));
 }
 
+void require_no_cache(const ggml_cgraph& piece) {
+  for (const ggml_tensor* node : std::span(piece.nodes, static_cast<size_t>(piece.n_nodes))) {
+    if (node->op == GGML_OP_FLASH_ATTN_EXT && reads_cache(flash_attention(*node))) {
+      require_fallback(*node, "expected the whole graph, got a piece, as with --split-mode tensor");
+    }
+  }
+}
+
 }  // namespace lastbit::ggml

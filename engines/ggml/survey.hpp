@@ -26,5 +26,8 @@ bool has_unordered_sums(const ggml_tensor& node);
 /// Requires a fallback for each node that the scheduler gave to another backend. It looks at the
 /// whole graph that `part` belongs to.
 void require_nothing_elsewhere(const ggml_cgraph& part);
+/// Requires a fallback for attention over a cache in a graph that the scheduler did not show whole.
+/// Each piece would stamp a layer of its own, and give other bits.
+void require_no_cache(const ggml_cgraph& piece);
 
 }  // namespace lastbit::ggml

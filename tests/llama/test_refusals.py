@@ -21,7 +21,7 @@ def test_a_model_is_refused_with_the_reason(name):
 
 @pytest.mark.parametrize(
     "flags",
-    ["-ngl 1", "-ngl 2", "-nkvo 1", "-ctk q4_0 -ctv q4_0"],
+    ["-ngl 1", "-ngl 2", "-nkvo 1", "--no-host 1", "-sm tensor", "-ctk q4_0 -ctv q4_0"],
 )
 def test_a_run_that_leaves_the_backend_needs_permission(flags):
     arguments = ("llama-bench", "-m", path("qwen3moe-moe"), *BRIEFLY, *flags.split())

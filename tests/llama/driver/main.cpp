@@ -1,7 +1,6 @@
 // Loads a model with llama.h, and answers each line of its input with one line. The schedules that
-// it runs are in tests/llama/schedules.py. LLAMA_DIGESTS_MMAP maps the file,
-// LLAMA_DIGESTS_SPLIT is `--split-mode tensor`, and LLAMA_DIGESTS_ON_HOST is a pattern of weights
-// to keep in ggml's own memory.
+// it runs are in tests/llama/schedules.py. LLAMA_DIGESTS_MMAP maps the file, and
+// LLAMA_DIGESTS_ON_HOST is a pattern of weights to keep in ggml's own memory.
 #include <llama-cpp.h>
 
 #include <bit>
@@ -48,7 +47,6 @@ class Driver {
     llama_model_params params = llama_model_default_params();
     params.devices = devices;
     if (std::getenv("LLAMA_DIGESTS_MMAP")) params.load_mode = LLAMA_LOAD_MODE_MMAP;
-    if (std::getenv("LLAMA_DIGESTS_SPLIT")) params.split_mode = LLAMA_SPLIT_MODE_TENSOR;
     const llama_model_tensor_buft_override on_host[] = {
         {std::getenv("LLAMA_DIGESTS_ON_HOST"), ggml_backend_cpu_buffer_type()}, {}};
     params.tensor_buft_overrides = on_host;
