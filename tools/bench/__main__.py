@@ -38,6 +38,10 @@ SECTIONS = {
     "as-gpu": Section(_PYTHON + "as_gpu", "--prompt 4 --steps 1 --rounds 1"),
     "onnxruntime": Section(_PYTHON + "onnx_engine", "--threads 1 --seconds 0"),
     "cortex-m4": Section("tests/ports/run cortex-m4", "", "cortex-m4"),
+    **{
+        f"llama-{table}": Section(f"{_PYTHON}llama {table}", "--format Q4_0 --rounds 1", "llama")
+        for table in "speed formats floats depth sequences avx2 memory quality".split()
+    },
     "cuda": Section(_PYTHON + "summaries cuda", "--op fma --time 0", "gpu"),
     "cuda-second-card": Section(
         _PYTHON + "summaries cuda --dtype bf16", "--op fma --time 0", "gpu"

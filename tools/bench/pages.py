@@ -10,7 +10,15 @@ from .peers.tables import sections
 from .turns import markdown
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / name for name in ("README.md", "docs/performance.md", "docs/reference/cuda.md")]
+PAGES = [
+    ROOT / name
+    for name in (
+        "README.md",
+        "docs/performance.md",
+        "docs/reference/cuda.md",
+        "docs/guides/llama-cpp.md",
+    )
+]
 EVERY_ROW = Path(__file__).with_name("every_row.md")
 TABLES = ROOT / "docs/performance-tables.json"
 
@@ -50,10 +58,22 @@ def save_tables(tables: dict[str, Table]) -> None:
     TABLES.write_text(re.sub(r"\n    |\n   (?=\])", "", text) + "\n")
 
 
+def _llama_summary(table: Table) -> str:
+    """The README's excerpt: one format's rows and the mean of all, beside stock alone."""
+    header = [*table.names, *table.numbers]
+    shown = [i for i, name in enumerate(header) if name.endswith(("Model", "stock", "lastbit"))]
+    rows = [row for row in table.rows if row[1] in ("Q4_K_M", "")]
+    return markdown(
+        ["Model"], [header[i] for i in shown[1:]], ([x[i] for i in shown] for x in rows)
+    )
+
+
 def refreshed(page: str, figures: Figures | None = None) -> str:
     """`figures` takes the place of the committed comparison with the peers."""
     made = sections(figures or Figures.load(ROOT / "docs/performance.json"))
-    made |= {name: table.markdown() for name, table in load_tables().items()}
+    tables = load_tables()
+    made |= {name: table.markdown() for name, table in tables.items()}
+    made["llama summary"] = _llama_summary(tables["llama-speed"])
     return re.sub(
         r"<!-- ([\w -]+) -->\n.*?<!-- end -->",
         lambda mark: f"<!-- {mark[1]} -->\n\n{made[mark[1]]}\n\n<!-- end -->",
