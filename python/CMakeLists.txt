@@ -9,7 +9,7 @@ endif()
 
 # NOMINSIZE: this code is most of the time of a small call.
 nanobind_add_module(lastbit_python NOMINSIZE NB_SUPPRESS_WARNINGS STABLE_ABI
-  src/arrays.cpp src/cases.cpp src/module.cpp src/options.cpp src/plan.cpp src/torch_threads.cpp)
+  src/arrays.cpp src/attention.cpp src/cases.cpp src/module.cpp src/options.cpp src/plan.cpp src/torch_threads.cpp)
 target_link_libraries(lastbit_python PRIVATE lastbit_cases)
 lastbit_find_headers(LASTBIT_DLPACK_DIR dlpack dlpack/dlpack.h MINIMUM 1.3)
 target_include_directories(lastbit_python SYSTEM PRIVATE ${LASTBIT_DLPACK_DIR})

@@ -1,7 +1,7 @@
 """The types in the package's signatures. They name neither NumPy nor PyTorch."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from lastbit._catalog import (
     AngleMode,
@@ -19,7 +19,7 @@ from lastbit._catalog import (
 )
 
 __all__ = ["AngleMode", "Array", "ArrayLike", "Backend", "Indices", "Math", "Order", "ProductOrder"]
-__all__ += ["BinaryFunction", "AttentionOrder", "GateFunction", "PadMode"]
+__all__ += ["BinaryFunction", "AttentionOrder", "AttentionPlan", "GateFunction", "PadMode"]
 __all__ += ["Card", "Scaling", "SoftmaxOrder", "Statistic", "SumOrder"]
 
 
@@ -31,6 +31,18 @@ class ArrayLike(Protocol):
     @property
     def ndim(self) -> int: ...
     def __getitem__(self, index: Any, /) -> Any: ...
+
+
+class AttentionPlan(NamedTuple):
+    """What a GPU order of attention makes of a call's shape."""
+
+    kernel: AttentionOrder
+    block: int
+    """The keys that share a maximum."""
+    splits: int
+    """The parts that share the blocks."""
+    lanes: int
+    """The accumulators in which `"flash"` adds up its splits' denominators."""
 
 
 Array = TypeVar("Array", bound=ArrayLike)

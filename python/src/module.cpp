@@ -7,6 +7,7 @@
 #include <bit>
 #include <optional>
 
+#include "attention.hpp"
 #include "cases.hpp"
 #include "cases/text.hpp"
 #include "float_mode.hpp"
@@ -107,6 +108,9 @@ NB_MODULE(_native, module) {
   module.def("hold_float_mode", hold_float_mode);
   module.def("weight_blocks", weight_blocks,
              nb::sig("def weight_blocks() -> dict[str, tuple[int, int]]"));
+  module.def("attention_plan", attention_plan,
+             nb::sig("def attention_plan(order: str, q: tuple, k: tuple, v: tuple, mask: tuple, "
+                     "causal: bool, /) -> tuple"));
   module.def("is_float_mode_default", lastbit::detail::FloatMode::is_current);
   module.def("version", lastbit::version);
   module.def("backends", lastbit::cases::available<lastbit::Backend>);

@@ -8,7 +8,7 @@
 
 namespace lastbit {
 
-/// y = softmax(q @ k^T * scale + mask) @ v, in which a hidden key changes no bit. M is at most
+/// y = softmax(q @ k^T * scale + mask) @ v, in a portable order or in a GPU's. M is at most
 /// 1073741824. G divides H. S is at most 1073741824. N is at most 1073741824.
 struct AttentionArgs {
   /// [B, H, M, D], f32, f16 or bf16.
@@ -44,6 +44,11 @@ struct AttentionArgs {
   /// A scaled product x becomes soft_cap * tanh(x / soft_cap).
   std::optional<double> soft_cap{};
   AttentionOrder order = AttentionOrder::portable;
+  /// For `triton`: the keys of a tile, a power of two from 16 to 256. Unset, it is 64.
+  std::optional<int64_t> block{};
+  /// For `flash` and `cudnn_long`: the parts that share the keys, up to 128. Unset, the shape
+  /// decides.
+  std::optional<int64_t> splits{};
 };
 LASTBIT_DECLARE_OPERATION(attention, AttentionArgs);
 

@@ -142,6 +142,14 @@ LASTBIT_API std::span<const char* const> names(BinaryFunction);
 /// How attention accumulates.
 enum class AttentionOrder : uint8_t {
   portable,  // Chains of fmas in float32, in which a hidden key changes no bit.
+  stock,  // PyTorch's on an H100: the first of the next three that takes the call.
+  cudnn,  // PyTorch's backend cuDNN, which chooses one of its three kernels from the shape.
+  flash,  // PyTorch's backend FlashAttention-2.
+  efficient,  // PyTorch's memory-efficient backend, the only one with float32.
+  cudnn_prefill,  // cuDNN's kernel for prompts, for any shape. A boolean mask hides keys.
+  cudnn_short,  // cuDNN's kernel for one query and few keys, for any shape.
+  cudnn_long,  // cuDNN's kernel for one query and many keys, for any shape.
+  triton,  // Flash attention as it is usually written in Triton.
 };
 LASTBIT_API std::span<const char* const> names(AttentionOrder);
 

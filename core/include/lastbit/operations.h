@@ -127,7 +127,15 @@ enum {
 
 typedef uint8_t lb_attention_order;
 enum {
-  LB_ATTENTION_ORDER_PORTABLE
+  LB_ATTENTION_ORDER_PORTABLE,
+  LB_ATTENTION_ORDER_STOCK,
+  LB_ATTENTION_ORDER_CUDNN,
+  LB_ATTENTION_ORDER_FLASH,
+  LB_ATTENTION_ORDER_EFFICIENT,
+  LB_ATTENTION_ORDER_CUDNN_PREFILL,
+  LB_ATTENTION_ORDER_CUDNN_SHORT,
+  LB_ATTENTION_ORDER_CUDNN_LONG,
+  LB_ATTENTION_ORDER_TRITON
 };
 
 typedef uint8_t lb_statistic;
@@ -582,6 +590,8 @@ typedef struct lb_attention_args {
   lb_optional_int window;
   lb_optional_real soft_cap;
   lb_attention_order order;
+  lb_optional_int block;
+  lb_optional_int splits;
 } lb_attention_args;
 LB_DECLARE_OPERATION(attention);
 

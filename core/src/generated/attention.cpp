@@ -24,6 +24,8 @@ static_assert(offsetof(lb_attention_args, offset) == sizeof(uint64_t) + offsetof
 static_assert(offsetof(lb_attention_args, window) == sizeof(uint64_t) + offsetof(Args, window));
 static_assert(offsetof(lb_attention_args, soft_cap) == sizeof(uint64_t) + offsetof(Args, soft_cap));
 static_assert(offsetof(lb_attention_args, order) == sizeof(uint64_t) + offsetof(Args, order));
+static_assert(offsetof(lb_attention_args, block) == sizeof(uint64_t) + offsetof(Args, block));
+static_assert(offsetof(lb_attention_args, splits) == sizeof(uint64_t) + offsetof(Args, splits));
 
 constexpr TensorField kTensors[] = {
     {"q", offsetof(Args, q), Role::input, Presence::required, {}, kUsualFloats},
@@ -43,6 +45,8 @@ constexpr OptionField kOptions[] = {
     {"window", offsetof(Args, window), OptionType::optional_integer, Presence::optional},
     {"soft_cap", offsetof(Args, soft_cap), OptionType::optional_real, Presence::optional},
     {"order", offsetof(Args, order), OptionType::attention_order, Presence::optional},
+    {"block", offsetof(Args, block), OptionType::optional_integer, Presence::optional},
+    {"splits", offsetof(Args, splits), OptionType::optional_integer, Presence::optional},
 };
 
 // NOLINTBEGIN(readability-*): lengths have the names of their axes.

@@ -149,6 +149,14 @@ std::span<const char* const> names(BinaryFunction) {
 std::span<const char* const> names(AttentionOrder) {
   static constexpr const char* kNames[] = {
       "portable",
+      "stock",
+      "cudnn",
+      "flash",
+      "efficient",
+      "cudnn_prefill",
+      "cudnn_short",
+      "cudnn_long",
+      "triton",
   };
   return kNames;
 }
@@ -228,6 +236,6 @@ std::span<const char* const> choices(OptionType type) {
   return {};
 }
 
-const uint8_t detail::kChoiceCounts[] = {4, 30, 3, 2, 2, 0, 0, 0, 0, 0, 3, 4, 3, 16, 2, 7, 1, 6, 6, 2, 5, 5};
+const uint8_t detail::kChoiceCounts[] = {4, 30, 3, 2, 2, 0, 0, 0, 0, 0, 3, 4, 3, 16, 2, 7, 9, 6, 6, 2, 5, 5};
 
 }  // namespace lastbit

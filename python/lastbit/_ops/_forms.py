@@ -270,10 +270,10 @@ class Dequantize(Form):
 class Attention(Form):
     operation = 'attention'
     if TYPE_CHECKING:
-        def call(self, q: Any, k: Any, v: Any, *, key_rows: Any = None, mask: Any = None, slopes: Any = None, sinks: Any = None, y: Any = None, logsumexp: Any = False, scale: float | None = None, causal: bool | None = None, offset: int | None = None, window: int | None = None, soft_cap: float | None = None, order: str | None = None) -> tuple[Any, ...]: ...
+        def call(self, q: Any, k: Any, v: Any, *, key_rows: Any = None, mask: Any = None, slopes: Any = None, sinks: Any = None, y: Any = None, logsumexp: Any = False, scale: float | None = None, causal: bool | None = None, offset: int | None = None, window: int | None = None, soft_cap: float | None = None, order: str | None = None, block: int | None = None, splits: int | None = None) -> tuple[Any, ...]: ...
     else:
-        def call(self, q: Any, k: Any, v: Any, key_rows: Any = None, mask: Any = None, slopes: Any = None, sinks: Any = None, y: Any = None, logsumexp: Any = False, scale: float | None = None, causal: bool | None = None, offset: int | None = None, window: int | None = None, soft_cap: float | None = None, order: str | None = None):
-            return self.run((q, k, v, key_rows, mask, slopes, sinks, ), (y, logsumexp, ), (scale, causal, offset, window, soft_cap, order, ))
+        def call(self, q: Any, k: Any, v: Any, key_rows: Any = None, mask: Any = None, slopes: Any = None, sinks: Any = None, y: Any = None, logsumexp: Any = False, scale: float | None = None, causal: bool | None = None, offset: int | None = None, window: int | None = None, soft_cap: float | None = None, order: str | None = None, block: int | None = None, splits: int | None = None):
+            return self.run((q, k, v, key_rows, mask, slopes, sinks, ), (y, logsumexp, ), (scale, causal, offset, window, soft_cap, order, block, splits, ))
 
 
 class Reduce(Form):

@@ -1,8 +1,9 @@
 from typing import Any
 
+from lastbit import _native
 from lastbit._arrays import expanded, is_array
 from lastbit._ops import _forms
-from lastbit._types import Array, AttentionOrder, Indices
+from lastbit._types import Array, ArrayLike, AttentionOrder, AttentionPlan, Indices
 
 _ATTENTION = _forms.Attention()
 
@@ -49,6 +50,8 @@ def attention(
     slopes: Array | None = None,
     key_rows: Indices | None = None,
     order: AttentionOrder | None = None,
+    block: int | None = None,
+    splits: int | None = None,
     out: Array | None = None,
 ) -> Array:
     """Attention of `query[B, H, M, D]` to `key[B, G, N, D]` and `value[B, G, N, E]`.
@@ -56,6 +59,7 @@ def attention(
     The arguments up to `enable_gqa` are those of `scaled_dot_product_attention`. Query m has the
     position `m + offset`, so queries that follow a cache are causal with `offset=N - M`. A uint8
     `key` or `value` holds Q8_0 blocks. The result has the dtype of `out` or of `query`.
+    `order="stock"` gives the bits of PyTorch on an H100.
     """
     if dropout_p != 0:
         raise ValueError(f"attention: dropout_p: expected 0, got {dropout_p}")
@@ -74,6 +78,8 @@ def attention(
         window=window,
         soft_cap=soft_cap,
         order=order,
+        block=block,
+        splits=splits,
     )[0]
     return y if out is None else out
 
@@ -93,6 +99,8 @@ def attention_with_logsumexp(
     slopes: Array | None = None,
     key_rows: Indices | None = None,
     order: AttentionOrder | None = None,
+    block: int | None = None,
+    splits: int | None = None,
 ) -> tuple[Array, Array]:
     """`attention`, and the logarithm of each query's denominator: `[B, H, M]` in float32."""
     return _attend(
@@ -107,4 +115,30 @@ def attention_with_logsumexp(
         window=window,
         soft_cap=soft_cap,
         order=order,
+        block=block,
+        splits=splits,
     )
+
+
+def _described(array: Any) -> tuple[Any, ...]:
+    if array is None:
+        return ()
+    return str(array.dtype), *[1] * (4 - len(array.shape)), *map(int, array.shape)
+
+
+def attention_plan(
+    query: ArrayLike,
+    key: ArrayLike,
+    value: ArrayLike,
+    attn_mask: ArrayLike | None = None,
+    *,
+    is_causal: bool = False,
+    order: AttentionOrder = "stock",
+) -> AttentionPlan | None:
+    """The GPU kernel that an order stands for in this call, from the shapes and dtypes alone.
+
+    None if the order does not take the call. For `"stock"`, PyTorch then fuses nothing.
+    """
+    q, k, v, mask = map(_described, (query, key, value, attn_mask))
+    found = _native.attention_plan(order, q, k, v, mask, bool(is_causal))
+    return AttentionPlan(*found) if found else None

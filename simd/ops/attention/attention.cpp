@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "carver.hpp"
+#include "simd/ops/attention/gpu_orders/tiles.hpp"
 #include "simd/ops/attention/tile.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -167,6 +168,7 @@ void run_shared_step(const Problem& p, const Plan& plan, const Launch& launch) {
 }  // namespace
 
 Scratch scratch(const AttentionArgs& args) {
+  if (args.order != AttentionOrder::portable) return scratch_in_gpu_order(args);
   const Problem p(args);
   const Plan plan(p);
   Carver shared(nullptr);
@@ -175,6 +177,7 @@ Scratch scratch(const AttentionArgs& args) {
 }
 
 void run(const AttentionArgs& args, const Launch& launch) {
+  if (args.order != AttentionOrder::portable) return run_in_gpu_order(args, launch);
   const Problem p(args);
   const Plan plan(p);
   if (!plan.is_step()) return run_prompt(p, plan, launch);

@@ -41,7 +41,7 @@ struct Unit {
   /// fractions:
   ///
   ///   Hopper and Blackwell in 16 bits   16 terms   25 bits   15
-  ///   the same in tf32                   8         25        23
+  ///   the same in tf32 or in half steps  8         25        23
   ///   Ampere and Ada                     8 or 4    24        55 or 59
   ///   Volta                              4         23        123
   ///   Hopper and Ada in fp8             32 or 16   13        over 131,000
@@ -397,6 +397,12 @@ NextPart multiply(const Panel& given, NextPart next) {
   return next;
 }
 
+/// As attention's order `efficient` takes them.
+constexpr TensorCore with_half_steps(TensorCore core) {
+  core.terms /= 2;
+  return core;
+}
+
 /// One of each kind. The other cards, and fp8 that is widened, share them.
 constexpr Unit kUnits[] = {
     {DType::bf16, tensor_core_of(DType::bf16)},
@@ -408,6 +414,8 @@ constexpr Unit kUnits[] = {
     {DType::f32, tensor_core_of(DType::f32, Card::a100)},
     {DType::f16, tensor_core_of(DType::e4m3, Card::l40s)},
     {DType::f16, tensor_core_of(DType::f16, Card::v100)},
+    {DType::bf16, with_half_steps(tensor_core_of(DType::bf16))},
+    {DType::f16, with_half_steps(tensor_core_of(DType::f16))},
 };
 
 template <size_t kIndex = 0>

@@ -1,12 +1,50 @@
 // What the description of attention cannot state.
 
+#include <bit>
 #include <cfloat>
 
 #include "checker.hpp"
 #include "generated/declarations.hpp"
+#include "lastbit/names.hpp"
+#include "ops/attention/choice.hpp"
 #include "ops/attention/common.hpp"
 
 namespace lastbit::detail {
+namespace {
+
+bool order_takes_call(Checker& c, const AttentionArgs& a) {
+  const char* const need = attend::unmet_need(a.order, a);
+  if (need == nullptr) return true;
+  Status& status = c.expected("order");
+  const char* separator = "one that takes this call (";
+  for (size_t i = 0; i < names(a.order).size(); ++i) {
+    if (attend::unmet_need(static_cast<AttentionOrder>(i), a) != nullptr) continue;
+    status << separator << names(a.order)[i];
+    separator = ", ";
+  }
+  status << "), got " << name_of(a.order) << ", which needs " << need;
+  return false;
+}
+
+bool has_known_block(Checker& c, const AttentionArgs& a) {
+  if (!a.block) return true;
+  if (a.order != AttentionOrder::triton)
+    return c.fail("order", "triton, since block is set", name_of(a.order));
+  return (*a.block >= attend::kLeastBlock && *a.block <= attend::kMostBlock &&
+          std::has_single_bit(static_cast<uint64_t>(*a.block))) ||
+         c.fail("block", "16, 32, 64, 128 or 256", *a.block);
+}
+
+bool has_known_splits(Checker& c, const AttentionArgs& a) {
+  if (!a.splits) return true;
+  if (a.order != AttentionOrder::flash && a.order != AttentionOrder::cudnn_long) {
+    return c.fail("order", "flash or cudnn_long, since splits is set", name_of(a.order));
+  }
+  return (*a.splits >= 1 && *a.splits <= attend::kMostSplits) ||
+         c.fail("splits", "a number from 1 to ", attend::kMostSplits, *a.splits);
+}
+
+}  // namespace
 
 bool unusual::before(Checker& c, const AttentionArgs& a) {
   for (const Tensor* cache : {&a.k, &a.v}) {
@@ -29,8 +67,10 @@ bool unusual::after(Checker& c, const AttentionArgs& a) {
     return c.fail("soft_cap", "a positive, finite float32",
                   cap == 0 ? "0" : (cap < 0 ? "a negative one" : "infinity or NaN"));
   }
-  return magnitude(static_cast<float>(a.scale.value_or(1))) <= FLT_MAX ||
-         c.fail("scale", "a finite float32", "infinity or NaN");
+  if (!(magnitude(static_cast<float>(a.scale.value_or(1))) <= FLT_MAX)) {
+    return c.fail("scale", "a finite float32", "infinity or NaN");
+  }
+  return order_takes_call(c, a) && has_known_block(c, a) && has_known_splits(c, a);
 }
 
 }  // namespace lastbit::detail

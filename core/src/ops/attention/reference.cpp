@@ -1,6 +1,7 @@
 #include "backends.hpp"
 #include "carver.hpp"
 #include "ops/attention/portable.hpp"
+#include "ops/attention/query.hpp"
 
 namespace lastbit::detail {
 namespace attend {
@@ -41,12 +42,21 @@ void attend_portably(const Problem& p, int64_t b, int64_t h, int64_t m, float* x
   }
 }
 
+Workspace take_workspace(const Problem& p, const Recipe& r, Carver<>& carver) {
+  return {carver.take(r.block), carver.take<Tally>(r.splits), carver.take(r.slots(), p.channels())};
+}
+
 }  // namespace
 }  // namespace attend
 
 Scratch reference::scratch(const AttentionArgs& args) {
+  const attend::Problem p(args);
   Carver carver(nullptr);
-  carver.take(attend::Problem(args).keys);
+  if (args.order == AttentionOrder::portable) {
+    carver.take(p.keys);
+  } else {
+    attend::take_workspace(p, {args, p}, carver);
+  }
   return {.per_worker = carver.bytes()};
 }
 
@@ -54,6 +64,17 @@ void reference::run(const AttentionArgs& args, const Launch& launch) {
   const attend::Problem p(args);
   const int64_t heads = p.q.shape[1];
   const int64_t cost = saturating_product((p.keys + 1) * kScalarCost, p.depth() + p.channels() + 1);
+  if (args.order != AttentionOrder::portable) {
+    const attend::Recipe r(args, p);
+    return for_each_range(launch, p.q.rows(), cost, [&](int64_t begin, int64_t end, int worker) {
+      Carver carver(launch.worker_scratch(worker));
+      const attend::Workspace space = attend::take_workspace(p, r, carver);
+      for (int64_t row = begin; row < end; ++row) {
+        attend::attend_in_blocks<attend::Alone>(attend::Query::of_row(p, r, row), {0, p.channels()},
+                                                space);
+      }
+    });
+  }
   for_each_range(launch, p.q.rows(), cost, [&](int64_t begin, int64_t end, int worker) {
     auto* const x = reinterpret_cast<float*>(launch.worker_scratch(worker));
     for (int64_t row = begin; row < end; ++row) {
