@@ -64,11 +64,10 @@ class Table:
             text += f"    {{{numbers}, {names}}},\n"
         text += "};\n\n/// In bytes. Unlike the table, it serves on a GPU and takes any value.\n"
         text += "constexpr int64_t size_of(DType dtype) {\n"
-        usual, *others = dict.fromkeys(x.bytes for x in rows)
-        for size in others:
-            tests = " || ".join(f"dtype == DType::{x.name}" for x in rows if x.bytes == size)
-            text += f"  if ({tests}) return {size};\n"
-        text += f"  return {usual};\n}}\n\nnamespace detail {{\n\n"
+        logarithms = sum((x.bytes.bit_length() - 1) << 2 * i for i, x in enumerate(rows))
+        text += f"  constexpr uint32_t kLogarithms{{{logarithms:#x}}};  // Two bits for each.\n"
+        text += "  return 1 << (kLogarithms >> static_cast<unsigned>(dtype) % 16 * 2 & 3);\n"
+        text += "}\n\nnamespace detail {\n\n"
         text += f"inline constexpr const char* kDTypeNames[] = {_strings([*self.rows])};\n\n"
         text += "template <DType> struct RawOf;\n"
         for x in rows:

@@ -41,10 +41,8 @@ inline constexpr DTypeInfo kDTypeInfos[] = {
 
 /// In bytes. Unlike the table, it serves on a GPU and takes any value.
 constexpr int64_t size_of(DType dtype) {
-  if (dtype == DType::f16 || dtype == DType::bf16) return 2;
-  if (dtype == DType::i64) return 8;
-  if (dtype == DType::u8 || dtype == DType::boolean || dtype == DType::e4m3 || dtype == DType::e5m2) return 1;
-  return 4;
+  constexpr uint32_t kLogarithms{0x396};  // Two bits for each.
+  return 1 << (kLogarithms >> static_cast<unsigned>(dtype) % 16 * 2 & 3);
 }
 
 namespace detail {
