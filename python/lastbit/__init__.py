@@ -1,15 +1,15 @@
 """The kernels of hybrid and video models, with the same bits on every CPU and GPU.
 
 Every function takes PyTorch tensors or NumPy arrays, with any strides, without copying them.
-`as_gpu` gives ordinary PyTorch code a GPU's bits. `lastbit.compat` stands in for other packages,
-`lastbit.transformers` speeds up a model, and `lastbit.testing` compares a kernel's output with
-these.
+`reproducible` gives ordinary PyTorch code one answer everywhere, and `as_gpu` a GPU's answer.
+`lastbit.compat` stands in for other packages, `lastbit.transformers` speeds up a model, and
+`lastbit.testing` compares a kernel's output with these.
 """
 
 import sys
 
 from lastbit import _functions, _native, _registration, compat, testing, transformers
-from lastbit._as_gpu import GpuReport, UnknownOperationError, as_gpu
+from lastbit._as_gpu import GpuReport, Report, UnknownOperationError, as_gpu, reproducible
 from lastbit._engines import onnxruntime_library
 from lastbit._functions import *  # noqa: F403
 from lastbit._registration import register_torch_operators
@@ -19,7 +19,7 @@ from lastbit._weights import PackedWeights
 __version__ = _native.version()
 __all__ = ["backends", "compat", "register_torch_operators", "targets", "testing"]
 __all__ += ["transformers", "using", "as_gpu", "GpuReport", "UnknownOperationError"]
-__all__ += ["onnxruntime_library", "PackedWeights"]
+__all__ += ["reproducible", "Report", "onnxruntime_library", "PackedWeights"]
 __all__ += _functions.__all__
 
 # Pickles from version 0.1.0 name the functions by these modules.

@@ -1,4 +1,4 @@
-"""Finds the threads that ran beside an `as_gpu` block. The mode cannot see their calls."""
+"""Finds the threads that ran beside a mode's block. The mode cannot see their calls."""
 
 import contextlib
 import math
@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from threading import Thread
 from typing import Any
 
-from lastbit._report import GpuReport
+from lastbit._report import Report
 
 # Progress bars and notebooks keep daemon threads, which wake for less CPU time than this.
 _HOUSEKEEPING_SECONDS = 0.005
@@ -19,9 +19,7 @@ _lock = threading.Lock()
 _started: dict[object, list[Thread]] = {}  # For each open block, the threads that began within it.
 _outer_profiler: Any = None
 # When each thread left its last block, and that block's report.
-_last_block: weakref.WeakKeyDictionary[Thread, tuple[float, GpuReport]] = (
-    weakref.WeakKeyDictionary()
-)
+_last_block: weakref.WeakKeyDictionary[Thread, tuple[float, Report]] = weakref.WeakKeyDictionary()
 
 
 def _on_start(*event: Any) -> None:
@@ -62,7 +60,7 @@ def _cpu_seconds(thread: Thread) -> float:
 
 
 @contextlib.contextmanager
-def watching_other_threads(report: GpuReport) -> Iterator[None]:
+def watching_other_threads(report: Report) -> Iterator[None]:
     """Names each worker that ran meanwhile and entered no block of its own."""
     own, began = threading.current_thread(), time.monotonic()
     outer = _last_block.get(own, (0, report))

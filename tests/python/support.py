@@ -1,3 +1,4 @@
+import functools
 import os
 import pathlib
 import subprocess
@@ -16,6 +17,12 @@ RECORDINGS = ROOT / "tests" / "data" / "pytorch"
 
 SETTINGS = [{"backend": "scalar"}, *({"target": target} for target in lastbit.targets())]
 each_setting = pytest.mark.parametrize("setting", SETTINGS, ids=lambda s: next(iter(s.values())))
+MODES = {
+    "reproducible": lastbit.reproducible,
+    "as_gpu": lastbit.as_gpu,
+    "stock": functools.partial(lastbit.as_gpu, stock=True),
+}
+each_mode = pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
 downloads = pytest.mark.skipif(
     not os.environ.get("LASTBIT_CHECKPOINTS"), reason="LASTBIT_CHECKPOINTS=1 downloads real models"
 )

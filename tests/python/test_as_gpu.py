@@ -33,9 +33,10 @@ def test_the_recorded_expressions_match(setting):
     assert [outcome.name for outcome in outcomes if not outcome.is_same] == []
 
 
+@pytest.mark.parametrize("stock", [False, True])
 @pytest.mark.parametrize("name", DIGESTS)
-def test_an_operator_has_the_gpus_bits_or_is_reported(name, device):
-    outcomes = list(recompute(RECORDINGS / name, device))
+def test_an_operator_has_the_gpus_bits_or_is_reported(name, stock, device):
+    outcomes = list(recompute(RECORDINGS / name, device, stock))
     assert len(outcomes) == sum(len(DIGESTS[name](dtype)) for dtype in DTYPES)
     assert [o.name for o in outcomes if not o.is_same and not o.outside] == []
     assert sum(not o.outside for o in outcomes) > (0.5 if name == "shapes.json" else 0.6) * len(
@@ -139,11 +140,6 @@ def test_ties_go_to_the_lowest_index(device):
     assert report.outside.total() == 5
 
 
-def under_autocast(x):
-    with torch.autocast("cpu"):
-        return x @ x
-
-
 @pytest.mark.parametrize(
     ("name", "function"),
     [
@@ -155,9 +151,8 @@ def under_autocast(x):
         ("aten.exp in torch.float64", lambda x: x.double().exp()),
         ("aten.mm in torch.float64", lambda x: x.double() @ x.double()),
         ("aten.mul in torch.complex64", lambda x: x.cfloat() * x),
-        ("aten.native_group_norm", lambda x: F.group_norm(x, 2)),
+        ("aten.convolution transposed", lambda x: F.conv_transpose1d(x, x[..., None])),
         ("aten.scatter_reduce", lambda x: x.scatter_reduce(0, x.long() * 0, x, "sum")),
-        ("torch.autocast", under_autocast),
     ],
 )
 def test_an_unknown_operator_is_refused_by_name_or_listed(name, function):

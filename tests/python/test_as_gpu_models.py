@@ -1,4 +1,4 @@
-"""`as_gpu` on whole models."""
+"""The modes on whole models."""
 
 import pytest
 import torch
@@ -7,7 +7,7 @@ from tools.recorder import models
 from tools.recorder.checking import recompute
 
 import lastbit
-from support import RECORDINGS, assert_same_bits, downloads, each_setting
+from support import RECORDINGS, assert_same_bits, downloads, each_mode, each_setting
 
 FILES = sorted(path.name for path in RECORDINGS.glob("*16.safetensors"))
 
@@ -135,6 +135,30 @@ def test_a_real_checkpoint_is_as_accurate_as_stock(name):
     print(f"{name}, {dtype}: {errors[0]:.3g} from {wider}, stock {errors[1]:.3g}")
     # Two sound orders differ by chance. In float32, the GPU's single chain loses a few more bits.
     assert errors[0] <= errors[1] * (3 if dtype == torch.float32 else 1.25)
+
+
+@downloads
+@each_mode
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("microsoft/resnet-50", (2, 3, 96, 96)),
+        ("facebook/dinov2-small", (2, 3, 84, 112)),
+        ("facebook/wav2vec2-base-960h", (2, 6000)),
+    ],
+)
+@torch.no_grad()
+def test_models_of_images_and_speech_run(name, shape, mode):
+    model, x = transformers.AutoModel.from_pretrained(name), torch.randn(shape)
+    with mode():
+        ours, alone = (model(batch).last_hidden_state for batch in (x, x[1:]))
+        with torch.autocast("cpu"):
+            narrow = model(x[1:]).last_hidden_state
+    stock = model(x).last_hidden_state
+    assert (ours - stock).norm() < 1e-4 * stock.norm()
+    assert 1e-4 < (narrow - stock[1:]).norm() / stock[1:].norm() < 0.15
+    if mode in (lastbit.reproducible, lastbit.as_gpu):
+        assert_same_bits(alone, ours[1:])
 
 
 def test_a_model_trains_with_checkpoints():

@@ -1,4 +1,4 @@
-"""`as_gpu` on PyTorch's own samples of its operators, beside stock PyTorch.
+"""The modes on PyTorch's own samples of its operators, beside stock PyTorch.
 
 A seeded few of each operator's samples run. LASTBIT_ALL_SAMPLES=1 takes them all.
 """
@@ -6,6 +6,7 @@ A seeded few of each operator's samples run. LASTBIT_ALL_SAMPLES=1 takes them al
 import functools
 import os
 import random
+import re
 import warnings
 
 import pytest
@@ -15,6 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 import lastbit
 from lastbit._torch.as_gpu import modes, table
+from support import MODES
 
 EVERY_SAMPLE = bool(os.environ.get("LASTBIT_ALL_SAMPLES"))
 KINDS = (*DTYPES, torch.int64, torch.bool)
@@ -183,15 +185,29 @@ def described(op, form, arguments):
     return f"{op.full_name}, {form}, {tree_map(show, arguments)}"
 
 
-def served_calls():
-    for op in filter(is_served, operators()):
+def served_calls(mode, names=""):
+    for op in filter(is_served, [op for op in operators() if re.search(names, op.name)]):
         for form, function, arguments in calls_of(op):
             try:
-                with lastbit.as_gpu() as report:
+                with MODES[mode]() as report:
                     ours = outcome(function, arguments)
             except lastbit.UnknownOperationError:
                 continue
             yield described(op, form, arguments), function, arguments, ours, report
+
+
+def faults_of(calls):
+    return [
+        f"{name}: {fault}"
+        for name, function, arguments, ours, report in calls
+        if (fault := difference(function, arguments, ours, report))
+    ]
+
+
+@pytest.mark.parametrize("mode", ["reproducible", "stock"])
+def test_the_other_modes_orders_have_pytorchs_values_too(mode):
+    calls = [*served_calls(mode, "sum|mean|var|std|norm|softm|mm|matmul|linear|conv|attention")]
+    assert len(calls) > 1000 and not (faults := faults_of(calls)), "\n".join(faults)
 
 
 def test_every_replacement_has_pytorchs_values_dtypes_strides_and_errors(monkeypatch):
@@ -209,14 +225,12 @@ def test_every_replacement_has_pytorchs_values_dtypes_strides_and_errors(monkeyp
         monkeypatch.setitem(table.FAMILIES, name, counting(watcher))
         replacements[name] = watcher
     monkeypatch.setattr(modes, "_route_of", functools.cache(modes._route_of.__wrapped__))
-    faults = [
-        f"{name}: {fault}"
-        for name, function, arguments, ours, report in served_calls()
-        if (fault := difference(function, arguments, ours, report))
-    ]
+    faults = faults_of(served_calls("as_gpu"))
     assert not faults, "\n".join(faults)
-    # PyTorch has no samples of the experts' product on a CPU. The mixtures' tests cover it.
-    assert {name for name in replacements if replacements[name] not in reached} <= {"_grouped_mm"}
+    # PyTorch has no samples of these on a CPU. The tests of models and of layers cover them.
+    unsampled = {"_grouped_mm", "_scaled_mm", "_scaled_mm_v2", "cudnn_batch_norm"}
+    unsampled |= {"_weight_norm_interface", "_upsample_bicubic2d_aa"}
+    assert {name for name in replacements if replacements[name] not in reached} <= unsampled
 
 
 def is_real_and_in_memory(y):
@@ -226,9 +240,10 @@ def is_real_and_in_memory(y):
 
 
 @pytest.mark.cuda
-def test_a_sample_has_the_gpus_bits_or_is_reported():
+@pytest.mark.parametrize("mode", ["as_gpu", "stock"])
+def test_a_sample_has_the_gpus_bits_or_is_reported(mode):
     compared, faults = 0, []
-    for name, function, arguments, ours, report in served_calls():
+    for name, function, arguments, ours, report in served_calls(mode):
         results = tree_leaves(ours)
         if report.outside or ", bad, " in name:
             continue

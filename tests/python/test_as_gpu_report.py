@@ -93,7 +93,7 @@ def norm_from_native_code(x):
             lambda: torch.nn.MultiheadAttention(8, 1).eval()(*[torch.ones(2, 8)] * 3),
         ),
         ("its own report", lambda: in_a_thread(lastbit.as_gpu()(torch.ones(3).std))),
-        ("8-bit floats", lambda: ones(4).to(torch.float8_e4m3fn)),
+        ("8-bit floats", lambda: ones(4).to(torch.float8_e4m3fnuz)),
         (
             "in no recording",
             lambda: ones(4).long().index_reduce(0, torch.arange(4), ones(4).long(), "amax"),
@@ -130,10 +130,11 @@ def test_what_one_does_is_not(function):
     assert reported(function).startswith(CLEAN)
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU it is on, and is refused")
+@pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU it is on")
 def test_an_autocast_that_pytorch_turned_off_is_named():
-    assert "torch.autocast" in reported(lambda: under(torch.autocast("cuda"), product))
-    with torch.autocast("cuda"):
+    early = torch.autocast("cuda")
+    assert "torch.autocast" in reported(lambda: under(early, product))
+    with early:
         assert "torch.autocast" in reported(product)
 
 

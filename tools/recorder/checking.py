@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
+import transformers
 from safetensors import safe_open
 from safetensors.torch import load_file
-from tools.recorder import models
+from tools.recorder import generation, models
 from tools.recorder.calls import Call, call, digest_of
 from tools.recorder.expressions import expressions
 from tools.recorder.recordings import DIGESTS, EXPRESSIONS, by_key
@@ -44,9 +45,26 @@ class Outcome(NamedTuple):
     outside: list[str]
 
 
-def recompute(path: Path, device: str) -> Iterator[Outcome]:
+def _generated(path: Path, device: str) -> Iterator[Outcome]:
+    recorded = json.loads(path.read_text())
+    if recorded["transformers"] != transformers.__version__:
+        print(
+            f"{path.name}: transformers {recorded['transformers']} made it, and may call otherwise"
+        )
+    for name, digests in recorded["digests"].items():
+        run = generation.prepared(name, recorded["salt"], device)
+        with lastbit.as_gpu(stock=True) as report:
+            is_same = run() == digests
+        # The recording had that setting, so its lines excuse nothing.
+        yield Outcome(name, is_same, [line for line in report.outside if "WORKSPACE" not in line])
+
+
+def recompute(path: Path, device: str, stock: bool = False) -> Iterator[Outcome]:
+    if path.name == generation.FILE:
+        yield from _generated(path, device)
+        return
     for name, one, digest in recorded_calls(path):
         # On CUDA, optimisers and recurrent cells take fused operators that `as_gpu` does not know.
-        with lastbit.as_gpu(allow_unknown=device == "cuda") as report:
+        with lastbit.as_gpu(allow_unknown=device == "cuda", stock=stock) as report:
             result = one.on(device)
         yield Outcome(name, digest_of(result) == digest, [*report.outside, *report.unknown])

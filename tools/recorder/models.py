@@ -1,5 +1,6 @@
 """Small transformers models with drawn weights. `FAMILY-DTYPE.safetensors` holds their logits."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -30,9 +31,11 @@ CONFIGS: dict[str, dict[str, Any]] = {
 }
 
 
-def _weight(name: str, shape: torch.Size) -> Tensor:
+def weight(name: str, shape: torch.Size, dtype: torch.dtype) -> Tensor:
     values = bell(name, *shape)
-    return values / 8 + 1 if len(shape) == 1 else values / (2 if len(shape) == 3 else 16)
+    return (values / 8 + 1 if len(shape) == 1 else values / (2 if len(shape) == 3 else 16)).to(
+        dtype
+    )
 
 
 def build(
@@ -41,6 +44,7 @@ def build(
     dtype: torch.dtype,
     salt: str = "",
     attention: str = "eager",
+    draw: Callable[[str, torch.Size, torch.dtype], Tensor] = weight,
 ) -> Any:
     """Another `salt` gives other weights."""
     kind = (
@@ -49,7 +53,7 @@ def build(
     settings = transformers.AutoConfig.for_model(family, **config)
     model = kind.from_config(settings, attn_implementation=attention).eval()
     for name, parameter in model.named_parameters():
-        parameter.data = _weight(name + salt, parameter.shape).to(dtype)
+        parameter.data = draw(name + salt, parameter.shape, dtype)
     # The model's own rotary frequencies come from the host's `pow`, whose last bit varies.
     for name, buffer in model.named_buffers():
         if "inv_freq" in name:

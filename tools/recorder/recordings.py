@@ -1,13 +1,14 @@
 """Writes a folder of recordings on a GPU. That needs no build of lastbit."""
 
 import json
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
 import transformers
 from safetensors.torch import save_file
-from tools.recorder import models
+from tools.recorder import generation, models
 from tools.recorder.calls import DTYPES, Call, Calls, digest_of, name_of
 from tools.recorder.edges import edges
 from tools.recorder.expressions import expressions
@@ -28,10 +29,24 @@ def by_key(calls: Callable[[torch.dtype], Calls]) -> Iterator[tuple[str, Call]]:
         yield from ((f"{name}.{name_of(dtype)}", one) for name, one in calls(dtype).items())
 
 
+def _origin() -> dict[str, str]:
+    versions = f"PyTorch {torch.__version__}, transformers {transformers.__version__}"
+    return {"origin": f"{torch.cuda.get_device_name()}, {versions}"}
+
+
+def record_generate(folder: Path, families: list[str], salt: str) -> None:
+    """Before the process's first product, since cuBLAS reads its setting only once."""
+    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":0:0"
+    runs = [run for family in families for run in generation.runs_of(family)]
+    digests = {run: generation.prepared(run, salt, "cuda")() for run in runs}
+    described = _origin() | {"transformers": transformers.__version__, "salt": salt}
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / generation.FILE).write_text(json.dumps(described | {"digests": digests}) + "\n")
+
+
 def record(folder: Path, families: list[str], salt: str) -> None:
     """Stock PyTorch, on the current CUDA device."""
-    versions = f"PyTorch {torch.__version__}, transformers {transformers.__version__}"
-    origin = {"origin": f"{torch.cuda.get_device_name()}, {versions}"}
+    origin = _origin()
     folder.mkdir(parents=True, exist_ok=True)
     results = {key: one.on("cuda").contiguous() for key, one in by_key(expressions)}
     save_file(results, folder / EXPRESSIONS, origin)

@@ -7,7 +7,7 @@ functions wherever it has them. Dtypes are numbered as in lastbit::DType.
 import contextlib
 import ctypes
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -129,13 +129,14 @@ def autograd_inside_operator() -> Iterator[None]:
         yield
 
 
-# The dispatcher, and the state of the calling thread, as `as_gpu` needs them.
+# The dispatcher, and the state of the calling thread, as the modes need them.
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 dispatch_mode_at = torch._C._get_dispatch_stack_at
 pop_dispatch_mode = torch._C._pop_torch_dispatch_stack
 push_dispatch_mode = torch._C._push_on_torch_dispatch_stack
 function_modes = torch.overrides._get_current_function_mode_stack
 is_autocasting = torch._C._is_any_autocast_enabled
+attention_priority = torch._C._get_sdp_priority_order
 compiler_at_work = torch._C._dynamo.eval_frame.get_eval_frame_callback
 
 
@@ -168,6 +169,30 @@ def convolution_format(x: Tensor, weight: Tensor, *others: Any) -> torch.memory_
 def without_modes() -> Iterator[None]:
     with _disable_current_modes(), torch._C.DisableTorchFunction():
         yield
+
+
+# The modes' own autocast borrows the key of a device on which they never run.
+_OWN_AUTOCAST: Any = torch._C._parse_dispatch_key("AutocastIPU")
+
+
+def register_own_autocast(names: Iterable[str], kernel: Callable[..., Any]) -> object:
+    """For these overloads in `aten`. `kernel` takes the overload first. Keep the result alive."""
+    others, listed = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
+    others.fallback(torch.library.fallthrough_kernel, _OWN_AUTOCAST.name)
+    for name in names:
+        family, _, overload = name.partition(".")
+        operator = getattr(getattr(torch.ops.aten, family), overload or "default")
+        listed.impl(operator, functools.partial(kernel, operator), _OWN_AUTOCAST.name)
+    return others, listed
+
+
+@contextlib.contextmanager
+def own_autocast(is_on: bool) -> Iterator[None]:
+    """Turns PyTorch's autocast off, and the kernels of `register_own_autocast` on or off."""
+    keys, excluding = torch._C.DispatchKey, torch._C._SetExcludeDispatchKeyGuard
+    with excluding(keys.AutocastCPU, True), excluding(keys.AutocastCUDA, True):
+        with torch._C._IncludeDispatchKeyGuard(_OWN_AUTOCAST), excluding(_OWN_AUTOCAST, not is_on):
+            yield
 
 
 # The insides of a module.

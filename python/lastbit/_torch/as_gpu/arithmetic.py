@@ -225,7 +225,7 @@ def relu(note: Note, x: Tensor) -> Tensor | None:
 def arange(note: Note, start: Any, end: Any, step: Any = 1, **options: Any) -> Tensor:
     stock = torch.arange(start, end, step, **options)
     if is_integral(stock.dtype) and (start % 1 or end % 1 or step % 1):
-        note("integers from fractions, whose number depends on PyTorch's version")
+        note.varies("integers from fractions, whose number depends on PyTorch's version")
     if is_integral(stock.dtype) or (stock.dtype == torch.float64 and start % 1 == step % 1 == 0):
         return stock
     steps = torch.arange(len(stock), device=stock.device).float()

@@ -1,24 +1,38 @@
-"""`scaled_dot_product_attention`: float32 scores, a softmax, and a second product.
+"""`scaled_dot_product_attention`: which order of `lastbit.attention` a call gets in each mode."""
 
-A row of the result depends on no other, so the queries go a few at a time through one buffer, and
-the scores of all never exist at once.
-"""
-
+import contextlib
+import itertools
 import math
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.backends import cuda
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from lastbit._functions import softmax
-from lastbit._torch.as_gpu import long_sums
-from lastbit._torch.as_gpu.operands import MAX_RANK, require_float
+from lastbit import _functions as kernels
+from lastbit._report import Mode
+from lastbit._torch import hooks
+from lastbit._torch.as_gpu.operands import require_float
 from lastbit._torch.as_gpu.rehearsal import rehearse
 from lastbit._torch.as_gpu.table import Note, Unknown, replaces
 
-_SCORES_AT_ONCE = 1 << 20
-_FEWEST_QUERIES = 16
 _OPERATOR = torch.ops.aten.scaled_dot_product_attention.default
+# In the H100's order of preference: each backend's name, and whether `sdpa_kernel` allows it.
+_BACKENDS = {
+    SDPBackend.CUDNN_ATTENTION: ("cudnn", cuda.cudnn_sdp_enabled),
+    SDPBackend.FLASH_ATTENTION: ("flash", cuda.flash_sdp_enabled),
+    SDPBackend.EFFICIENT_ATTENTION: ("efficient", cuda.mem_efficient_sdp_enabled),
+    SDPBackend.MATH: ("math", cuda.math_sdp_enabled),
+}
+_BY_NUMBER = {backend.value: backend for backend in _BACKENDS}
+# What PyTorch holds until `sdpa_kernel` sets a priority, or until it meets an H100.
+_UNSET_PRIORITY = [*_BACKENDS][1:] + [SDPBackend.CUDNN_ATTENTION]
+
+
+def any_backend() -> contextlib.AbstractContextManager[Any]:
+    """For running PyTorch's own attention, since `sdpa_kernel` may allow only a GPU's kernel."""
+    return contextlib.nullcontext() if cuda.math_sdp_enabled() else sdpa_kernel([*_BACKENDS])
 
 
 def _on_two_tokens(operator: Any, *tensors: Any, **options: Any) -> Tensor:
@@ -26,59 +40,100 @@ def _on_two_tokens(operator: Any, *tensors: Any, **options: Any) -> Tensor:
     *operands, mask = tensors
     if mask is not None:
         mask = mask[(..., *[slice(2)] * min(mask.ndim, 2))]
-    return operator(*[x[..., :2, :] for x in operands], mask, **options)
+    with any_backend():
+        return operator(*[x[..., :2, :] for x in operands], mask, **options)
 
 
-def _tokens(x: Tensor, first: int, last: int) -> Tensor:
-    return x if last - first == x.shape[-2] else x[..., first:last, :]
+def _is_fusable(q: Tensor, k: Tensor, v: Tensor, enable_gqa: bool) -> bool:
+    """What all of the GPU's fused kernels ask of the operands' axes."""
+    if not q.ndim == k.ndim == v.ndim == 4 or k.shape[:2] != v.shape[:2] or len(q) != len(k):
+        return False
+    has_rows = q.stride(3) == k.stride(3) == v.stride(3) == 1
+    return has_rows and (enable_gqa or q.shape[1] == k.shape[1])
 
 
-def _grouped(query: Tensor, key: Tensor, value: Tensor) -> tuple[int, Tensor, Tensor]:
-    """How many neighbouring heads of `query` share a head of the returned `key` and `value`."""
-    shared = math.lcm(key.shape[-3], value.shape[-3])
-    key, value = (
-        x if x.shape[-3] == shared else x.repeat_interleave(shared // x.shape[-3], -3)
-        for x in (key, value)
-    )
-    return query.shape[-3] // shared, key, value
+def _allowed_backends() -> list[Any]:
+    priority = [_BY_NUMBER[number] for number in hooks.attention_priority() if number in _BY_NUMBER]
+    ranked = [_BACKENDS[b] for b in (_BACKENDS if priority == _UNSET_PRIORITY else priority)]
+    struck = "cudnn" if torch.are_deterministic_algorithms_enabled() else None
+    return [name for name, is_allowed in ranked if is_allowed() and name != struck]
 
 
-def _product(a: Tensor, b: Tensor, group: int, y: Tensor) -> Tensor:
-    """Into a contiguous `y`. The heads of a group become more rows, so that `b` is read once."""
-    *batch, rows, columns = y.shape
-    if a.shape[:-1] != y.shape[:-1]:
-        a = a.expand(*batch, rows, a.shape[-1])
-    if group > 1:
-        batch[-1], rows = batch[-1] // group, rows * group
-    if len(batch) > MAX_RANK - 3:
-        b, batch = b.expand(*batch, *b.shape[-2:]).flatten(0, -3), [math.prod(batch)]
-    long_sums.product_into(y.view(*batch, rows, columns), a.reshape(*batch, rows, a.shape[-1]), b)
-    return y
+def _gpus_choice(operands: tuple[Any, ...], is_causal: bool, enable_gqa: bool) -> tuple[Any, str]:
+    """The backend and its kernel. Both are "math" if the call is not fused, and "" if it fails."""
+    q, k, v, mask = operands
+    for name in _allowed_backends():
+        if name == "math":
+            return name, name
+        if _is_fusable(q, k, v, enable_gqa):
+            plan = kernels.attention_plan(q, k, v, mask, is_causal=is_causal, order=name)
+            if plan is not None:
+                return name, plan.kernel
+    return "", ""
 
 
-def _hide(scores: Tensor, mask: Tensor | None, first_query: int | None) -> Tensor | None:
-    """`first_query` is the first row's place, if later keys are hidden. Returns the blind rows."""
-    if mask is not None and mask.dtype == torch.bool:
-        scores.masked_fill_(~mask, -math.inf)
-    elif mask is not None:
-        scores += mask
-    if first_query is not None and first_query + 1 < scores.shape[-1]:
-        latest = scores[..., first_query:]
-        latest.masked_fill_(
-            scores.new_ones(latest.shape[-2:], dtype=torch.bool).triu_(1), -math.inf
+def _note_operands(note: Note, operands: tuple[Any, ...], is_causal: bool) -> None:
+    _, _, v, mask = operands
+    if mask is not None and (mask.ndim not in (2, 4) or mask.requires_grad):
+        note("a mask with 1 or 3 axes, or with a gradient, which may change the GPU's kernel")
+    if is_causal and not all(end.isfinite() for end in v.aminmax()):
+        note("values that are not finite, which on the GPU reach earlier queries")
+
+
+def _gpu_order(
+    note: Note, operands: tuple[Any, ...], is_causal: bool, scale: float | None, enable_gqa: bool
+) -> Any:
+    """The option `order` under `as_gpu`."""
+    q, _, v, mask = operands
+    if mask is not None and mask.dtype not in (torch.bool, q.dtype):
+        note("a mask in another dtype than the query's")
+        return "portable"
+    if scale is not None and not 2**-126 < scale < 2**127:
+        note("a scale that is not a positive float32")
+        return "portable"
+    backend, kernel = _gpus_choice(operands, is_causal, enable_gqa)
+    if note.mode is Mode.STOCK and not backend:
+        allowed = ", ".join(_allowed_backends()) or "none"
+        raise RuntimeError(
+            "scaled_dot_product_attention: No available kernel: expected a call that fits one of "
+            f"the allowed backends ({allowed}), got one that an H100 refuses"
         )
-    return None if mask is None else scores.amax(-1, keepdim=True).isneginf()
+    _note_operands(note, operands, is_causal)
+    if kernel == "math":
+        note("a call that the GPU does not fuse")
+    elif note.mode is Mode.STOCK:
+        if kernel == "cudnn_long":
+            note("cuDNN's kernel for one query and many keys, which does not repeat its own bits")
+        return backend
+    elif kernel != "cudnn_prefill":
+        note("the stock GPU takes another kernel than cuDNN's prefill")
+    elif mask is not None and mask.dtype == torch.bool:
+        note("a boolean mask, which the stock GPU adds to the scores")
+    widths = q.shape[-1], v.shape[-1]
+    fits_cudnn = q.itemsize == 2 and all(0 < n <= 256 and n % 8 == 0 for n in widths)
+    return "cudnn_prefill" if fits_cudnn and note.mode is Mode.FIXED else "portable"
 
 
-def _weighted(scores: Tensor, value: Tensor, group: int) -> Tensor:
-    rows = scores.view(-1, scores.shape[-1])
-    softmax(rows, out=rows)
-    y = scores.new_empty(*scores.shape[:-1], value.shape[-1])
-    if value.dtype == torch.float32:
-        return _product(scores, value, group, y)
-    # The largest weight becomes 1, so that many small ones lose nothing more in 16 bits.
-    largest = scores.amax(-1, keepdim=True)
-    return _product(scores.div_(largest).to(value.dtype), value, group, y).mul_(largest)
+def _with_shared_heads(key: Tensor, value: Tensor) -> list[Tensor]:
+    heads = [x.shape[-3] if x.ndim > 2 else 1 for x in (key, value)]
+    shared = math.lcm(*heads)
+    return [
+        x.repeat_interleave(shared // count, -3) if 1 < count < shared else x
+        for x, count in zip((key, value), heads, strict=True)
+    ]
+
+
+def _in_any_shape(y: Tensor, operands: tuple[Any, ...], **options: Any) -> None:
+    """The kernel takes one axis of sequences and one of heads, where PyTorch broadcasts any."""
+    y = y[(None,) * (4 - y.ndim)]
+    q, k, v, mask = operands
+    k, v = _with_shared_heads(k, v)
+    heads = max(x.shape[-3] if x.ndim > 2 else 1 for x in (k, v))
+    q = q.expand(*y.shape[:-1], q.shape[-1])
+    k, v = (x.expand(*y.shape[:-3], heads, *x.shape[-2:]) for x in (k, v))
+    mask = None if mask is None else mask.expand(*y.shape[:-1], k.shape[-2])
+    for i in itertools.product(*map(range, y.shape[:-4])):
+        kernels.attention(q[i], k[i], v[i], None if mask is None else mask[i], out=y[i], **options)
 
 
 @replaces("scaled_dot_product_attention", rehearsal=None)
@@ -97,41 +152,24 @@ def attention(
     require_float(query.dtype)
     if dropout_p:
         raise Unknown("with dropout")
-    queries, keys = query.shape[-2], key.shape[-2]
+    operands, keys = (query, key, value, attn_mask), key.shape[-2]
     if value.shape[-2] != keys:
         got = f"expected {keys} tokens, got {value.shape[-2]}"
         raise RuntimeError(f"scaled_dot_product_attention: value: {got}")
-    backends = torch.backends.cuda.flash_sdp_enabled(), torch.backends.cuda.math_sdp_enabled()
-    options = {"is_causal": is_causal, "enable_gqa": enable_gqa}
-    [(small, strides, _)] = rehearse(
-        _on_two_tokens, _OPERATOR, (query, key, value, attn_mask), options, backends
-    )
-    order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
-    note("the stock GPU fuses it, and agrees only with eager attention")
-    group, key, value = _grouped(query, key, value) if enable_gqa else (1, key, value)
-    batch = small[:-2]
-    shape = (*batch, queries, value.shape[-1])
-    y = torch.empty_permuted(shape, order, dtype=query.dtype, device=query.device)
+    backends = cuda.flash_sdp_enabled(), cuda.math_sdp_enabled()
+    flags = {"is_causal": is_causal, "enable_gqa": enable_gqa}
+    [(small, strides, _)] = rehearse(_on_two_tokens, _OPERATOR, operands, flags, backends)
+    axes = sorted(range(len(strides)), key=strides.__getitem__, reverse=True)
+    shape = (*small[:-2], query.shape[-2], value.shape[-1])
+    y = torch.empty_permuted(shape, axes, dtype=query.dtype, device=query.device)
     if y.numel() == 0 or keys == 0:
         return y.zero_()
-    scale = max(query.shape[-1], 1) ** -0.5 if scale is None else scale
-    if attn_mask is not None:
-        attn_mask = attn_mask.expand(*attn_mask.shape[:-2], queries, keys)
-    heads = math.prod(batch)
-    at_once = min(max(_SCORES_AT_ONCE // (heads * keys), _FEWEST_QUERIES), queries)
-    # Hidden keys get a weight of exactly 0, so they can be left out unless that would hide a NaN.
-    trims = is_causal and queries > 64 and all(end.isfinite() for end in value.aminmax())
-    at_once = min(at_once, 64) if trims and query.is_cpu else at_once
-
-    buffer = query.new_empty(heads * at_once * keys, dtype=torch.float32)
-    for first in range(0, queries, at_once):
-        last = min(first + at_once, queries)
-        seen = min(last, keys) if trims else keys
-        q, k, v = _tokens(query, first, last), _tokens(key, 0, seen), _tokens(value, 0, seen)
-        scores = buffer.resize_(*batch, last - first, seen)
-        _product(q, k.mT, group, scores).mul_(scale)
-        mask = None if attn_mask is None else attn_mask[..., first:last, :seen]
-        blind = _hide(scores, mask, first if is_causal else None)
-        part = _weighted(scores, v, group)
-        _tokens(y, first, last).copy_(part if blind is None else part.masked_fill_(blind, 0))
+    order: Any = "portable"
+    if note.mode is not Mode.PORTABLE:
+        order = _gpu_order(note, operands, is_causal, scale, enable_gqa)
+    if query.shape[-1] == 0:
+        scale = 1
+    if _is_fusable(query, key, value, enable_gqa):
+        return kernels.attention(*operands, is_causal=is_causal, scale=scale, order=order, out=y)
+    _in_any_shape(y, operands, is_causal=is_causal, scale=scale, order=order)
     return y

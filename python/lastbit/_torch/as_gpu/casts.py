@@ -6,15 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lastbit._torch.as_gpu.operands import cast, converts_alike
+from lastbit._torch.as_gpu.operands import FP8, cast, converts_alike
 from lastbit._torch.as_gpu.origins import WIDENED
 from lastbit._torch.as_gpu.table import Note, replaces, watches
 from lastbit._torch.hooks import OpOverload
 
 
 def _is_left_to_pytorch(note: Note, x: Tensor, dtype: torch.dtype) -> bool:
-    if dtype.is_floating_point and dtype.itemsize == 1 and x.dtype != dtype:
-        note("a cast to 8-bit floats, whose overflow depends on PyTorch's version")
+    if dtype.is_floating_point and dtype.itemsize == 1 and dtype not in (x.dtype, *FP8):
+        note.varies("a cast to 8-bit floats other than e4m3fn and e5m2")
     return converts_alike(x, dtype)
 
 
@@ -22,7 +22,7 @@ def _is_left_to_pytorch(note: Note, x: Tensor, dtype: torch.dtype) -> bool:
 def to_copy(note: Note, x: Tensor, **options: Any) -> Tensor | None:
     dtype = options.get("dtype") or x.dtype
     if x.dtype == torch.float16 and dtype == torch.float32:
-        return WIDENED.add(torch.ops.aten._to_copy(x, **options))
+        return WIDENED.add(torch.ops.aten._to_copy(x, **options), origin=x)
     if _is_left_to_pytorch(note, x, dtype):
         return None
     return torch.ops.aten._to_copy(cast(x, dtype), **options)

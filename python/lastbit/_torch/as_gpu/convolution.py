@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lastbit._report import Mode
 from lastbit._torch import hooks
 from lastbit._torch.as_gpu import long_sums
 from lastbit._torch.as_gpu.operands import fma, is_integral, pieces, require_float
@@ -47,7 +48,9 @@ def _depthwise(windows: Tensor, weight: Tensor, bias: Tensor | None, y: Tensor) 
         y += bias.view(channels)
 
 
-def _grouped(windows: Tensor, weight: Tensor, bias: Tensor | None, groups: int, y: Tensor) -> None:
+def _grouped(
+    mode: Mode, windows: Tensor, weight: Tensor, bias: Tensor | None, groups: int, y: Tensor
+) -> None:
     """One group and a few places at a time, since each element lies in many windows."""
     rank, terms = y.ndim - 2, weight[0].numel()
     by_place = windows.unflatten(1, (groups, -1)).movedim(2, 2 + rank)
@@ -57,7 +60,7 @@ def _grouped(windows: Tensor, weight: Tensor, bias: Tensor | None, groups: int, 
     for piece in pieces(outputs.shape[:-1], most):
         target, chosen = outputs[piece], piece[1:2]
         rows = by_place[piece].reshape(*target.shape[:2], math.prod(target.shape[2:-1]), terms)
-        sums = long_sums.product(rows, filters[chosen], dtype=torch.float32)
+        sums = long_sums.product(mode, rows, filters[chosen], dtype=torch.float32)
         if bias is not None:
             sums += bias.view(groups, 1, -1)[chosen]
         target.copy_(sums.view(target.shape))
@@ -106,5 +109,5 @@ def convolution(
         _depthwise(windows, weight, bias, y)
     else:
         note("a convolution that is not depthwise")
-        _grouped(windows, weight, None if bias is None else bias.contiguous(), groups, y)
+        _grouped(note.mode, windows, weight, None if bias is None else bias.contiguous(), groups, y)
     return y

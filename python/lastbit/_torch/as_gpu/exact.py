@@ -72,7 +72,7 @@ def is_exact(operator: OpOverload) -> bool:
 
 @watches(_DRAWING)
 def draw(operator: OpOverload, note: Note, *args: Any, **kwargs: Any) -> None:
-    note("random numbers, which each device draws in its own way")
+    note.varies("random numbers, which each device draws in its own way")
 
 
 @watches("abs")
@@ -84,7 +84,7 @@ def magnitude(operator: OpOverload, note: Note, x: Tensor, **kwargs: Any) -> Non
 @watches("copysign signbit")
 def sign_reading(operator: OpOverload, note: Note, *args: Any, **kwargs: Any) -> None:
     if isinstance(args[-1], Tensor) and args[-1].isnan().any():
-        note("the sign of a NaN, which depends on the device")
+        note.varies("the sign of a NaN, which depends on the device")
 
 
 @watches("as_strided_scatter diagonal_scatter select_scatter slice_scatter")
@@ -92,6 +92,6 @@ def embedded_copy(
     operator: OpOverload, note: Note, x: Tensor, source: Tensor, *args: Any, **kwargs: Any
 ) -> None:
     if source.dtype != x.dtype and (is_integral(x.dtype) or source.dtype == torch.float64):
-        note("a source in another dtype")
+        note.varies("a source in another dtype")
     if family_of(operator) == "as_strided_scatter":
-        note("a window whose elements may overlap")
+        note.varies("a window whose elements may overlap")

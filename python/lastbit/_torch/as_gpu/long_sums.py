@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lastbit._functions import cumsum, matmul, row_sum
+from lastbit._report import Mode
 
 LONGEST_ROW = 1 << 17
 LONGEST_COLUMN = 1 << 12
@@ -60,43 +61,36 @@ def running(rows: Tensor) -> Tensor:
     return sums.flatten(1)[:, :length]
 
 
-def is_long_product(a: Tensor, b: Tensor) -> bool:
+def is_long_product(mode: Mode, a: Tensor, b: Tensor) -> bool:
     """The number of rows has no say, so that the batch changes no bit."""
     if a.dtype != torch.float32:
-        return a.shape[-1] > 1 << 16
+        return a.shape[-1] > 1 << 16 and mode is not Mode.STOCK
     return a.shape[-1] > (1 << 12 if b.shape[-1] == 1 else 1 << 15)
 
 
-def _of_products(a: Tensor, b: Tensor) -> Tensor:
+def _of_products(a: Tensor, b: Tensor, order: Any) -> Tensor:
     """`a @ b` in float32, for up to five axes. Neighbouring parts are added pair by pair."""
     parts, rest = divmod(a.shape[-1], _PRODUCT_PART)
     if parts + bool(rest) == 1:
-        return matmul(a, b, dtype=torch.float32)
+        return matmul(a, b, order=order, dtype=torch.float32)
     results = a.shape[:-1].numel() * b.shape[-1]
     if rest or parts & (parts - 1) or parts * results > _PARTIAL_SUMS_AT_ONCE:
         cut = _PRODUCT_PART << (parts + bool(rest) - 1).bit_length() - 1
-        first = _of_products(a[..., :cut], b[..., :cut, :])
-        return first.add_(_of_products(a[..., cut:], b[..., cut:, :]))
+        first = _of_products(a[..., :cut], b[..., :cut, :], order)
+        return first.add_(_of_products(a[..., cut:], b[..., cut:, :], order))
     a, b = a.unflatten(-1, (parts, -1)).transpose(-2, -3), b.unflatten(-2, (parts, _PRODUCT_PART))
-    sums = matmul(a, b, dtype=torch.float32)
+    sums = matmul(a, b, order=order, dtype=torch.float32)
     while sums.shape[-3] > 1:
         sums = sums[..., ::2, :, :] + sums[..., 1::2, :, :]
     return sums.squeeze(-3)
 
 
-def product(a: Tensor, b: Tensor, bias: Tensor | None = None, dtype: Any = None) -> Tensor:
-    """`lastbit.matmul`, in parts if the sum is long."""
-    if not is_long_product(a, b) or a.shape[-1] != b.shape[-2] or a.numel() == 0:
-        return matmul(a, b, bias, dtype=dtype)
-    sums = _of_products(a, b)
+def product(
+    mode: Mode, a: Tensor, b: Tensor, bias: Tensor | None = None, dtype: Any = None
+) -> Tensor:
+    """`lastbit.matmul` in the mode's order, and in parts if the sum is long."""
+    order: Any = "portable" if mode is Mode.PORTABLE else None
+    if not is_long_product(mode, a, b) or a.shape[-1] != b.shape[-2] or a.numel() == 0:
+        return matmul(a, b, bias, order=order, dtype=dtype)
+    sums = _of_products(a, b, order)
     return (sums if bias is None else sums + bias).to(dtype or a.dtype)
-
-
-def product_into(y: Tensor, a: Tensor, b: Tensor) -> None:
-    """`y` is float32. The first terms always form one chain, so zeros at the end change nothing."""
-    first = 1 << 15
-    if a.shape[-1] <= first:
-        matmul(a, b, out=y)
-    else:
-        matmul(a[..., :first], b[..., :first, :], out=y)
-        y += _of_products(a[..., first:], b[..., first:, :])

@@ -1,4 +1,4 @@
-"""The two modes through which every call passes.
+"""PyTorch's two kinds of mode, through which every call in a block passes.
 
 `Operators` lies below autograd, which therefore keeps PyTorch's own gradients. `Functions` lies
 above it, and catches the few calls that PyTorch takes apart in a way that depends on the device.
@@ -7,8 +7,7 @@ above it, and catches the few calls that PyTorch takes apart in a way that depen
 import contextlib
 import functools
 import threading
-import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -18,17 +17,22 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.overrides import TorchFunctionMode
 
 from lastbit import _native
-from lastbit._report import GpuReport, UnknownOperationError
+from lastbit._report import Block, OpenBlocks
 from lastbit._torch import hooks
 from lastbit._torch.as_gpu import (  # noqa: F401  Most are here to fill the table.
     arithmetic,
     attention,
+    autocast,
     casts,
+    channel_norms,
     convolution,
     exact,
     functions,
     norms,
+    pooling,
     products,
+    resizing,
+    scaled_products,
     selection,
     sums,
     surroundings,
@@ -37,10 +41,10 @@ from lastbit._torch.as_gpu import (  # noqa: F401  Most are here to fill the tab
 )
 from lastbit._torch.as_gpu.forms import is_replaced, replacement_of
 from lastbit._torch.as_gpu.operands import FLOATS, is_integral
-from lastbit._torch.as_gpu.origins import HOST_SCALARS
+from lastbit._torch.as_gpu.origins import HOST_SCALARS, WIDENED
 from lastbit._torch.as_gpu.rehearsal import Rehearsal, as_called
 from lastbit._torch.as_gpu.shortcuts import QUERIES, as_operator, is_exact_call
-from lastbit._torch.as_gpu.table import Replacement, Unknown, family_of
+from lastbit._torch.as_gpu.table import Note, Replacement, Unknown, family_of
 from lastbit._torch.hooks import OpOverload
 
 # Every model makes one of these calls early, and few make many.
@@ -100,45 +104,21 @@ def _is_strided(value: Any) -> bool:
     )
 
 
-class _Block(NamedTuple):
-    report: GpuReport
-    allow_unknown: bool
-    again: Callable[[Callable[..., Any]], Callable[..., Any]]  # Puts a function in a like block.
-    models: weakref.WeakSet[nn.Module]
-
-
 class Operators(hooks.TorchDispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, open_blocks: OpenBlocks) -> None:
         super().__init__()
-        self.blocks: list[_Block] = []  # Nested ones share the modes, and each hears of every call.
+        self.open = open_blocks  # Nested blocks share the modes.
         self.awaits_call = True
         self.passing: Rehearsal | None = None  # While it is set, it takes every call.
         self.closing = contextlib.ExitStack()
 
-    def note(self, line: str) -> None:
-        for report in self._reports():
-            report.outside[line] += 1
-
-    def _reports(self) -> Iterable[GpuReport]:
-        return {id(block.report): block.report for block in self.blocks}.values()
-
     def meet_call(self) -> None:
-        for block in self.blocks:
-            block.report.saw_calls = True
+        self.open.meet_call()
         self.awaits_call = False
-
-    def meet_unknown(self, call: str) -> None:
-        if not all(block.allow_unknown for block in self.blocks):
-            raise UnknownOperationError(
-                f"as_gpu: {call}: the GPU's bits are not known. as_gpu(allow_unknown=True) leaves "
-                "such calls to PyTorch, and lists them"
-            ) from None
-        for report in self._reports():
-            report.unknown[call] += 1
 
     def _meet_model(self) -> None:
         model = surroundings.running_model()
-        for block in self.blocks:
+        for block in self.open.blocks:
             if model is not None and model not in block.models:
                 block.models.add(model)
                 with hooks.without_modes():
@@ -148,16 +128,16 @@ class Operators(hooks.TorchDispatchMode):
         self, name: str, replacement: Replacement, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
         """None leaves the call to PyTorch."""
-        if line := surroundings.doubt_of_thread():
-            self.note(line)
+        if hooks.is_in_backward_pass():
+            self.open.note("backward: a backward pass, which no recording covers")
         try:
             if not all(map(_is_strided, args)):
                 if any(x.is_meta for x in _tensors_in(args)):
                     return None
                 raise Unknown("on a tensor that is not strided, or on neither the CPU nor CUDA")
-            return replacement(lambda reason: self.note(f"{name}: {reason}"), *args, **kwargs)
+            return replacement(Note(name, self.open), *args, **kwargs)
         except Unknown as detail:
-            self.meet_unknown(f"{name} {detail}")
+            self.open.meet_unknown(f"{name} {detail}")
             return None
 
     def __torch_dispatch__(
@@ -179,12 +159,15 @@ class Operators(hooks.TorchDispatchMode):
             self._meet_model()
         if route.replacement is not None:
             if route.computes and _has_function_mode():  # Then this call came past it.
-                self.note("TorchScript or C++: the mode sees only the parts of their calls")
+                self.open.note_varying(
+                    "TorchScript or C++: the mode sees only the parts of their calls"
+                )
             result = self.replace(route.name, route.replacement, args, kwargs)
             if result is not None:
                 return result
         if route.is_composite:
-            with self:  # Autograd would have taken it apart, but inference mode skips autograd.
+            # Autograd would have taken it apart, but inference mode skips autograd.
+            with self, autocast.resumed():
                 return hooks.run_composite(func, args, kwargs)
         if func is torch.ops.aten.allclose.default:
             with self:
@@ -199,22 +182,22 @@ class Operators(hooks.TorchDispatchMode):
         name, family = _route_of(func).name, family_of(func)
         may_run = func.namespace == "aten" and family not in exact.UNSPECIFIED_TIES
         if not (may_run and inputs and _are_integral(inputs)):
-            self.meet_unknown(name)
+            self.open.meet_unknown(name)
             return func(*args, **kwargs)
         replacement = replacement_of(func)
         result = replacement and self.replace(name, replacement, args, kwargs)
         result = func(*args, **kwargs) if result is None else result
         if not _are_integral(_tensors_in(result)):
-            self.meet_unknown(name)
+            self.open.meet_unknown(name)
         elif family not in exact.EXACT_ON_INTEGERS:
-            self.note(f"{name}: on integers, but in no recording")
+            self.open.note(f"{name}: on integers, but in no recording")
         return result
 
 
 class Functions(TorchFunctionMode):
     def __init__(self, operators: Operators) -> None:
         super().__init__()
-        self._operators = operators
+        self._operators, self._open = operators, operators.open
 
     def __torch_function__(
         self,
@@ -228,35 +211,49 @@ class Functions(TorchFunctionMode):
             return func(*args, **kwargs)
         if not _native.is_float_mode_default():
             raise RuntimeError(
-                "as_gpu: expected rounding to nearest with subnormals, got another mode. It was "
-                "changed inside the block, as by torch.set_flush_denormal(True); do that before it"
+                f"{self._open.mode.function}: expected rounding to nearest with subnormals, got "
+                "another mode. It was changed inside the block, as by "
+                "torch.set_flush_denormal(True); do that before it"
             )
         if torch.is_grad_enabled() and (checkpoint := hooks.running_checkpoint()) is not None:
             if not hasattr(checkpoint.recompute_fn, "__wrapped__"):
                 # Its second run must make the same choices, such as of a token's experts.
-                checkpoint.recompute_fn = self._operators.blocks[-1].again(checkpoint.recompute_fn)
+                checkpoint.recompute_fn = self._open.blocks[-1].again(checkpoint.recompute_fn)
         if hooks.compiler_at_work():
-            self._operators.note("torch.compile: it ran eagerly, and compiled kernels round less")
+            self._open.note("torch.compile: it ran eagerly, and compiled kernels round less")
+        if hooks.is_autocasting() and func is not F.multi_head_attention_forward:
+            return self._autocast(func, args, kwargs)
         if _are_plain(types) and is_exact_call(func, args, kwargs):
             return self._unwatched(func, *args, **kwargs)
-        if hooks.is_autocasting():
-            self._operators.meet_unknown("torch.autocast")  # Each device casts other operations.
-        elif func in whole_calls.REPLACED:
+        if func in whole_calls.REPLACED:
             return self._whole_call(func, args, kwargs)
-        elif func in whole_calls.FUSED_ON_THE_GPU:
-            self._operators.note(f"{whole_calls.FUSED_ON_THE_GPU[func]}: the stock GPU fuses it")
-        elif func is F.multi_head_attention_forward:
+        if func is F.multi_head_attention_forward:
             if args and args[0] is args[1] and not kwargs.get("training"):
-                self._operators.note("multi_head_attention: the stock GPU may fuse self-attention")
+                self._open.note("multi_head_attention: the stock GPU may fuse self-attention")
             with self:
                 return whole_calls.multi_head_attention(*args, **kwargs)
-        elif (call := as_operator(func, args, kwargs)) and _is_untracked(args[0]):
+        if (call := as_operator(func, args, kwargs)) and _is_untracked(args[0]):
             result = self._computed(_route_of(call[0]), call[1], {})
             return func(*args, **kwargs) if result is None else result
+        return self._by_operators(func, args, kwargs)
+
+    def _by_operators(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if func in whole_calls.FUSED_ON_THE_GPU:
+            self._open.note_varying(f"{whole_calls.FUSED_ON_THE_GPU[func]}: the stock GPU fuses it")
         result = func(*args, **kwargs)
-        if type(result) is Tensor and result.ndim == 0 and _stays_on_host(func, args, kwargs):
-            HOST_SCALARS.add(result)
+        if type(result) is Tensor:
+            WIDENED.discard(result)  # The program asked for this cast, so a GPU makes it too.
+            if result.ndim == 0 and _stays_on_host(func, args, kwargs):
+                HOST_SCALARS.add(result)
         return result
+
+    def _autocast(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        with autocast.in_force():
+            if func not in whole_calls.REPLACED:
+                return self._by_operators(func, args, kwargs)
+            args, kwargs = autocast.arguments(whole_calls.REPLACED[func].default, args, kwargs)
+            with autocast.paused():
+                return self._whole_call(func, args, kwargs)
 
     def _passed_to(self, passing: Rehearsal, call: Any, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -293,15 +290,15 @@ class Functions(TorchFunctionMode):
         packet = whole_calls.REPLACED[func]
         tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
         if hooks.is_in_forward_mode() or hooks.is_under_torch_func():
-            self._operators.meet_unknown(f"{packet} under torch.func or forward-mode autograd")
+            self._open.meet_unknown(f"{packet} under torch.func or forward-mode autograd")
             return func(*args, **kwargs)
         if not _PLAIN_TYPES.issuperset(map(type, tensors)):
             if packet is not torch.ops.aten.linear:  # Its parts are the same on every device.
-                self._operators.meet_unknown(f"{packet} on a subclass of Tensor")
+                self._open.meet_unknown(f"{packet} on a subclass of Tensor")
             return func(*args, **kwargs)
         has_out = kwargs.get("out") is not None
         if has_out and len(tensors) == 4:
-            self._operators.note(f"{packet}: a bias and an out, for which the GPU may round twice")
+            self._open.note(f"{packet}: a bias and an out, for which the GPU may round twice")
         route = _route_of(packet.out if has_out else packet.default)
         named = kwargs if has_out or not kwargs else {k: kwargs[k] for k in kwargs if k != "out"}
         if not torch.is_grad_enabled() or not any(x.requires_grad for x in tensors):
@@ -314,7 +311,8 @@ class Functions(TorchFunctionMode):
                 recorder = (
                     whole_calls.without_products if packet is torch.ops.aten.linear else as_called
                 )
-                stock = self._passed_to(recorder, func, *args, **kwargs)
+                with attention.any_backend():
+                    stock = self._passed_to(recorder, func, *args, **kwargs)
                 self._passed_to(as_called, lambda: stock.data.copy_(result))
                 return stock
         return func(*args, **kwargs) if result is None else result
@@ -336,12 +334,12 @@ def _stays_on_host(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bo
     return all(x in HOST_SCALARS for x in tensors) if tensors else func in _SCALAR_MAKERS
 
 
-def _enter_modes() -> Operators:
-    operators, thread = Operators(), threading.current_thread()
+def _enter_modes(open_blocks: OpenBlocks) -> Operators:
+    operators, thread = Operators(open_blocks), threading.current_thread()
 
     def on_step(optimizer: torch.optim.Optimizer, *arguments: Any) -> None:
         if threading.current_thread() is thread and (line := surroundings.doubt_of_step(optimizer)):
-            operators.note(line)
+            open_blocks.note(line)
 
     def on_buffer(module: nn.Module, name: str, buffer: Tensor) -> None:
         if threading.current_thread() is thread:
@@ -350,6 +348,7 @@ def _enter_modes() -> Operators:
     with contextlib.ExitStack() as stack:
         stack.enter_context(register_optimizer_step_pre_hook(on_step))
         stack.enter_context(nn.modules.module.register_module_buffer_registration_hook(on_buffer))
+        stack.enter_context(autocast.standing_in_for_cuda(open_blocks))
         stack.enter_context(operators)
         stack.enter_context(Functions(operators))
         operators.closing = stack.pop_all()
@@ -357,19 +356,21 @@ def _enter_modes() -> Operators:
 
 
 @contextlib.contextmanager
-def watching_calls(report: GpuReport, allow_unknown: bool, again: Any) -> Iterator[None]:
+def watching_calls(open_blocks: OpenBlocks, block: Block) -> Iterator[None]:
     """The modes last until the thread's last block ends, which a generator's may do out of turn."""
-    block = _Block(report, allow_unknown, again, weakref.WeakSet())
     modes = map(hooks.dispatch_mode_at, range(hooks.dispatch_modes()))
-    operators = (
-        next((mode for mode in modes if isinstance(mode, Operators)), None) or _enter_modes()
-    )
+    operators = next((mode for mode in modes if isinstance(mode, Operators)), None)
+    # One of autograd's threads has the modes of the thread that it serves, with that one's blocks.
+    lists = {open_blocks, open_blocks if operators is None else operators.open}
     try:
-        operators.blocks.append(block)
+        for each in lists:
+            each.add(block)
+        operators = operators or _enter_modes(open_blocks)
         operators.awaits_call = True
         with contextlib.nullcontext() if _has_function_mode() else Functions(operators):
             yield
     finally:
-        operators.blocks = [other for other in operators.blocks if other is not block]
-        if not operators.blocks:
+        for each in lists:
+            each.remove(block)
+        if operators is not None and not operators.open.blocks:
             operators.closing.close()

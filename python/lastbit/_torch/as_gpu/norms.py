@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lastbit import _functions as kernels
+from lastbit._report import Mode
 from lastbit._torch.as_gpu import long_sums
 from lastbit._torch.as_gpu.operands import apply, axis_of, by_rows, cast, is_aligned, require_float
 from lastbit._torch.as_gpu.origins import WIDENED
@@ -17,21 +18,39 @@ from lastbit._torch.as_gpu.table import Note, Unknown, replaces
 
 # Beyond any vocabulary. In a longer row, the kernel's 32 accumulators would lose terms.
 _LONGEST_SOFTMAX = 1 << 19
+# So many exponentials, which are at most 1, fit 64 bits as multiples of its reciprocal.
+_UNITS = 2.0**42
 
 
-def _softmax_of_rows(log: bool, dtype: torch.dtype, x: Tensor) -> Tensor:
-    if x.shape[-1] <= _LONGEST_SOFTMAX:
+def _softmax_of_rows(mode: Mode, log: bool, dtype: torch.dtype, x: Tensor) -> Tensor:
+    is_short = x.shape[-1] <= _LONGEST_SOFTMAX
+    if x.numel() == 0 or (is_short and mode is not Mode.PORTABLE):
         return (kernels.log_softmax if log else kernels.softmax)(x, dtype=dtype)
-    distance = x.float() - x.amax(-1, keepdim=True)
+    largest = x.amax(-1, keepdim=True).float()
+    distance = x - largest
     terms = apply("exp_precise", distance)
-    total = long_sums.of_rows(terms.reshape(-1, x.shape[-1])).view(*x.shape[:-1], 1)
-    return (distance - apply("log_precise", total) if log else terms / total).to(dtype)
+    if is_short:
+        # A sum of integers has no order, so eager attention's masked keys may lie anywhere.
+        total = (terms * _UNITS).long().sum(-1, keepdim=True).float().mul_(1 / _UNITS)
+        total += largest - largest  # NaN if a term is.
+    else:
+        total = long_sums.of_rows(terms.reshape(-1, x.shape[-1])).view(*x.shape[:-1], 1)
+    return (distance - apply("log_precise", total) if log else terms.div_(total)).to(dtype)
+
+
+def _stock_softmax(log: bool, dtype: torch.dtype, x: Tensor, axis: int) -> Tensor:
+    origin = WIDENED.origin_of(x)
+    rows = (x if origin is None else origin).reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
+    kernel = kernels.log_softmax if log else kernels.softmax
+    return kernel(rows, dtype=dtype, axis=1, order="stock").view(x.shape)
 
 
 def _softmax(log: bool, note: Note, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
     require_float(x.dtype)
-    kernel = functools.partial(_softmax_of_rows, log, torch.float32 if half_to_float else x.dtype)
-    axis = axis_of(x, dim)
+    axis, dtype = axis_of(x, dim), torch.float32 if half_to_float else x.dtype
+    if note.mode is Mode.STOCK and x.ndim and x.numel():
+        return _stock_softmax(log, dtype, x, axis)
+    kernel = functools.partial(_softmax_of_rows, note.mode, log, dtype)
     if axis < x.ndim - 1:
         note("an axis other than the last")
         return by_rows(kernel, x.movedim(axis, -1)).movedim(-1, axis).contiguous()

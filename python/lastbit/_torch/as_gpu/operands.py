@@ -7,11 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lastbit._functions import cast as cast_kernel
 from lastbit._functions import elementwise
 from lastbit._functions import fma as fused_multiply_add
 from lastbit._torch.as_gpu.table import Unknown
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16)
+FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 MAX_RANK = 6
 
 
@@ -63,6 +65,11 @@ def axis_of(x: Tensor, dim: int) -> int:
 def is_aligned(x: Tensor, size: int = 16) -> bool:
     """Whether it would start on a multiple of `size` on the GPU, whose storages are aligned."""
     return int(x.storage_offset()) * x.itemsize % size == 0
+
+
+def along(values: Tensor, axis: int) -> Tensor:
+    """A vector that broadcasts along this axis, which counts from the end."""
+    return values.reshape(-1, *[1] * (-axis - 1))
 
 
 def by_rows(kernel: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -138,6 +145,8 @@ def _truncated(x: Tensor, dtype: torch.dtype) -> Tensor:
 
 def converts_alike(x: Tensor, dtype: torch.dtype) -> bool:
     """Whether every device and every version of PyTorch converts `x` as the GPU does."""
+    if dtype in FP8:  # Too large an e4m3 is NaN in PyTorch 2.11, and 448 in 2.16.
+        return x.dtype == dtype
     if x.is_floating_point() or x.is_complex():
         if dtype.is_floating_point:  # PyTorch 2.11 goes through float32, and 2.16 does not.
             return dtype.itemsize > 2 or x.dtype not in (torch.float64, torch.complex128)
@@ -153,6 +162,11 @@ def cast(x: Tensor, dtype: torch.dtype) -> Tensor:
     """`x.to(dtype)`, as the GPU computes it."""
     if x.dtype == dtype or converts_alike(x, dtype):
         return x.to(dtype)
+    if dtype in FP8:
+        y = torch.empty_like(x, dtype=dtype)
+        source = torch.empty_like(y, dtype=x.dtype if x.dtype in FLOATS else torch.float32)
+        cast_kernel(_in_memory_order(source.copy_(x)), out=_in_memory_order(y))
+        return y
     if dtype.is_floating_point:
         return x.float().to(dtype)
     y, x = torch.empty_like(x, dtype=dtype), x.real

@@ -8,9 +8,12 @@ import torch
 from torch import Tensor
 
 from lastbit._functions import matmul
+from lastbit._report import Mode
 from lastbit._torch.as_gpu import long_sums
 from lastbit._torch.as_gpu.operands import MAX_RANK, fma, is_aligned, is_integral, require_float
 from lastbit._torch.as_gpu.table import Note, Unknown, replaces
+
+NEEDS_SETTING = "which cuBLAS may split unless CUBLAS_WORKSPACE_CONFIG=:0:0"
 
 
 def _has_aligned_rows(x: Tensor) -> bool:
@@ -36,16 +39,23 @@ def _other_setting(dtype: torch.dtype) -> str | None:
 
 
 def _note_product(note: Note, a: Tensor, b: Tensor, rows: int, is_batch: bool = False) -> None:
+    require_float(a.dtype)
+    if note.mode is Mode.PORTABLE:
+        return
     depth, columns = b.shape[-2:]
-    if setting := _other_setting(require_float(a.dtype)):
+    if setting := _other_setting(a.dtype):
         note(setting)
     elif a.dtype == torch.float32:
+        if depth == 1 and not (a.signbit().any() or b.signbit().any()):
+            return  # As in a rotary embedding. One term has no order, and here no zero has a sign.
         if not (is_batch and rows >= 37 and columns > 1 and depth <= 1024):
             note("float32, other than a batch with 37 rows or more, 2 columns and up to 1024 terms")
-    elif depth >= 2568:
-        note("a sum of 2568 terms or more, which cuBLAS may split")
     elif depth % 8 or columns % 8 or not _has_aligned_rows(a) or not _has_aligned_rows(b):
         note("terms, columns or strides that are not multiples of 8")
+    elif long_sums.is_long_product(note.mode, a, b):
+        note("a sum so long that it is added in parts, where the stock GPU may split it otherwise")
+    elif depth >= 2568:
+        note(f"a sum of 2568 terms or more, {NEEDS_SETTING}")
 
 
 def _note_bias(note: Note, bias: Tensor) -> None:
@@ -60,7 +70,7 @@ def _product(
         got = f"{[*a.shape]} and {[*b.shape]}"
         raise RuntimeError(f"expected two operands with {rank} axes and one batch size, got {got}")
     _note_product(note, a, b, a.shape[-2], is_batch=rank == 3 and len(a) > 1)
-    return long_sums.product(a, b, bias, dtype)
+    return long_sums.product(note.mode, a, b, bias, dtype)
 
 
 def _scaled_sum(
@@ -141,15 +151,15 @@ def linear(note: Note, input: Tensor, weight: Tensor, bias: Tensor | None = None
     if bias is not None and (bias.shape != weight.shape[:1] or bias.dtype != input.dtype):
         return None
     rows = math.prod(input.shape[:-1])
-    transposed = weight.T
+    transposed, is_portable = weight.T, note.mode is Mode.PORTABLE
     _note_product(note, input, transposed, rows)
-    if bias is not None:
+    if bias is not None and not is_portable:
         _note_bias(note, bias)
         if input.ndim != 2 and not input.is_contiguous():
             note("a bias, and an input that is not contiguous")
-    if 1 < input.ndim <= MAX_RANK and not long_sums.is_long_product(input, transposed):
-        return matmul(input, transposed, bias)
-    y = long_sums.product(input.reshape(rows, input.shape[-1]), transposed, bias)
+    if 1 < input.ndim <= MAX_RANK and not long_sums.is_long_product(note.mode, input, transposed):
+        return matmul(input, transposed, bias, order="portable" if is_portable else None)
+    y = long_sums.product(note.mode, input.reshape(rows, input.shape[-1]), transposed, bias)
     return y.view(*input.shape[:-1], len(weight))
 
 
@@ -175,5 +185,5 @@ def grouped_mm(
     y = a.new_zeros(len(a), b.shape[-1], dtype=out_dtype)
     for group, (begin, end) in enumerate(itertools.pairwise(ends)):
         if begin < end:
-            y[begin:end] = long_sums.product(a[begin:end], b[group], dtype=y.dtype)
+            y[begin:end] = long_sums.product(note.mode, a[begin:end], b[group], dtype=y.dtype)
     return y

@@ -36,6 +36,13 @@ def with_small_numbers(operator: Callable[..., Any], *args: Any, **kwargs: Any) 
     return operator(*map(small, args), **{name: small(value) for name, value in kwargs.items()})
 
 
+def in_float32(operator: Callable[..., Any], x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """For an operator of which only the GPU has a kernel in 16 bits."""
+    if x.dtype not in (torch.float16, torch.bfloat16) or "out" in kwargs:
+        return operator(x, *args, **kwargs)
+    return operator(x.float(), *args, **kwargs).to(x.dtype)
+
+
 def _kind_of(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value.shape, value.stride(), value.dtype, value.is_cpu

@@ -1,14 +1,12 @@
 """Operators that select among values or places. Among equal values the lowest index goes first."""
 
-import functools
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from lastbit._torch.as_gpu.operands import FLOATS, axis_of, in_dtype, is_integral, require_float
+from lastbit._torch.as_gpu.operands import FLOATS, axis_of, is_integral, require_float
 from lastbit._torch.as_gpu.table import Note, Replacement, Unknown, replaces
 
 _TIES = "equal values, whose order the GPU leaves open"
@@ -113,23 +111,6 @@ def aminmax(note: Note, x: Tensor, dim: int | None = None, keepdim: bool = False
 @replaces("max.dim", "min.dim")
 def with_index(note: Note, *args: Any) -> None:
     """These take the first of equal values, on every device."""
-
-
-def _nearest(shift: float, note: Note, x: Tensor, sizes: Sequence[int], *factors: Any) -> Tensor:
-    """The GPU finds each source in float32. The CPU has shortcuts for doubling, which differ."""
-    original = x
-    for axis, (size, factor) in enumerate(itertools.zip_longest(sizes, factors), 2):
-        length = x.shape[axis]
-        if size != length or (len(sizes) != 2 and any(factors)):
-            step = in_dtype(1 / factor if factor and factor > 0 else length / size, torch.float32)
-            places = (torch.arange(size, dtype=torch.float32, device=x.device) + shift) * step
-            x = x.index_select(axis, places.long().clamp_(max=length - 1))
-    return x.clone() if x is original else x
-
-
-for _rank in "123":
-    replaces(f"upsample_nearest{_rank}d")(functools.partial(_nearest, 0))
-    replaces(f"_upsample_nearest_exact{_rank}d")(functools.partial(_nearest, 0.5))
 
 
 @replaces("histc", rehearsal=None)

@@ -1,5 +1,6 @@
-"""Sums, and what is made of them. An axis's place decides the order, and never its strides."""
+"""Sums, and what is made of them. Only in the stock orders do strides change a bit."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,8 +9,10 @@ import torch
 from torch import Tensor
 
 from lastbit import _functions as kernels
+from lastbit._report import Mode
 from lastbit._torch.as_gpu import long_sums
 from lastbit._torch.as_gpu.operands import (
+    FLOATS,
     apply,
     axis_of,
     by_rows,
@@ -54,14 +57,33 @@ def _has_plain_factor(results: int, length: int) -> bool:
     return in_dtype(share, torch.float32) == in_dtype(1 / length, torch.float32)
 
 
+def _takes_stock_order(note: Note, x: Tensor) -> bool:
+    if note.mode is not Mode.STOCK or x.ndim == 0 or x.numel() == 0:
+        return False
+    spans = [(length - 1) * stride for length, stride in zip(x.shape, x.stride(), strict=True)]
+    if (sum(spans) + 1) * x.itemsize >= 2**31:
+        note("2 GiB or more, which the GPU sums in pieces")
+    elif any(length > 1 and span == 0 for length, span in zip(x.shape, spans, strict=True)):
+        note("a broadcast axis")
+    return True
+
+
+def _as_read(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """The GPU widens 16 bits as it reads them, and casts anything else first."""
+    return x if require_float(dtype) == torch.float32 and x.dtype in FLOATS else cast(x, dtype)
+
+
+def _in_stock_order(x: Tensor, statistic: Any, dims: Axes, keepdim: bool, dtype: Any) -> Tensor:
+    axes = _axes_of(x, dims)
+    return kernels.reduce(x, statistic, axes, keepdim=keepdim, order="stock", dtype=dtype)
+
+
 def _reduce(
     note: Note, x: Tensor, dims: Axes, keepdim: bool, dtype: torch.dtype, mean: bool
 ) -> Tensor:
-    require_float(dtype)
-    if dtype != x.dtype and not (
-        dtype == torch.float32 and x.dtype in (torch.bfloat16, torch.float16)
-    ):
-        x = cast(x, dtype)
+    x = _as_read(x, dtype)
+    if _takes_stock_order(note, x):
+        return _in_stock_order(x, "mean" if mean else "sum", dims, keepdim, dtype)
     axes = _axes_of(x, dims)
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     shape = [1 if axis in axes else n for axis, n in enumerate(x.shape) if keepdim or axis in kept]
@@ -120,12 +142,8 @@ def mean(
     return _reduce(note, x, dim, keepdim, dtype or x.dtype, mean=True)
 
 
-def _moments(
-    note: Note, x: Tensor, dim: Axes, correction: Any, keepdim: bool
-) -> tuple[Tensor, Tensor]:
+def _own_moments(x: Tensor, dim: Axes, correction: Any, keepdim: bool) -> tuple[Tensor, Tensor]:
     """The variance and the mean in float32, in two passes."""
-    require_float(x.dtype)
-    note("an order of lastbit's own")
 
     def reduced(terms: Tensor, mean: bool) -> Tensor:
         return _reduce(ignore, terms, dim, True, torch.float32, mean)
@@ -138,41 +156,36 @@ def _moments(
     if matters.any():
         squares = torch.where(matters, reduced(distance.sub_(drift).square_(), mean=False), squares)
         centre = torch.where(matters, centre + drift, centre)
-    variance = squares / squares.new_tensor(
-        max(count - (1 if correction is None else correction), 0)
-    )
+    variance = squares / squares.new_tensor(max(count - correction, 0))
     axes = [] if keepdim else _axes_of(x, dim)
     return variance.squeeze(axes), centre.squeeze(axes)
 
 
-@replaces("var_mean.correction")
-def var_mean(
-    note: Note, x: Tensor, dim: Axes = None, correction: Any = None, keepdim: bool = False
-) -> tuple[Tensor, Tensor]:
-    variance, centre = _moments(note, x, dim, correction, keepdim)
-    return variance.to(x.dtype), centre.to(x.dtype)
+def _spread(
+    statistic: Any,
+    with_mean: bool,
+    note: Note,
+    x: Tensor,
+    dim: Axes = None,
+    correction: Any = None,
+    keepdim: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:
+    require_float(x.dtype)
+    correction = 1 if correction is None else correction
+    if _takes_stock_order(note, x):
+        y, centre = kernels.reduce_with_mean(
+            x, statistic, _axes_of(x, dim), keepdim=keepdim, correction=correction, order="stock"
+        )
+    else:
+        note("an order of lastbit's own")
+        y, centre = _own_moments(x, dim, correction, keepdim)
+        y = apply("sqrt_precise", y) if statistic == "std" else y
+    return (y.to(x.dtype), centre.to(x.dtype)) if with_mean else y.to(x.dtype)
 
 
-@replaces("std_mean.correction")
-def std_mean(
-    note: Note, x: Tensor, dim: Axes = None, correction: Any = None, keepdim: bool = False
-) -> tuple[Tensor, Tensor]:
-    variance, centre = _moments(note, x, dim, correction, keepdim)
-    return apply("sqrt_precise", variance).to(x.dtype), centre.to(x.dtype)
-
-
-@replaces("var.correction")
-def var(
-    note: Note, x: Tensor, dim: Axes = None, correction: Any = None, keepdim: bool = False
-) -> Tensor:
-    return _moments(note, x, dim, correction, keepdim)[0].to(x.dtype)
-
-
-@replaces("std.correction")
-def std(
-    note: Note, x: Tensor, dim: Axes = None, correction: Any = None, keepdim: bool = False
-) -> Tensor:
-    return std_mean(note, x, dim, correction, keepdim)[0]
+for _statistic in ("var", "std"):
+    replaces(f"{_statistic}.correction")(functools.partial(_spread, _statistic, False))
+    replaces(f"{_statistic}_mean.correction")(functools.partial(_spread, _statistic, True))
 
 
 @replaces("linalg_vector_norm")
@@ -184,10 +197,20 @@ def vector_norm(
         return None
     if ord not in (1, 2):
         raise Unknown(f"of order {ord}")
+    if _takes_stock_order(note, x):
+        return _in_stock_order(_as_read(x, dtype), f"norm{int(ord)}", dim, keepdim, dtype)
     note("an order of lastbit's own")
     wide = cast(x, dtype).float()
     norm = _reduce(ignore, wide.abs() if ord == 1 else wide * wide, dim, keepdim, wide.dtype, False)
     return (norm if ord == 1 else apply("sqrt_precise", norm)).to(dtype)
+
+
+@replaces("norm.Scalar", "norm.ScalarOpt_dim")
+def old_norm(
+    note: Note, x: Tensor, p: Any = None, dim: Axes = None, keepdim: bool = False
+) -> Tensor | None:
+    """`weight_norm` still calls it."""
+    return vector_norm(note, x, 2 if p is None else p, dim, keepdim)
 
 
 @replaces("logsumexp")
@@ -211,6 +234,7 @@ def cumsum(note: Note, x: Tensor, dim: int, dtype: Any = None) -> Tensor | None:
     # The GPU widens its tree where rows are few for their length.
     excess = (length - 1).bit_length() - (x.numel() // max(length, 1) - 1).bit_length()
     is_known = not is_single and (is_outer or length <= 32 or -9 <= excess <= 0)
+    is_known = is_known and note.mode is not Mode.PORTABLE  # There the batch has no say.
     if not is_known and x.ndim:
         note("a single row" if is_single else _FEW_OR_MANY_ROWS)
     rows = x.movedim(axis, -1) if is_outer else x

@@ -16,17 +16,6 @@ from lastbit._torch.as_gpu.operands import FLOATS
 _made_in_a_block: weakref.WeakKeyDictionary[nn.Module, set[str]] = weakref.WeakKeyDictionary()
 
 
-def doubt_of_thread() -> str | None:
-    if hooks.is_in_backward_pass():
-        return "backward: a backward pass, which no recording covers"
-    torch.autocast_increment_nesting()
-    # PyTorch keeps no trace of whether an autocast that is off was meant to be on.
-    if torch.autocast_decrement_nesting() > 0 and not hooks.is_autocasting():
-        if not torch.cuda.is_available():
-            return "torch.autocast: it is off, as that of CUDA always is without a GPU"
-    return None
-
-
 def doubt_of_step(optimizer: torch.optim.Optimizer) -> str | None:
     groups = optimizer.param_groups
     if all(group.get("foreach", False) is not None or group.get("fused") for group in groups):

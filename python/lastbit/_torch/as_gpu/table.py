@@ -3,11 +3,30 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from lastbit._report import OpenBlocks
 from lastbit._torch.as_gpu.rehearsal import Rehearsal, as_called
 from lastbit._torch.hooks import OpOverload
 
-Note = Callable[[str], None]
-"""Reports why the present call is not known to have the stock GPU's bits."""
+
+class Note:
+    """Tells a replacement the mode, and takes its doubts about the present call to the reports."""
+
+    __slots__ = ("_name", "_open", "mode")
+
+    def __init__(self, name: str, open_blocks: OpenBlocks) -> None:
+        self._name, self._open, self.mode = name, open_blocks, open_blocks.mode
+
+    def __call__(self, reason: str) -> None:
+        """Why the call is not known to have the stock GPU's bits."""
+        self._open.note(f"{self._name}: {reason}")
+
+    def varies(self, reason: str) -> None:
+        """Why its bits may even depend on the machine."""
+        self._open.note_varying(f"{self._name}: {reason}")
+
+
+ignore = Note("", OpenBlocks())
+"""For the steps of a call that has been reported already. They take the fixed orders."""
 
 Replacement = Callable[..., Any]
 """Takes a `Note` and the operator's arguments. It returns None where PyTorch's result is exact."""
@@ -26,10 +45,6 @@ FAMILIES: dict[str, Replacement] = {}
 
 class Unknown(Exception):
     """A replacement cannot serve these arguments. The text goes on from the operator's name."""
-
-
-def ignore(reason: str) -> None:
-    """A `Note` for the steps of a call that has been reported already."""
 
 
 def replaces(
