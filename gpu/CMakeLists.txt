@@ -12,7 +12,7 @@ target_compile_options(lastbit PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${options}>")
 set_target_properties(lastbit PROPERTIES CUDA_VISIBILITY_PRESET hidden CUDA_RUNTIME_LIBRARY None)
 target_link_libraries(lastbit PRIVATE CUDA::cudart_static)
 
-# `wgmma` exists only in sm_90a, so its file is built for that alone, and runs only on Hopper.
+# `wgmma` exists only in sm_90a, so its files are built for that alone, and run only on Hopper.
 # An enclosing project may name other architectures among its flags, as find_package(Torch) does.
 # They are removed in this folder only, so the rest of the library is still built for them.
 function(_lastbit_remove_architectures variable)
@@ -28,7 +28,7 @@ endforeach()
 get_directory_property(inherited COMPILE_OPTIONS)
 _lastbit_remove_architectures(inherited)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "${inherited}")
-add_library(lastbit_hopper OBJECT ops/matmul/warpgroups.cu)
+add_library(lastbit_hopper OBJECT ops/attention/warpgroups.cu ops/matmul/warpgroups.cu)
 target_include_directories(lastbit_hopper PRIVATE $<TARGET_PROPERTY:lastbit,INCLUDE_DIRECTORIES>)
 target_compile_definitions(lastbit_hopper PRIVATE $<TARGET_PROPERTY:lastbit,COMPILE_DEFINITIONS>)
 target_compile_options(lastbit_hopper PRIVATE ${options} -gencode=arch=compute_90a,code=sm_90a)

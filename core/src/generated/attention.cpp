@@ -89,7 +89,6 @@ struct Op {
 
 }  // namespace
 
-size_t gpu::scratch(const Args& /*args*/) { return 0; }
 
 }  // namespace detail
 

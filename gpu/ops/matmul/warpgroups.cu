@@ -1,36 +1,19 @@
 // Large 16-bit products on Hopper. One `wgmma` of four warps is one step for 64 by 256 sums. It
 // reads both operands from shared memory, and runs while the threads request the next ones.
 
-#include "gpu/ops/matmul/stages.cuh"
+#include "gpu/ops/matmul/wgmma.cuh"
 
 namespace lastbit::detail::gpu {
 namespace {
 
-using S = Shape<128, 256, 128, 4, 8 * kWarp>;
+using S = Shape<128, 256, kStripRowBytes, 4, 8 * kWarp>;
 using Own = WarpSums<S, 1, S::kColumns / 8>;
-constexpr int kGroupRows = 64;
-/// The hardware permutes packs as `Swizzled` does, in arrays that are aligned to this.
-constexpr uint32_t kEightRows = 8 * S::kBytes;
-
-/// How `wgmma` finds an operand: its address, the distances between strips and between runs of
-/// eight rows, and the kind of permutation.
-LASTBIT_DEVICE uint64_t descriptor(uint32_t address) {
-  constexpr uint64_t kStripBytes = uint64_t{64} * S::kBytes;
-  return address / 16 | kStripBytes / 16 << 16 | uint64_t{kEightRows} / 16 << 32 |
-         uint64_t{1} << 62;
-}
 
 // clang-format off
-#define LASTBIT_BLOCK(j) "+f"(sums[j][0]), "+f"(sums[j][1]), "+f"(sums[j][2]), "+f"(sums[j][3])
-#define LASTBIT_BLOCKS(j) LASTBIT_BLOCK(j), LASTBIT_BLOCK((j) + 1), LASTBIT_BLOCK((j) + 2), LASTBIT_BLOCK((j) + 3)
 #define LASTBIT_SUMS LASTBIT_BLOCKS(0), LASTBIT_BLOCKS(4), LASTBIT_BLOCKS(8), LASTBIT_BLOCKS(12), \
                      LASTBIT_BLOCKS(16), LASTBIT_BLOCKS(20), LASTBIT_BLOCKS(24), LASTBIT_BLOCKS(28)
 #define LASTBIT_WGMMA(types) \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n256k16.f32." types " {" \
-    "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
-    "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, " \
-    "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
-    "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, " \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n256k16.f32." types " {" LASTBIT_FIRST_64 ", " \
     "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, " \
     "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, " \
     "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
@@ -63,19 +46,17 @@ __global__ void __launch_bounds__(S::kThreads, 1)
   int stage = 0;
 #pragma unroll 1
   for (int64_t left = p.sizes.depth; left > 0; left -= Source::kTerms, stage = S::after(stage)) {
-    await_copy_groups<S::kStages - 3>();
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-    __syncthreads();
+    await_operands<S::kStages - 3>();
     const uint32_t a = loader.address() + stage + own.row / kGroupRows * kGroupRows * S::kBytes;
     const uint32_t b = loader.address() + stage + S::kRightAt;
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    open_step_group();
 #pragma unroll
     for (uint32_t index = 0; index < S::kSteps; ++index) {
       start_step<kType, kByTerms>(descriptor(a + index * kStepBytes),
                                   descriptor(b + index * (kByTerms ? 2 * kEightRows : kStepBytes)),
                                   own.blocks[0]);
     }
-    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+    close_step_group();
     loader.fill_next();
     asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
   }

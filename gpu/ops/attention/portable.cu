@@ -2,7 +2,7 @@
 // head, and passes over the keys twice: for each row's largest score, and then for its weighted
 // sums. It computes the scores both times, and so needs no scratch space.
 
-#include "gpu/thread.cuh"
+#include "gpu/ops/attention/job.cuh"
 #include "ops/attention/portable.hpp"
 
 namespace lastbit::detail::gpu {
@@ -266,7 +266,7 @@ void launch(const Problem& p, Queue& queue) {
 
 }  // namespace
 
-void run(const AttentionArgs& args, Queue& queue) {
+void launch_portably(Queue& queue, const AttentionArgs& args) {
   const Problem p(args);
   queue.check_range(args.key_rows, args.k.shape[2] - 1, INT64_MIN);
   if (p.queries() * p.group <= 4 * kWarps) return launch<Tile<1, 2>>(p, queue);
