@@ -3,19 +3,14 @@
 #include <numeric>
 
 #include "lastbit/convert.hpp"
-#include "support/sweep.hpp"
+#include "ops/attention_calls.hpp"
 
 namespace lastbit::test {
 namespace {
 
 using Args = AttentionArgs;
-
-Call make(Args args, std::optional<DType> dtype = {}) {
-  args.logsumexp = Tensor::contiguous(nullptr, DType::f32, {});
-  if (const Status status = describe_outputs(args); !status.ok()) FAIL(status.message());
-  args.y.dtype = dtype.value_or(args.y.dtype);
-  return call_of(args);
-}
+using attention_calls::make;
+using attention_calls::random_mask;
 
 /// Rows of Q8_0 blocks whose elements have a deviation of about 1.
 Array quantised(Random& random, Dims shape) {
@@ -27,21 +22,6 @@ Array quantised(Random& random, Dims shape) {
     data[i] = static_cast<uint8_t>(is_exponent ? random.pick({0x20, 0x24, 0xA2}) : random.bits());
   }
   return bytes;
-}
-
-/// Hides keys in runs of about `run`. `deviation` is that of the other entries.
-Array random_mask(Random& random, DType dtype, const Dims& shape, int64_t run, float deviation) {
-  const Array mask = blank(dtype, shape);
-  bool hides = random.chance(0.3);
-  for (int64_t i = 0, size = mask.size(); i < size; ++i) {
-    hides = hides != (random.between(0, run) == 0);
-    if (dtype == DType::boolean) {
-      set_bits(mask, i, hides ? 0 : random.pick({1U, 1U, 2U, 255U}));
-    } else {
-      set_value(mask, i, hides ? -HUGE_VAL : deviation * random.normal());
-    }
-  }
-  return mask;
 }
 
 /// Runs of rows that follow each other, some of them padding.
@@ -56,6 +36,7 @@ Array random_rows(Random& random, int64_t batch, int64_t keys, int64_t cached) {
 }
 
 Call generate(Source& source) {
+  if (source.chance(0.2)) return attention_calls::in_gpu_order(source);
   const bool large = source.large;
   const bool decodes = source.chance(0.5);
   const int64_t batch = source.chance(0.7) ? 1 : source.between(1, 2);
@@ -109,7 +90,7 @@ Call generate(Source& source) {
   if (source.chance(0.5)) call.at<Args>().logsumexp = {};
   return call;
 }
-LASTBIT_SWEEP(attention, generate, 400, 24);
+LASTBIT_SWEEP(attention, generate, 500, 30);
 
 double element(const Tensor& cache, int64_t b, int64_t g, int64_t row, int64_t channel) {
   if (cache.dtype != DType::u8) return value_at(cache, {b, g, row, channel});

@@ -1,24 +1,19 @@
 """Compares lastbit's stock orders with PyTorch on this machine's GPU, on drawn calls.
 
-Each call that differs is printed with the GPU's digest, as a line for tests/data/orders.
+Each call that differs is printed with the GPU's digest, as a line for tests/data/orders. The
+seed 0 also makes a few huge calls.
 """
 
-import argparse
-import collections
 import itertools
-import json
 import math
 import os
 import random
 import sys
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import torch
+from tools.recorder.live import length_near, main
 from tools.recorder.order_cases import SOFTMAXES, Case, digest_of, inputs_of, on, ours, stock
-
-import lastbit
 
 _FLOATS = ("float32", "float32", "bfloat16", "float16")
 _STATISTICS = ("sum", "sum", "mean", "norm1", "norm2", "var", "std", "var_mean", "std_mean")
@@ -26,13 +21,6 @@ _MOST_ELEMENTS = 1 << 20
 #: Lengths at which an order changes. Each is drawn with its neighbours.
 _SUM_EDGES = (*[1 << n for n in range(1, 19)], 480, 8160, 16320, 32640, 65280, 130560, 261120)
 _SOFTMAX_EDGES = (32, 1024, 2048, 3072, 4096, 8192, 9216, 12256, 16384, 24512, 32768, 50257)
-
-
-def _length(draw: random.Random, edges: tuple[int, ...], most: int) -> int:
-    if draw.random() < 0.6 and edges[0] < most:
-        edge = draw.choice([x for x in edges if x < most])
-        return max(1, edge + draw.choice([-8, -4, -1, -1, 0, 0, 0, 1, 1, 4, 8]))
-    return max(1, int(most ** draw.random()))
 
 
 def _with_layout(draw: random.Random, case: Case) -> Case:
@@ -62,7 +50,7 @@ def _with_values(draw: random.Random, case: Case) -> Case:
 def _reduction(draw: random.Random) -> Case:
     shape: list[int] = []
     for _ in range(draw.choice([1, 2, 2, 2, 3, 3, 4])):
-        shape.append(_length(draw, _SUM_EDGES, max(_MOST_ELEMENTS // math.prod(shape), 2)))
+        shape.append(length_near(draw, _SUM_EDGES, max(_MOST_ELEMENTS // math.prod(shape), 2)))
     draw.shuffle(shape)
     axes = sorted(draw.sample(range(len(shape)), draw.choice([1, draw.randint(1, len(shape))])))
     case = _with_values(draw, {"op": draw.choice(_STATISTICS), "shape": shape, "axes": axes})
@@ -77,10 +65,10 @@ def _reduction(draw: random.Random) -> Case:
 
 def _softmax(draw: random.Random) -> Case:
     if draw.random() < 0.7:
-        shape = [draw.randint(1, 9), _length(draw, _SOFTMAX_EDGES, 160_000)]
+        shape = [draw.randint(1, 9), length_near(draw, _SOFTMAX_EDGES, 160_000)]
     else:
-        width = _length(draw, (64, 64, 128, 256, 512, 1024), 3000)
-        shape = [draw.randint(1, 3), width, _length(draw, (2, 16, 32, 64, 64), 130)]
+        width = length_near(draw, (64, 64, 128, 256, 512, 1024), 3000)
+        shape = [draw.randint(1, 3), width, length_near(draw, (2, 16, 32, 64, 64), 130)]
     case = _with_values(draw, {"op": draw.choice(SOFTMAXES), "shape": shape, "axes": [1]})
     if draw.random() < 0.6:
         case["out"] = "float32"
@@ -88,7 +76,7 @@ def _softmax(draw: random.Random) -> Case:
 
 
 def _group_norm(draw: random.Random) -> Case:
-    groups, size = draw.randint(1, 8), max(_length(draw, (32, 512, 512, 1024), 20_000), 2)
+    groups, size = draw.randint(1, 8), max(length_near(draw, (32, 512, 512, 1024), 20_000), 2)
     channels = draw.choice([size, *[n for n in (1, 2, 3, 4, 7, 16) if size % n == 0]])
     case = {
         "op": "group_norm",
@@ -106,7 +94,7 @@ def _scaled_mm(draw: random.Random) -> Case:
     by_blocks = scales in ("block", "strip")
     grains = (4, 128, 512) if by_blocks else (1, 16, 16)
     limits = (64, 512, 4096)
-    shape = [n * _length(draw, (8,), most // n) for n, most in zip(grains, limits, strict=True)]
+    shape = [n * length_near(draw, (8,), most // n) for n, most in zip(grains, limits, strict=True)]
     x, w = draw.choice([("e4m3fn", "e4m3fn"), ("e4m3fn", "e5m2"), ("e5m2", "e4m3fn")])
     results = ["float32", "float32", "bfloat16", "float16"] + ["float8_e4m3fn"] * (
         scales == "tensor"
@@ -160,29 +148,6 @@ def compare(case: Case, devices: list[str]) -> dict[str, Any]:
     return {"digest": expected, "differs_on": wrong}
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(
-        prog="python -m tools.recorder.live_orders", description=__doc__
-    )
-    parser.add_argument("--seed", type=int, default=0, help="0 begins with a few rare calls")
-    parser.add_argument("--seconds", type=float, default=30)
-    parser.add_argument("--all", action="store_true", help="print the calls that agree too")
-    args = parser.parse_args()
-    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":0:0"  # Otherwise cuBLAS splits long products.
-    if not torch.cuda.is_available():
-        parser.error("expected a GPU that PyTorch can use, found none")
-    devices = ["cpu"] + ["cuda"] * ("cuda" in lastbit.backends())
-    counts: collections.Counter[str] = collections.Counter()
-    end = time.monotonic() + args.seconds
-    for case in itertools.takewhile(lambda _: time.monotonic() < end, drawn_cases(args.seed)):
-        found = compare(case, devices)
-        verdict = "refused" if not found else "different" if found["differs_on"] else "same"
-        counts[f"{case['op']} {verdict}"] += 1
-        if verdict == "different" or (found and args.all):
-            print(json.dumps(case | found, separators=(",", ":")), flush=True)
-    print(f"On {' and '.join(devices)}: {dict(sorted(counts.items()))}", file=sys.stderr)
-    return int(any(key.endswith("different") for key in counts))
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":0:0"  # Otherwise cuBLAS splits long products.
+    sys.exit(main("live_orders", __doc__, drawn_cases, compare))
