@@ -156,6 +156,11 @@ def test_stock_takes_the_backend_that_the_gpu_would(choice, order):
     assert y.requires_grad and not report.outside
 
 
+def test_a_mask_with_three_axes_rules_out_cudnn():
+    tensors = *operands(9, 300), torch.randn(4, 9, 300).bfloat16()
+    assert_same_bits(attending("stock")(*tensors), lastbit.attention(*tensors, order="efficient"))
+
+
 def test_stock_refuses_what_no_allowed_backend_takes():
     q, k, v = operands(9, 9)
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION), pytest.raises(RuntimeError, match="No available"):
@@ -173,6 +178,7 @@ def test_stock_refuses_what_no_allowed_backend_takes():
         ("stock", operands(9, 9, torch.float32), None),
         ("stock", operands(1, 257), "does not repeat its own bits"),
         ("stock", [x[0] for x in operands(9, 9)], "does not fuse"),
+        ("stock", [*operands(9, 9), torch.ones(9, 9).bfloat16().T], "does not fuse"),
         ("reproducible", operands(1, 257), None),
     ],
 )

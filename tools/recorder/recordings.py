@@ -12,6 +12,7 @@ from tools.recorder import generation, models
 from tools.recorder.calls import DTYPES, Call, Calls, digest_of, name_of
 from tools.recorder.edges import edges
 from tools.recorder.expressions import expressions
+from tools.recorder.layers import layers
 from tools.recorder.operators import operators
 from tools.recorder.shapes import shapes
 
@@ -20,6 +21,7 @@ DIGESTS: dict[str, Callable[[torch.dtype], Calls]] = {
     "operators.json": operators,
     "edges.json": edges,
     "shapes.json": shapes,
+    "layers.json": layers,
 }
 _BATCH, _LENGTH = 1, 24
 

@@ -52,6 +52,10 @@ def _is_fusable(q: Tensor, k: Tensor, v: Tensor, enable_gqa: bool) -> bool:
     return has_rows and (enable_gqa or q.shape[1] == k.shape[1])
 
 
+def _has_rows(mask: Tensor) -> bool:
+    return mask.ndim > 1 and mask.stride(-1) == 1
+
+
 def _allowed_backends() -> list[Any]:
     priority = [_BY_NUMBER[number] for number in hooks.attention_priority() if number in _BY_NUMBER]
     ranked = [_BACKENDS[b] for b in (_BACKENDS if priority == _UNSET_PRIORITY else priority)]
@@ -62,22 +66,16 @@ def _allowed_backends() -> list[Any]:
 def _gpus_choice(operands: tuple[Any, ...], is_causal: bool, enable_gqa: bool) -> tuple[Any, str]:
     """The backend and its kernel. Both are "math" if the call is not fused, and "" if it fails."""
     q, k, v, mask = operands
+    is_fusable = _is_fusable(q, k, v, enable_gqa) and (mask is None or _has_rows(mask))
+    suits_cudnn = mask is None or (mask.ndim != 3 and not mask.requires_grad)
     for name in _allowed_backends():
         if name == "math":
             return name, name
-        if _is_fusable(q, k, v, enable_gqa):
+        if is_fusable and (suits_cudnn or name != "cudnn"):
             plan = kernels.attention_plan(q, k, v, mask, is_causal=is_causal, order=name)
             if plan is not None:
                 return name, plan.kernel
     return "", ""
-
-
-def _note_operands(note: Note, operands: tuple[Any, ...], is_causal: bool) -> None:
-    _, _, v, mask = operands
-    if mask is not None and (mask.ndim not in (2, 4) or mask.requires_grad):
-        note("a mask with 1 or 3 axes, or with a gradient, which may change the GPU's kernel")
-    if is_causal and not all(end.isfinite() for end in v.aminmax()):
-        note("values that are not finite, which on the GPU reach earlier queries")
 
 
 def _gpu_order(
@@ -98,7 +96,8 @@ def _gpu_order(
             "scaled_dot_product_attention: No available kernel: expected a call that fits one of "
             f"the allowed backends ({allowed}), got one that an H100 refuses"
         )
-    _note_operands(note, operands, is_causal)
+    if is_causal and not all(end.isfinite() for end in v.aminmax()):
+        note("values that are not finite, which on the GPU reach earlier queries")
     if kernel == "math":
         note("a call that the GPU does not fuse")
     elif note.mode is Mode.STOCK:

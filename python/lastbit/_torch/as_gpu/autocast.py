@@ -33,7 +33,7 @@ _IN_FLOAT32 = """
     logsumexp margin_ranking_loss mse_loss multi_margin_loss multilabel_margin_loss
     native_layer_norm nll_loss nll_loss2d norm.Scalar norm.ScalarOpt_dim nuclear_norm
     nuclear_norm.dim pdist poisson_nll_loss pow.Scalar pow.Tensor_Scalar pow.Tensor_Tensor
-    reciprocal renorm rms_norm rsqrt sinh smooth_l1_loss soft_margin_loss softplus tan
+    reciprocal renorm rsqrt sinh smooth_l1_loss soft_margin_loss softplus tan
     triplet_margin_loss upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d
     upsample_nearest2d upsample_nearest3d upsample_trilinear3d
 """

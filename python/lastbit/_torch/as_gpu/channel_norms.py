@@ -8,8 +8,16 @@ import torch
 from torch import Tensor
 
 from lastbit import _functions as kernels
-from lastbit._torch.as_gpu.operands import along, apply, fma, require_float
+from lastbit._torch.as_gpu.operands import (
+    along,
+    apply,
+    fma,
+    require_float,
+    takes_channels_last_order,
+)
 from lastbit._torch.as_gpu.table import Note, Unknown, replaces
+
+_NO_CHANGE: tuple[Any, ...] = 0, 1, 1, 0  # As a mean, a reciprocal deviation, a weight and a bias.
 
 
 def _on_copies(operator: Any, x: Tensor, *others: Any, **options: Any) -> Any:
@@ -26,17 +34,21 @@ def _other_axes(x: Tensor, kept: int) -> list[int]:
     return [axis for axis in range(x.ndim) if axis != kept]
 
 
-def _normalized(
-    note: Note, x: Tensor, mean: Tensor, rstd: Tensor, weight: Tensor | None, bias: Tensor | None
-) -> Tensor:
-    def by_channel(values: Tensor) -> Tensor:
-        return along(values.float(), 1 - x.ndim)
+def _goes_to_cudnn(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> bool:
+    has_both = weight is not None and bias is not None and weight.dtype == torch.float32
+    return has_both and x.dtype != torch.bfloat16 and torch.backends.cudnn.enabled
 
-    note("an order of lastbit's own")
-    distance = x - by_channel(mean)
-    if weight is not None:
-        distance *= by_channel(weight)
-    return fma(x.dtype, distance, by_channel(rstd), 0 if bias is None else by_channel(bias))
+
+def _normalized(
+    note: Note, x: Tensor, statistics: tuple[Tensor, Tensor], *parameters: Tensor | None
+) -> Tensor:
+    mean, rstd, weight, bias = (
+        absent if values is None else along(values.float(), 1 - x.ndim)
+        for values, absent in zip((*statistics, *parameters), _NO_CHANGE, strict=True)
+    )
+    if _goes_to_cudnn(x, *parameters) and takes_channels_last_order(note, x):
+        return fma(x.dtype, x, weight * rstd, fma(torch.float32, -mean * weight, rstd, bias))
+    return fma(x.dtype, (x - mean).mul_(weight), rstd, bias)
 
 
 def _batch_norm(
@@ -72,7 +84,7 @@ def _batch_norm(
     else:
         mean, variance = running_mean, running_var.float()
     rstd = apply("rsqrt_approx", variance + eps)
-    y.copy_(_normalized(note, x, mean, rstd, weight, bias))
+    y.copy_(_normalized(note, x, (mean, rstd), weight, bias))
     for target, values in zip(saved, (mean, rstd), strict=False):
         if target.numel():
             target.copy_(values)

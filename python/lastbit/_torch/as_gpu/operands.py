@@ -10,7 +10,9 @@ from torch import Tensor
 from lastbit._functions import cast as cast_kernel
 from lastbit._functions import elementwise
 from lastbit._functions import fma as fused_multiply_add
-from lastbit._torch.as_gpu.table import Unknown
+from lastbit._report import Mode
+from lastbit._torch import hooks
+from lastbit._torch.as_gpu.table import Note, Unknown
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
@@ -65,6 +67,15 @@ def axis_of(x: Tensor, dim: int) -> int:
 def is_aligned(x: Tensor, size: int = 16) -> bool:
     """Whether it would start on a multiple of `size` on the GPU, whose storages are aligned."""
     return int(x.storage_offset()) * x.itemsize % size == 0
+
+
+def takes_channels_last_order(note: Note, x: Tensor) -> bool:
+    """For a call whose GPU kernel rounds otherwise in that layout. Only `stock` follows it."""
+    if note.mode is Mode.PORTABLE or hooks.suggest_memory_format(x) == torch.contiguous_format:
+        return False
+    if note.mode is Mode.FIXED:
+        note("channels last, for which the GPU has another kernel")
+    return note.mode is Mode.STOCK
 
 
 def along(values: Tensor, axis: int) -> Tensor:

@@ -10,7 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lastbit._functions import matmul
-from lastbit._torch.as_gpu.operands import along, is_integral, require_float
+from lastbit._torch.as_gpu.operands import (
+    along,
+    is_integral,
+    require_float,
+    takes_channels_last_order,
+)
 from lastbit._torch.as_gpu.rehearsal import in_float32, rehearse
 from lastbit._torch.as_gpu.table import Note, replaces
 
@@ -93,8 +98,8 @@ def _adaptive_average(note: Note, x: Tensor, sizes: Sequence[int]) -> Tensor | N
     sums, counts = _sums(x, axes), _by_axis([windows.lengths for windows in axes])
     if len(sizes) == 3:
         return sums.div_(functools.reduce(torch.mul, counts).float()).to(x.dtype)
-    if not x.is_contiguous():
-        note("an input that is not contiguous, for which the GPU may have another kernel")
+    if takes_channels_last_order(note, x):
+        return sums.mul_((counts[0] * counts[1]).to(x.dtype).reciprocal()).to(x.dtype)
     return sums.div_(counts[0].float()).div_(counts[1].float()).to(x.dtype)
 
 

@@ -8,7 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lastbit._torch.as_gpu.operands import along, fma, in_dtype, require_float
+from lastbit._torch.as_gpu.operands import (
+    along,
+    fma,
+    in_dtype,
+    require_float,
+    takes_channels_last_order,
+)
 from lastbit._torch.as_gpu.rehearsal import in_float32
 from lastbit._torch.as_gpu.table import Note, replaces
 
@@ -89,18 +95,26 @@ def _smooth(
     axis: int,
 ) -> Taps:
     """With `antialias`, the filter widens with the step. The GPU keeps its weights in x's dtype."""
-    stretch, centres = max(step, 1), (results + 0.5) * step
-    starts = (centres - reach * stretch + 0.5).long().clamp(min=0)
-    counts = (centres + reach * stretch + 0.5).long().clamp(max=x.shape[axis]) - starts
-    taps = range(max(int(counts.max()), 1))
-    distances = [((starts - centres) + tap + 0.5) * (1 / stretch) for tap in taps]
-    weights = [shape(distances[tap].abs()).masked_fill_(tap >= counts, 0) for tap in taps]
+    stretch, middles = max(step, 1), results + 0.5
+    starts = (_fma(step, middles, -reach * stretch) + 0.5).long().clamp(min=0)
+    counts = (_fma(step, middles, reach * stretch) + 0.5).long().clamp(max=x.shape[axis]) - starts
+    first = _fma(-step, middles, starts.float())
+    distances = [(first + tap + 0.5) * (1 / stretch) for tap in range(max(int(counts.max()), 1))]
+    weights = [shape(d.abs()).masked_fill_(tap >= counts, 0) for tap, d in enumerate(distances)]
     total = functools.reduce(torch.add, weights)
-    total = total.masked_fill(total == 0, 1)
+    total = total.masked_fill(total == 0, 1).to(x.dtype)
     return [
-        (starts + (counts - 1).clamp(max=tap), (weight.to(x.dtype) / total).to(x.dtype))
+        (starts + (counts - 1).clamp(max=tap), weight.to(x.dtype) / total)
         for tap, weight in enumerate(weights)
     ]
+
+
+def _weighted(x: Tensor, axis: int, taps: Taps, sums: Any = -0.0) -> Tensor:
+    """From -0, so that the first term is a plain product."""
+    for places, weights in taps:
+        terms = x.index_select(axis, places.clamp(0, x.shape[axis] - 1))
+        sums = _fma(terms, along(weights, axis - x.ndim), sums)
+    return sums
 
 
 def _resized(
@@ -117,19 +131,24 @@ def _resized(
         return None
     if tuple(sizes) == x.shape[2:] and not is_smooth:
         return x.clone()
-    if is_smooth:
-        note("antialias, in an order of lastbit's own")
-    y = x
-    for axis, (size, factor) in reversed([*enumerate(itertools.zip_longest(sizes, factors), 2)]):
-        length = x.shape[axis]
+    taps = {}
+    for axis, (size, factor) in enumerate(itertools.zip_longest(sizes, factors), 2):
         results = torch.arange(size, dtype=torch.float32, device=x.device)
-        step = _step(length, size, factor, align_corners)
-        sums: Any = -0.0  # So that the first term is a plain product.
-        for places, weights in taps_of(results, step, align_corners, x, axis):
-            terms = y.index_select(axis, places.clamp(0, length - 1))
-            sums = _fma(terms, along(weights, axis - x.ndim), sums)
-        y = sums.to(dtype) if is_smooth else sums
-    return y.to(dtype)
+        step = _step(x.shape[axis], size, factor, align_corners)
+        taps[axis] = taps_of(results, step, align_corners, x, axis)
+    is_bilinear = taps_of is _linear and x.ndim == 4
+    if (
+        is_bilinear
+        and dtype == torch.float32
+        and x.shape[1] >= 16
+        and takes_channels_last_order(note, x)
+    ):
+        # That kernel takes the upper row's two terms the other way round.
+        lower = _weighted(_weighted(x, 3, taps[3]), 2, taps[2][:1])
+        return _weighted(_weighted(x, 3, taps[3][::-1]), 2, taps[2][1:], lower).to(dtype)
+    for axis in reversed(taps):
+        x = _weighted(x, axis, taps[axis]).to(dtype if is_smooth else torch.float32)
+    return x.to(dtype)
 
 
 _FILTERS: dict[str, Callable[..., Taps]] = {
