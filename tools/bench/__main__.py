@@ -40,7 +40,7 @@ SECTIONS = {
     "cortex-m4": Section("tests/ports/run cortex-m4", "", "cortex-m4"),
     **{
         f"llama-{table}": Section(f"{_PYTHON}llama {table}", "--format Q4_0 --rounds 1", "llama")
-        for table in "speed formats floats depth sequences avx2 memory quality".split()
+        for table in "speed formats floats depth sequences avx2 amx memory quality".split()
     },
     "cuda": Section(_PYTHON + "summaries cuda", "--op fma --time 0", "gpu"),
     "cuda-second-card": Section(
