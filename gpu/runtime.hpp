@@ -40,7 +40,11 @@ class Queue {
   bool ok() const { return status_.ok(); }
   const Status& status() const { return status_; }
   cudaStream_t stream() const { return stream_; }
-  void* scratch() const { return scratch_; }
+  /// Aligned to `kScratchAlignment`, for which core has added room.
+  std::byte* scratch() const {
+    const auto address = reinterpret_cast<uintptr_t>(scratch_);
+    return static_cast<std::byte*>(scratch_) + (0 - address) % kScratchAlignment;
+  }
 
   /// Records an error as "operation: <activity>: <CUDA's text>", and returns `ok()`.
   bool check(cudaError_t error, const char* activity);

@@ -55,6 +55,13 @@ Scratch cpu_scratch(const Args& args, Backend backend, Target target) {
   return reference::scratch(args);
 }
 
+/// With room to align it.
+template <class Args>
+size_t device_scratch(const Args& args) {
+  const size_t bytes = gpu::scratch(args);
+  return bytes == 0 ? 0 : bytes + kScratchAlignment;
+}
+
 template <class Op>
 Status run(const typename Op::Args& args, const Context& context) {
   const FloatMode mode;
@@ -70,7 +77,7 @@ Status run(const typename Op::Args& args, const Context& context) {
     if (backend == Backend::cuda) {
       if (checker.device() == Device::cpu) {
         status = gpu::offload(Op::kSignature, &args, sizeof args, context);
-      } else if (has_scratch(checker, context, gpu::scratch(args))) {
+      } else if (has_scratch(checker, context, device_scratch(args))) {
         status = gpu::with_queue(Op::kSignature.name, context, &args,
                                  [](const void* given, gpu::Queue& queue) {
                                    gpu::run(*static_cast<const typename Op::Args*>(given), queue);
@@ -136,7 +143,7 @@ Status measure(const typename Op::Args& args, const Context& context, size_t& by
   if (backend != Backend::cuda) {
     total_scratch(checker, cpu_scratch(args, backend, launch.target), launch.threads, bytes);
   } else if constexpr (kWithCuda) {
-    if (checker.device() == Device::cuda) bytes = gpu::scratch(args);
+    if (checker.device() == Device::cuda) bytes = device_scratch(args);
   }
   return status;
 }

@@ -53,7 +53,7 @@ void launch(const ReduceArgs& args, const Rule& rule, Queue& queue) {
   if (args.mean.present()) results.mean = args.mean.unsqueeze(-1);
   merge_rows({&x, &results.y, &results.mean});
   const Crews crews{sums::order_of(args), x.rows(), lies_across(x)};
-  auto* const by_block = static_cast<typename Rule::Value*>(queue.scratch());
+  auto* const by_block = reinterpret_cast<typename Rule::Value*>(queue.scratch());
   const auto kernel = with_constant(x.dtype, [](auto type) { return reduce_kernel<Rule, type>; });
   queue.launch(kernel, crews.grid(), x, crews, rule, results, by_block);
   if (crews.order.blocks == 1) return;

@@ -95,12 +95,10 @@ size_t scratch(const Args& a) {
   if (!wants_parameters(a) || a.x.size() == 0) return 0;
   const int64_t chunks = a.x.shape[0] * ceil_div(a.x.shape[1], kConvChunkTokens);
   const int64_t sums = saturating_product(chunks * a.x.width(), a.weight.shape[0] + 1);
-  return static_cast<size_t>(sums) * sizeof(float) + kScratchAlignment;
+  return static_cast<size_t>(sums) * sizeof(float);
 }
 
 void run(const Args& a, Queue& queue) {
-  const auto address = reinterpret_cast<uintptr_t>(queue.scratch());
-  char* const aligned = static_cast<char*>(queue.scratch()) + (0 - address) % kScratchAlignment;
   const ConvBackward b{Conv(problem_of(a)),
                        a.dy,
                        a.d_final_state,
@@ -109,7 +107,7 @@ void run(const Args& a, Queue& queue) {
                        a.d_bias,
                        a.d_residual,
                        a.d_initial_state,
-                       wants_parameters(a) ? reinterpret_cast<float*>(aligned) : nullptr,
+                       wants_parameters(a) ? reinterpret_cast<float*>(queue.scratch()) : nullptr,
                        Divisor(ceil_div(a.x.shape[1], kConvChunkTokens)),
                        Divisor(a.x.width())};
   const Conv& conv = b.conv;

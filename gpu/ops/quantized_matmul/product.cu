@@ -114,7 +114,7 @@ void prepare(Queue& queue, const Product& p) {
 }
 
 void multiply(Queue& queue, const Product& given) {
-  const Plan plan(given, aligned_scratch(queue));
+  const Plan plan(given, queue.scratch());
   const Product& p = plan.product;
   if (plan.unreadable.present()) launch_copy(queue, plan.unreadable, p.weight);
   if (plan.order != nullptr) queue.launch(sort_kernel, {1, 512}, p, plan.order, plan.counters);
@@ -124,8 +124,7 @@ void multiply(Queue& queue, const Product& given) {
 }
 
 size_t scratch_for(const Product& p) {
-  const uint64_t bytes = p.y.size() == 0 ? 0 : Plan(p, nullptr).carver.bytes();
-  return bytes == 0 ? 0 : static_cast<size_t>(bytes) + kScratchAlignment;
+  return p.y.size() == 0 ? 0 : static_cast<size_t>(Plan(p, nullptr).carver.bytes());
 }
 
 Product product_of(const QuantizedMatmulArgs& a) {

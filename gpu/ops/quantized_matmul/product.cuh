@@ -109,12 +109,6 @@ void launch_streaming(Queue& queue, const Product& p);
 void launch_tiles(Queue& queue, const Product& p);
 void launch_floats(Queue& queue, const Product& p);
 
-/// The call's scratch space, whose size must include `kScratchAlignment`.
-inline std::byte* aligned_scratch(const Queue& queue) {
-  const auto address = reinterpret_cast<uintptr_t>(queue.scratch());
-  return static_cast<std::byte*>(queue.scratch()) + (0 - address) % kScratchAlignment;
-}
-
 /// Copies bytes between tensors of one shape.
 void launch_copy(Queue& queue, const Tensor& from, const Tensor& to);
 
