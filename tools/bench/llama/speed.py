@@ -50,7 +50,7 @@ class Comparison:
     formats: Sequence[str] = USUAL
     timing: Timing = _fresh
     measures: tuple[str, str] = ("Prefill", "Decoding")
-    rounds: int = 1
+    rounds: int = 2
 
     @property
     def takes_peers(self) -> bool:
@@ -58,15 +58,15 @@ class Comparison:
 
 
 COMPARISONS = {
-    "speed": Comparison((2, 1), (3, 1.4), rounds=2),
+    "speed": Comparison((2, 1), (3, 1.4)),
     "formats": Comparison(
         (2, 1), models=["llama2048"], formats=[x for x in models.QUANTISED if x not in USUAL]
     ),
     "floats": Comparison((1, 1.2), models=["smollm2", "llama2048"], formats=models.FLOATS),
-    "depth": Comparison((2.5, 1.5), formats=["Q4_0"], timing=_deep),
+    "depth": Comparison((2.5, 1.5), formats=["Q4_0"], timing=_deep, rounds=1),
     "sequences": Comparison((1.3, 1.3), timing=_together, measures=("4 sequences", "8 sequences")),
     "avx2": Comparison((1.2, 1), (1.7, 1.15)),
-    "amx": Comparison((1.3, 0.95), (1.6, 1), models=list(ARCHITECTURES), rounds=2),
+    "amx": Comparison((1.3, 0.95), (1.6, 1), models=list(ARCHITECTURES)),
 }
 
 
