@@ -141,6 +141,13 @@ attention_priority = torch._C._get_sdp_priority_order
 compiler_at_work = torch._C._dynamo.eval_frame.get_eval_frame_callback
 
 
+def may_split_products(dtype: torch.dtype) -> bool:
+    """`torch.backends.cuda.matmul` takes several times as long to say so."""
+    if dtype == torch.float16:
+        return torch._C._get_cublas_allow_fp16_reduced_precision_reduction()[1]
+    return torch._C._get_cublas_allow_bf16_reduced_precision_reduction()[1]
+
+
 def schema_of(operator: OpOverload) -> torch.FunctionSchema:
     return operator._schema
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lastbit._functions import matmul
 from lastbit._report import Mode
+from lastbit._torch import hooks
 from lastbit._torch.as_gpu import long_sums
 from lastbit._torch.as_gpu.operands import MAX_RANK, fma, is_aligned, is_integral, require_float
 from lastbit._torch.as_gpu.table import Note, Unknown, replaces
@@ -32,13 +33,12 @@ def _other_setting(dtype: torch.dtype) -> str | None:
         return None if precision in ("ieee", "none") else f"float32 with {precision} allowed"
     if dtype == torch.float16 and settings.allow_fp16_accumulation:
         return "allow_fp16_accumulation"
-    name = "fp16" if dtype == torch.float16 else "bf16"
-    if not getattr(settings, f"allow_{name}_reduced_precision_reduction_split_k"):
+    if not hooks.may_split_products(dtype):
         return "split sums forbidden, for which cuBLAS takes other kernels"
     return None
 
 
-def _note_product(note: Note, a: Tensor, b: Tensor, rows: int, is_batch: bool = False) -> None:
+def _note_product(note: Note, a: Tensor, b: Tensor, is_batch: bool = False) -> None:
     require_float(a.dtype)
     if note.mode is Mode.PORTABLE:
         return
@@ -48,14 +48,17 @@ def _note_product(note: Note, a: Tensor, b: Tensor, rows: int, is_batch: bool = 
     elif a.dtype == torch.float32:
         if depth == 1 and not (a.signbit().any() or b.signbit().any()):
             return  # As in a rotary embedding. One term has no order, and here no zero has a sign.
-        if not (is_batch and rows >= 37 and columns > 1 and depth <= 1024):
+        if not (is_batch and a.shape[-2] >= 37 and columns > 1 and depth <= 1024):
             note("float32, other than a batch with 37 rows or more, 2 columns and up to 1024 terms")
     elif depth % 8 or columns % 8 or not _has_aligned_rows(a) or not _has_aligned_rows(b):
         note("terms, columns or strides that are not multiples of 8")
-    elif long_sums.is_long_product(note.mode, a, b):
-        note("a sum so long that it is added in parts, where the stock GPU may split it otherwise")
     elif depth >= 2568:
-        note(f"a sum of 2568 terms or more, {NEEDS_SETTING}")
+        is_cut = long_sums.is_long_product(note.mode, a, b)
+        note(
+            "a sum that is added in parts"
+            if is_cut
+            else f"a sum of 2568 terms or more, {NEEDS_SETTING}"
+        )
 
 
 def _note_bias(note: Note, bias: Tensor) -> None:
@@ -69,7 +72,7 @@ def _product(
     if a.ndim != rank or b.ndim != rank or a.shape[:-2] != b.shape[:-2]:
         got = f"{[*a.shape]} and {[*b.shape]}"
         raise RuntimeError(f"expected two operands with {rank} axes and one batch size, got {got}")
-    _note_product(note, a, b, a.shape[-2], is_batch=rank == 3 and len(a) > 1)
+    _note_product(note, a, b, is_batch=rank == 3 and len(a) > 1)
     return long_sums.product(note.mode, a, b, bias, dtype)
 
 
@@ -150,15 +153,18 @@ def linear(note: Note, input: Tensor, weight: Tensor, bias: Tensor | None = None
         return None
     if bias is not None and (bias.shape != weight.shape[:1] or bias.dtype != input.dtype):
         return None
-    rows = math.prod(input.shape[:-1])
     transposed, is_portable = weight.T, note.mode is Mode.PORTABLE
-    _note_product(note, input, transposed, rows)
-    if bias is not None and not is_portable:
-        _note_bias(note, bias)
-        if input.ndim != 2 and not input.is_contiguous():
-            note("a bias, and an input that is not contiguous")
+    if is_portable:
+        require_float(input.dtype)
+    else:
+        _note_product(note, input, transposed)
+        if bias is not None:
+            _note_bias(note, bias)
+            if input.ndim != 2 and not input.is_contiguous():
+                note("a bias, and an input that is not contiguous")
     if 1 < input.ndim <= MAX_RANK and not long_sums.is_long_product(note.mode, input, transposed):
         return matmul(input, transposed, bias, order="portable" if is_portable else None)
+    rows = math.prod(input.shape[:-1])
     y = long_sums.product(note.mode, input.reshape(rows, input.shape[-1]), transposed, bias)
     return y.view(*input.shape[:-1], len(weight))
 
@@ -179,7 +185,7 @@ def grouped_mm(
     if len(offs) != len(b) or ends != sorted(ends) or ends[-1] > len(a):
         expected = f"expected {len(b)} rising offsets up to {len(a)}"
         raise RuntimeError(f"grouped_mm: offs: {expected}, got {ends[1:]}")
-    _note_product(note, a, b, rows=1)
+    _note_product(note, a, b)
     if ends[-1] < len(a):
         note("rows past the last offset, which the GPU leaves unwritten")
     y = a.new_zeros(len(a), b.shape[-1], dtype=out_dtype)

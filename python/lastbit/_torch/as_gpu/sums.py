@@ -84,14 +84,20 @@ def _reduce(
     x = _as_read(x, dtype)
     if _takes_stock_order(note, x):
         return _in_stock_order(x, "mean" if mean else "sum", dims, keepdim, dtype)
-    axes = _axes_of(x, dims)
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
-    shape = [1 if axis in axes else n for axis, n in enumerate(x.shape) if keepdim or axis in kept]
-    length = math.prod([x.shape[axis] for axis in axes])
-    before = [axis for axis in kept if axis < axes[-1]] if axes else []
-    after = kept[len(before) :]
-    outer, inner = (math.prod([x.shape[axis] for axis in part]) for part in (before, after))
-    moved = x if len(axes) == 1 else x.permute(before + axes + after)
+    if x.ndim and dims in ([-1], [x.ndim - 1]):  # Each norm of a decoding step comes this way.
+        *shape, length = x.shape
+        outer, inner, is_inner, moved = math.prod(shape), 1, True, x
+        shape += [1] * keepdim
+    else:
+        axes = _axes_of(x, dims)
+        kept = [axis for axis in range(x.ndim) if axis not in axes]
+        shape = [
+            1 if axis in axes else n for axis, n in enumerate(x.shape) if keepdim or axis in kept
+        ]
+        before = [axis for axis in kept if axis < axes[-1]] if axes else []
+        after = kept[len(before) :]
+        outer, length, inner = (math.prod([x.shape[i] for i in p]) for p in (before, axes, after))
+        is_inner, moved = not after, x.permute(before + axes + after)
     if not moved.is_contiguous() and length > 2:
         note("a tensor that is not contiguous, or axes that are not neighbours")
         note = ignore
@@ -99,7 +105,7 @@ def _reduce(
         note("2 GiB or more, which the GPU sums in pieces")
     elif mean and x.numel() > 2**24 and not _has_plain_factor(outer * inner, length):
         note("so many elements that the GPU rounds their count")
-    if not after:
+    if is_inner:
         rows = moved.reshape(outer, length)
         _note_rows(note, rows)
         if length <= long_sums.LONGEST_ROW:
