@@ -91,6 +91,12 @@ def test_generate_has_the_gpus_logits_with_eager_attention_and_a_static_cache(ca
     assert without_the_setting(report) == []
 
 
+def test_generate_has_the_gpus_logits_at_real_widths():
+    """These are runs for which the versions of transformers make the same calls."""
+    outcomes = list(recompute(RECORDINGS / generation.FILE, "cpu"))
+    assert len(outcomes) == 9 and [o.name for o in outcomes if not o.is_same] == []
+
+
 def test_the_recorder_excuses_only_what_the_report_named(tmp_path, monkeypatch):
     monkeypatch.setitem(
         generation.CONFIGS, "llama", models.CONFIGS["llama"] | {"intermediate_size": 2568}

@@ -38,6 +38,8 @@ def _note_call(note: Note, a: Tensor, b: Tensor, scaling: str, dtype: torch.dtyp
         note("sizes that are not multiples of 16, or two e5m2 operands, which the GPU refuses")
     elif dtype in FP8 and (dtype == torch.float8_e5m2 or scaling != "tensor"):
         note("an 8-bit result, other than e4m3 with one scale for each tensor")
+    elif scaling in ("block", "strip") and (len(a) % 4 or b.shape[1] % _BLOCK or len(b) % 512):
+        note("block scales, other than for multiples of 4 rows, 128 columns and 512 terms")
     elif scaling != "row" and len(b) > _BLOCK:
         note(f"a sum of over {_BLOCK} terms, {NEEDS_SETTING}")
 
