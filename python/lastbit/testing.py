@@ -4,13 +4,15 @@ Tensors may be NumPy's or PyTorch's, on any device, and the two kinds may be mix
 """
 
 import dataclasses
+import enum
 import importlib
 import json
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from lastbit import _native
+from lastbit._kept_inputs import KeptInputs, is_torch
 from lastbit._types import ArrayLike
 
 __all__ = [
@@ -33,8 +35,11 @@ __all__ = [
 class Case:
     """One call of an operation. Tensors and `params` have the names of the case format.
 
-    `inexact` lists the outputs whose producer has no fixed order of summation, and `tolerance`
-    replaces their default tolerance. A generated case has a `name`, which pytest shows as its id.
+    `inexact` lists the outputs whose producer has no fixed order of summation. `intermediates` is
+    the 16-bit dtype to which it rounds on its way, and a `tolerance` replaces the limits of single
+    values. A generated case has a `name`, which pytest shows as its id.
+
+    A case keeps a copy of each input, so that a kernel may overwrite it.
     """
 
     op: str
@@ -45,6 +50,11 @@ class Case:
     inexact: Sequence[str] = ()
     tolerance: float | None = None
     name: str = dataclasses.field(default="", compare=False)
+    intermediates: Any = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_plain = name == "inputs" and not isinstance(value, KeptInputs)
+        super().__setattr__(name, KeptInputs(value) if is_plain else value)
 
     @property
     def __name__(self) -> str:
@@ -54,6 +64,8 @@ class Case:
 Framework = Literal["numpy", "torch"]
 #: One tensor, or several in order or by name.
 Tensors = ArrayLike | Sequence[ArrayLike | None] | Mapping[str, ArrayLike | None]
+#: All outputs or none, their names, or a choice for each. None keeps the case's own list.
+Inexact = bool | str | Sequence[str] | Mapping[str, bool] | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,12 +91,32 @@ class Mismatch(AssertionError):
         self.report = report
 
 
-def _is_torch(tensor: Any) -> bool:
-    return hasattr(tensor, "detach")
+class _Default(enum.Enum):
+    STORED = "the case's own outputs"
+
+
+#: Types that no operation takes, each with a dtype of its size that carries its bits.
+_CARRIERS = {
+    "float64": "int64",
+    "int8": "uint8",
+    "int16": "float16",
+    "uint16": "float16",
+    "uint32": "int32",
+    "uint64": "int64",
+}
 
 
 def _on_host(tensor: Any) -> Any:
-    return tensor.detach().cpu().resolve_neg() if _is_torch(tensor) else tensor
+    return tensor.detach().cpu().resolve_neg() if is_torch(tensor) else tensor
+
+
+def _carried(tensor: Any) -> tuple[Any, str]:
+    """A tensor that the extension takes, and the name of its true type if that is another."""
+    name = str(getattr(tensor, "dtype", "")).removeprefix("torch.")
+    if name not in _CARRIERS:
+        return tensor, ""
+    framework = importlib.import_module("torch" if is_torch(tensor) else "numpy")
+    return tensor.view(getattr(framework, _CARRIERS[name])), name
 
 
 def _plain(value: Any) -> Any:
@@ -92,6 +124,11 @@ def _plain(value: Any) -> Any:
     if not hasattr(value, "item"):
         raise TypeError(f"params: expected names and numbers, got a {type(value).__name__}")
     return value.item()
+
+
+def _rule(tolerance: float | None, intermediates: Any) -> dict[str, str]:
+    limit = None if tolerance is None else repr(float(tolerance))
+    return _flags(tolerance=limit, intermediates=intermediates)
 
 
 def _as_file(case: Case) -> tuple[dict[str, str], dict[str, Any]]:
@@ -105,8 +142,7 @@ def _as_file(case: Case) -> tuple[dict[str, str], dict[str, Any]]:
         "origin": str(case.origin),
         "inexact": json.dumps([case.inexact] if isinstance(case.inexact, str) else [*case.inexact]),
     }
-    if case.tolerance is not None:
-        metadata["tolerance"] = repr(float(case.tolerance))
+    metadata |= _rule(case.tolerance, case.intermediates)
     tensors = {
         prefix + name: _on_host(tensor)
         for prefix, group in (("in.", case.inputs), ("out.", case.outputs))
@@ -128,6 +164,7 @@ def _from_file(metadata: Mapping[str, str], tensors: Mapping[str, Any]) -> Case:
         metadata["origin"],
         tuple(json.loads(metadata["inexact"])),
         float(metadata["tolerance"]) if "tolerance" in metadata else None,
+        intermediates=metadata.get("intermediates"),
     )
 
 
@@ -220,39 +257,77 @@ def save_case(path: str | os.PathLike[str], case: Case) -> None:
 def run_case(case: Case) -> Case:
     """A copy of `case`, on the host, with every output computed by lastbit."""
     metadata, tensors = _as_file(case)
-    return _from_file(*_native.run_case(metadata, tensors, any(map(_is_torch, tensors.values()))))
+    return _from_file(*_native.run_case(metadata, tensors, any(map(is_torch, tensors.values()))))
 
 
 def _named_outputs(case: Case, outputs: Tensors) -> dict[str, Any]:
+    if outputs is None:
+        raise TypeError("outputs: expected tensors, got None; does the kernel return its result?")
     if isinstance(outputs, Mapping):
-        return dict(outputs)
-    given = outputs if isinstance(outputs, (list, tuple)) else [outputs]
-    # A file sorts its tensors by name; a kernel returns them in the order of lastbit's function.
-    names = [name for name in _native.output_names(str(case.op)) if name in case.outputs]
-    if len(given) > len(names):
-        raise ValueError(f"outputs: expected at most {len(names)}, {names}, got {len(given)}")
-    return dict(zip(names, given, strict=False))
+        named = dict(outputs)
+    else:
+        given = outputs if isinstance(outputs, (list, tuple)) else [outputs]
+        # A file sorts its tensors by name; a kernel returns them in the order of lastbit's function.
+        known = _native.output_names(str(case.op))
+        names = [name for name in known if name in case.outputs or not case.outputs]
+        if len(given) > len(names):
+            raise ValueError(f"outputs: expected at most {len(names)}, {names}, got {len(given)}")
+        named = dict(zip(names, given, strict=False))
+    for name, tensor in named.items():
+        if tensor is None:
+            raise TypeError(
+                f"outputs: {name}: expected a tensor, got None; leave it out to skip it"
+            )
+    return named
+
+
+def _with_rule(case: Case, inexact: Inexact, tolerance: float | None, intermediates: Any) -> Case:
+    """The arguments that are given take the place of the case's."""
+    given = {"tolerance": tolerance, "intermediates": intermediates}
+    changes: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+    if inexact is None and changes:
+        inexact = True
+    if isinstance(inexact, bool):
+        inexact = [*case.outputs] if inexact else []
+    elif isinstance(inexact, Mapping):
+        inexact = [name for name, is_inexact in inexact.items() if is_inexact]
+    if inexact is not None:
+        changes["inexact"] = inexact
+        if not inexact:  # Without a list, `intermediates` would make all of them inexact.
+            changes["intermediates"] = None
+    return dataclasses.replace(case, **changes)
 
 
 def check_case(
     case: Case | str | os.PathLike[str],
-    outputs: Tensors | None = None,
+    outputs: Tensors | _Default = _Default.STORED,
     *,
+    inexact: Inexact = None,
+    intermediates: Any = None,
+    tolerance: float | None = None,
     search_seconds: float = 5,
 ) -> Report:
-    """Recomputes a case, or a case file, and compares its outputs. The inputs stay as they are.
+    """Recomputes a case, or a case file, and compares its outputs.
 
     Your kernel's `outputs` take the place of the case's: by name, or in the order in which
-    lastbit's own function returns them.
+    lastbit's own function returns them. If they have overwritten inputs, the case gets those back.
+
+    `inexact` names the outputs that you sum in your own order, or is True for all. `intermediates`
+    is "bf16" or "f16" if you round to that on the way. Without `inexact`, it or a `tolerance` holds
+    for all outputs.
     """
     if not search_seconds >= 0:
         raise ValueError(f"search_seconds: expected at least 0, got {search_seconds}")
     title = None
     if isinstance(case, (str, os.PathLike)):
         title, case = os.fspath(case), load_case(case)
-    if outputs is not None:
+    if not isinstance(case, Case):
+        raise TypeError(f"case: expected a lastbit.testing.Case, got {type(case).__name__}")
+    inputs = cast(KeptInputs, case.inputs)
+    if outputs is not _Default.STORED:
         case = dataclasses.replace(case, outputs=_named_outputs(case, outputs), origin="")
-    file = _as_file(case)
+    inputs.restore(case.outputs.values())
+    file = _as_file(_with_rule(case, inexact, tolerance, intermediates))
     return _report(*_native.check_case(*file, title or str(case.__name__), search_seconds))
 
 
@@ -280,18 +355,22 @@ def compare(
     *,
     inexact: bool = False,
     tolerance: float | None = None,
+    intermediates: Any = None,
     name: str = "tensor",
 ) -> Report:
     """Compares bit for bit, with all NaNs equal; or by the case format's rule if `inexact`.
 
-    A `tolerance` implies `inexact`. Shapes or dtypes that differ raise ValueError. Tuples, lists
-    and dicts are compared entry by entry, and `details["tensors"]` has a report for each.
+    `tolerance` and `intermediates` imply `inexact`. Shapes or dtypes that differ raise ValueError.
+    Tuples, lists and dicts are compared entry by entry, and `details["tensors"]` has each report.
     """
-    limit = None if tolerance is None else repr(float(tolerance))
+    rule = _rule(tolerance, intermediates)
+    if inexact or rule:
+        rule["inexact"] = ""
 
     def compared(label: str, pair: tuple[Any, Any]) -> Report:
-        mine, theirs = map(_on_host, pair)
-        return _report(*_native.compare(label, mine, theirs, bool(inexact or limit), limit))
+        (mine, my_type), (theirs, their_type) = (_carried(_on_host(side)) for side in pair)
+        settings = rule | {"actual": my_type, "reference": their_type}
+        return _report(*_native.compare(label, mine, theirs, settings))
 
     if not any(isinstance(side, (list, tuple, Mapping)) for side in (actual, reference)):
         return compared(name, (actual, reference))
@@ -308,23 +387,41 @@ def assert_equal(
     *,
     inexact: bool = False,
     tolerance: float | None = None,
+    intermediates: Any = None,
     name: str = "tensor",
 ) -> None:
     """Raises `Mismatch`, an AssertionError, unless `compare` passes."""
     __tracebackhide__ = True
-    report = compare(actual, reference, inexact=inexact, tolerance=tolerance, name=name)
+    report = compare(
+        actual,
+        reference,
+        inexact=inexact,
+        tolerance=tolerance,
+        intermediates=intermediates,
+        name=name,
+    )
     if not report:
         raise Mismatch(report)
 
 
 def assert_case(
     case: Case | str | os.PathLike[str],
-    outputs: Tensors | None = None,
+    outputs: Tensors | _Default = _Default.STORED,
     *,
+    inexact: Inexact = None,
+    intermediates: Any = None,
+    tolerance: float | None = None,
     search_seconds: float = 5,
 ) -> None:
     """Raises `Mismatch` unless `check_case` passes. Its message names the cause, if it is known."""
     __tracebackhide__ = True
-    report = check_case(case, outputs, search_seconds=search_seconds)
+    report = check_case(
+        case,
+        outputs,
+        inexact=inexact,
+        intermediates=intermediates,
+        tolerance=tolerance,
+        search_seconds=search_seconds,
+    )
     if not report:
         raise Mismatch(report)

@@ -3,7 +3,6 @@
 #include "cases.hpp"
 
 #include <nanobind/stl/map.h>
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
 #include <cstring>
@@ -165,14 +164,20 @@ nb::list output_names(const char* op) {
   return names;
 }
 
-nb::tuple compare(const char* name, nb::handle actual, nb::handle reference, bool inexact,
-                  const std::optional<std::string>& tolerance) {
-  const Array ours = borrowed(reference, "reference");
-  const Array theirs = borrowed(actual, "actual");
+/// `settings` has the rule, and for each side the type whose bits its dtype carries, if any.
+nb::tuple compare(const char* name, nb::handle actual, nb::handle reference, Settings settings) {
+  Array ours = borrowed(reference, "reference");
+  Array theirs = borrowed(actual, "actual");
+  ours.foreign = cases::foreign_spelled(settings["reference"]);
+  theirs.foreign = cases::foreign_spelled(settings["actual"]);
   const cases::TensorReport report = unlocked([&] {
-    cases::Rule rule{inexact};
-    if (tolerance) rule.tolerance = cases::parse_tolerance(*tolerance);
-    return cases::compare_tensors(name, theirs, ours, rule);
+    cases::Rule rule{settings.contains("inexact")};
+    if (settings.contains("tolerance"))
+      rule.tolerance = cases::parse_tolerance(settings["tolerance"]);
+    if (settings.contains("intermediates")) {
+      rule.intermediates = cases::parse_intermediates(settings["intermediates"]);
+    }
+    return cases::compare_without_formula(name, theirs, ours, rule);
   });
   return nb::make_tuple(report.comparison.passed(), text_of(to_text(report)),
                         text_of(to_json(report)));
@@ -188,8 +193,7 @@ void define_case_functions(nb::module_& module) {
   module.def("generate_case", generate_case);
   module.def("generate_suite", generate_suite);
   module.def("output_names", output_names);
-  module.def("compare", compare, nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(),
-             nb::arg().none());
+  module.def("compare", compare, nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg());
 }
 
 }  // namespace lastbit::python

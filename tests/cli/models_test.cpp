@@ -66,6 +66,23 @@ TEST_CASE("models: in float64 they are within float32's rounding of the kernels"
   }
 }
 
+TEST_CASE("models: lastbit's own values keep the limits that it sets for other kernels") {
+  for (const SuiteCase& entry : suite({.seed = 3}, {}, {"bf16", "f32", "e4m3"})) {
+    const Case contents = generate(entry.recipe);
+    // Its accumulator has 16 bits, for PyTorch's sake.
+    if (entry.name.starts_with("cumsum") && entry.recipe.dtype != DType::f32) continue;
+    for (const auto& [name, array] : contents.outputs) {
+      if (array.size() == 0 || !is_float(array.dtype())) continue;
+      const Array unlike = array.copy();  // Values that equal the reference would pass unjudged.
+      for (int64_t i = 0; i < array.size(); ++i) {
+        if (std::isfinite(array.value(i))) unlike.set_bits(i, bits_of(array.dtype(), NAN));
+      }
+      INFO(entry.name, ": ", name);
+      CHECK(judge_by_formula(contents, name, unlike, 0, 2).failure(array.view.dims()) == "");
+    }
+  }
+}
+
 TEST_CASE("models: a search that runs out of time says so") {
   Case contents = generate({.operation = &operation_named("gated_delta_rule")});
   const Array& y = contents.outputs.at("y");

@@ -54,12 +54,39 @@ def test_all_nans_are_equal_and_nothing_else_is_one():
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("f4", 2e-6), ("f2", 2**-10), (BF16, 2**-7)])
-def test_the_inexact_tolerance_is_relative_to_the_largest_value(dtype, tolerance):
-    reference = np.array([4, 0], dtype)
-    compared(np.array([4, 3.9 * tolerance], dtype), reference, "--inexact y", status=0)
+def test_a_tolerance_is_relative_to_the_largest_value(dtype, tolerance):
+    reference, flags = np.array([4, 0], dtype), f"--inexact y --tolerance {tolerance}"
+    compared(np.array([4, 3.9 * tolerance], dtype), reference, flags, status=0)
     beyond = np.array([4, 4.1 * tolerance], dtype)
-    assert "tolerance" in compared(beyond, reference, "--inexact y")["failure"]
+    assert "tolerance" in compared(beyond, reference, flags)["failure"]
     compared(beyond, reference, "--inexact y --tolerance 0.01", status=0)
+
+
+def test_an_error_and_its_limit_have_one_unit():
+    y = generate("row_sum --dtype f32")["out.y"]
+    y[3] += 0.25
+    report = check_output("y", y, "--inexact y")
+    verdict = report["verdict"]
+    assert verdict["index"] == [3] and verdict["error"] == pytest.approx(0.25, rel=1e-3)
+    assert f"its error, 0.25, is past its limit, {verdict['limit']:.4g}" in report["failure"]
+
+
+def test_intermediates_are_one_flag():
+    y = generate("row_sum --dtype f32")["out.y"] * np.float32(1 + 2**-11)
+    check_output("y", y, "--inexact y")
+    check_output("y", y, "--intermediates bf16", status=0)
+    lastbit(f"compare mine.safetensors {CASE} --inexact y", status=1)
+    lastbit(f"compare mine.safetensors {CASE} --intermediates bf16")
+    lastbit(f"check {CASE} --intermediates f32", status=2)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "?", "u4", "f8"])
+def test_types_that_no_operation_takes_compare(dtype):
+    reference = np.array([0, 1, 1], dtype)
+    compared(reference, reference, status=0)
+    assert compared(reference[::-1], reference)["first"]["actual"] == 1
+    np.save("b.npy", reference)
+    lastbit("compare b.npy b.safetensors")
 
 
 def test_a_truncated_output_fails_even_if_it_is_inexact():
@@ -71,11 +98,11 @@ def test_a_truncated_output_fails_even_if_it_is_inexact():
     assert "mean signed error" in text
 
 
-def test_bias_counts_from_128_values_on():
+def test_under_a_tolerance_bias_counts_from_128_values_on():
     reference = np.full(128, 1.5, BF16)
     low = (bits(reference) - 1).view(BF16)
-    compared(low, reference, "--inexact y")
-    compared(low[1:], reference[1:], "--inexact y", status=0)
+    compared(low, reference, "--inexact y --tolerance 0.0078125")
+    compared(low[1:], reference[1:], "--inexact y --tolerance 0.0078125", status=0)
 
 
 @pytest.mark.parametrize(

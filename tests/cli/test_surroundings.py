@@ -79,3 +79,39 @@ def test_threads_that_cannot_start_are_no_mismatch():
     lastbit(command, preexec_fn=limit, env=os.environ | {"OMP_NUM_THREADS": "2"})
     variables = os.environ | {"OMP_NUM_THREADS": "4096", "OMP_STACKSIZE": "8M"}
     assert "could not start its threads" in refusal(command, preexec_fn=limit, env=variables)
+
+
+def test_a_folder_skips_no_case_in_silence():
+    tensors = generate("swiglu --dtype f32")
+    Path("Résultats").mkdir()
+    save("Résultats/a.safetensors", tensors, load(CASE)[1])
+    save("Résultats/b.st", tensors | {"out.y": tensors["out.y"] + 1}, load(CASE)[1])
+    Path("Résultats/notes.txt").write_text("Nothing to check.")
+    result = lastbit("check --brief Résultats", status=1, encoding="utf-8")
+    assert "FAIL  Résultats/b.st" in result.stdout and "1 passed, 1 failed" in result.stdout
+    assert "left out 1 file of another kind: notes.txt" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("contents", "kind"),
+    [
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "git lfs pull"),
+        (b"1.5,2.5,3.5\n4,5,6\n", "got CSV text"),
+        (b'{"y": [1, 2, 3]}', "got JSON text"),
+        (gzip.compress(b"anything"), "got a gzip archive"),
+    ],
+    ids=["lfs", "csv", "json", "gzip"],
+)
+def test_a_file_of_another_kind_is_named(contents, kind):
+    Path(CASE).write_bytes(contents)
+    assert kind in lastbit(f"check {CASE}", status=2).stderr
+
+
+def test_a_raw_dump_in_the_other_16_bit_float_is_recognised():
+    generate("swiglu --dtype bf16")["out.y"].astype("f2").tofile("y.bin")
+    result = lastbit(f"check {CASE} --out y=y.bin --brief", status=1)
+    assert "these bits look like f16, not bf16" in result.stdout
+
+
+def test_the_recorded_cases_pass_without_a_note():
+    assert lastbit("check --quiet", RECORDED).stderr == ""

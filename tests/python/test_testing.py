@@ -190,3 +190,55 @@ def test_a_generated_case_keeps_its_limit():
         testing.generate("residual", (4096, 4096), max_bytes=1_000_000)
     with pytest.raises(ValueError, match=f"past the limit of {4 << 30};"):
         testing.generate("row_sum", (100_000, 100_000))
+
+
+def test_a_missing_result_is_an_error():
+    case = testing.generate("gated_delta_rule")
+    y = case.outputs["y"]
+    for outputs in (None, (y, None), {"y": y, "final_state": None}):
+        with pytest.raises(TypeError, match="outputs: .*got None"):
+            testing.assert_case(case, outputs)
+    with pytest.raises(ValueError, match="expected an output"):
+        testing.assert_case(case, ())
+
+
+@pytest.mark.parametrize("framework", ["numpy", "torch"])
+def test_a_kernel_may_work_in_place(framework):
+    case = testing.generate("rope", dtype="f32", framework=framework)
+    case.inputs["sin"] *= 0.5
+    case.inputs["cos"][:] = 0.25  # The user's own changes stay.
+    for result in (lambda x: x, lambda x: x + 0, lambda x: x[0:2].reshape(-1)):
+        x = case.inputs["x"]
+        x[:] = lastbit.rope(**case.inputs)
+        testing.assert_case(case, result(x))
+    with pytest.raises(testing.Mismatch, match="never written"):
+        testing.assert_case(case, case.inputs["x"])
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    "float64 int8 uint8 int16 uint16 uint32 uint64 int64 bool float8_e4m3fn float8_e5m2".split(),
+)
+def test_any_type_compares(dtype):
+    reference = torch.tensor([[1, 0, 3], [4, 5, 6]]).to(getattr(torch, dtype)).T
+    testing.assert_equal(reference.clone(), reference)
+    actual = torch.tensor([[1, 2, 3], [4, 5, 6]]).to(reference.dtype).T
+    worst = testing.compare(actual, reference, inexact=True).details["worst"]
+    assert (worst["index"], worst["actual"]) == ([1, 0], 1 if dtype == "bool" else 2)
+    assert not testing.compare(actual, reference, inexact=True)
+
+
+def test_int8_and_float64_keep_their_values():
+    assert testing.compare(np.int8([-3]), np.int8([2])).details["worst"]["ulp"] == 5
+    with pytest.raises(ValueError, match="expected u8 .*got i8"):
+        testing.compare(np.int8([1]), np.uint8([1]))
+    x = np.array([1.0, np.nan])
+    assert testing.compare(np.nextafter(x, 2), x).details["worst"]["ulp"] == 1
+    testing.assert_equal(np.nextafter(x, 2), x * [1, -1], inexact=True)
+    assert not testing.compare(x + 1e-9, x, inexact=True)
+
+
+def test_tokens_need_no_batch_axis():
+    case = testing.generate("rope", {"B": 1})
+    case.inputs["x"] = case.inputs["x"][0]
+    testing.assert_case(case, case.outputs["y"][0])

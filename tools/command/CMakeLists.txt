@@ -20,7 +20,8 @@ add_library(lastbit_cases STATIC EXCLUDE_FROM_ALL ${sources})
 target_include_directories(lastbit_cases PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/tools ${PROJECT_SOURCE_DIR}/core/src)
 target_include_directories(lastbit_cases SYSTEM PUBLIC ${LASTBIT_JSON_DIR})
 lastbit_embed(lastbit_cases cases/blueprints.jsonc kBlueprintsJson)
-target_link_libraries(lastbit_cases PUBLIC lastbit::lastbit PRIVATE ${miniz_target})
+find_package(Threads REQUIRED)
+target_link_libraries(lastbit_cases PUBLIC lastbit::lastbit PRIVATE ${miniz_target} Threads::Threads)
 set_target_properties(lastbit_cases PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 # -O1 halves the time to compile, and the kernels do the heavy work. A new dtype must stop the

@@ -33,6 +33,10 @@ struct Numbers {
   std::vector<double> values;
 };
 
+/// How often the chunked form of a scan rounds a token's update to 16 bits: as it solves for it,
+/// scales it and multiplies it by its key.
+inline constexpr int kUpdateRoundings = 4;
+
 /// The states that one draft leaves to the next, by name.
 using Relay = std::map<std::string, std::vector<double>>;
 

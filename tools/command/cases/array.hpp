@@ -7,6 +7,7 @@
 #include <string>
 
 #include "cases/bytes.hpp"
+#include "cases/encoding.hpp"
 #include "cases/text.hpp"
 #include "lastbit/convert.hpp"
 #include "lastbit/tensor.hpp"
@@ -16,30 +17,6 @@ namespace lastbit::cases {
 
 /// Every dtype as NumPy and PyTorch name it, for a message.
 std::string python_names();
-
-/// The number that the bits of a dtype stand for.
-inline double value_of(DType dtype, uint64_t bits) {
-  switch (dtype) {
-    case DType::f32:
-      return std::bit_cast<float>(static_cast<uint32_t>(bits));
-    case DType::f16:
-      return f16_to_float(static_cast<uint16_t>(bits));
-    case DType::bf16:
-      return bf16_to_float(static_cast<uint16_t>(bits));
-    case DType::i32:
-      return static_cast<int32_t>(bits);
-    case DType::i64:
-      return static_cast<double>(static_cast<int64_t>(bits));
-    case DType::u8:
-      return static_cast<uint8_t>(bits);
-    case DType::boolean:
-      return bits != 0 ? 1 : 0;
-    case DType::e4m3:
-    case DType::e5m2:
-      return detail::from_fp8(dtype, static_cast<uint8_t>(bits));
-  }
-  fail("expected a dtype, got ", dtype);
-}
 
 /// The bits of `value` in a float dtype, rounded to nearest even, or of a byte.
 inline uint32_t bits_of(DType dtype, float value) {
@@ -91,6 +68,8 @@ struct Array {
   Bytes bytes;
   /// If set, it gives the elements in place of the memory, and only `bits` and `value` may be used.
   std::shared_ptr<const Formula> formula{};
+  /// If set, the dtype only carries the bits, and the tensor is only for comparing.
+  const Foreign* foreign = nullptr;
 
   static Array allocate(DType dtype, const Dims& shape);
   /// Over `bytes`, or over a copy if they are misaligned. Refuses a size that does not fit.
@@ -102,6 +81,7 @@ struct Array {
 
   Array copy() const { return over(bytes.copy(), dtype(), view.dims()); }
   DType dtype() const { return view.dtype; }
+  Encoding encoding() const { return {dtype(), foreign}; }
   int64_t size() const { return view.size(); }
 
   uint64_t bits(int64_t position) const {

@@ -4,7 +4,6 @@
 
 #include "cases/blueprint.hpp"
 #include "cases/json.hpp"
-#include "cases/paths.hpp"
 #include "cases/spelling.hpp"
 #include "cases/text.hpp"
 
@@ -53,6 +52,9 @@ void read_metadata(const std::map<std::string, std::string>& metadata, Case& int
   }
   if (const std::string* const tolerance = text("tolerance")) {
     into.tolerance = parse_tolerance(*tolerance);
+  }
+  if (const std::string* const dtype = text("intermediates")) {
+    into.intermediates = parse_intermediates(*dtype);
   }
 }
 
@@ -165,6 +167,12 @@ double parse_tolerance(std::string_view text) {
   return tolerance;
 }
 
+DType parse_intermediates(std::string_view text) {
+  const auto dtype = parse_name<DType>("intermediates", text);
+  if (size_of(dtype) != 2) fail("intermediates: expected bf16 or f16, got ", dtype);
+  return dtype;
+}
+
 bool is_case(const TensorFile& file) {
   const auto format = file.metadata.find("format");
   return format != file.metadata.end() && format->second == kCaseFormat;
@@ -195,6 +203,7 @@ TensorFile case_to_file(const Case& contents) {
                    {"origin", contents.origin},
                    {"inexact", one_line(contents.inexact)}};
   if (contents.tolerance) file.metadata["tolerance"] = one_line(*contents.tolerance);
+  if (contents.intermediates) file.metadata["intermediates"] = name_of(*contents.intermediates);
   for (const auto& [name, array] : contents.inputs)
     file.tensors[concat(kInputPrefix, name)] = array;
   for (const auto& [name, array] : contents.outputs) {
@@ -222,28 +231,6 @@ void write_case(const std::string& path, const Case& contents) {
   } else {
     write_tensor_file(path, case_to_file(contents));
   }
-}
-
-Texts find_files(const std::string& path, const Texts& suffixes) {
-  namespace fs = std::filesystem;
-  std::error_code error;
-  if (!fs::is_directory(system_path(path), error)) return {path};
-  Texts files;
-  for (fs::recursive_directory_iterator at(system_path(path), error), end; !error && at != end;
-       at.increment(error)) {
-    const std::string name = path_text(at->path());
-    std::error_code ignored;  // A broken link is listed, and reported when it is opened.
-    if (!at->is_directory(ignored) &&
-        std::any_of(suffixes.begin(), suffixes.end(),
-                    [&](const std::string& suffix) { return has_suffix(name, suffix); })) {
-      files.push_back(name);
-    }
-  }
-  if (error) fail(path, ": cannot list it: ", error.message());
-  if (files.empty())
-    fail(path, ": expected files that end in ", join(suffixes, " or "), ", got none");
-  std::sort(files.begin(), files.end());
-  return files;
 }
 
 }  // namespace lastbit::cases

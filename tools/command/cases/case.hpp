@@ -23,8 +23,13 @@ struct Case {
   std::string origin{};
   Texts inexact{};
   std::optional<double> tolerance{};
+  /// The 16-bit dtype to which the outputs' kernel rounds on its way.
+  std::optional<DType> intermediates{};
 
-  bool is_inexact(const std::string& output) const { return contains(inexact, output); }
+  /// With `intermediates` and no list, all are.
+  bool is_inexact(const std::string& output) const {
+    return inexact.empty() ? intermediates.has_value() : contains(inexact, output);
+  }
   /// An option as a command line has it; empty if it is at its default.
   std::string option(const std::string& name) const;
   /// Sets an option from its text on a command line. Refuses one that the operation lacks.
@@ -49,6 +54,7 @@ std::string require_output(const Operation& operation, std::string_view name);
 void add_tensor(Arrays& arrays, std::string_view prefix, const std::string& name,
                 const Array& array);
 double parse_tolerance(std::string_view text);
+DType parse_intermediates(std::string_view text);
 
 /// Whether its metadata says so.
 bool is_case(const TensorFile& file);
@@ -64,9 +70,5 @@ void write_case(const std::string& path, const Case& contents);
 void write_c_header(const std::string& path, const Case& contents);
 /// What to tell a user whose path does not name the format that `write_case` gives it.
 std::optional<std::string> format_warning(const std::string& path);
-
-/// The path itself, or for a folder the files in and below it that end in one of `suffixes`,
-/// sorted. A folder without any is an error.
-Texts find_files(const std::string& path, const Texts& suffixes = {".safetensors", ".npz"});
 
 }  // namespace lastbit::cases

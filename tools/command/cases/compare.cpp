@@ -1,6 +1,7 @@
 #include "cases/compare.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "cases/text.hpp"
 
@@ -11,12 +12,18 @@ constexpr size_t kZeroSignBin = 8;
 constexpr size_t kNonFiniteBin = 9;
 constexpr int64_t kFewestForBias = 128;
 
-/// A float's place among all the values of its dtype, with both zeros at 0.
-double ordinal(DType dtype, uint64_t bits) {
-  if (!is_float(dtype)) return value_of(dtype, bits);
-  const uint64_t sign = uint64_t{1} << (8 * size_of(dtype) - 1);
-  const auto magnitude = static_cast<double>(bits & (sign - 1));
-  return (bits & sign) != 0 ? -magnitude : magnitude;
+/// How many values of the type lie between two, and how many more the first lies from zero.
+std::pair<double, double> distances(const Encoding& encoding, uint64_t first, uint64_t second) {
+  if (!encoding.is_float()) {
+    const double x = encoding.value(first);
+    const double y = encoding.value(second);
+    return {std::max(std::abs(x - y), 1.0), std::abs(x) - std::abs(y)};
+  }
+  const uint64_t sign = uint64_t{1} << (8 * size_of(encoding.dtype) - 1);
+  const uint64_t x = first & (sign - 1);
+  const uint64_t y = second & (sign - 1);
+  const auto outward = static_cast<double>(static_cast<int64_t>(x - y));
+  return {((first ^ second) & sign) != 0 ? static_cast<double>(x + y) : std::abs(outward), outward};
 }
 
 size_t bin_of(double ulp) {
@@ -37,23 +44,21 @@ struct Sums {
   double magnitude_ulp_sum = 0;
 
   void add(Difference& difference, Comparison& result) {
-    const DType dtype = result.dtype;
-    const double actual = value_of(dtype, difference.actual_bits);
-    const double reference = value_of(dtype, difference.reference_bits);
+    const double actual = result.encoding.value(difference.actual_bits);
+    const double reference = result.encoding.value(difference.reference_bits);
     double rank = difference.ulp = INFINITY;
     double error = INFINITY;
     if (std::isfinite(actual) && std::isfinite(reference)) {
-      const double actual_place = ordinal(dtype, difference.actual_bits);
-      const double reference_place = ordinal(dtype, difference.reference_bits);
-      difference.ulp =
-          std::max(std::abs(actual_place - reference_place), is_float(dtype) ? 0. : 1.);
+      const auto [ulp, outward] =
+          distances(result.encoding, difference.actual_bits, difference.reference_bits);
+      difference.ulp = ulp;
       error = std::abs(actual - reference);
       rank = rank_by_ulp ? difference.ulp : error;
       result.max_abs_error = std::max(result.max_abs_error, error);
       result.squared_error += error * error;
       sum += actual - reference;
       magnitude_sum += std::abs(actual) - std::abs(reference);
-      magnitude_ulp_sum += std::abs(actual_place) - std::abs(reference_place);
+      magnitude_ulp_sum += outward;
     }
     ++result.histogram[bin_of(difference.ulp)];
     if (result.differing++ == 0) result.first = difference;
@@ -90,10 +95,11 @@ void stream(const Array& first, const Array& second, const Body& body) {
 
 Magnitudes measure(const Array& actual, const Array& reference) {
   Magnitudes found;
+  const Encoding encoding = actual.encoding();
   stream(actual, reference, [&](int64_t begin, int64_t end, bool /*identical*/) {
     for (int64_t i = begin; i < end; ++i) {
-      const double magnitude = std::abs(actual.value(i));
-      if (!std::isfinite(magnitude) || !std::isfinite(reference.value(i))) continue;
+      const double magnitude = std::abs(encoding.value(actual.bits(i)));
+      if (!std::isfinite(magnitude) || !std::isfinite(encoding.value(reference.bits(i)))) continue;
       ++found.count;
       found.largest = std::max(found.largest, magnitude);
       found.sum += magnitude;
@@ -106,10 +112,11 @@ std::string inexact_failure(const Comparison& result, double tolerance, double m
                             const Magnitudes& magnitudes) {
   if (result.histogram[kNonFiniteBin] > 0) return "the non-finite values differ";
   if (result.max_abs_error > tolerance * magnitudes.largest) {
-    return concat("the largest difference, ", result.max_abs_error, ", is past the tolerance of ",
-                  tolerance, " x ", magnitudes.largest);
+    return concat("the largest difference, ", result.max_abs_error, ", is past ",
+                  tolerance * magnitudes.largest, ", the tolerance of ", tolerance, " x ",
+                  magnitudes.largest);
   }
-  if (size_of(result.dtype) < 4 && result.count >= kFewestForBias &&
+  if (size_of(result.encoding.dtype) < 4 && result.count >= kFewestForBias &&
       std::abs(magnitude_error) > tolerance / 8 * magnitudes.sum) {
     return concat("biased ",
                   magnitude_error < 0 ? "towards zero, as truncation is" : "away from zero",
@@ -143,27 +150,26 @@ double default_tolerance(DType dtype) {
 }
 
 bool Comparison::passed_loosely() const {
-  return passed() && differing > 0 && tolerance > default_tolerance(dtype);
+  return passed() && differing > 0 && tolerance > default_tolerance(encoding.dtype);
 }
 
 Comparison compare(const Array& actual, const Array& reference, const Rule& rule,
                    const std::function<void(const Difference&)>& visit) {
-  if (actual.dtype() != reference.dtype() || !same_shape(actual.view, reference.view)) {
-    fail("expected ", reference.dtype(), " ", reference.view.dims(), ", got ", actual.dtype(), " ",
-         actual.view.dims());
+  if (actual.encoding() != reference.encoding() || !same_shape(actual.view, reference.view)) {
+    fail("expected ", reference.encoding().name(), " ", reference.view.dims(), ", got ",
+         actual.encoding().name(), " ", actual.view.dims());
   }
   Comparison result;
-  result.dtype = actual.dtype();
+  result.encoding = actual.encoding();
   result.shape = actual.view.dims();
   result.count = actual.size();
-  if (rule.inexact && is_float(result.dtype)) {
-    result.tolerance = rule.tolerance.value_or(default_tolerance(result.dtype));
-  }
-  Sums errors{!result.tolerance};
+  const bool is_inexact = rule.inexact && result.encoding.is_float();
+  if (is_inexact) result.tolerance = rule.tolerance;
+  Sums errors{!is_inexact};
   stream(actual, reference, [&](int64_t begin, int64_t end, bool identical) {
     for (int64_t i = begin; !identical && i < end; ++i) {
       Difference difference{i, actual.bits(i), reference.bits(i)};
-      if (same_value(result.dtype, difference.actual_bits, difference.reference_bits)) continue;
+      if (result.encoding.same(difference.actual_bits, difference.reference_bits)) continue;
       errors.add(difference, result);
       if (visit) visit(difference);
     }

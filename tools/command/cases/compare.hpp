@@ -16,9 +16,13 @@ namespace lastbit::cases {
 /// Bit for bit with all NaNs equal, or the rule for outputs without a fixed order of summation.
 struct Rule {
   bool inexact = false;
-  std::optional<double> tolerance{};  // Replaces the dtype's default.
+  /// A share of the largest magnitude. Without it a Verdict decides, which `compare` leaves to
+  /// its caller.
+  std::optional<double> tolerance{};
+  std::optional<DType> intermediates{};  // The 16-bit dtype that the kernel may round to.
 };
 
+/// What another order of short sums leaves, as a share of the largest magnitude.
 double default_tolerance(DType dtype);
 
 /// The bins of the histogram: distances in ULP of the tensor's dtype, then the two kinds of
@@ -35,7 +39,7 @@ struct Difference {
 
 /// Errors are actual minus reference, over the pairs in which both are finite.
 struct Comparison {
-  DType dtype = DType::f32;
+  Encoding encoding;
   Dims shape;
   int64_t count = 0;
   int64_t differing = 0;
@@ -49,18 +53,17 @@ struct Comparison {
   double mean_signed_error = 0;
   /// The mean of |actual| - |reference| in ULP, which truncation takes to about -0.5.
   double mean_magnitude_ulp = 0;
-  std::optional<double> tolerance;  // Set under the inexact rule.
+  std::optional<double> tolerance;  // Set if it decided.
   std::string failure;              // Which rule is broken; empty if none.
 
   bool passed() const { return failure.empty(); }
-  /// Whether it passed with differences, under a tolerance above its dtype's default.
+  /// Whether it passed with differences, under a tolerance above `default_tolerance`.
   bool passed_loosely() const;
 };
 
 /// Whether two bit patterns count as equal.
 inline bool same_value(DType dtype, uint64_t first, uint64_t second) {
-  return first == second ||
-         (std::isnan(value_of(dtype, first)) && std::isnan(value_of(dtype, second)));
+  return Encoding{dtype}.same(first, second);
 }
 
 /// `actual` is the tensor under test, as a case file's output is. Refuses different shapes or

@@ -197,6 +197,7 @@ Case complete(Case contents, const Context& context, int64_t max_bytes) {
   contents.origin = concat("lastbit ", version());
   contents.inexact.clear();
   contents.tolerance.reset();
+  contents.intermediates.reset();
   return contents;
 }
 

@@ -13,10 +13,12 @@ namespace lastbit::cases {
 
 inline constexpr std::string_view kMetadataName = "__metadata__";
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
+inline constexpr std::string_view kZipMagic = "PK\x03\x04";
+inline constexpr std::string_view kLfsMagic = "version https://git-lfs";
 
 /// What a type that is no dtype, as a file spells it, is read as; or nothing, and then the `cause`.
-std::optional<DType> substitute_dtype(std::string_view spelling, const ReadOptions& options,
-                                      std::string& cause);
+std::optional<Encoding> substitute_dtype(std::string_view spelling, const ReadOptions& options,
+                                         std::string& cause);
 [[noreturn]] void refuse_pytorch_file();
 /// The entry among `names` that `options` asks for alone, if any.
 std::optional<std::string> sole_entry(const Texts& names, const ReadOptions& options);

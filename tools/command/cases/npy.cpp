@@ -118,11 +118,11 @@ std::string_view without_byte_order(std::string_view descr) {
 }
 
 /// `type` is a `descr` without its byte order.
-std::optional<DType> dtype_spelled(std::string_view type) {
-  if (type == "f1") return DType::e5m2;  // As NumPy writes it for ml_dtypes.
+std::optional<Encoding> dtype_spelled(std::string_view type) {
+  if (type == "f1") return Encoding{DType::e5m2};  // As NumPy writes it for ml_dtypes.
   for (const DType dtype : kAllDTypes) {
     if (type == without_byte_order(info_of(dtype).npy) || type == info_of(dtype).python)
-      return dtype;
+      return Encoding{dtype};
   }
   return std::nullopt;
 }
@@ -184,8 +184,8 @@ void parse_npy(const NpySource& source, const ReadOptions& options, const std::s
   const Header header = read_header(source.start);
   const std::string_view type = without_byte_order(header.descr);
   std::string cause;
-  std::optional<DType> dtype = dtype_spelled(type);
-  if (!dtype) dtype = substitute_dtype(header.descr, options, cause);
+  std::optional<Encoding> dtype = dtype_spelled(type);
+  if (!dtype) dtype = substitute_dtype(type, options, cause);
   if (type.starts_with('O')) {
     into.unusable[name] =
         "pickled objects can run code and are never read. Convert a dict of arrays with: "
@@ -193,8 +193,9 @@ void parse_npy(const NpySource& source, const ReadOptions& options, const std::s
   } else if (name == kMetadataName) {
     into.metadata = metadata_from_json(parse_json(ascii_text(header, source)));
   } else if (dtype) {
-    require_size(source.size - header.data_offset, *dtype, header.dims());
-    into.tensors[name] = decode(header, *dtype, source.whole().part(header.data_offset));
+    require_size(source.size - header.data_offset, dtype->dtype, header.dims());
+    into.tensors[name] = decode(header, dtype->dtype, source.whole().part(header.data_offset));
+    into.tensors[name].foreign = dtype->foreign;
   } else {
     into.unusable[name] = cause;
   }

@@ -15,7 +15,9 @@ namespace {
 using Sizes = std::map<std::string, int64_t>;
 
 Array reshaped(const Array& array, const Dims& shape) {
-  return Array::over(array.bytes, array.dtype(), shape);
+  Array result = Array::over(array.bytes, array.dtype(), shape);
+  result.foreign = array.foreign;
+  return result;
 }
 
 /// The numbers of elements at which an axis begins.
@@ -52,20 +54,26 @@ std::optional<Array> with_unit_axes(const Array& array, const Texts& lengths, co
   return std::nullopt;
 }
 
-}  // namespace
-
-std::optional<Array> regrouped(const Array& array, const Dims& shape) {
-  if (checked_size(shape) != array.size()) return std::nullopt;
-  if (array.size() == 0 && array.view.rank != 1) return std::nullopt;
-  const std::set<int64_t> theirs = boundaries(array.view.dims());
-  const std::set<int64_t> ours = boundaries(shape);
-  if (!std::ranges::includes(ours, theirs) && !std::ranges::includes(theirs, ours))
-    return std::nullopt;
-  return reshaped(array, shape);
+/// With a batch of one in front of each input that lacks that axis, as [T, H, D] does.
+Case with_batch_axes(Case contents) {
+  const auto& shapes = blueprint_of(*contents.operation).shapes;
+  for (auto& [name, array] : contents.inputs) {
+    const auto lengths = shapes.find(name);
+    if (lengths == shapes.end() || std::ssize(lengths->second) != array.view.rank + 1) continue;
+    if (lengths->second[0] != "B") continue;
+    Dims shape{1};
+    for (int axis = 0; axis < array.view.rank; ++axis)
+      shape.values[shape.rank++] = array.view.shape[axis];
+    array = reshaped(array, shape);
+  }
+  return contents;
 }
 
-void reshape_inputs(Case& contents) {
-  if (is_valid({contents.operation, contents.params, contents.inputs})) return;
+bool has_valid_inputs(const Case& contents) {
+  return is_valid({contents.operation, contents.params, contents.inputs});
+}
+
+void reshape_parameters(Case& contents) {
   Sizes sizes = {{"1", 1}};
   for (const InputPlan& plan : blueprint_of(*contents.operation).inputs) {
     const auto found = contents.inputs.find(plan.name);
@@ -82,6 +90,27 @@ void reshape_inputs(Case& contents) {
       array = with_unit_axes(array, lengths, sizes).value_or(array);
     }
   }
+}
+
+}  // namespace
+
+std::optional<Array> regrouped(const Array& array, const Dims& shape) {
+  if (checked_size(shape) != array.size()) return std::nullopt;
+  if (array.size() == 0 && array.view.rank != 1) return std::nullopt;
+  const std::set<int64_t> theirs = boundaries(array.view.dims());
+  const std::set<int64_t> ours = boundaries(shape);
+  if (!std::ranges::includes(ours, theirs) && !std::ranges::includes(theirs, ours))
+    return std::nullopt;
+  return reshaped(array, shape);
+}
+
+void reshape_inputs(Case& contents) {
+  if (has_valid_inputs(contents)) return;
+  Case batched = with_batch_axes(contents);
+  reshape_parameters(contents);
+  if (has_valid_inputs(contents)) return;
+  if (!has_valid_inputs(batched)) reshape_parameters(batched);
+  if (has_valid_inputs(batched)) contents = batched;
 }
 
 void reshape_outputs(Case& contents) {

@@ -11,13 +11,14 @@ namespace {
 constexpr size_t kLengthBytes = sizeof(uint64_t);
 
 /// Also takes the names that other writers use, such as "torch.bfloat16".
-std::optional<DType> dtype_spelled(const std::string& spelling) {
+std::optional<Encoding> dtype_spelled(const std::string& spelling) {
   for (const DType dtype : kAllDTypes) {
-    if (spelling == info_of(dtype).safetensors) return dtype;
+    if (spelling == info_of(dtype).safetensors) return Encoding{dtype};
   }
   DType dtype{};
-  return spelling.size() < 20 && parse("dtype", spelling, dtype).ok() ? std::optional(dtype)
-                                                                      : std::nullopt;
+  return spelling.size() < 20 && parse("dtype", spelling, dtype).ok()
+             ? std::optional(Encoding{dtype})
+             : std::nullopt;
 }
 
 struct Entry {
@@ -114,13 +115,15 @@ TensorFile parse_safetensors(const Bytes& bytes, const ReadOptions& options) {
   for (const Entry& entry : entries) {
     if (sole && entry.name != *sole) continue;
     std::string cause;
-    std::optional<DType> dtype = dtype_spelled(entry.dtype);
+    std::optional<Encoding> dtype = dtype_spelled(entry.dtype);
     if (!dtype) dtype = substitute_dtype(entry.dtype, options, cause);
     if (dtype) {
       const Bytes part =
           data.part(static_cast<size_t>(entry.begin), static_cast<size_t>(entry.end - entry.begin));
-      file.tensors[entry.name] = within("tensor " + quote(entry.name),
-                                        [&] { return Array::over(part, *dtype, entry.shape); });
+      file.tensors[entry.name] = within("tensor " + quote(entry.name), [&] {
+        return Array::over(part, dtype->dtype, entry.shape);
+      });
+      file.tensors[entry.name].foreign = dtype->foreign;
     } else {
       file.unusable[entry.name] = cause;
     }

@@ -14,23 +14,53 @@ bool is_pickle(std::string_view start) {
          start.substr(3, 5) != std::string_view("\0\0\0\0\0", 5);
 }
 
+/// Names the files that are often given in place of tensors. None can be safetensors, whose first
+/// eight bytes are a small number.
+void refuse_other_kinds(std::string_view file) {
+  const std::string_view start = file.substr(0, 256);
+  if (start.size() < 9 || start.substr(4, 5) == std::string_view("\0\0\0\0{", 5)) return;
+  if (start.starts_with(kLfsMagic)) fail("a Git LFS pointer; get the file with 'git lfs pull'");
+  const std::pair<std::string_view, const char*> kinds[] = {
+      {"\x1F\x8B\x08", "a gzip archive; unpack it first"},
+      {"\x28\xB5\x2F\xFD", "a Zstandard archive; unpack it first"},
+      {"\xFD"
+       "7zXZ",
+       "an xz archive; unpack it first"},
+      {"BZh", "a bzip2 archive; unpack it first"},
+      {"\x89HDF", "an HDF5 file"},
+      {"GGUF", "a GGUF file"}};
+  constexpr const char* kExpected = "expected safetensors, .npy or .npz, got ";
+  for (const auto& [magic, kind] : kinds) {
+    if (start.starts_with(magic)) fail(kExpected, kind);
+  }
+  const auto is_control = [](unsigned char byte) {
+    return byte < '\t' || (byte > '\r' && byte < ' ') || byte > 0xF4;
+  };
+  const size_t first = start.find_first_not_of(" \t\r\n");
+  if (first == std::string_view::npos || std::ranges::any_of(start, is_control)) return;
+  const char* kind = start.find(',') < start.find('\n') ? "CSV text" : "text";
+  if (start[first] == '{' || start[first] == '[') kind = "JSON text";
+  if (start[first] == '<') kind = "HTML or XML text";
+  fail(kExpected, kind, ": ", quote(start.substr(0, start.find('\n'))));
+}
+
 }  // namespace
 
-std::optional<DType> substitute_dtype(std::string_view spelling, const ReadOptions& options,
-                                      std::string& cause) {
-  const auto is = [&](const char* in_safetensors, const char* in_npy) {
-    return spelling == in_safetensors || spelling.ends_with(in_npy);
-  };
-  if (is("I16", "i2") || is("U16", "u2")) {
-    cause = concat(is("U16", "u2") ? "uint16" : "int16",
+std::optional<Encoding> substitute_dtype(std::string_view spelling, const ReadOptions& options,
+                                         std::string& cause) {
+  const Foreign* const type = foreign_spelled(spelling);
+  if (type != nullptr && size_of(type->carrier) == 2) {
+    if (options.int16_as) return Encoding{*options.int16_as};
+    cause = concat(type->python,
                    " is ambiguous: say whose bits it holds with --int16-as bf16 or --int16-as f16");
-    return options.int16_as;
+  } else {
+    cause = type == kForeign
+                ? "float64 needs a cast to the dtype that the kernel takes, such as "
+                  "array.astype(numpy.float32)"
+                : concat("expected ", python_names(), ", got the dtype ", quote(spelling));
   }
-  cause = is("F64", "f8")
-              ? "float64 needs a cast to the dtype that the kernel takes, such as "
-                "array.astype(numpy.float32)"
-              : concat("expected ", python_names(), ", got the dtype ", quote(spelling));
-  return std::nullopt;
+  if (type == nullptr || !options.takes_foreign) return std::nullopt;
+  return Encoding{type->carrier, type};
 }
 
 std::optional<std::string> sole_entry(const Texts& names, const ReadOptions& options) {
@@ -63,10 +93,11 @@ TensorFile parse_tensor_file(const Bytes& bytes, const ReadOptions& options) {
     parse_npy({bytes, bytes.size(), [&] { return bytes; }}, options, "", file);
     return file;
   }
-  if (bytes.view.starts_with("PK\x03\x04") || bytes.view.starts_with("PK\x05\x06")) {
+  if (bytes.view.starts_with(kZipMagic) || bytes.view.starts_with("PK\x05\x06")) {
     return parse_npz(bytes, options);
   }
   if (is_pickle(bytes.view)) refuse_pytorch_file();
+  refuse_other_kinds(bytes.view);
   return parse_safetensors(bytes, options);
 }
 

@@ -20,6 +20,8 @@ struct ReadOptions {
   std::shared_ptr<int64_t> inflated = std::make_shared<int64_t>(0);
   /// The first of these names that a file has is read alone: its other entries may be anything.
   Texts wanted{};
+  /// Whether the types that no operation takes are read too.
+  bool takes_foreign = false;
 };
 
 struct TensorFile {

@@ -1,6 +1,7 @@
 #include "cases/text.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
 #include <cmath>
 #include <cstdio>
@@ -8,15 +9,37 @@
 #include <sstream>
 
 namespace lastbit::cases {
+namespace {
+
+/// The length of the character that `text` starts with, in UTF-8; 0 if it is malformed, or is a
+/// control, a line break or a mark of direction.
+size_t printable_length(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  const auto length = static_cast<size_t>(std::countl_one(lead));
+  if (length == 0) return lead >= ' ' && lead <= '~' ? 1 : 0;
+  if (length == 1 || length > std::min<size_t>(4, text.size())) return 0;
+  uint32_t code = lead & (0x7FU >> length);
+  for (const char next : text.substr(1, length - 1)) {
+    if ((next & 0xC0) != 0x80) return 0;
+    code = code << 6 | static_cast<uint32_t>(next & 0x3F);
+  }
+  constexpr uint32_t kLeast[] = {0, 0, 0xA0, 0x800, 0x10000};
+  constexpr uint32_t kBarred[][2] = {{0x61C, 0x61C},   {0x200B, 0x200F}, {0x2028, 0x202E},
+                                     {0x2060, 0x206F}, {0xD800, 0xDFFF}, {0xFFFE, 0xFFFF}};
+  const auto holds = [&](const auto& range) { return code >= range[0] && code <= range[1]; };
+  return code < kLeast[length] || code > 0x10FFFF || std::ranges::any_of(kBarred, holds) ? 0
+                                                                                         : length;
+}
+
+}  // namespace
 
 std::string escaped(std::string_view text) {
   std::string safe;
-  for (const char letter : text) {
-    if (letter >= ' ' && letter <= '~') {
-      safe += letter;
-    } else {
-      safe += "\\x" + hex(static_cast<unsigned char>(letter), 2);
-    }
+  while (!text.empty()) {
+    const size_t length = printable_length(text);
+    safe +=
+        length > 0 ? text.substr(0, length) : "\\x" + hex(static_cast<unsigned char>(text[0]), 2);
+    text.remove_prefix(std::max<size_t>(length, 1));
   }
   return safe;
 }

@@ -17,7 +17,7 @@ namespace lastbit::cases {
 
 using Texts = std::vector<std::string>;
 
-/// Bytes outside printable ASCII become \xNN, so a file's text cannot drive a terminal.
+/// Bytes outside printable UTF-8 become \xNN, so a file's text cannot drive a terminal.
 std::string escaped(std::string_view text);
 /// Escaped, cut to a readable length and put in single quotes.
 std::string quote(std::string_view text);

@@ -7,6 +7,7 @@
 #include "cases/spelling.hpp"
 #include "cases/text.hpp"
 #include "cases/widened.hpp"
+#include "cli/folders.hpp"
 
 namespace lastbit::cases::cli {
 namespace {
@@ -150,7 +151,7 @@ std::string CaseSource::describe(const Texts& paths) const {
 Case CaseSource::load_loose(const Texts& paths, const ReadOptions& options) const {
   Case contents{&operation_named(op_.value_or(""))};
   for (const std::string& path : paths) {
-    for (const std::string& name : find_files(path, {".safetensors", ".npz", ".npy"})) {
+    for (const std::string& name : find_files(path, /*with_npy=*/true)) {
       const TensorFile file = read_tensor_file(name, options);
       const Arrays tensors = named_tensors(name, file);
       within(name, [&] {
@@ -162,6 +163,7 @@ Case CaseSource::load_loose(const Texts& paths, const ReadOptions& options) cons
           contents.params = stored.params;
           contents.inexact = stored.inexact;
           contents.tolerance = stored.tolerance;
+          contents.intermediates = stored.intermediates;
         }
         for (const auto& [key, array] : tensors) add_by_name(contents, key, array);
       });

@@ -1,5 +1,6 @@
 #include "cases/text.hpp"
 #include "cli/case_source.hpp"
+#include "cli/folders.hpp"
 #include "cli/reporter.hpp"
 
 namespace lastbit::cases::cli {
@@ -78,6 +79,10 @@ class Check : public Command {
           within("--inexact", [&] { return require_output(*contents.operation, output); }));
     }
     if (reporter_.tolerance()) contents.tolerance = reporter_.tolerance();
+    if (reporter_.intermediates()) {
+      contents.intermediates = reporter_.intermediates();
+      if (reporter_.inexact().empty()) contents.inexact.clear();  // So it holds for all outputs.
+    }
     return contents;
   }
 

@@ -76,7 +76,8 @@ std::map<std::string, std::string> pair_up(const Side& actual, const Side& refer
 
 /// In the form of `other`, if it is flat or was widened to float32.
 Array like(const Array& array, const Array& other) {
-  const Array typed = narrowed(array, other.dtype()).value_or(array);
+  const Array typed =
+      other.foreign != nullptr ? array : narrowed(array, other.dtype()).value_or(array);
   return array.view.rank == 1 ? regrouped(typed, other.view.dims()).value_or(typed) : typed;
 }
 
@@ -89,7 +90,8 @@ class Compare final : public Command {
 
   int run() override {
     reporter_.validate();
-    const ReadOptions options = read_flags_.options();
+    ReadOptions options = read_flags_.options();
+    options.takes_foreign = true;
     const Side actual(actual_.value_or(""), options);
     const Side reference(reference_.value_or(""), options);
     const auto& contents = reference.contents ? reference.contents : actual.contents;
@@ -98,7 +100,7 @@ class Compare final : public Command {
     for (const auto& [name, partner] : pairs) {
       const std::string label = without_output_prefix(reference.contents ? partner : name);
       const Array mine = like(actual.tensors.at(name), reference.tensors.at(partner));
-      report.tensors.push_back(compare_tensors(
+      report.tensors.push_back(compare_without_formula(
           label, mine, like(reference.tensors.at(partner), mine),
           rule_for(label, {&actual, &reference}, pairs.size()), contents ? &*contents : nullptr));
     }
@@ -112,12 +114,16 @@ class Compare final : public Command {
     Rule rule;
     for (const Side* side : sides) {
       if (!side->contents || !side->contents->is_inexact(label)) continue;
-      rule = {true, side->contents->tolerance};
+      rule = {true, side->contents->tolerance, side->contents->intermediates};
     }
     for (const std::string& name : reporter_.inexact()) {
       if (pairs == 1 || without_output_prefix(name) == label) rule.inexact = true;
     }
     if (reporter_.tolerance()) rule.tolerance = reporter_.tolerance();
+    if (reporter_.intermediates()) {
+      rule.intermediates = reporter_.intermediates();
+      rule.inexact = rule.inexact || reporter_.inexact().empty();
+    }
     return rule;
   }
 

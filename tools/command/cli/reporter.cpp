@@ -42,7 +42,13 @@ std::optional<double> Reporter::tolerance() const {
   return parse_tolerance(*tolerance_);
 }
 
+std::optional<DType> Reporter::intermediates() const {
+  if (!intermediates_) return std::nullopt;
+  return parse_intermediates(*intermediates_);
+}
+
 void Reporter::validate() const {
+  static_cast<void>(intermediates());
   static_cast<void>(tolerance());
   if (picture_ && !has_suffix(*picture_, ".svg"))
     fail("picture: expected a .svg file, got ", quote(*picture_));

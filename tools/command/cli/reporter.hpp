@@ -37,6 +37,7 @@ class Reporter {
   bool verbose() const { return verbose_; }
   Texts inexact() const { return listed(inexact_); }
   std::optional<double> tolerance() const;
+  std::optional<DType> intermediates() const;
   /// Refuses bad flags before any work is done.
   void validate() const;
 
@@ -56,9 +57,12 @@ class Reporter {
   const Text& picture_ =
       flags_.text({"--picture", "FILE", "Draw where the differences lie, as .svg", kGroup});
   const Texts& inexact_ = flags_.texts(
-      {"--inexact", "NAMES", "Outputs summed in another order: allow the tolerance", kGroup});
-  const Text& tolerance_ = flags_.text(
-      {"--tolerance", "NUMBER", "Replace the default tolerance of inexact outputs", kGroup});
+      {"--inexact", "NAMES", "Outputs summed in another order: give each value a limit", kGroup});
+  const Text& intermediates_ = flags_.text(
+      {"--intermediates", "NAME", "The kernel rounds to bf16 or f16 on its way", kGroup});
+  const Text& tolerance_ =
+      flags_.text({"--tolerance", "NUMBER",
+                   "One limit for inexact outputs, as a share of the largest", kGroup});
 
   Texts results_;  // Each case as JSON.
   std::vector<Report> drawn_;

@@ -70,11 +70,48 @@ double in_float64(Function function, double x, double divisor) {
   }
 }
 
+/// A size whose rounding shows in a function's usual formulas, as 1 does in 1 + erf(x).
+double hidden_size(Function function, double x, double result) {
+  switch (function) {
+    case Function::gelu_precise:
+    case Function::gelu_tanh_precise:
+      return std::abs(x) / 2;
+    case Function::sin_precise:
+    case Function::cos_precise:
+      return 2 + std::abs(x);
+    case Function::ex2_ftz:
+    case Function::ex2_approx:
+      return result == 0 ? 0 : std::abs(x) * result / 2;
+    case Function::log_precise:
+    case Function::lg2_ftz:
+    case Function::log2_precise:
+    case Function::tanh_precise:
+    case Function::erf_precise:
+    case Function::softplus_precise:
+      return 1;
+    default:
+      return 0;
+  }
+}
+
+/// The faults that are no faults in a kernel with 16-bit intermediates.
+constexpr Faults kIntermediateRoundings =
+    bit_of(Fault::rounded_parameters) | bit_of(Fault::rounded_before_activation) |
+    bit_of(Fault::rounded_before_residual) | bit_of(Fault::rounded_before_weight) |
+    bit_of(Fault::rounded_before_bias) | bit_of(Fault::bf16_initial_state);
+
 }  // namespace
 
 Arithmetic Arithmetic::float64() {
   Arithmetic arithmetic(DType::f32, Math::automatic, 0);
   arithmetic.is_float64_ = true;
+  return arithmetic;
+}
+
+Arithmetic Arithmetic::noisy(const Noise& noise) {
+  Arithmetic arithmetic = float64();
+  arithmetic.noise_ = noise;
+  arithmetic.faults_ = bit_of(Fault::sequential_sum);  // The order that errs most.
   return arithmetic;
 }
 
@@ -92,7 +129,8 @@ void Arithmetic::check_limits() {
 }
 
 double Arithmetic::flush(double value) {
-  if (!is_subnormal(DType::f32, value) || is_float64_) return value;
+  if (!is_subnormal(DType::f32, value)) return value;
+  if (is_float64_) return flushing_ && noise_ ? noise_->flushed(value) : value;
   return flushing_ || has(Fault::flushed_subnormals) ? std::copysign(0.0, value) : value;
 }
 
@@ -102,7 +140,13 @@ double Arithmetic::constant(double value) const {
 
 double Arithmetic::result(double value) {
   step();
-  return flush(constant(value));
+  return flush(noise_ ? noise_->in_float32(value) : constant(value));
+}
+
+double Arithmetic::function_result(double value, double more) {
+  step();
+  if (!noise_) return value;
+  return noise_->flushed(noise_->blurred(value, 2 * Noise::kStep * (std::abs(value) + more)));
 }
 
 double Arithmetic::load(const Array& array, int64_t position) {
@@ -153,6 +197,7 @@ double Arithmetic::mul_add(double a, double b, double c, DType dtype) {
 }
 
 double Arithmetic::round(DType dtype, double value, Site site) {
+  if (noise_) return narrowed(dtype == DType::f32 ? value : noise_->rounded(dtype, value));
   if (dtype == DType::f32 || is_float64_) return value;
   const double rounded = nearest(dtype, value);
   if (rounded == value || has(Fault::dropped_rounding) ||
@@ -168,6 +213,7 @@ double Arithmetic::round(DType dtype, double value, Site site) {
 double Arithmetic::round_if(Fault fault, double value) { return round_if(fault, value, dtype_); }
 
 double Arithmetic::round_if(Fault fault, double value, DType dtype) {
+  if (is_float64_) return (bit_of(fault) & kIntermediateRoundings) != 0 ? narrowed(value) : value;
   if (dtype == DType::f32) return value;
   // Once asked, a fault that is absent costs no rounding.
   if ((asked_ & ~faults_ & bit_of(fault)) != 0) return value;
@@ -177,7 +223,7 @@ double Arithmetic::round_if(Fault fault, double value, DType dtype) {
 
 double Arithmetic::factor(DType dtype, double value) {
   constexpr uint32_t kMask = detail::kTf32Bits;
-  if (dtype != DType::f32 || !std::isfinite(value)) return value;
+  if (is_float64_ || dtype != DType::f32 || !std::isfinite(value)) return value;
   const uint32_t bits = nearest_bits(dtype, value);
   if (has(Fault::tf32_truncated)) return value_of(dtype, bits & kMask);
   // Ties go away from zero, as in cvt.rna.tf32.f32.
@@ -189,6 +235,7 @@ double Arithmetic::as_accumulator(double value) {
 }
 
 double Arithmetic::accumulate(double a, double b, double sum) {
+  if (is_float64_) return result(narrowed(a * b) + sum);
   if (dtype_ != DType::f32 && has(Fault::accumulate_16bit_products)) {
     return join(nearest(dtype_, mul(a, b)), sum);
   }
@@ -201,7 +248,16 @@ double Arithmetic::sequential_dot(int64_t count, const double* a, const double* 
   return sum;
 }
 
+Sum Arithmetic::sum_of(int64_t count, const double* a, const double* b) {
+  Sum sum;
+  for (int64_t i = 0; i < count; ++i) b != nullptr ? sum.add(a[i], b[i]) : sum.add(a[i]);
+  steps_ += count;
+  step();
+  return sum;
+}
+
 std::optional<double> Arithmetic::reordered(int64_t count, const double* a, const double* b) {
+  if (is_float64_) return in_any_order(sum_of(count, a, b));
   if (has(Fault::float64_sum)) {
     double sum = 0;
     for (int64_t i = 0; i < count; ++i, step()) sum += b != nullptr ? a[i] * b[i] : a[i];
@@ -223,7 +279,7 @@ std::optional<double> Arithmetic::reordered(int64_t count, const double* a, cons
 }
 
 double Arithmetic::dot32(int64_t count, const double* a, const double* b) {
-  if (has(Fault::sequential_sum)) return sequential_dot(count, a, b);
+  if (!is_float64_ && has(Fault::sequential_sum)) return sequential_dot(count, a, b);
   if (const auto sum = reordered(count, a, b)) return *sum;
   double sums[32] = {};
   for (int64_t i = 0; i < count; ++i) sums[i % 32] = accumulate(a[i], b[i], sums[i % 32]);
@@ -234,7 +290,7 @@ double Arithmetic::dot32(int64_t count, const double* a, const double* b) {
 }
 
 double Arithmetic::dot16(int64_t count, const double* a, const double* b) {
-  if (has(Fault::sequential_sum)) return sequential_dot(count, a, b);
+  if (!is_float64_ && has(Fault::sequential_sum)) return sequential_dot(count, a, b);
   if (const auto sum = reordered(count, a, b)) return *sum;
   double total = 0;
   for (int64_t first = 0; first < count; first += detail::kDotRun) {
@@ -271,6 +327,10 @@ Math Arithmetic::flavour() {
 }
 
 double Arithmetic::exp(double x) {
+  if (is_float64_) {
+    const double power = std::exp(x);
+    return function_result(power, power == 0 ? 0 : std::abs(x) * power / 2);
+  }
   const Math math = flavour();
   if (math == Math::automatic) return result(std::exp(x));
   if (math == Math::cuda_fast) return apply(Function::exp_fast, x);
@@ -278,10 +338,13 @@ double Arithmetic::exp(double x) {
 }
 
 double Arithmetic::quotient(double a, double b) {
+  // A fast division flushes the reciprocal.
+  if (noise_) return function_result(a * noise_->flushed(1 / b), 0);
   return flavour() == Math::cuda_fast ? apply(Function::div_full, a, b) : div(a, b);
 }
 
 double Arithmetic::softplus(double x) {
+  if (is_float64_) return apply(Function::softplus_precise, x);
   return x > detail::kSoftplusThreshold ? x : apply(Function::log1p_precise, exp(x));
 }
 
@@ -293,7 +356,11 @@ double Arithmetic::activate(GateFunction function, double x) {
 }
 
 double Arithmetic::pow(double base, double exponent) {
-  if (is_float64_ || has(Fault::math_rounded)) return result(std::pow(base, exponent));
+  if (is_float64_) {
+    const double power = std::pow(base, exponent);
+    return function_result(power, power == 0 ? 0 : std::abs(power * std::log(std::abs(power))));
+  }
+  if (has(Fault::math_rounded)) return result(std::pow(base, exponent));
   return result(
       detail::pow_precise(static_cast<float>(flush(base)), static_cast<float>(flush(exponent))));
 }
@@ -307,7 +374,10 @@ double Arithmetic::silu_product(double x) {
 }
 
 double Arithmetic::apply(Function function, double x, double divisor) {
-  if (is_float64_) return result(in_float64(function, x, divisor));
+  if (is_float64_) {
+    const double value = in_float64(function, x, divisor);
+    return function_result(value, hidden_size(function, x, value));
+  }
   const bool is_rsqrt = function == Function::rsqrt_ftz || function == Function::rsqrt_approx;
   if (is_rsqrt && has(Fault::ieee_rsqrt)) return div(1, sqrt(x));
   return result(

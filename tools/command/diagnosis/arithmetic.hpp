@@ -1,14 +1,16 @@
 #pragma once
 
 // The arithmetic that the models are written in. Without faults it has the specification's
-// roundings; with some, a faulty kernel's; and as `float64` none at all. Values travel as doubles,
-// in which one float32 operation can be done and then rounded without a second error.
+// roundings; with some, a faulty kernel's; as `float64` none at all; and as `noisy` random ones.
+// Values travel as doubles, in which one float32 operation can be done and then rounded without a
+// second error.
 
 #include <cstdint>
 #include <optional>
 
 #include "cases/array.hpp"
 #include "diagnosis/deadline.hpp"
+#include "diagnosis/noise.hpp"
 #include "diagnosis/variants.hpp"
 #include "lastbit/math.hpp"
 
@@ -29,6 +31,8 @@ class Arithmetic {
   /// `dtype` is that of the operation's main input.
   Arithmetic(DType dtype, Math math, Faults faults) : dtype_(dtype), math_(math), faults_(faults) {}
   static Arithmetic float64();
+  /// It is float64 too, and each step adds the error that a right kernel might have there.
+  static Arithmetic noisy(const Noise& noise);
 
   /// Ask only where the answer can matter: the search tries just the faults that were asked about.
   bool has(Fault fault) {
@@ -65,6 +69,15 @@ class Arithmetic {
   double round_if(Fault fault, double value);
   /// One to `dtype`.
   double round_if(Fault fault, double value, DType dtype);
+  /// Roundings that only a kernel with 16-bit intermediates has. Like the next, they move only a
+  /// noisy value.
+  double narrowed(double value, int roundings = 1) {
+    return noise_ ? noise_->narrowed(value, roundings) : value;
+  }
+  /// An error of up to `reach` that another right formula has.
+  double blurred(double value, double reach) {
+    return noise_ ? noise_->blurred(value, reach) : value;
+  }
   /// A factor of a matrix product.
   double factor(DType dtype, double value);
 
@@ -73,6 +86,12 @@ class Arithmetic {
   double join(double a, double b) { return as_accumulator(add(a, b)); }
   /// The sum of the products, or without `b` of `a`, if a fault gives it another order.
   std::optional<double> reordered(int64_t count, const double* a, const double* b = nullptr);
+  /// For float64: a sum in whatever order, in an accumulator of so many significant bits.
+  double in_any_order(const Sum& sum, int digits = 24) {
+    return noise_ ? noise_->summed(sum, digits) : sum.total;
+  }
+  /// For float64: of the products, or without `b` of `a`.
+  Sum sum_of(int64_t count, const double* a, const double* b);
   double dot32(int64_t count, const double* a, const double* b);
   double dot16(int64_t count, const double* a, const double* b);
 
@@ -81,6 +100,8 @@ class Arithmetic {
   Pair rotate(Pair x, Pair cos, Pair sin, DType dtype, Fusion specified);
 
   double exp(double x);
+  /// The exponential of a scan, whose chunked form subtracts two running sums of the exponents.
+  double decay(double x) { return exp(blurred(x, 32 * Noise::kStep * std::abs(x))); }
   /// A division in the flavour's way.
   double quotient(double a, double b);
   double sigmoid(double x) { return logistic(1, x); }
@@ -99,6 +120,8 @@ class Arithmetic {
   void check_limits();
   double flush(double value);
   double result(double value);
+  /// A function's float64 result, with an error of two steps of itself and of `more`.
+  double function_result(double value, double more);
   double fused(double a, double b, double c);
   double as_accumulator(double value);
   double sequential_dot(int64_t count, const double* a, const double* b);
@@ -116,6 +139,7 @@ class Arithmetic {
   Deadline deadline_{0};
   bool is_float64_ = false;
   bool flushing_ = false;
+  std::optional<Noise> noise_;
 };
 
 }  // namespace lastbit::cases

@@ -12,6 +12,25 @@ bool Report::passed() const {
                      [](const TensorReport& tensor) { return tensor.comparison.passed(); });
 }
 
+bool TensorReport::needs_verdict(const Rule& rule) const {
+  return rule.inexact && !rule.tolerance && comparison.encoding.is_float() &&
+         comparison.differing > 0;
+}
+
+void TensorReport::accept(const Verdict& found) {
+  verdict = found;
+  comparison.failure = found.failure(comparison.shape);
+}
+
+TensorReport compare_without_formula(const std::string& name, const Array& actual,
+                                     const Array& reference, const Rule& rule, const Case* source) {
+  TensorReport report = compare_tensors(name, actual, reference, rule, source);
+  if (report.needs_verdict(rule)) {
+    report.accept(judge_by_neighbours(actual, reference, rule.intermediates));
+  }
+  return report;
+}
+
 Report check_case(const Case& contents, const Context& context, const CheckOptions& options) {
   if (contents.outputs.empty()) {
     fail("expected an output to check, got none; 'lastbit run' computes them");
@@ -22,7 +41,12 @@ Report check_case(const Case& contents, const Context& context, const CheckOptio
   CauseSearch search(contents, {context, options.max_bytes, Deadline::now() - began});
   for (const auto& [name, actual] : contents.outputs) {
     const Rule rule{contents.is_inexact(name), contents.tolerance};
-    report.tensors.push_back(compare_tensors(name, actual, results.at(name), rule, &contents));
+    const Array& reference = results.at(name);
+    TensorReport& tensor =
+        report.tensors.emplace_back(compare_tensors(name, actual, reference, rule, &contents));
+    if (!tensor.needs_verdict(rule)) continue;
+    tensor.accept(judge_by_formula(contents, name, reference, tensor.comparison.farthest_at,
+                                   context.threads > 0 ? context.threads : default_threads()));
   }
 
   const auto is_searched = [&](const TensorReport* tensor) {

@@ -59,6 +59,9 @@ class Stages {
     if (found.empty() && !slips_.has_candidates()) {
       slips_.look_at(constant_factor(reading_, errors_), share(0.3));
     }
+    if (found.empty() && !slips_.has_candidates()) {
+      slips_.look_at(stateless_slips(reading_), share(0.3));
+    }
     if (found.empty() && !slips_.has_candidates()) found = look_longer();
     append(found, slips_.alone());
     if (!has_exact(found)) append(found, slips_.with_variants(deadline_));

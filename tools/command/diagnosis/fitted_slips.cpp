@@ -45,6 +45,13 @@ std::string indices_text(const std::vector<bool>& chosen) {
   return join(parts) + (count > 4 ? ", ..." : "");
 }
 
+bool is_far(const Array& actual, const Array& baseline, int64_t position) {
+  const uint64_t given = actual.bits(position);
+  const uint64_t right = baseline.bits(position);
+  return std::max(given, right) - std::min(given, right) >= 2 &&
+         actual.value(position) != baseline.value(position);
+}
+
 Slip unwritten(const Reading& reading, const std::string& part, const Filling& filling,
                const std::function<bool(int64_t position)>& is_inside, const Deadline& deadline) {
   const auto apply = [=](Reading& changed) {
@@ -74,9 +81,7 @@ std::vector<Slip> unwritten_parts(const Reading& reading, const Errors& errors,
   const int64_t size = actual.size();
   const int64_t wrong = errors.farthest_at;
   // One value proves nothing, and neither does a value that is merely rounded otherwise.
-  const uint64_t given = actual.bits(wrong);
-  const uint64_t right = reading.baseline.bits(wrong);
-  if (errors.differing < 2 || std::max(given, right) - std::min(given, right) < 2) return {};
+  if (errors.differing < 2 || !is_far(actual, reading.baseline, wrong)) return {};
 
   const auto nouns = output_nouns(*reading.contents.operation, reading.output, actual.view.rank);
   std::vector<Slip> slips;
@@ -85,6 +90,13 @@ std::vector<Slip> unwritten_parts(const Reading& reading, const Errors& errors,
     const auto is_filled = [&](int64_t position) {
       if (++reads % (1 << 16) == 0) deadline.check();
       return same_value(actual.dtype(), actual.bits(position), filling.bits(position));
+    };
+    // A filling that is also wrong outside a part was computed, as flushed values are.
+    const auto add = [&](const std::string& part, const auto& is_inside) {
+      for (int64_t i = 0; i < size; ++i) {
+        if (is_filled(i) && !is_inside(i) && is_far(actual, reading.baseline, i)) return;
+      }
+      slips.push_back(unwritten(reading, part, filling, is_inside, deadline));
     };
     int64_t tail = size;
     while (tail > 0 && is_filled(tail - 1)) --tail;
@@ -106,12 +118,11 @@ std::vector<Slip> unwritten_parts(const Reading& reading, const Errors& errors,
       };
       const std::string part =
           concat(" at ", nouns[static_cast<size_t>(axis)], " ", indices_text(slabs));
-      slips.push_back(unwritten(reading, part, filling, is_inside, deadline));
+      add(part, is_inside);
     }
     if (tail > std::min(wrong, size - 2)) continue;
-    slips.push_back(unwritten(
-        reading, tail > 0 ? concat(" in its last ", size - tail, " values") : "", filling,
-        [=](int64_t i) { return i >= tail; }, deadline));
+    add(tail > 0 ? concat(" in its last ", size - tail, " values") : "",
+        [=](int64_t i) { return i >= tail; });
   }
   return slips;
 }

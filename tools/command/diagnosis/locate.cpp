@@ -199,6 +199,23 @@ class Locator {
   ErrorMap map_;
 };
 
+/// Bare bytes do not say which 16-bit float they hold.
+std::optional<DType> likely_dtype(const Array& actual, const Array& reference) {
+  constexpr int64_t kSample = 1024;
+  if (size_of(actual.dtype()) != 2 || actual.foreign != nullptr) return std::nullopt;
+  const DType other = actual.dtype() == DType::f16 ? DType::bf16 : DType::f16;
+  int64_t count = 0;
+  int64_t near = 0;
+  for (int64_t i = 0; i < actual.size(); i += (actual.size() / kSample) | 1) {
+    const double right = reference.value(i);
+    if (!std::isnormal(right)) continue;
+    ++count;
+    const double distance = std::abs(value_of(other, actual.bits(i)) - right);
+    if (distance < std::abs(right) / 16 && distance < std::abs(actual.value(i) - right)) ++near;
+  }
+  return near >= 4 && 2 * near > count ? std::optional(other) : std::nullopt;
+}
+
 }  // namespace
 
 TensorReport compare_tensors(const std::string& name, const Array& actual, const Array& reference,
@@ -208,6 +225,7 @@ TensorReport compare_tensors(const std::string& name, const Array& actual, const
   TensorReport report{name,
                       within(quote(name), [&] { return compare(actual, reference, rule, visit); })};
   locator.finish(report);
+  if (!report.comparison.passed()) report.likely_dtype = likely_dtype(actual, reference);
   return report;
 }
 

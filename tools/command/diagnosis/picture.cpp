@@ -61,8 +61,8 @@ class Drawing {
   void tensor(const std::string& path, const TensorReport& report) {
     const Comparison& result = report.comparison;
     line(path);
-    line(concat(report.name, ": ", result.dtype, " ", result.shape, ", ", result.differing, " of ",
-                result.count, " values differ"));
+    line(concat(report.name, ": ", result.encoding.name(), " ", result.shape, ", ",
+                result.differing, " of ", result.count, " values differ"));
     for (const Cluster& cluster : report.clusters) line("cluster: " + cluster.description);
     const auto split_at = report.axes.begin() + report.map.row_axes;
     line(concat("down (", report.map.height, "): ", join({report.axes.begin(), split_at}),

@@ -8,6 +8,7 @@
 
 #include "cases/case.hpp"
 #include "cases/compare.hpp"
+#include "diagnosis/verdict.hpp"
 
 namespace lastbit::cases {
 
@@ -79,6 +80,13 @@ struct TensorReport {
   std::optional<std::vector<std::vector<Variant>>> causes{};
   std::optional<Match> match{};  // Of the first cause.
   Texts untried{};               // For want of time, such as "12 slips".
+  std::optional<Verdict> verdict{};
+  /// The other 16-bit float, if the actual bits are near the reference when read as that.
+  std::optional<DType> likely_dtype{};
+
+  /// Whether differences under this rule are left to a Verdict.
+  bool needs_verdict(const Rule& rule) const;
+  void accept(const Verdict& found);
 };
 
 struct Report {
@@ -106,6 +114,11 @@ Report check_case(const Case& contents, const Context& context = {},
 /// the axes and gives the sequences.
 TensorReport compare_tensors(const std::string& name, const Array& actual, const Array& reference,
                              const Rule& rule = {}, const Case* source = nullptr);
+
+/// The same, with the verdict that two tensors allow.
+TensorReport compare_without_formula(const std::string& name, const Array& actual,
+                                     const Array& reference, const Rule& rule,
+                                     const Case* source = nullptr);
 
 /// Lines for people. With `verbose` a Report also shows the tensors that pass.
 std::string to_text(const TensorReport& report);

@@ -6,13 +6,14 @@ namespace {
 
 Json difference_json(const Comparison& result, const Difference& difference) {
   if (difference.position < 0) return {};
-  const int digits = 2 * static_cast<int>(size_of(result.dtype));
-  return {{"index", json_of(unravel(result.shape, difference.position))},
-          {"actual", value_of(result.dtype, difference.actual_bits)},
-          {"reference", value_of(result.dtype, difference.reference_bits)},
-          {"actual_bits", "0x" + hex(difference.actual_bits, digits)},
-          {"reference_bits", "0x" + hex(difference.reference_bits, digits)},
-          {"ulp", std::isinf(difference.ulp) ? Json() : Json(std::llround(difference.ulp))}};
+  const int digits = 2 * static_cast<int>(size_of(result.encoding.dtype));
+  return {
+      {"index", json_of(unravel(result.shape, difference.position))},
+      {"actual", result.encoding.value(difference.actual_bits)},
+      {"reference", result.encoding.value(difference.reference_bits)},
+      {"actual_bits", "0x" + hex(difference.actual_bits, digits)},
+      {"reference_bits", "0x" + hex(difference.reference_bits, digits)},
+      {"ulp", std::isinf(difference.ulp) ? Json() : Json(static_cast<uint64_t>(difference.ulp))}};
 }
 
 Json float64_json(const Float64Errors& errors) {
@@ -23,6 +24,21 @@ Json float64_json(const Float64Errors& errors) {
           {"reference", side(errors.reference)},
           {"verdict", errors.verdict()},
           {"measured", errors.measured}};
+}
+
+Json verdict_json(const Comparison& result, const Verdict& verdict) {
+  const Verdict::Value& value = verdict.tightest;
+  return {{"against", verdict.has_formula ? "formula" : "reference"},
+          {"index", json_of(unravel(result.shape, std::max<int64_t>(value.position, 0)))},
+          {"actual", value.actual},
+          {"exact", value.exact},
+          {"error", value.error},
+          {"limit", value.limit},
+          {"sampled", verdict.sampled},
+          {"misrounded", verdict.misrounded},
+          {"misrounded_limit", verdict.most_misrounded},
+          {"bias", verdict.bias},
+          {"bias_limit", verdict.most_bias}};
 }
 
 Json match_json(const Match& match) {
@@ -58,10 +74,12 @@ void to_json(Json& json, const TensorReport& report) {
   json = {{"name", report.name},
           {"passed", result.passed()},
           {"failure", or_null(!result.passed(), result.failure)},
-          {"dtype", name_of(result.dtype)},
+          {"dtype", result.encoding.name()},
           {"shape", json_of(result.shape)},
           {"axes", report.axes},
           {"tolerance", result.tolerance ? Json(*result.tolerance) : Json()},
+          {"verdict", report.verdict ? verdict_json(result, *report.verdict) : Json()},
+          {"likely_dtype", report.likely_dtype ? Json(name_of(*report.likely_dtype)) : Json()},
           {"count", result.count},
           {"differing", result.differing},
           {"ulp_histogram", histogram},

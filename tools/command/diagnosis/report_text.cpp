@@ -16,17 +16,33 @@ std::string share_text(double relative_error) {
 
 std::string percent(double share) { return significant(100 * share, 3) + "%"; }
 
-std::string value_text(DType dtype, uint64_t bits) {
-  return concat(significant(value_of(dtype, bits), size_of(dtype) < 4 ? 5 : 9), " (0x",
-                hex(bits, 2 * static_cast<int>(size_of(dtype))), ")");
+std::string value_text(const Encoding& encoding, uint64_t bits) {
+  const auto bytes = static_cast<int>(size_of(encoding.dtype));
+  return concat(significant(encoding.value(bits), bytes < 4 ? 5 : 2 * bytes + 1), " (0x",
+                hex(bits, 2 * bytes), ")");
+}
+
+/// Of an inexact output that passes. An error and its limit have the same unit.
+std::string margin_text(const TensorReport& report) {
+  const Comparison& result = report.comparison;
+  if (report.verdict) {
+    const Verdict::Value& value = report.verdict->tightest;
+    if (value.error == 0) return "each is within its limit";
+    return concat("each is within its limit, such as ", value.error, " within ", value.limit);
+  }
+  const double tolerance = result.tolerance.value_or(0);
+  return concat("the largest error, ", result.max_abs_error, ", is within ",
+                tolerance * result.largest_magnitude, " (the tolerance ", tolerance, " x ",
+                result.largest_magnitude, ")");
 }
 
 std::string difference_text(const Comparison& result, const Difference& difference) {
-  return concat(
-      unravel(result.shape, difference.position), ": actual ",
-      value_text(result.dtype, difference.actual_bits), ", reference ",
-      value_text(result.dtype, difference.reference_bits),
-      std::isinf(difference.ulp) ? "" : concat(", ", std::llround(difference.ulp), " ULP"));
+  return concat(unravel(result.shape, difference.position), ": actual ",
+                value_text(result.encoding, difference.actual_bits), ", reference ",
+                value_text(result.encoding, difference.reference_bits),
+                std::isinf(difference.ulp)
+                    ? ""
+                    : concat(", ", static_cast<uint64_t>(difference.ulp), " ULP"));
 }
 
 std::string statistics(const Comparison& result) {
@@ -100,16 +116,19 @@ const char* Float64Errors::verdict() const {
 std::string to_text(const TensorReport& report) {
   const Comparison& result = report.comparison;
   std::string text =
-      concat("  ", escaped(report.name), ": ", result.dtype, " ", result.shape, ", ");
+      concat("  ", escaped(report.name), ": ", result.encoding.name(), " ", result.shape, ", ");
   if (result.differing == 0) {
     text += concat("all ", result.count, " values equal\n");
   } else {
     const double share = ratio(result.differing, result.count);
     text +=
         concat(result.differing, " of ", result.count, " values differ (", percent(share), ")\n");
-    if (result.tolerance) {
-      text +=
-          line("inexact", result.passed() ? concat("within ", *result.tolerance) : result.failure);
+    if (result.tolerance || report.verdict) {
+      text += line("inexact", result.passed() ? margin_text(report) : result.failure);
+    }
+    if (report.likely_dtype) {
+      text += line("dtype", concat("these bits look like ", *report.likely_dtype, ", not ",
+                                   result.encoding.name()));
     }
     text += statistics(result) + clusters_text(report);
   }
@@ -132,11 +151,8 @@ std::string to_text(const TensorReport& report) {
 
 std::string tolerated_text(const TensorReport& report) {
   const Comparison& result = report.comparison;
-  return concat(
-      escaped(report.name), ": ", result.differing, " of ", result.count,
-      share_text(result.max_abs_error == 0 ? 0 : result.max_abs_error / result.largest_magnitude),
-      ", within the tolerance ", result.tolerance.value_or(0),
-      result.passed_loosely() ? ", which is above the default" : "");
+  return concat(escaped(report.name), ": ", result.differing, " of ", result.count,
+                " values differ and pass: ", margin_text(report));
 }
 
 std::string to_text(const Report& report, bool verbose) {

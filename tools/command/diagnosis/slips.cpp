@@ -218,4 +218,23 @@ std::vector<Slip> slips_of(const Reading& reading) {
   return slips;
 }
 
+std::vector<Slip> stateless_slips(const Reading& reading) {
+  Arrays zeros;
+  for (const auto& [name, input] : reading.contents.inputs) {
+    if (!name.ends_with("state") || !is_float(input.dtype())) continue;
+    zeros[name] = with_values(input, [](int64_t) { return 0.0; });
+  }
+  if (zeros.empty()) return {};
+  std::vector<Slip> slips = slips_of(reading);
+  for (Slip& slip : slips) {
+    slip.cause.push_back(known_variants()[static_cast<size_t>(Fault::ignored_state)]);
+    slip.key += " without a state";
+    slip.apply = [zeros, apply = slip.apply](Reading& changed) {
+      for (const auto& [name, state] : zeros) changed.contents.inputs[name] = state;
+      apply(changed);
+    };
+  }
+  return slips;
+}
+
 }  // namespace lastbit::cases

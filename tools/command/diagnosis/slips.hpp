@@ -47,6 +47,8 @@ struct Slip {
 
 /// The likeliest first.
 std::vector<Slip> slips_of(const Reading& reading);
+/// Each of them in a kernel that also ignores its incoming state, which hides either alone.
+std::vector<Slip> stateless_slips(const Reading& reading);
 /// Those that move values within tensors.
 std::vector<Slip> layout_slips(const Reading& reading);
 

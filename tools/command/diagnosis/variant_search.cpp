@@ -6,6 +6,7 @@ namespace lastbit::cases {
 namespace {
 
 constexpr Faults kSumming = bit_of(Fault::sequential_sum) | bit_of(Fault::unfused_fma);
+constexpr Faults kStoring = bit_of(Fault::truncated_store) | bit_of(Fault::ties_away_store);
 constexpr Faults kNarrowing = bit_of(Fault::accumulate_16bit_state) | bit_of(Fault::bf16_state) |
                               bit_of(Fault::bf16_carried_state);
 /// How much better a pair must be than its parts, and how much worse an alternative may be.
@@ -82,6 +83,10 @@ std::optional<Finding> VariantSearch::finding(Faults faults,
   const bool may_be_inexact =
       (outcome.asked & kSumming) != 0 || reading_.contents.is_inexact(reading_.output);
   if (fit.after.beyond_one_ulp && !may_be_inexact) return std::nullopt;
+  // Another store changes half of all values, so mending the largest errors is not enough.
+  if ((faults & kStoring) == faults && 2 * fit.after.differing > fit.before.differing) {
+    return std::nullopt;
+  }
   const double narrowed = (faults & kNarrowing) != 0 ? default_tolerance(DType::bf16) : 0;
   const auto match = fit.match(std::max(reading_.tolerance(), narrowed));
   if (!match) return std::nullopt;

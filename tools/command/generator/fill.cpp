@@ -27,6 +27,7 @@ class Filler {
         dtype_(dtype),
         size_(view.size()),
         width_(view.width()),
+        slab_(view.rank > 1 ? view.strides[0] : size_),
         // A cosine and its sine share their angle.
         random_(aim.seed, plan.is_table() ? "angle" : plan.name) {
     for (int64_t covered = 1; covered < width_; covered *= 4) key_scale_ /= 2;
@@ -47,6 +48,12 @@ class Filler {
         return aimed_at_tie(fill, value);
       case Values::small:
         return fill == Fill::data || fill == Fill::key ? 0x1p-10F * value : value;
+      case Values::slow:
+        return fill == Fill::log_decay ? 0x1p-7F * value : value;
+      case Values::shifted:
+        return shifted(fill, position, value);
+      case Values::outliers:
+        return fill == Fill::data || fill == Fill::logit ? outlier_factor(position) * value : value;
       default:
         return value;
     }
@@ -97,6 +104,18 @@ class Filler {
     return std::isnan(value) ? std::bit_cast<float>(kNan32) : sign * value;
   }
 
+  /// As far as leaves the values a few distinct levels. Even bf16's is past the range of exp.
+  float shifted(Fill fill, int64_t position, float value) const {
+    if (fill != Fill::data && fill != Fill::logit && fill != Fill::mask) return value;
+    const auto distance = static_cast<float>(3 << std::min(info_of(dtype_).fraction_bits, 10)) / 2;
+    return value + (position / slab_ % 2 == 0 ? -distance : distance);
+  }
+
+  float outlier_factor(int64_t position) {
+    if (random_.below(1024) == 0) return 256;
+    return position % width_ % 61 == 5 ? 64 : 1;
+  }
+
   float shrunk(Fill fill, float value) const {
     const bool adds_up = fill == Fill::data || fill == Fill::gate || fill == Fill::offset;
     return adds_up ? value * smallest_normal(aim_.rounded_to) : value;
@@ -142,6 +161,7 @@ class Filler {
   DType dtype_;
   int64_t size_;
   int64_t width_;
+  int64_t slab_;  // The elements for one index of the first axis.
   Random random_;
   float key_scale_ = 0.75F;
 };

@@ -19,8 +19,12 @@ enum class Values : uint8_t {
   subnormal,  // So small that inputs and results are often subnormal.
   ties,       // Results often lie on or next to the middle between two values of the dtype.
   small,      // Near 0.001, where a norm's epsilon matters.
+  slow,       // Decays so slow that a state outlives many chunks.
+  shifted,    // Rows far below and far above zero, with the usual spread.
+  outliers,   // A few channels and single values are hundreds of times the rest.
 };
-inline constexpr const char* kValuesNames[] = {"normal", "special", "subnormal", "ties", "small"};
+inline constexpr const char* kValuesNames[] = {"normal", "special", "subnormal", "ties",
+                                               "small",  "slow",    "shifted",   "outliers"};
 
 /// Of cos and sin.
 enum class Tables : uint8_t {

@@ -40,9 +40,9 @@ void run_delta_rule(const Head& h) {
     for (double& value : q.values) value = a.mul(value, scale);
     decays.load(a, h.subject.find("gk"), h.at(t));
     if (const Array* const g = h.subject.find("g")) {
-      std::ranges::fill(decays.values, a.exp(a.load(*g, h.at(t))));
+      std::ranges::fill(decays.values, a.decay(a.load(*g, h.at(t))));
     } else {
-      for (double& decay : decays.values) decay = a.exp(decay);
+      for (double& decay : decays.values) decay = a.decay(decay);
     }
     const double beta = a.load(h.subject.input("beta"), h.at(t));
     for (int64_t j = 0; j < width; ++j) {
@@ -54,7 +54,8 @@ void run_delta_rule(const Head& h) {
         }
       };
       decay_if(Fault::count);
-      const double u = a.mul(beta, a.add(a.load(v, position), -a.dot16(keys, column, k.from())));
+      const double given = a.narrowed(a.load(v, position), kUpdateRoundings);
+      const double u = a.narrowed(a.mul(beta, a.add(given, -a.dot16(keys, column, k.from()))));
       decay_if(Fault::undecayed_prediction);
       for (int64_t i = 0; i < keys; ++i) column[i] = h.updated(a.fma(k[i], u, column[i]));
       decay_if(Fault::decay_after_update);

@@ -65,11 +65,12 @@ class Mamba3 : private Head {
   double advanced(double theta, double angle, double dt) {
     constexpr double kPi = std::numbers::pi;
     const AngleMode mode = subject.call.at<Mamba3SisoArgs>().angles;
-    if (mode == AngleMode::raw) return a.mul_add(angle, dt, theta);
     if (a.is_float64()) {
-      const double sum = theta + std::tanh(angle) * kPi * dt;
+      if (mode == AngleMode::raw) return a.fma(angle, dt, theta);
+      const double sum = a.fma(a.apply(Function::tanh_precise, angle), kPi * dt, theta);
       return sum - 2 * kPi * std::floor(sum / (2 * kPi));
     }
+    if (mode == AngleMode::raw) return a.mul_add(angle, dt, theta);
     const float turn = detail::angle_step(mode, static_cast<float>(angle), static_cast<float>(dt));
     return detail::advance_angle(mode, static_cast<float>(theta), turn);
   }
@@ -108,7 +109,7 @@ class Mamba3 : private Head {
     rotate(q_, subject.input("Q").dtype());
     rotate(k_, dtype_);
     v_.load(a, &subject.input("V"), at(t));
-    const double decay = a.exp(a.load(subject.input("ADT"), scalar_at));
+    const double decay = a.decay(a.load(subject.input("ADT"), scalar_at));
     for (double& s : state_.values) s = updated(a.mul(s, decay));
     if (subject.output == "y") yield_token(t);
     carry(state_);

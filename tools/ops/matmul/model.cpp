@@ -18,8 +18,19 @@ struct Terms {
   std::vector<double> a_scales{};  // One for each block of terms, or for all.
   std::vector<double> b_scales{};
 
+  /// Any kernel may lose what the case's own tensor core does.
+  double add_part_in_float64(Arithmetic& a, size_t begin, size_t end, double start) const {
+    Sum sum =
+        a.sum_of(static_cast<int64_t>(end - begin), left.data() + begin, right.data() + begin);
+    sum.add(start);
+    if (!summation.on_tensor_core) return a.in_any_order(sum);
+    const double total = a.in_any_order(sum, std::min(summation.core.kept_bits, 24));
+    return args.a.dtype == DType::f32 ? a.blurred(total, 0x1p-10 * sum.size()) : total;
+  }
+
   double add_part(Arithmetic& a, size_t begin, size_t end, double sum) const {
-    if (!summation.on_tensor_core || a.is_float64() || a.has(Fault::sequential_sum)) {
+    if (a.is_float64()) return add_part_in_float64(a, begin, end, sum);
+    if (!summation.on_tensor_core || a.has(Fault::sequential_sum)) {
       for (size_t k = begin; k < end; ++k) sum = a.accumulate(left[k], right[k], sum);
       return sum;
     }
@@ -54,6 +65,7 @@ struct Terms {
   double add_to(Arithmetic& a, double start) const {
     if (summation.part > 0) return add_promoted(a, start);
     const size_t depth = left.size();
+    if (a.is_float64()) return add_part(a, 0, depth, start);
     if (const auto sum = a.reordered(std::ssize(left), left.data(), right.data())) {
       return a.add(start, *sum);
     }
@@ -86,6 +98,8 @@ Model matmul_model(const Subject& subject) {
   const auto terms_of = [=, &args, &left, &right](Arithmetic& a, int64_t row, int64_t column) {
     const int64_t corner = right.view.rank == 2 ? 0 : row / rows * depth * columns;
     Terms terms{args, detail::product::summation_of(args)};
+    terms.left.reserve(static_cast<size_t>(depth));
+    terms.right.reserve(static_cast<size_t>(depth));
     for (int64_t k = 0; k < depth; ++k) {
       terms.left.push_back(a.factor(left.dtype(), a.load(left, row * depth + k)));
       terms.right.push_back(a.factor(left.dtype(), a.load(right, corner + k * columns + column)));

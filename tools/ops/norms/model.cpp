@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "ops/norms/common.hpp"
 #include "ops/row_model.hpp"
 
@@ -60,9 +62,15 @@ Model norm_model(const Subject& subject, double eps, bool centred) {
   const Array* const bias = subject.find("bias");
   const std::string_view output = subject.output;
   return by_row(subject, Math::automatic, [=](Arithmetic& a, Numbers row) {
-    const Moments moments = centred ? moments_of(a, row) : squares_of(a, row);
+    Moments moments = centred ? moments_of(a, row) : squares_of(a, row);
+    if (centred && !std::has_single_bit(row.size()) && a.has(Fault::zero_padding)) {
+      const auto padding = static_cast<double>(std::bit_ceil(row.size()) - row.size());
+      moments.squares = a.fma(a.mul(moments.mean, moments.mean), padding, moments.squares);
+    }
+    moments.mean = a.narrowed(moments.mean);
     const double variance = a.div(moments.squares, a.constant(static_cast<double>(row.size())));
-    const double scale = a.apply(Function::rsqrt_approx, a.add(variance, a.constant(eps)));
+    const double scale =
+        a.narrowed(a.apply(Function::rsqrt_approx, a.add(variance, a.constant(eps))));
     if (output != "y") return Numbers{output == "mean" ? moments.mean : scale};
     int64_t i = 0;
     for (double& value : row) {

@@ -42,9 +42,9 @@ void run_selective_scan(const Head& h) {
       for (int64_t n = 0; n < b.count; ++n) {
         if (n == 0 || rates.view.width() > 1) {
           const double given = a.load(rates, at(rates, rate_row, n));
-          decay = a.exp(a.mul(step, args.log_rates ? -a.exp(given) : given));
+          decay = a.decay(a.mul(step, args.log_rates ? -a.exp(given) : given));
         }
-        const double term = a.mul(a.mul(step, x), b[n]);
+        const double term = a.narrowed(a.mul(a.mul(step, x), b[n]), kUpdateRoundings);
         row[n] = h.updated(a.has(Fault::decay_after_update) ? a.mul(a.add(row[n], term), decay)
                                                             : a.fma(row[n], decay, term));
       }

@@ -46,6 +46,14 @@ Model cumsum_model(const Subject& subject) {
   const bool sequential = subject.call.at<CumsumArgs>().sequential;
   const DType dtype = subject.input("x").dtype();
   return by_row(subject, Math::automatic, [=](Arithmetic& a, Numbers row) {
+    if (a.is_float64()) {  // An accumulator in 16 bits is no precision to grant another kernel.
+      Sum sum;
+      for (double& value : row) {
+        sum.add(value);
+        value = a.in_any_order(sum);
+      }
+      return row;
+    }
     const size_t span = sequential || a.has(Fault::sequential_sum) ? 1 : detail::sums::kTree;
     for (size_t first = 0; first < row.size(); first += span) {
       row[first] = a.round(dtype, a.add(row[first], first > 0 ? row[first - 1] : 0));

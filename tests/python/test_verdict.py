@@ -1,0 +1,201 @@
+"""Inexact outputs: right kernels pass and wrong ones fail, on every seed."""
+
+import dataclasses
+import functools
+
+import pytest
+import torch
+
+import authors_kernels as kernels
+from lastbit import testing
+
+SEEDS = range(10)
+NORM = "layer_norm", "8,768", {"extras": "weight", "eps": 1e-5}
+GELU = "elementwise", "4,500", {"function": "gelu_tanh_precise"}
+SPLIT = "matmul", "8,1024,16", {}
+ATTENTION = "attention", "1,1,16,200,32", {"scale": 1.5}
+DELTA = "gated_delta_rule", "1,140,1,16,8", {"extras": "initial_state", "l2norm": True}
+
+
+def generated(recipe, seed=0, **changes):
+    op, shape, settings = recipe
+    return testing.generate(op, shape, seed=seed, framework="torch", **(settings | changes))
+
+
+def checked(case, kernel, **rule):
+    options = {name: case.params[name] for name in ("scale", "l2norm") if name in case.params}
+    outputs = kernel(**case.inputs, **options)
+    return testing.check_case(case, outputs, inexact=True, search_seconds=0, **rule)
+
+
+def with_mistake(kernel, mistake):
+    return functools.partial(kernel, mistake=mistake)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "changes", "right", "wrong"),
+    [
+        (NORM, {}, kernels.layer_norm, "padding"),
+        (NORM, {}, kernels.layer_norm, "one_less"),
+        (NORM, {"values": "shifted"}, kernels.layer_norm, "one_pass"),
+        (NORM, {"values": "shifted", "dtype": "f32"}, kernels.layer_norm, "one_pass"),
+        (SPLIT, {}, kernels.split_product, {"parts_in": torch.bfloat16}),
+        (GELU, {}, kernels.gelu, {"cubic": 0.04715}),
+        (("softmax", "2,4096", {}), {}, kernels.softmax, "clamp"),
+        (("softmax", "4,1000", {}), {}, kernels.softmax, "zeros"),
+        (("softmax", "2,1000", {}), {"values": "shifted"}, kernels.softmax, "top_from_zero"),
+        (DELTA, {"values": "slow", "dtype": "f32"}, kernels.chunked_delta_rule, "dropped_state"),
+    ],
+)
+def test_a_mistake_fails_where_another_order_passes(recipe, changes, right, wrong):
+    mistaken = functools.partial(
+        right, **(wrong if isinstance(wrong, dict) else {"mistake": wrong})
+    )
+    for seed in SEEDS:
+        case = generated(recipe, seed, **changes)
+        assert (report := checked(case, right)), report.text
+        assert not checked(case, mistaken), seed
+
+
+@pytest.mark.parametrize(
+    ("recipe", "changes", "right", "mistakes"),
+    [
+        (ATTENTION, {}, kernels.flash_attention, ["scale"]),
+        (
+            ("attention", "1,1,64,70,64", {"scale": 0.125}),
+            {},
+            kernels.flash_attention,
+            ["truncation"],
+        ),
+        (DELTA, {}, kernels.chunked_delta_rule, []),
+        (DELTA, {"values": "slow"}, kernels.chunked_delta_rule, ["dropped_state"]),
+    ],
+)
+def test_16_bit_intermediates_pass_once_they_are_declared(recipe, changes, right, mistakes):
+    for seed in SEEDS:
+        case = generated(recipe, seed, **changes)
+        assert (report := checked(case, right, intermediates="bf16")), report.text
+        for mistake in mistakes:
+            assert not checked(case, with_mistake(right, mistake), intermediates="bf16"), seed
+    assert not checked(case, right)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "kernel"),
+    [
+        (("matmul", "2,14336,4", {"dtype": "f32"}), lambda a, b: (a.double() @ b.double()).float()),
+        (
+            ("matmul", "4,4096,4", {"output_dtype": "f32"}),
+            lambda a, b: (a.double() @ b.double()).float(),
+        ),
+        (("cumsum", "2,1024", {}), lambda x: x.float().cumsum(-1).bfloat16()),
+    ],
+)
+def test_a_more_accurate_kernel_passes(recipe, kernel):
+    for seed in SEEDS:
+        assert (report := checked(generated(recipe, seed), kernel)), report.text
+        assert report.details["tensors"][0]["differing"] > 0
+
+
+def test_an_outlier_widens_no_other_limit():
+    case = generated(("matmul", "64,64,16", {}))
+    case.inputs["a"][0, 0] = 1e6
+    y = testing.run_case(case).outputs["y"]
+    y[0, 1:] *= -1
+    assert not testing.check_case(case, y, inexact=True, search_seconds=0)
+    assert not testing.compare(y, testing.run_case(case).outputs["y"], inexact=True)
+    assert testing.check_case(case, y, tolerance=2**-7, search_seconds=0)
+
+
+def test_special_values_excuse_no_ordinary_one():
+    for case in testing.suite(dtypes="bf16", framework="torch"):
+        y = case.outputs.get("y")
+        if not case.name.endswith("-special-bf16") or y is None or not y.is_floating_point():
+            continue
+        zeroed = torch.where(y.float().abs() < 1e6, 0, y)
+        assert not testing.check_case(case, {"y": zeroed}, inexact=True, search_seconds=0), (
+            case.name
+        )
+
+
+def test_one_wrong_value_is_found_outside_the_sample():
+    case = generated(("row_sum", "40000,4", {"dtype": "f32"}))
+    case.inputs["x"][0] *= 1e6  # Its harmless difference is the largest, and is judged first.
+    right = case.inputs["x"].double().sum(-1).float()
+    right[0] = right[0].nextafter(torch.tensor(0.0))
+    for row in (1, 2, 3, 4, 5, 20000, 39999):
+        y = right.clone()
+        y[row] += 1e-3
+        verdict = testing.check_case(case, y, inexact=True, search_seconds=0).details["tensors"][0][
+            "verdict"
+        ]
+        assert verdict["index"] == [row]
+        assert verdict["error"] == pytest.approx(1e-3, rel=0.01) and verdict["limit"] < 1e-4
+    assert testing.check_case(case, right, inexact=True)
+
+
+def test_two_tensors_alone_get_a_verdict_too():
+    for seed in SEEDS:
+        case = generated(NORM, seed)
+        testing.assert_equal(kernels.layer_norm(**case.inputs), case.outputs["y"], inexact=True)
+        wrong = kernels.layer_norm(**case.inputs, mistake="one_less")
+        assert not testing.compare(wrong, case.outputs["y"], inexact=True)
+
+        flash = functools.partial(
+            kernels.flash_attention, **generated(ATTENTION, seed).inputs, scale=1.5
+        )
+        testing.assert_equal(flash(block=32), flash(block=128), intermediates=torch.bfloat16)
+        assert not testing.compare(flash(mistake="scale"), flash(), intermediates="bf16")
+
+
+def test_each_output_has_its_own_rule(tmp_path):
+    case = generated(DELTA, dtype="f32")
+    y, state = case.outputs["y"], case.outputs["final_state"].nextafter(torch.tensor(0.0))
+    for inexact, passes in [
+        ("final_state", True),
+        (["y"], False),
+        ({"y": False, "ht": True}, True),
+        (False, False),
+    ]:
+        assert (
+            bool(testing.check_case(case, (y, state), inexact=inexact, search_seconds=0)) == passes
+        )
+    with pytest.raises(ValueError, match="inexact.*'z'"):
+        testing.assert_case(case, y, inexact="z")
+    with pytest.raises(ValueError, match="intermediates: expected bf16 or f16, got f32"):
+        testing.assert_case(case, y, intermediates="f32")
+
+    narrow = {"final_state": state.bfloat16().float()}
+    path = tmp_path / "case.safetensors"
+    testing.save_case(path, dataclasses.replace(case, outputs=narrow, intermediates="bf16"))
+    testing.assert_case(path)
+    assert not testing.check_case(path, intermediates="f16", search_seconds=0)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "kernel"),
+    [
+        (("softmax", "16,1000", {}), with_mistake(kernels.softmax, "zeros")),
+        (NORM, with_mistake(kernels.layer_norm, "padding")),
+    ],
+)
+def test_padding_lanes_are_named(recipe, kernel):
+    case = generated(recipe)
+    report = testing.check_case(case, kernel(**case.inputs), search_seconds=60)
+    assert report.details["tensors"][0]["causes"][0][0]["name"] == "zero_padding"
+
+
+def test_flushed_probabilities_are_not_called_unwritten():
+    case = generated(("softmax", "3,1000", {}))
+    y = case.outputs["y"]
+    report = testing.check_case(case, torch.where(y < 1e-6, 0, y))
+    assert not report and "unwritten_output" not in report.text
+
+
+def test_a_flipped_filter_is_named_beside_an_ignored_state():
+    case = generated(("causal_conv1d", "2,8,16", {"extras": "initial_state"}))
+    slipped = testing.Case(
+        case.op, {"x": case.inputs["x"], "weight": case.inputs["weight"].flip(0)}
+    )
+    report = testing.check_case(case, testing.run_case(slipped).outputs["y"], search_seconds=60)
+    assert "flipped_axis" in report.text and "ignored_state" in report.text
