@@ -111,6 +111,20 @@ def swiglu(tensors, faults):
     return k.store(k.round(silu) * value)
 
 
+def softmax(tensors, faults):
+    k = Kernel(tensors, faults, tensors["in.x"].dtype)
+    x = k.load("x").astype(np.float64)
+    padding = (1 << (x.shape[-1] - 1).bit_length()) - x.shape[-1] if k.has("zero_padding") else 0
+    return k.store((np.exp(x) / (np.exp(x).sum(-1, keepdims=True) + padding)).astype(np.float32))
+
+
+def dequantised_product(tensors, faults):
+    k = Kernel(tensors, faults, tensors["in.x"].dtype)
+    blocks = tensors["in.weight"].view([("scale", "f2"), ("levels", "i1", 32)])
+    weight = blocks["scale"][..., None].astype(np.float32) * blocks["levels"]
+    return k.store(k.load("x") @ weight.reshape(len(weight), -1).T)
+
+
 def residual(tensors, faults):
     k = Kernel(tensors, faults, tensors["in.branch"].dtype)
     branch, scale = k.load("branch"), k.narrow_if(k.load("scale"), "rounded_parameters")

@@ -71,6 +71,8 @@ TEST_CASE("models: lastbit's own values keep the limits that it sets for other k
     const Case contents = generate(entry.recipe);
     // Its accumulator has 16 bits, for PyTorch's sake.
     if (entry.name.starts_with("cumsum") && entry.recipe.dtype != DType::f32) continue;
+    // The root of a negative subnormal number is -0 here, and NaN in the formula.
+    if (contents.option("function") == "sqrt_ftz") continue;
     for (const auto& [name, array] : contents.outputs) {
       if (array.size() == 0 || !is_float(array.dtype())) continue;
       const Array unlike = array.copy();  // Values that equal the reference would pass unjudged.

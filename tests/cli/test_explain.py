@@ -79,6 +79,8 @@ FAULTS = [
     ("decay_after_update", DELTA, kernels.delta_rule),
     ("decay_after_output", DELTA, kernels.delta_rule),
     ("undecayed_prediction", DELTA, kernels.delta_rule),
+    ("zero_padding", "softmax --shape 16,70", kernels.softmax),
+    ("unrounded_activations", "quantized_matmul --weight-format q8_0", kernels.dequantised_product),
     ("causal_other_corner", ATTENTION, kernels.attention),
     ("causal_hides_diagonal", ATTENTION, kernels.attention),
     ("causal_shows_next", ATTENTION, kernels.attention),

@@ -1,9 +1,11 @@
 """File names, limits and failing outputs."""
 
+import gzip
 import os
 import resource
 import subprocess
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest

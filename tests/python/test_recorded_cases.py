@@ -6,7 +6,7 @@ import pytest
 import safetensors
 
 import lastbit
-from lastbit.testing import assert_equal
+from lastbit import testing
 from support import CASES, to_numpy
 
 MAMBA_STATE = ("angle_state", "ssm_state", "k_state", "v_state")
@@ -52,12 +52,10 @@ def check_recordings(op, convert):
         inputs = {name[3:]: x for name, x in tensors.items() if name.startswith("in.")}
         expected = {name[4:]: x for name, x in tensors.items() if name.startswith("out.")}
         results = CALLS[op](**inputs, **json.loads(metadata["params"]))
-        for name, recorded in expected.items():
-            inexact = name in json.loads(metadata["inexact"])
-            tolerance = metadata.get("tolerance") if inexact else None
-            assert type(results[name]) is type(recorded)
-            label = f"{path.name}: {name}"
-            assert_equal(recorded, results[name], inexact=inexact, tolerance=tolerance, name=label)
+        # The recording is within its limits, and lastbit has one answer.
+        testing.assert_case(path)
+        testing.assert_case(path, {name: results[name] for name in expected}, inexact=False)
+        assert all(type(results[name]) is type(recorded) for name, recorded in expected.items())
 
 
 @pytest.mark.parametrize("op", CALLS)

@@ -97,6 +97,26 @@ def test_a_more_accurate_kernel_passes(recipe, kernel):
         assert report.details["tensors"][0]["differing"] > 0
 
 
+def test_a_quantised_product_may_keep_its_activations():
+    case = generated(("quantized_matmul", "4,512,19", {"format": "q4_k"}))
+    weights = testing.Case(
+        "dequantize", {"weight": case.inputs["weight"]}, params={"format": "q4_k", "terms": 512}
+    )
+    y = case.inputs["x"].float() @ testing.run_case(weights).outputs["y"].float().T
+    testing.assert_case(case, y.bfloat16(), inexact=True)
+    assert not testing.check_case(case, (y * 1.002).bfloat16(), inexact=True, search_seconds=0)
+
+
+def test_a_nan_may_spread_within_a_chunk_but_not_appear():
+    case = generated(DELTA, dtype="f32")
+    case.inputs["v"][0, 100, 0, 3] = torch.nan
+    y, _ = kernels.chunked_delta_rule(**case.inputs, l2norm=True)
+    assert y[0, 64, 0, 3].isnan()
+    testing.assert_case(case, y, inexact=True)
+    y[0, 64, 0, 2] = torch.nan
+    assert not testing.check_case(case, y, inexact=True, search_seconds=0)
+
+
 def test_an_outlier_widens_no_other_limit():
     case = generated(("matmul", "64,64,16", {}))
     case.inputs["a"][0, 0] = 1e6

@@ -130,7 +130,7 @@ inline Model scan_model(const Subject& subject, const Array& v, Math math, const
         Numbers(width).yield(emit, head.at(t));
       }
     };
-    return {v.dtype(), math, packing.count() * heads, unit_of, run};
+    return {v.dtype(), math, packing.count() * heads, unit_of, run, 1};
   }
   const int64_t size = subject.actual.view.strides[1];
   const auto run = [=, &subject](Arithmetic& a, int64_t unit, const Emit& emit) {

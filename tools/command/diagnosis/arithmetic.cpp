@@ -102,16 +102,15 @@ constexpr Faults kIntermediateRoundings =
 
 }  // namespace
 
-Arithmetic Arithmetic::float64() {
-  Arithmetic arithmetic(DType::f32, Math::automatic, 0);
+Arithmetic Arithmetic::float64(Faults faults) {
+  Arithmetic arithmetic(DType::f32, Math::automatic, faults);
   arithmetic.is_float64_ = true;
   return arithmetic;
 }
 
-Arithmetic Arithmetic::noisy(const Noise& noise) {
-  Arithmetic arithmetic = float64();
+Arithmetic Arithmetic::noisy(const Noise& noise, Faults faults) {
+  Arithmetic arithmetic = float64(faults | bit_of(Fault::sequential_sum));  // It errs most.
   arithmetic.noise_ = noise;
-  arithmetic.faults_ = bit_of(Fault::sequential_sum);  // The order that errs most.
   return arithmetic;
 }
 
@@ -183,7 +182,10 @@ double Arithmetic::mul(double a, double b) {
 double Arithmetic::sqrt(double a) { return result(std::sqrt(flush(a))); }
 
 double Arithmetic::fused(double a, double b, double c) {
-  if (is_float64_) return result(a * b + c);
+  if (is_float64_) {
+    const double product = flush(a) * flush(b);  // Another kernel may round it.
+    return result(blurred(product, Noise::kStep / 2 * std::abs(product)) + flush(c));
+  }
   const auto operand = [&](double value) { return static_cast<float>(flush(value)); };
   return result((flushing_ ? detail::fma_ftz : detail::fma)(operand(a), operand(b), operand(c)));
 }
@@ -235,7 +237,7 @@ double Arithmetic::as_accumulator(double value) {
 }
 
 double Arithmetic::accumulate(double a, double b, double sum) {
-  if (is_float64_) return result(narrowed(a * b) + sum);
+  if (is_float64_) return fused(narrowed(flush(a) * flush(b)), 1, sum);
   if (dtype_ != DType::f32 && has(Fault::accumulate_16bit_products)) {
     return join(nearest(dtype_, mul(a, b)), sum);
   }

@@ -30,9 +30,9 @@ class Arithmetic {
  public:
   /// `dtype` is that of the operation's main input.
   Arithmetic(DType dtype, Math math, Faults faults) : dtype_(dtype), math_(math), faults_(faults) {}
-  static Arithmetic float64();
+  static Arithmetic float64(Faults faults = 0);
   /// It is float64 too, and each step adds the error that a right kernel might have there.
-  static Arithmetic noisy(const Noise& noise);
+  static Arithmetic noisy(const Noise& noise, Faults faults);
 
   /// Ask only where the answer can matter: the search tries just the faults that were asked about.
   bool has(Fault fault) {

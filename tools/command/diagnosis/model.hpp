@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -44,6 +45,8 @@ struct Model {
   int64_t units;
   std::function<int64_t(int64_t position)> unit_of;
   std::function<void(Arithmetic& arithmetic, int64_t unit, const Emit& emit)> run;
+  /// The axis of tokens, if fast kernels take those in chunks and hide the later ones by zeros.
+  std::optional<int> chunked_axis{};
 };
 
 /// Runs every `stride`th unit after `done`, around the end. A large case's pages are released on

@@ -54,6 +54,7 @@ VARIANT(decay_after_update, decay, "the state decays after the update, not befor
 VARIANT(decay_after_output, decay, "the state decays after the update and the output")
 VARIANT(undecayed_prediction, decay, "the delta rule predicts from the state before its decay")
 VARIANT(zero_padding, none, "the lanes past a row's end, up to a power of two, count as zeros")
+VARIANT(unrounded_activations, none, "x is not rounded to 8-bit levels before the product")
 VARIANT(causal_other_corner, causal, "the causal triangle starts at the other corner")
 VARIANT(causal_hides_diagonal, causal, "a query does not see the key at its own position")
 VARIANT(causal_shows_next, causal, "a query sees the key after its own position")

@@ -34,6 +34,20 @@ struct Output {
   Subject subject;
   Model model = model_of(subject);
   const Array& reference;
+  Faults reading = 0;  // Another form of the formula that is as right.
+
+  /// Whether a NaN may have come from a later token of its chunk, since 0 * NaN is NaN.
+  bool precedes_non_finite(int64_t position) const {
+    constexpr int64_t kLongestChunk = 256;
+    if (!model.chunked_axis) return false;
+    const int64_t stride = reference.view.strides[*model.chunked_axis];
+    const int64_t tokens = reference.view.shape[*model.chunked_axis];
+    const int64_t reach = std::min(kLongestChunk, tokens - position / stride % tokens);
+    for (int64_t i = 0; i < reach; ++i) {
+      if (!std::isfinite(reference.value(position + i * stride))) return true;
+    }
+    return false;
+  }
 };
 
 /// The values of one unit.
@@ -49,7 +63,7 @@ class Unit {
   };
 
   Unit(const Output& output, int64_t index) : output_(output), index_(index) {
-    Arithmetic exactly = Arithmetic::float64();
+    Arithmetic exactly = Arithmetic::float64(output.reading);
     output.model.run(exactly, index, [&](int64_t position, double value) {
       entries.push_back({position, value});
     });
@@ -60,7 +74,8 @@ class Unit {
   template <class Visit>
   void draw(size_t number, const Visit& visit) {
     const auto seed = static_cast<int64_t>(static_cast<size_t>(index_) * kDraws + number);
-    Arithmetic noisily = Arithmetic::noisy({seed, output_.subject.contents.intermediates});
+    Arithmetic noisily =
+        Arithmetic::noisy({seed, output_.subject.contents.intermediates}, output_.reading);
     const bool is_narrow = size_of(output_.reference.dtype()) < 4;
     size_t i = 0;
     output_.model.run(noisily, index_, [&](int64_t, double value) {
@@ -86,6 +101,7 @@ class Unit {
     }
     // Another order can turn a NaN into an infinity, and an overflow into anything.
     const bool is_right = std::isinf(reach) || (std::isnan(exact) && std::isinf(actual)) ||
+                          (std::isnan(actual) && output_.precedes_non_finite(entry.position)) ||
                           same_number(actual, nearest(dtype, exact + std::copysign(reach, exact)));
     value.error = is_right ? 0 : INFINITY;
     return value;
@@ -249,7 +265,15 @@ Verdict judge(const Output& output, int64_t focus, int threads) {
 Verdict judge_by_formula(const Case& contents, const std::string& output, const Array& reference,
                          int64_t focus, int threads) {
   try {
-    return judge({.subject = {contents, output}, .reference = reference}, focus, threads);
+    Output judged{.subject = {contents, output}, .reference = reference};
+    const Verdict verdict = judge(judged, focus, threads);
+    if (verdict.tightest.passed()) return verdict;
+    // A product with quantised weights may keep its activations as they are.
+    const Array* const weight = judged.subject.find("weight");
+    if (weight == nullptr || weight->dtype() != DType::u8) return verdict;
+    judged.reading = bit_of(Fault::unrounded_activations);
+    const Verdict other = judge(judged, focus, threads);
+    return other.tightest.use() < verdict.tightest.use() ? other : verdict;
   } catch (const Exhausted&) {
     fail(output, ": a head's state is too large for the exact result; give a tolerance");
   }

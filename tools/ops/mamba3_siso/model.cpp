@@ -77,8 +77,9 @@ class Mamba3 : private Head {
 
   void rotate(Numbers& row, DType dtype) {
     for (int64_t i = 0; i < theta_.count; ++i) {
-      const double c = a.round(dtype, a.apply(Function::cos_precise, theta_[i]), Site::table);
-      const double s = a.round(dtype, a.apply(Function::sin_precise, theta_[i]), Site::table);
+      const double theta = a.narrowed(theta_[i]);
+      const double c = a.round(dtype, a.apply(Function::cos_precise, theta), Site::table);
+      const double s = a.round(dtype, a.apply(Function::sin_precise, theta), Site::table);
       const Pair pair = a.rotate({row[2 * i], row[2 * i + 1]}, {c, c}, {s, s}, dtype, Fusion::none);
       row[2 * i] = a.round(dtype, pair.first);
       row[2 * i + 1] = a.round(dtype, pair.second);
@@ -104,7 +105,7 @@ class Mamba3 : private Head {
     read_biased("K", "K_bias", t, k_);
     const Array& angles = subject.input("Angles");
     for (int64_t i = 0; i < theta_.count; ++i) {
-      theta_[i] = advanced(theta_[i], a.load(angles, at(t) * theta_.count + i), dt);
+      theta_[i] = advanced(theta_[i], a.narrowed(a.load(angles, at(t) * theta_.count + i)), dt);
     }
     rotate(q_, subject.input("Q").dtype());
     rotate(k_, dtype_);

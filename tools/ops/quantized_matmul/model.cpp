@@ -102,15 +102,19 @@ double add_products(Arithmetic& a, const Array& x, int64_t line, const Weights& 
   std::vector<double> scales;
   for (int64_t k = 0; k < w.blocks(); ++k) {
     const int64_t first = line * x.view.width() + k * format.terms;
-    totals.push_back(w.with_block(matrix, row, k, [&](const Block& block) -> double {
-      if (format.is_float()) {
-        scales.push_back(a.load(x, first));
-        return block.value(0);
+    w.with_block(matrix, row, k, [&](const Block& block) {
+      if (format.is_float() || a.has(Fault::unrounded_activations)) {
+        for (int i = 0; i < format.terms; ++i) {
+          totals.push_back(block.value(i));
+          scales.push_back(a.load(x, first + i));
+        }
+      } else {
+        const Levels levels(a, x, first, format.terms);
+        totals.push_back(levels.dot(a, block, format));
+        scales.push_back(levels.scale);
       }
-      const Levels levels(a, x, first, format.terms);
-      scales.push_back(levels.scale);
-      return levels.dot(a, block, format);
-    }));
+      return 0;
+    });
   }
   if (const auto other = a.reordered(std::ssize(totals), totals.data(), scales.data())) {
     return a.add(sum, *other);
