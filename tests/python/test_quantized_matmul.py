@@ -131,6 +131,9 @@ def test_a_readers_tensors_and_arrays_work_as_they_are(tensors, name):
     values = gguf.dequantize(tensor.data, tensor.tensor_type)
     assert (lastbit.dequantize(tensor) == values).all()
     assert (lastbit.dequantize(tensor, rows=[18, 0]) == values[[18, 0]]).all()
+    tokens = np.array([[18, 0, 3], [3, 7, 1]])
+    for rows in (tokens, torch.tensor(tokens)):
+        assert np.array_equal(lastbit.dequantize(tensor, rows=rows), values[tokens])
     y = lastbit.quantized_matmul(x, tensor)
     np.testing.assert_allclose(y, as_rounded(x, name) @ values.T, atol=1e-4)
     assert lastbit.quantized_matmul(x, tensor.data, tensor.tensor_type).tobytes() == y.tobytes()

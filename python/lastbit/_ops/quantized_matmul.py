@@ -90,17 +90,20 @@ def dequantize(
     """The values `[..., K]` of weights, in float32 unless `dtype` or `out` says otherwise.
 
     `weight` and `format` are as in `quantized_matmul`, with any number of axes. `rows` is a list or
-    an array that picks rows of a matrix, as an embedding does.
+    an array that picks rows of a matrix, as an embedding does. Without `out`, an array of them may
+    have any axes.
     """
     data, format, layout = encoded("dequantize", weight, format)
     data = beside(rows if out is None else out, data)
     terms = terms_of("dequantize", data, format)
     shape = (*(data.shape[:-1] if rows is None else _shape_of(rows)), terms)
+    options: dict[str, Any] = {"format": format, "layout": layout, "terms": terms}
+    if is_array(rows) and len(shape) != 2 and out is None:
+        listed: Any = rows
+        return dequantize(weight, format, listed.reshape(-1), dtype=dtype).reshape(shape)
     if data.ndim == 2 or rows is not None:
         out = output("dequantize", data, shape, dtype, out)
-        return _DEQUANTIZE.call(data, rows=rows, y=out, format=format, layout=layout, terms=terms)[
-            0
-        ]
+        return _DEQUANTIZE.call(data, rows=rows, y=out, **options)[0]
     out = output(
         "dequantize", data, shape, float32_of(data) if dtype is None and out is None else dtype, out
     )
@@ -110,5 +113,5 @@ def dequantize(
     # The operation takes one matrix, and a single row is one too.
     indices = [(None,)] if data.ndim == 1 else itertools.product(*map(range, data.shape[:-2]))
     for index in indices:
-        _DEQUANTIZE.call(data[index], y=out[index], format=format, layout=layout, terms=terms)
+        _DEQUANTIZE.call(data[index], y=out[index], **options)
     return out
