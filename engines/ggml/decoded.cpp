@@ -2,14 +2,12 @@
 
 #include <algorithm>
 #include <map>
-#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "nodes/copy.hpp"
 #include "parallel.hpp"
-#include "settings.hpp"
 #include "tensors.hpp"
 
 namespace lastbit::ggml {
@@ -22,32 +20,24 @@ void decoded_matmul(const Tensor& x, const Tensor& weight, const Tensor& y, ggml
                     const Context& context) {
   const ggml_to_float_t decode = ggml_get_type_traits(type)->to_float;
   const int64_t terms = x.width();
-  Context alone = settings().context;
-  alone.threads = 1;
-  std::mutex mutex;
-  Status failure;
-  const auto multiply_pieces = [&](int64_t first, int64_t last) {
-    std::vector<float> room(static_cast<size_t>(kRows * terms));
-    for (int64_t begin = first * kRows; begin < last * kRows; begin += kRows) {
-      const int64_t count = std::min(kRows, weight.rows() - begin);
-      for (int64_t row = 0; row < count; ++row) {
-        decode(row_at(weight, begin + row), room.data() + row * terms, terms);
-      }
-      const Status status =
-          quantized_matmul({.x = x,
-                            .weight = Tensor::contiguous(room.data(), DType::u8,
-                                                         {count, terms * size_of(DType::f32)}),
-                            .y = y.slice(1, begin, begin + count),
-                            .format = WeightFormat::f32},
-                           alone);
-      if (status.ok()) continue;
-      const std::lock_guard lock(mutex);
-      failure = status;
+  const auto multiply_piece = [&](int64_t piece, const Context& alone) {
+    const int64_t begin = piece * kRows;
+    const int64_t count = std::min(kRows, weight.rows() - begin);
+    thread_local std::vector<float> room;
+    room.resize(std::max(room.size(), static_cast<size_t>(count * terms)));
+    for (int64_t row = 0; row < count; ++row) {
+      decode(row_at(weight, begin + row), room.data() + row * terms, terms);
     }
+    const Tensor decoded =
+        Tensor::contiguous(room.data(), DType::u8, {count, terms * size_of(DType::f32)});
+    return quantized_matmul({.x = x,
+                             .weight = decoded,
+                             .y = y.slice(1, begin, begin + count),
+                             .format = WeightFormat::f32},
+                            alone);
   };
-  in_parallel(context, (weight.rows() + kRows - 1) / kRows, kRows * terms * x.rows(),
-              multiply_pieces);
-  require(failure);
+  call_in_parallel(context, (weight.rows() + kRows - 1) / kRows, kRows * terms * x.rows(),
+                   multiply_piece);
 }
 
 float* row_of(const Tensor& tensor, std::pair<int64_t, int64_t> at) {
