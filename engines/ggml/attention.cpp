@@ -81,8 +81,8 @@ std::shared_ptr<KeyOrder> order_of(const Attention& attention, const Tensor& v,
     }
     if (!buffer->stamps || !order->find(buffer->stamps->for_streams_of(own), new_cells, context)) {
       require_fallback(*node,
-                       "the order of the cached tokens is unknown; was their state saved "
-                       "without lastbit?");
+                       "the order of the cached tokens is unknown, as in a state that was saved "
+                       "without lastbit");
       order->keep_cell_order();
     }
   });
@@ -95,6 +95,14 @@ bool reads_cache(const Attention& attention) {
   ggml_backend_buffer_t buffer = attention.result->buffer;
   return is_cache(*attention.v) && buffer != nullptr &&
          ggml_backend_buffer_get_usage(buffer) == GGML_BACKEND_BUFFER_USAGE_COMPUTE;
+}
+
+void place_stamps(const Attention& attention) {
+  const ggml_tensor& cache = root_of(*attention.v);
+  Buffer* const buffer = buffer_of(cache);
+  if (buffer == nullptr) return;
+  const Tensor values = keys_or_values(*attention.v, attention.is_v_transposed, 1);
+  if (Stamps::fit(values)) buffer->stamps.emplace(cache, values);
 }
 
 void attend(const Attention& attention, const ggml_tensor* store, Plan& plan) {

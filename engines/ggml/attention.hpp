@@ -45,6 +45,8 @@ Attention flash_attention(const ggml_tensor& node);
 /// If `node` is the product that ends MUL_MAT, SOFT_MAX, MUL_MAT, and `attend` accepts them.
 std::optional<Attention> spelled_out_attention(const ggml_tensor& node);
 
+/// Makes the attention's values the place of their cache's stamps, if they can hold them.
+void place_stamps(const Attention& attention);
 /// With a `store`, it stamps the cache's new tokens.
 void attend(const Attention& attention, const ggml_tensor* store, Plan& plan);
 

@@ -5,9 +5,11 @@
 #include "attention.hpp"
 #include "graph.hpp"
 #include "products.hpp"
+#include "restamping.hpp"
 #include "settings.hpp"
 #include "survey.hpp"
 #include "translate.hpp"
+#include "weights.hpp"
 
 namespace lastbit::ggml {
 namespace {
@@ -36,6 +38,7 @@ void skip_parts(const Attention& attention, Graph& graph) {
 }  // namespace
 
 std::optional<std::string> why_declined(const ggml_tensor& node) try {
+  const LayoutLock lock;  // Another context may be packing the weights that this node reads.
   Plan check;
   if (!ggml_op_is_empty(node.op) && !ggml_is_empty(&node)) add_node(node, check);
   return std::nullopt;
@@ -61,6 +64,10 @@ void add_graph(const ggml_cgraph& nodes, Plan& plan) {
     try {
       if (const auto found = attentions.find(node); found != attentions.end()) {
         attend(found->second, stamping_store(*node), plan);
+      } else if (const ggml_tensor* const positions = stamping_positions(*node)) {
+        store_and_stamp(*node, *positions, plan);
+      } else if (node->op == GGML_OP_CPY && writes_stamped_values(*node)) {
+        copy_around_stamps(*node, plan);
       } else if (!fuse(*node, graph, plan)) {
         add_node(*node, plan);
       }

@@ -1,8 +1,10 @@
 #include "stamps.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 
+#include "nodes/copy.hpp"
 #include "tensors.hpp"
 
 namespace lastbit::ggml {
@@ -11,7 +13,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little,
               "A value's first byte has its lowest bit");
 
-constexpr int kBits = 32;
+constexpr int kBits = Stamps::kBits;
 constexpr int kStampBits = std::bit_width(uint32_t{Stamps::kLast});
 /// A block of Q8_0 has a scale of this size, and then 32 values of a byte.
 constexpr int64_t kScaleBytes = 2;
@@ -35,6 +37,18 @@ uint32_t lowest_bits(const uint8_t* values, int64_t step) {
   return word;
 }
 
+/// For each token that a SET_ROWS stores, the bytes of the cache before its first value.
+std::vector<int64_t> offsets_of(const ggml_tensor& store) {
+  const Tensor rows = view(store.src[1], 1);
+  // In a transposed cache each value of a token is a row of its own.
+  const int64_t rows_of_token = store.view_src->ne[0] / store.ne[0];
+  std::vector<int64_t> offsets;
+  for (int64_t row = 0; row < rows.width(); row += rows_of_token) {
+    offsets.push_back(index_at(rows, 0, row) * static_cast<int64_t>(store.nb[1]));
+  }
+  return offsets;
+}
+
 }  // namespace
 
 bool Stamps::fit(const Tensor& values) {
@@ -43,7 +57,8 @@ bool Stamps::fit(const Tensor& values) {
 }
 
 Stamps::Stamps(const ggml_tensor& cache, const Tensor& values)
-    : first_(static_cast<uint8_t*>(cache.data)),
+    : cache_(&cache),
+      first_(static_cast<uint8_t*>(cache.data)),
       stream_step_(static_cast<int64_t>(cache.nb[2])),
       cell_step_(values.strides[2] * size_of(values.dtype)),
       value_step_(values.step() * size_of(values.dtype)),
@@ -61,14 +76,8 @@ Stamps Stamps::for_streams_of(const Stamps& other) const {
 }
 
 std::vector<int32_t> Stamps::cells_of(const ggml_tensor& store) const {
-  const Tensor rows = view(store.src[1], 1);
-  require(rows.dtype == DType::i64, "the cache's rows as i64");
-  // In a transposed cache each value of a token is a row of its own.
-  const int64_t rows_of_token = store.view_src->ne[0] / store.ne[0];
   std::vector<int32_t> cells;
-  for (int64_t row = 0; row < rows.width(); row += rows_of_token) {
-    const int64_t offset =
-        *static_cast<const int64_t*>(rows.select(0, row).data) * static_cast<int64_t>(store.nb[1]);
+  for (const int64_t offset : offsets_of(store)) {
     cells.push_back(static_cast<int32_t>(offset % stream_step_ / cell_step_));
   }
   return cells;
@@ -81,7 +90,19 @@ int32_t Stamps::read(int64_t sequence, int32_t cell) const {
 }
 
 void Stamps::write(int64_t sequence, int32_t cell, int32_t stamp) const {
-  uint8_t* const values = first_value(sequence, cell);
+  write_at(first_value(sequence, cell), stamp);
+}
+
+void Stamps::write_positions(const ggml_tensor& store, const Tensor& positions) const {
+  const std::vector<int64_t> offsets = offsets_of(store);
+  require(std::ssize(offsets) <= positions.width(), "a position for each token");
+  for (int64_t token = 0; const int64_t offset : offsets) {
+    const int64_t stamp = std::clamp<int64_t>(index_at(positions, 0, token++) + 1, 1, kLast);
+    write_at(first_ + offset, static_cast<int32_t>(stamp));
+  }
+}
+
+void Stamps::write_at(uint8_t* values, int32_t stamp) const {
   const uint32_t word = with_check(static_cast<uint32_t>(stamp));
   for (int bit = 0; bit < kBits; ++bit) {
     uint8_t& value = values[bit * value_step_];

@@ -20,6 +20,8 @@ namespace lastbit::ggml {
 /// token. Each of the B sequences of a batch reads one stream.
 class Stamps {
  public:
+  /// Each of so many values holds one.
+  static constexpr int kBits = 32;
   /// The other six bits check the stamp.
   static constexpr int32_t kLast = (1 << 26) - 1;
 
@@ -27,6 +29,7 @@ class Stamps {
   static bool fit(const Tensor& values);
   Stamps(const ggml_tensor& cache, const Tensor& values);
 
+  bool are_in(const ggml_tensor& cache) const { return &cache == cache_; }
   /// The same stamps, for the streams that another layer's attention reads.
   Stamps for_streams_of(const Stamps& other) const;
   /// The cell in its stream of each token that a SET_ROWS stores.
@@ -38,12 +41,16 @@ class Stamps {
   /// From 1 to `kLast`, or 0 if the cell has none.
   int32_t read(int64_t sequence, int32_t cell) const;
   void write(int64_t sequence, int32_t cell, int32_t stamp) const;
+  /// Stamps the tokens that a SET_ROWS stores, each with its position plus one.
+  void write_positions(const ggml_tensor& store, const Tensor& positions) const;
 
  private:
+  void write_at(uint8_t* values, int32_t stamp) const;
   uint8_t* first_value(int64_t sequence, int32_t cell) const {
     return first_ + (first_stream_ + sequence * sequence_step_) * stream_step_ + cell * cell_step_;
   }
 
+  const ggml_tensor* cache_;
   uint8_t* first_;
   // In bytes.
   int64_t stream_step_;

@@ -12,12 +12,14 @@
 #include "device.hpp"
 #include "graph.hpp"
 #include "planner.hpp"
+#include "restamping.hpp"
 #include "settings.hpp"
 
 namespace lastbit::ggml {
 namespace {
 
-// A node's `extra` points to one of these, or to its attention's stamping store.
+// A node's `extra` points to one of these, to its attention's stamping store, or to the positions
+// by which it stamps what it stores.
 char plain_mark;
 char attention_mark;
 char unordered_mark;
@@ -80,6 +82,22 @@ bool is_chunked_by_batch(const ggml_tensor& node) {
   return node.op == GGML_OP_MUL_MAT && std::string_view(node.name).starts_with("qkv_diag");
 }
 
+const ggml_tensor* tensor_in_extra(const ggml_tensor& node) {
+  const bool is_mark =
+      node.extra == &plain_mark || node.extra == &attention_mark || node.extra == &unordered_mark;
+  return is_mark ? nullptr : static_cast<const ggml_tensor*>(node.extra);
+}
+
+/// Without attention there is no mask, and only the rotation of the keys shows the tokens' order.
+void stamp_by_rotation(const ggml_tensor& store, std::span<ggml_tensor*> nodes,
+                       ggml_backend_graph_optimize_params& allocator) {
+  const auto rotation = std::ranges::find(nodes, GGML_OP_ROPE, &ggml_tensor::op);
+  if (rotation == nodes.end()) return;
+  ggml_tensor* const positions = (*rotation)->src[1];
+  writable(&store)->extra = positions;
+  allocator.add_alloc_dep(allocator.user_data, positions, writable(&store));
+}
+
 std::string why_elsewhere(const ggml_tensor& node) {
   if (const auto reason = why_declined(node)) return *reason;
   for (const ggml_tensor* source : node.src) {
@@ -89,7 +107,8 @@ std::string why_elsewhere(const ggml_tensor& node) {
              ggml_backend_buffer_name(buffer) + ", as with --gpu-layers or --no-kv-offload";
     }
   }
-  return "expected it on lastbit, got another device, as with --gpu-layers";
+  return "expected it on lastbit, got another device, as with --gpu-layers, or when --fit finds "
+         "too little memory";
 }
 
 }  // namespace
@@ -126,11 +145,18 @@ void survey(ggml_cgraph& graph, ggml_backend_graph_optimize_params* allocator) {
     const auto store = stores.find(&root_of(*attention->v));
     if (store != stores.end() && stamped.insert(store->first->buffer).second) {
       node->extra = writable(store->second);
+      // llama.cpp schedules such a graph at the start, so even the first to run finds the place.
+      if (allocator != nullptr) place_stamps(*attention);
       inputs.push_back(store->second->src[1]);
     }
     for (const ggml_tensor* input : inputs) {
       if (input == nullptr || allocator == nullptr) continue;
       allocator->add_alloc_dep(allocator->user_data, writable(input), node);
+    }
+  }
+  for (const auto& [cache, store] : stores) {
+    if (allocator != nullptr && !stamped.contains(cache->buffer) && writes_stamped_values(*store)) {
+      stamp_by_rotation(*store, nodes, *allocator);
     }
   }
 }
@@ -141,9 +167,11 @@ std::optional<Attention> surveyed_attention(const ggml_tensor& node) {
 }
 
 const ggml_tensor* stamping_store(const ggml_tensor& node) {
-  const bool is_mark =
-      node.extra == &plain_mark || node.extra == &attention_mark || node.extra == &unordered_mark;
-  return is_mark ? nullptr : static_cast<const ggml_tensor*>(node.extra);
+  return node.op == GGML_OP_SET_ROWS ? nullptr : tensor_in_extra(node);
+}
+
+const ggml_tensor* stamping_positions(const ggml_tensor& node) {
+  return node.op == GGML_OP_SET_ROWS ? tensor_in_extra(node) : nullptr;
 }
 
 bool has_unordered_sums(const ggml_tensor& node) { return node.extra == &unordered_mark; }

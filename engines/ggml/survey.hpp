@@ -20,6 +20,8 @@ void survey(ggml_cgraph& graph, ggml_backend_graph_optimize_params* allocator);
 std::optional<Attention> surveyed_attention(const ggml_tensor& node);
 /// For a cache's first attention in the graph: the SET_ROWS that stores its new values.
 const ggml_tensor* stamping_store(const ggml_tensor& node);
+/// For a SET_ROWS of stamped values that no attention follows: its tokens' positions. Or null.
+const ggml_tensor* stamping_positions(const ggml_tensor& node);
 /// Whether `node` sums over tokens in a way that lastbit cannot put in order.
 bool has_unordered_sums(const ggml_tensor& node);
 

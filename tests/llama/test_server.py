@@ -38,11 +38,11 @@ def outcome(answer):
 
 
 @contextlib.contextmanager
-def serving(engine, folder, *flags):
+def serving(engine, folder, *flags, model=None):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     flags = ("--host", "127.0.0.1", "--port", port, "--metrics", "-np", 8, "-c", 2048, *flags)
-    command = engine.command("llama-server", "-m", path("smollm2-Q4_K_M"), "-t", 1, *flags)
+    command = engine.command("llama-server", "-m", model or path("smollm2-Q4_K_M"), "-t", 1, *flags)
     log = folder / "server.log"
     with log.open("w") as file:
         server = subprocess.Popen(command, env=engine.environment(), stdout=file, stderr=file)

@@ -49,7 +49,7 @@ def _draw(model: Architecture, name: str, kind: int, random: np.random.Generator
     return random.normal(mean, 0.25, shape).astype(np.float32)
 
 
-def _add_tokenizer(writer: Any, vocabulary: int) -> None:
+def add_tokenizer(writer: Any, vocabulary: int) -> None:
     """One token a byte, so that the programs that read text run too."""
     tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
     kinds = [gguf.TokenType.CONTROL] * 3 + [gguf.TokenType.BYTE] * 256
@@ -65,7 +65,7 @@ def _write_header(path: Path, model: Architecture, kinds: dict[str, int]) -> Any
     for key, value in model.all_settings().items():
         add = {int: writer.add_uint32, float: writer.add_float32, list: writer.add_array}
         add[type(value)](f"{model.name}.{key}", value)
-    _add_tokenizer(writer, model.vocabulary)
+    add_tokenizer(writer, model.vocabulary)
     for name, shape in model.shapes().items():
         block, size = gguf.GGML_QUANT_SIZES[kinds[name]]
         writer.add_tensor_info(name, shape, None, math.prod(shape) // block * size, kinds[name])
