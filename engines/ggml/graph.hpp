@@ -16,7 +16,7 @@ namespace lastbit::ggml {
 bool computes(const ggml_tensor& node);
 /// The tensor that owns the memory.
 inline const ggml_tensor& root_of(const ggml_tensor& tensor) {
-  return tensor.view_src != nullptr ? *tensor.view_src : tensor;
+  return *(tensor.view_src != nullptr ? tensor.view_src : &tensor);
 }
 bool overlap(const ggml_tensor& first, const ggml_tensor& second);
 

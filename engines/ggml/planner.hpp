@@ -13,6 +13,6 @@ namespace lastbit::ggml {
 std::optional<std::string> why_declined(const ggml_tensor& node);
 
 /// Adds the calls of a graph that has been surveyed.
-void add_graph(const ggml_cgraph& graph, Plan& plan);
+void add_graph(const ggml_cgraph& nodes, Plan& plan);
 
 }  // namespace lastbit::ggml

@@ -114,6 +114,7 @@ void arrange_weights(const ggml_cgraph& graph, const Context& context) {
   const std::lock_guard first(turnstile);
   const std::lock_guard second(layout_mutex);
   ++layout_generation;
+  // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): any order will do.
   for (const auto& wish : wanted) {
     if (is_due(wish)) buffer_of(*wish.first)->layouts.change(*wish.first, wish.second, context);
   }
