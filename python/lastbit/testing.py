@@ -266,8 +266,8 @@ def _named_outputs(case: Case, outputs: Tensors) -> dict[str, Any]:
     if isinstance(outputs, Mapping):
         named = dict(outputs)
     else:
-        given = outputs if isinstance(outputs, (list, tuple)) else [outputs]
-        # A file sorts its tensors by name; a kernel returns them in the order of lastbit's function.
+        given: Any = outputs if isinstance(outputs, (list, tuple)) else [outputs]
+        # A file sorts its tensors by name; a kernel returns them in lastbit's order.
         known = _native.output_names(str(case.op))
         names = [name for name in known if name in case.outputs or not case.outputs]
         if len(given) > len(names):

@@ -1,4 +1,4 @@
-"""Imitations of kernels in PyTorch, with a real one's roundings, and each with optional mistakes."""
+"""Imitations of kernels in PyTorch, with a real one's roundings and optional mistakes."""
 
 import math
 

@@ -97,6 +97,31 @@ def test_a_more_accurate_kernel_passes(recipe, kernel):
         assert report.details["tensors"][0]["differing"] > 0
 
 
+def test_a_float32_state_of_a_16_bit_scan_may_not_be_biased():
+    case = generated(DELTA, values="slow")
+    y, state = kernels.chunked_delta_rule(**case.inputs, l2norm=True)
+    assert not testing.check_case(case, (y, state * 1.01), intermediates="bf16", search_seconds=0)
+
+
+def test_the_suite_has_positions_that_bf16_cannot_hold():
+    for seed in SEEDS:
+        cases = testing.suite("rope", dtypes="bf16", tables="model", seed=seed, framework="torch")
+        case = next(case for case in cases if "long_positions" in case.name)
+        rounded = case.inputs["positions"].bfloat16().int().clamp(max=4999)
+        y = testing.run_case(testing.Case("rope", case.inputs | {"positions": rounded})).outputs[
+            "y"
+        ]
+        assert not testing.check_case(case, y, intermediates="bf16", search_seconds=0)
+
+
+def test_a_large_bias_may_start_the_sum():
+    case = generated(("matmul", "4,1024,16", {"dtype": "f32", "extras": "bias"}))
+    a, b, y = case.inputs["a"], case.inputs["b"], case.inputs["bias"].mul_(1e4)
+    for k in range(1024):
+        y = y + a[..., k, None] * b[..., k, None, :]
+    testing.assert_case(case, y, inexact=True)
+
+
 def test_a_quantised_product_may_keep_its_activations():
     case = generated(("quantized_matmul", "4,512,19", {"format": "q4_k"}))
     weights = testing.Case(
@@ -189,7 +214,7 @@ def test_each_output_has_its_own_rule(tmp_path):
     path = tmp_path / "case.safetensors"
     testing.save_case(path, dataclasses.replace(case, outputs=narrow, intermediates="bf16"))
     testing.assert_case(path)
-    assert not testing.check_case(path, intermediates="f16", search_seconds=0)
+    assert not testing.check_case(path, inexact=False, search_seconds=0)
 
 
 @pytest.mark.parametrize(

@@ -100,9 +100,8 @@ def _count(results: Results) -> tuple[dict[str, collections.Counter[str]], Resul
             own[f"{kind} {'fail' if outcome.refusal else 'pass'}"] += 1
             own[f"{kind} {'close' if outcome.is_close else 'far'}"] += 1
             if bool(outcome.refusal) == (kind == "right") and kind in ("right", "wrong"):
-                print(
-                    f"{trial.op}, {trial.mutant.change or trial.dtype}: {outcome.refusal or 'passes'}"
-                )
+                label = trial.mutant.change or trial.dtype
+                print(f"{trial.op}, {label}: {outcome.refusal or 'passes'}")
                 misses.append((trial, [outcome]))
     return counts, misses
 

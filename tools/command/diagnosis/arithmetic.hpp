@@ -101,7 +101,7 @@ class Arithmetic {
 
   double exp(double x);
   /// The exponential of a scan, whose chunked form subtracts two running sums of the exponents.
-  double decay(double x) { return exp(blurred(x, 32 * Noise::kStep * std::abs(x))); }
+  double decay(double x) { return exp(blurred(x, 128 * Noise::kStep * std::abs(x))); }
   /// A division in the flavour's way.
   double quotient(double a, double b);
   double sigmoid(double x) { return logistic(1, x); }

@@ -42,6 +42,18 @@ Model pointwise(const Subject& subject, DType dtype, Math math, Formula formula)
           }};
 }
 
+Model pointwise_sums(const Subject& subject, DType dtype, int64_t terms, Formula formula) {
+  Model model = pointwise(subject, dtype, Math::automatic, std::move(formula));
+  model.harmless_share = Noise::share_of_sum(static_cast<double>(terms));
+  return model;
+}
+
+double carried_bias(Arithmetic& arithmetic, const Array& bias, int64_t position, int64_t terms) {
+  const double value = arithmetic.parameter(bias, position);
+  return arithmetic.blurred(value,
+                            Noise::share_of_sum(static_cast<double>(terms)) * std::abs(value));
+}
+
 Packing::Packing(const Subject& subject, const Array& tokens)
     : offsets_(subject.find("cu_seqlens")),
       slots_(subject.find("state_indices")),

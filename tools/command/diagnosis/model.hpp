@@ -47,6 +47,9 @@ struct Model {
   std::function<void(Arithmetic& arithmetic, int64_t unit, const Emit& emit)> run;
   /// The axis of tokens, if fast kernels take those in chunks and hide the later ones by zeros.
   std::optional<int> chunked_axis{};
+  /// A share of each value that is well within its limit, whatever its terms. Values that are so
+  /// near lastbit's need not be computed.
+  double harmless_share = 0;
 };
 
 /// Runs every `stride`th unit after `done`, around the end. A large case's pages are released on
@@ -57,6 +60,11 @@ void run_other_units(const Subject& subject, const Model& model, Arithmetic& ari
 using Formula = std::function<double(Arithmetic& arithmetic, int64_t position)>;
 /// A model in which each value is a unit.
 Model pointwise(const Subject& subject, DType dtype, Math math, Formula formula);
+
+/// The same for a product: each value is a sum of so many `terms`.
+Model pointwise_sums(const Subject& subject, DType dtype, int64_t terms, Formula formula);
+/// A product's bias, which a kernel may carry through the whole sum.
+double carried_bias(Arithmetic& arithmetic, const Array& bias, int64_t position, int64_t terms);
 
 /// What a saturating store to `dtype` rounds. Only 8-bit floats have one.
 double saturated(DType dtype, double value);

@@ -73,15 +73,17 @@ class Noise {
     return intermediates_ && value != 0 ? rounded(*intermediates_, value, roundings) : value;
   }
 
-  /// A sum in any order, in an accumulator of so many `digits`. Rounding to nearest adds up as the
-  /// root of the count, and a tensor core's truncation in proportion to it.
+  /// The error of a sum in any order, as a share of its size, in an accumulator of so many
+  /// `digits`. Rounding to nearest adds up as the root of the count, and truncation in proportion
+  /// to it.
+  static double share_of_sum(double count, int digits = 24) {
+    return std::ldexp(1.5 * std::sqrt(count) + count / 32, -digits);
+  }
+
   double summed(const Sum& sum, int digits) {
     if (sum.magnitudes == 0) return sum.total;
-    if (sum.magnitudes > std::numeric_limits<float>::max()) {
-      return std::copysign(HUGE_VAL, sum.total) + (std::isnan(sum.total) ? NAN : 0);
-    }
-    const double growth = 1.5 * std::sqrt(sum.count) + sum.count / 32;
-    const double total = blurred(sum.total, std::ldexp(growth, -digits) * (sum.size() + kTiny));
+    if (sum.magnitudes > std::numeric_limits<float>::max()) return sum.total * HUGE_VAL;
+    const double total = blurred(sum.total, share_of_sum(sum.count, digits) * (sum.size() + kTiny));
     if (!intermediates_) return total;
     // Each term may be rounded. In a product that is both factors, and the result too.
     const double tiny = smallest_normal(*intermediates_);

@@ -35,7 +35,8 @@ struct Verdict {
   /// Without a formula, the reference stands for the exact result.
   bool has_formula = true;
   Value tightest{};
-  /// The rest is set for outputs of 16 bits or fewer, and counts a sample of a large one.
+  /// The rest is set for outputs that were rounded to 16 bits or fewer, and counts a sample of a
+  /// large one.
   int64_t sampled = 0;
   int64_t misrounded = 0;
   int64_t most_misrounded = 0;

@@ -36,6 +36,13 @@ struct Output {
   const Array& reference;
   Faults reading = 0;  // Another form of the formula that is as right.
 
+  /// Whether its roundings are so coarse that a small mistake shows only among many values. Those
+  /// of float32 inputs are left out, since tf32 truncates.
+  bool is_coarse() const {
+    return size_of(reference.dtype()) < 4 ||
+           (subject.contents.intermediates.has_value() && size_of(model.dtype) < 4);
+  }
+
   /// Whether a NaN may have come from a later token of its chunk, since 0 * NaN is NaN.
   bool precedes_non_finite(int64_t position) const {
     constexpr int64_t kLongestChunk = 256;
@@ -145,7 +152,7 @@ class Sample {
       });
     }
     for (const Unit::Entry& entry : unit.entries) verdict_.consider(unit.judged(entry));
-    for (size_t i = 0; i < errors.size() && size_of(output_.reference.dtype()) < 4; ++i) {
+    for (size_t i = 0; i < errors.size() && output_.is_coarse(); ++i) {
       count(unit.entries[i * stride], errors[i]);
     }
     values_ += std::ssize(unit.entries);
@@ -243,8 +250,10 @@ Verdict judge(const Output& output, int64_t focus, int threads) {
   const Array& actual = output.subject.actual;
   std::vector<bool> open(static_cast<size_t>(model.units));
   for (int64_t i = 0, size = actual.size(); i < size; ++i) {
-    if (actual.bits(i) != output.reference.bits(i))
-      open[static_cast<size_t>(model.unit_of(i))] = true;
+    const double lastbits = output.reference.value(i);
+    if (same_number(actual.value(i), lastbits)) continue;
+    if (std::abs(actual.value(i) - lastbits) < model.harmless_share * std::abs(lastbits)) continue;
+    open[static_cast<size_t>(model.unit_of(i))] = true;
   }
   Sample sample(output);
   const int64_t stride = spreading_stride(model.units);

@@ -55,7 +55,8 @@ void run_delta_rule(const Head& h) {
       };
       decay_if(Fault::count);
       const double given = a.narrowed(a.load(v, position), kUpdateRoundings);
-      const double u = a.narrowed(a.mul(beta, a.add(given, -a.dot16(keys, column, k.from()))));
+      const double surprise = a.add(given, -a.dot16(keys, column, k.from()));
+      const double u = a.narrowed(a.mul(beta, surprise), 2 * kUpdateRoundings);
       decay_if(Fault::undecayed_prediction);
       for (int64_t i = 0; i < keys; ++i) column[i] = h.updated(a.fma(k[i], u, column[i]));
       decay_if(Fault::decay_after_update);

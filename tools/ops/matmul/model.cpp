@@ -116,10 +116,10 @@ Model matmul_model(const Subject& subject) {
   const DType result_dtype = subject.actual.dtype();
   // No kernel rounds to 8 bits on its way, so the variants that round take bf16 for those.
   const DType dtype = detail::is_fp8(left.dtype()) ? DType::bf16 : left.dtype();
-  return pointwise(subject, dtype, Math::automatic, [=](Arithmetic& a, int64_t i) {
+  return pointwise_sums(subject, dtype, depth, [=](Arithmetic& a, int64_t i) {
     const Terms terms = terms_of(a, i / columns, i % columns);
     const bool biased = bias != nullptr && !a.has(Fault::dropped_bias);
-    const double offset = biased ? a.parameter(*bias, i % columns) : 0;
+    const double offset = biased ? carried_bias(a, *bias, i % columns, depth) : 0;
     const bool bias_first = biased && a.has(Fault::bias_first);
     double sum = start != nullptr ? a.load(*start, i) : 0;
     if (bias_first) sum = a.add(sum, offset);

@@ -116,6 +116,11 @@ double add_products(Arithmetic& a, const Array& x, int64_t line, const Weights& 
       return 0;
     });
   }
+  if (a.is_float64()) {  // A kernel may add every product by itself.
+    Sum all = a.sum_of(std::ssize(totals), totals.data(), scales.data());
+    all.count = static_cast<double>(x.view.width());
+    return a.add(sum, a.in_any_order(all));
+  }
   if (const auto other = a.reordered(std::ssize(totals), totals.data(), scales.data())) {
     return a.add(sum, *other);
   }
@@ -130,13 +135,13 @@ Model quantized_matmul_model(const Subject& subject) {
   const Weights w(subject, args.format, args.layout);
   const Array& x = subject.input("x");
   const Array* const bias = subject.find("bias");
-  return pointwise(subject, x.dtype(), Math::automatic, [=, &x](Arithmetic& a, int64_t i) {
+  return pointwise_sums(subject, x.dtype(), x.view.width(), [=, &x](Arithmetic& a, int64_t i) {
     const int64_t column = i % w.rows();
     const auto from = [&](double start) {
       return add_products(a, x, i / w.rows(), w, 0, column, start);
     };
     if (bias == nullptr || a.has(Fault::dropped_bias)) return from(0);
-    const double offset = a.parameter(*bias, column);
+    const double offset = carried_bias(a, *bias, column, x.view.width());
     if (a.has(Fault::bias_first)) return from(offset);
     return a.add(a.round_if(Fault::rounded_before_bias, from(0)), offset);
   });
@@ -148,8 +153,8 @@ Model expert_matmul_model(const Subject& subject) {
   const Array& x = subject.input("x");
   const Array& experts = subject.input("experts");
   const int64_t sharing = x.view.shape[1] == 1 ? experts.view.width() : 1;
-  return pointwise(
-      subject, x.dtype(), Math::automatic, [=, &x, &experts](Arithmetic& a, int64_t i) {
+  return pointwise_sums(
+      subject, x.dtype(), x.view.width(), [=, &x, &experts](Arithmetic& a, int64_t i) {
         const int64_t line = i / w.rows();
         return add_products(a, x, line / sharing, w, experts.integer(line), i % w.rows(), 0);
       });
