@@ -332,6 +332,8 @@ TEST_CASE("attention: bad input") {
                 {"offset: expected a size of at most"});
   CHECK_REFUSED(changed([](Args& a) { a.soft_cap = 0; }),
                 {"soft_cap: expected a positive", "got 0"});
+  CHECK_REFUSED(changed([](Args& a) { a.soft_cap = 1e-40; }),
+                {"soft_cap: expected one that leaves"});
   CHECK_REFUSED(changed([](Args& a) { a.scale = NAN; }), {"scale: expected a finite float32"});
 }
 

@@ -1,14 +1,17 @@
 """The GPU orders of `lastbit.attention` against an H100's recordings, and what they promise."""
 
 import hashlib
+import itertools
 import json
 import math
 
 import numpy as np
 import pytest
 import torch
+from tools.recorder import live_attention
 from tools.recorder.attention_cases import inputs_of, ours
 from tools.recorder.draws import bell
+from tools.recorder.order_cases import digest_of
 
 import lastbit
 from support import ROOT, SETTINGS, assert_same_bits, each_setting
@@ -16,7 +19,7 @@ from support import ROOT, SETTINGS, assert_same_bits, each_setting
 LINES = (ROOT / "tests/data/orders/attention.jsonl").read_text().splitlines()
 RECORDED = [json.loads(line) for line in LINES]
 # What the scalar reference does in a fraction of a second.
-MOST_SCALAR_WORK = 12_000_000
+MOST_SCALAR_WORK = 4_000_000
 
 
 def sha256(result):
@@ -29,11 +32,23 @@ def test_a_recorded_call_has_the_gpus_bits(case, device):
     if "tile" not in case:
         plan = lastbit.attention_plan(*inputs, is_causal=case["causal"], order=case["order"])
         assert [*plan] == case["plan"]
+    digest, expected = (
+        (sha256, case["sha256"]) if "sha256" in case else (digest_of, case["digests"])
+    )
     b, h, _, m, n, d, e = case["sizes"]
     is_small = math.prod((b, h, m, n, d + e)) < MOST_SCALAR_WORK
     for setting in [{}] if device == "cuda" else SETTINGS if is_small else SETTINGS[1:]:
         with lastbit.using(**setting):
-            assert [*map(sha256, ours(case, inputs))] == case["sha256"], setting
+            assert [*map(digest, ours(case, inputs))] == expected, setting
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("seed", range(8))
+def test_drawn_calls_have_the_bits_of_this_gpu(seed):
+    if "H100" not in torch.cuda.get_device_name() or torch.__version__[:4] != "2.11":
+        pytest.skip("the orders are those of PyTorch 2.11 on an H100")
+    for case in itertools.islice(live_attention.drawn_cases(seed), 30):
+        assert not live_attention.compare(case, ["cpu", "cuda"]).get("differs_on"), case
 
 
 def operands(*sizes, dtype=torch.bfloat16):

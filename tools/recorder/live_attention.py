@@ -69,9 +69,22 @@ def _values(draw: random.Random, dtype: str) -> Case:
     return values
 
 
+def _at_thresholds() -> Iterator[Case]:
+    """Steps on either side of each limit on the heads in the batch. They have a key head each."""
+    cudnn = [(heads, keys) for heads in (132, 133) for keys in (128, 129, 256, 257)]
+    cudnn += [(heads, 4100) for heads in (8, 9, 16, 17, 32, 33, 65, 66, 67)]
+    flash = [(heads, 2100) for heads in (211, 212)]
+    for order, steps in ("cudnn", cudnn), ("flash", flash):
+        for heads, keys in steps:
+            case = {"name": f"{order}.{heads}.{keys}", "order": order, "dtype": "bfloat16"}
+            sizes = [1, heads, heads, 1, keys, 16, 16]
+            yield case | {"sizes": sizes, "causal": False, "repeats": True, "gain": 6}
+
+
 def drawn_cases(seed: int) -> Iterator[Case]:
     """A seed keeps to one order. Each shape comes thrice, since a new one takes the GPU long."""
     draw = random.Random(seed)
+    yield from _at_thresholds() if seed == 0 else ()
     for number in itertools.count():
         call = _call(draw, _ORDERS[seed % len(_ORDERS)])
         for turn in "abc":

@@ -23,6 +23,8 @@ constexpr int64_t kTileScores = int64_t{1} << 21;
 constexpr int64_t kStepRows = 4 * kProductGroup;
 /// Up to this many key heads in the batch, threads may have to share one.
 constexpr int64_t kMostSharedHeads = 64;
+/// Nor do they if all heads have more scores than this, which would have to be kept at once.
+constexpr int64_t kMostSharedScores = int64_t{1} << 24;
 /// They share its channels in slices that fill a cache line in 16 bits, or a Q8_0 block.
 constexpr int64_t kSliceChannels = attend::kBlockChannels;
 
@@ -48,7 +50,10 @@ struct Plan {
   }
 
   bool is_step() const { return rows <= kStepRows; }
-  bool may_share() const { return is_step() && heads <= kMostSharedHeads && blocks > 1; }
+  bool may_share() const {
+    return is_step() && heads <= kMostSharedHeads && blocks > 1 &&
+           heads * rows * blocks * kBlockKeys <= kMostSharedScores;
+  }
   /// Of both passes for some rows of one key head.
   int64_t cost_of(int64_t count) const {
     return saturating_product(blocks + 1, block_cost(count, channels));

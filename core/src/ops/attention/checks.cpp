@@ -70,6 +70,9 @@ bool unusual::after(Checker& c, const AttentionArgs& a) {
   if (!(magnitude(static_cast<float>(a.scale.value_or(1))) <= FLT_MAX)) {
     return c.fail("scale", "a finite float32", "infinity or NaN");
   }
+  if (!(magnitude(attend::scale_of(a)) <= FLT_MAX)) {
+    return c.fail("soft_cap", "one that leaves scale / soft_cap a finite float32", "a smaller one");
+  }
   return order_takes_call(c, a) && has_known_block(c, a) && has_known_splits(c, a);
 }
 

@@ -137,8 +137,9 @@ constexpr Choice flash_choice(const Lengths& n, std::optional<int64_t> given_spl
   return {AttentionOrder::flash, split_block, splits, kLanesBySize[(n.depth - 1) / 32]};
 }
 
-constexpr AttentionOrder cudnn_kernel(const Lengths& n) {
+constexpr AttentionOrder cudnn_kernel(const Lengths& n, bool causal) {
   if (n.queries != 1) return AttentionOrder::cudnn_prefill;
+  if (causal) return AttentionOrder::cudnn_short;  // The query sees one key.
   const int64_t most_short = saturating_product(n.batch, n.heads) > kMultiprocessors ? 128 : 256;
   return n.keys <= most_short ? AttentionOrder::cudnn_short : AttentionOrder::cudnn_long;
 }
@@ -150,7 +151,7 @@ inline Choice choose(const AttentionArgs& a) {
   AttentionOrder order = a.order;
   if (order == stock)
     order = !unmet_need(cudnn, a) ? cudnn : (!unmet_need(flash, a) ? flash : efficient);
-  if (order == cudnn) order = cudnn_kernel(n);
+  if (order == cudnn) order = cudnn_kernel(n, a.causal);
   if (order == flash) return flash_choice(n, a.splits);
   if (order == efficient) return {order, n.widest() <= 64 ? 64 : 128};
   if (order == triton) return {order, static_cast<int>(a.block.value_or(64))};

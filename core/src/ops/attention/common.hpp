@@ -42,6 +42,12 @@ struct Span {
   constexpr int64_t size() const { return end - begin; }
 };
 
+/// What multiplies a product: the scale, divided by the soft cap if there is one.
+inline float scale_of(const AttentionArgs& args) {
+  return static_cast<float>(scale_or_default(args.scale, args.q.width()) /
+                            args.soft_cap.value_or(1));
+}
+
 /// A call, with its options resolved and a stride of 0 on each axis that the mask lacks.
 struct Problem {
   explicit Problem(const AttentionArgs& args)
@@ -59,8 +65,7 @@ struct Problem {
         offset(args.offset),
         behind(std::min(args.window.value_or(INT64_MAX), kFar)),
         ahead(args.causal ? 1 : behind),
-        scale(static_cast<float>(scale_or_default(args.scale, q.width()) /
-                                 args.soft_cap.value_or(1))),
+        scale(scale_of(args)),
         soft_cap(static_cast<float>(args.soft_cap.value_or(0))) {
     for (int axis = 0; axis < mask.rank; ++axis) {
       if (mask.shape[axis] == 1) mask.strides[axis] = 0;

@@ -64,17 +64,23 @@ struct Query {
   LASTBIT_HOST_DEVICE Span seen_in(int64_t first) const {
     Span seen{span.begin > first ? span.begin - first : 0,
               span.end < first + r.block ? span.end - first : r.block};
-    while (r.mask_hides && seen.size() > 0 && hides(first + seen.begin)) ++seen.begin;
-    while (r.mask_hides && seen.size() > 0 && hides(first + seen.end - 1)) --seen.end;
+    if (!r.mask_hides || seen.size() <= 0) return seen;
+    const uint8_t* const flags = &raw_at<DType::u8>(p.mask, mask_place(first));
+    const int64_t step = p.mask.strides[3];
+    while (seen.begin < seen.end && flags[seen.begin * step] == 0) ++seen.begin;
+    while (seen.begin < seen.end && flags[(seen.end - 1) * step] == 0) --seen.end;
     return seen;
   }
 
+  LASTBIT_HOST_DEVICE float score_of(float product, int64_t n) const {
+    return r.has_bias ? r.score(product, r.bias(p.mask, mask_place(n))) : r.score(product);
+  }
   LASTBIT_HOST_DEVICE float score(int64_t n) const {
     if (hides(n)) return -infinity();
     const float product = dot(
         r, Terms::of_channels(p.depth()), [&](int64_t d) { return get(p.q, b, h, m, d); },
         [&](int64_t d) { return get(p.k, b, g, n, d); }, 0);
-    return r.has_bias ? r.score(product, r.bias(p.mask, mask_place(n))) : r.score(product);
+    return score_of(product, n);
   }
 
   /// Continues the sums from `slot` on with the `weights` of `count` keys from `first` on.
@@ -140,7 +146,7 @@ LASTBIT_HOST_DEVICE void attend_in_blocks(const Query& query, Span channels, Wor
       set_keys([&](int j) { return query.score(first + j); });
       const float base = running.raise(r, largest(x, r.block));
       set_keys([&](int j) { return r.weight(x[j], base); });
-      running.add(r, r.block, [&](int i) { return Lanes::at(x, i); });
+      running.add(r, r.block, BlockWeights{x});
       running.rescale(r, slots, r.first_slot(split));
       query.add_values(x, first, seen.end, slots, r.first_slot(split), channels.begin);
     }

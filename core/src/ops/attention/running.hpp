@@ -26,11 +26,6 @@ inline constexpr int kSumLanes = 4;
 struct Lanes {
   float values[kSumLanes];
 
-  /// Each lane's weight number `i`, among those of a block.
-  static LASTBIT_HOST_DEVICE Lanes at(const float* weights, int i) {
-    const float* first = weights + (i / 2 * 2 * kSumLanes + i % 2);
-    return {{first[0], first[2], first[4], first[6]}};
-  }
   static LASTBIT_HOST_DEVICE Lanes all(float x) { return {{x, x, x, x}}; }
 
   LASTBIT_HOST_DEVICE Lanes operator+(Lanes other) const {
@@ -49,6 +44,16 @@ struct Lanes {
     return (values[0] + values[2]) + (values[1] + values[3]);
   }
   LASTBIT_HOST_DEVICE float any() const { return values[0]; }
+};
+
+/// A block's weights in memory. Called with `i`, it gives each lane's weight number `i`.
+struct BlockWeights {
+  const float* weights;
+
+  LASTBIT_HOST_DEVICE Lanes operator()(int i) const {
+    const float* first = weights + ((i & ~1) * kSumLanes + (i & 1));
+    return {{first[0], first[2], first[4], first[6]}};
+  }
 };
 
 /// A split after its last block.
@@ -88,21 +93,21 @@ struct Running {
   }
 
   /// After `raise`: adds the weights of the block's first `keys`, which are whole runs or all of
-  /// it. weights(i) is as `Lanes::at`.
+  /// it. `weights` is called as BlockWeights is.
   template <class Weights>
   LASTBIT_HOST_DEVICE void add(const Recipe& r, int keys, const Weights& weights) {
     constexpr int kInRun = kRun / kSumLanes;
     const int count = keys / kSumLanes;
+    // Goes on from a `total` that ends with the weight `begin`. Weights lie in pairs.
     const auto continued = [&](Sums total, int begin, int end) {
+      total = total + weights(begin + 1);
       LASTBIT_UNROLLED
-      for (int i = begin; i < end; ++i) total = total + weights(i);
+      for (int i = begin + 2; i < end; i += 2) total = (total + weights(i)) + weights(i + 1);
       return total;
     };
-    const auto run = [&](int first) {
-      return continued(weights(first), first + 1, first + kInRun);
-    };
+    const auto run = [&](int first) { return continued(weights(first), first, first + kInRun); };
     if (r.is(AttentionOrder::flash)) {
-      sum = continued(sum.scaled_plus(r, alpha, weights(0)), 1, count);
+      sum = continued(sum.scaled_plus(r, alpha, weights(0)), 0, count);
     } else if (r.is(AttentionOrder::efficient)) {
       float total = sum.any() * alpha;
       LASTBIT_UNROLLED
@@ -114,7 +119,7 @@ struct Running {
       for (int i = kInRun; i < count; i += kInRun) part = part + run(i);
       sum = sum.scaled_plus(r, alpha, part);
     } else {
-      const Sums part = continued(weights(0), 1, count);
+      const Sums part = continued(weights(0), 0, count);
       sum = sum.scaled_plus(r, alpha,
                             r.is(AttentionOrder::triton) ? Sums::all(part.by_halves()) : part);
     }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 
 #include "ops/attention/query.hpp"
 #include "simd/math/functions.hpp"
@@ -65,6 +66,16 @@ struct PanelSlots {
   }
 };
 
+/// As attend::largest.
+HWY_INLINE float largest(const float* scores, int64_t count) {
+  VF top = splat(-infinity());
+  for (int64_t j = 0; j < count; j += lanes()) {
+    const VF score = hn::Load(df, scores + j);
+    top = hn::Max(top, hn::IfThenElse(hn::IsNaN(score), splat(-infinity()), score));
+  }
+  return hn::ReduceMax(df, top);
+}
+
 /// One query and one block of keys, from `first` on.
 class BlockRow {
  public:
@@ -99,33 +110,21 @@ class BlockRow {
     return hide();
   }
 
-  /// Takes the scores into `running`, and leaves the rounded weights in `x`.
-  void find_weights(attend::Running<>& running) const {
-    VF top = splat(-infinity());
-    for (int64_t j = 0; j < keys_; j += lanes()) {
-      const VF score = hn::Load(df, x_ + j);
-      top = hn::IfThenElse(hn::Gt(score, top), score, top);
-    }
-    const float scale = r_.late_scale();
-    const float base = running.raise(r_, hn::ReduceMax(df, top)) * scale;
-    map(x_, x_, keys_,
-        [=](VF score) HWY_ATTR { return hn::Sub(hn::Mul(score, splat(scale)), splat(base)); });
-    apply(r_.has_tiny_weights() ? Function::ex2_approx : Function::ex2_ftz, x_, x_, keys_);
-    running.add(r_, keys_, [x = x_](int i) { return attend::Lanes::at(x, i); });
-    with_dtype(r_.dtype, [&]<DType kType>() HWY_ATTR {
-      map(x_, x_, keys_, [](VF weight) HWY_ATTR { return round_to<kType>(weight); });
-    });
-  }
-
  private:
   /// Calls body(j, whether it is true) for the entries of a boolean mask.
   template <class Body>
   HWY_INLINE void for_each_flag(const Body& body) const {
-    const Tensor& mask = query_.p.mask;
-    const uint8_t* flags = &raw_at<DType::u8>(mask, query_.mask_place(first_));
-    for (int64_t j = 0, end = seen_.end, step = mask.step(); j < end; ++j) {
+    const uint8_t* const flags = first_flag();
+    for (int64_t j = 0, end = seen_.end, step = query_.p.mask.step(); j < end; ++j) {
       body(j, flags[j * step] != 0);
     }
+  }
+  const uint8_t* first_flag() const {
+    return &raw_at<DType::u8>(query_.p.mask, query_.mask_place(first_));
+  }
+  bool is_dense_and_true() const {
+    return query_.p.mask.step() == 1 &&
+           std::memchr(first_flag(), 0, static_cast<size_t>(seen_.end)) == nullptr;
   }
 
   void load_bias() const {
@@ -142,7 +141,7 @@ class BlockRow {
     std::fill(x_, x_ + seen_.begin, -infinity());
     std::fill(x_ + seen_.end, x_ + keys_, -infinity());
     int64_t first_hidden = seen_.begin > 0 ? 0 : seen_.end;
-    if (!r_.mask_hides) return first_hidden;
+    if (!r_.mask_hides || is_dense_and_true()) return first_hidden;
     for_each_flag([&, x = x_](int64_t j, bool flag) {
       if (flag) return;
       x[j] = -infinity();

@@ -94,7 +94,8 @@ class Tile {
  private:
   Query query(int64_t row) const { return {p_, r_, b_, heads_[row], positions_[row], g_}; }
   attend::Tally* tallies(int64_t row) const { return buffers_.tallies + row * r_.splits; }
-  float* weights(int64_t row) const { return buffers_.rows + row * plan_.key_pitch; }
+  float* weights(int64_t row) const { return buffers_.rows + row * padded_; }
+  bool sees(int64_t row) const { return seen_[row].size() > 0; }
   PanelSlots slots(int64_t row) const {
     return {r_.flushes(), {buffers_.slots + row * pair_lanes(), rows_}, p_.channels(), slot_pitch_};
   }
@@ -112,43 +113,63 @@ class Tile {
   }
 
   void add_block(int64_t first, int slot) {
-    Span seen[kMostRows];
     int64_t count = 0;  // No row sees a later key.
     for (int64_t row = 0; row < rows_; ++row) {
-      seen[row] = query(row).seen_in(first);
-      if (seen[row].size() > 0) count = std::max(count, seen[row].end);
+      seen_[row] = query(row).seen_in(first);
+      if (sees(row)) count = std::max(count, seen_[row].end);
     }
     if (count == 0) return;
-    const auto padded = static_cast<int>(round_up(count, kRun));
-    fill_zeros(buffers_.products, rows_ * padded);
+    padded_ = static_cast<int>(round_up(count, kRun));
+    fill_zeros(buffers_.products, rows_ * padded_);
     for (int64_t j = 0; j < count; j += pair_lanes()) {
       buffers_.scores.add(cache(p_.k, first + j).transposed(), std::min(pair_lanes(), count - j),
                           buffers_.products + j * rows_);
     }
     int64_t first_hidden = count;
     for (int64_t row = 0; row < rows_; ++row) {
-      if (seen[row].size() <= 0) {
-        fill_zeros(weights(row), padded);
-        first_hidden = 0;
-        continue;
-      }
       const Query own = query(row);
-      const BlockRow block(own, first, seen[row], padded, weights(row));
+      const BlockRow block(own, first, sees(row) ? seen_[row] : Span{0, 0}, padded_, weights(row));
       first_hidden = std::min(first_hidden,
                               block.find_scores({buffers_.products + row * pair_lanes(), rows_}));
-      block.find_weights(running_[row]);
-      running_[row].rescale(r_, slots(row), slot);
     }
+    weigh(slot);
     // A weight of 0 hides any finite value.
     if (are_values_finite({first + first_hidden, first + count})) {
       return add_values({0, rows_}, count, slot,
                         [&](int64_t e) HWY_ATTR { return cache(p_.v, first).at(0, e); });
     }
     for (int64_t row = 0; row < rows_; ++row) {
-      if (seen[row].size() <= 0) continue;
+      if (!sees(row)) continue;
       add_values({row, row + 1}, count, slot,
                  [&](int64_t e) HWY_ATTR { return shown_values(query(row), first, count, e); });
     }
+  }
+
+  /// Makes the scores into rounded weights, and rescales the sums. Each step takes all the rows, so
+  /// that their long chains of operations overlap.
+  void weigh(int slot) {
+    float bases[kMostRows];
+    for (int64_t row = 0; row < rows_; ++row) bases[row] = largest(weights(row), padded_);
+    for (int64_t row = 0; row < rows_; ++row) {
+      bases[row] = sees(row) ? running_[row].raise(r_, bases[row]) : 0;
+    }
+    const float scale = r_.late_scale();
+    for (int64_t row = 0; row < rows_; ++row) {
+      map(weights(row), weights(row), padded_, [scale, base = bases[row] * scale](VF x) HWY_ATTR {
+        return hn::Sub(hn::Mul(x, splat(scale)), splat(base));
+      });
+    }
+    float* const all = weights(0);
+    apply(r_.has_tiny_weights() ? Function::ex2_approx : Function::ex2_ftz, all, all,
+          rows_ * padded_);
+    for (int64_t row = 0; row < rows_; ++row) {
+      if (!sees(row)) continue;
+      running_[row].add(r_, padded_, attend::BlockWeights{weights(row)});
+      running_[row].rescale(r_, slots(row), slot);
+    }
+    with_dtype(r_.dtype, [&]<DType kType>() HWY_ATTR {
+      map(all, all, rows_ * padded_, [](VF weight) HWY_ATTR { return round_to<kType>(weight); });
+    });
   }
 
   bool are_values_finite(Span keys) const {
@@ -176,7 +197,7 @@ class Tile {
   template <class GetPanel>
   void add_values(Span rows, int64_t count, int slot, const GetPanel& panel) const {
     Dots& dots = buffers_.values;
-    dots.set_rows(weights(rows.begin), plan_.key_pitch, rows.size(), Terms::of_keys(count));
+    dots.set_rows(weights(rows.begin), padded_, rows.size(), Terms::of_keys(count));
     for (int64_t e = 0; e < p_.channels(); e += pair_lanes()) {
       const Grid values = panel(e);
       const int64_t columns = std::min(pair_lanes(), p_.channels() - e);
@@ -220,6 +241,9 @@ class Tile {
   int64_t heads_[kMostRows];
   int64_t positions_[kMostRows];
   attend::Running<> running_[kMostRows];
+  // Of the present block.
+  Span seen_[kMostRows];
+  int padded_ = 0;  // The whole runs that hold the keys that any row sees.
 };
 
 }  // namespace
