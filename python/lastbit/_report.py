@@ -2,7 +2,7 @@
 
 import enum
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 from weakref import WeakSet
@@ -69,10 +69,6 @@ class Block:
     models: WeakSet[Any] = field(default_factory=WeakSet)  # Those whose tables it has looked at.
 
 
-def _reports_of(blocks: Iterable[Block]) -> list[Report]:
-    return [*{id(block.report): block.report for block in blocks}.values()]
-
-
 class OpenBlocks:
     """Those of one thread. The innermost chooses the orders, and each hears of every call."""
 
@@ -82,13 +78,13 @@ class OpenBlocks:
     def _keep(self, blocks: list[Block]) -> None:
         self.blocks = blocks
         self.mode = blocks[-1].mode if blocks else Mode.FIXED
-        self._reports = _reports_of(blocks)
-        self._gpu_reports = _reports_of(b for b in blocks if b.mode is not Mode.PORTABLE)
+        self._reports = [*{id(block.report): block.report for block in blocks}.values()]
+        self._gpu_reports = [report for report in self._reports if isinstance(report, GpuReport)]
 
     def add(self, block: Block) -> None:
-        if block.mode is Mode.PORTABLE:
-            self.note("reproducible: an inner block, whose orders are not a GPU's")
         self._keep([*self.blocks, block])
+        if block.mode is Mode.PORTABLE:
+            self.note("reproducible: a block whose orders are not a GPU's")
 
     def remove(self, block: Block) -> None:
         self._keep([other for other in self.blocks if other is not block])

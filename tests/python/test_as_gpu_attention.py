@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from tools.recorder.calls import DTYPES
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 
 import lastbit
 from support import MODES, assert_same_bits
@@ -186,3 +187,12 @@ def test_the_report_names_what_the_gpu_may_answer_otherwise(mode, tensors, words
     with MODES[mode]() as report:
         F.scaled_dot_product_attention(*tensors)
     assert words in str(report) if words else not report.outside
+
+
+@one_order
+def test_pytorchs_causal_biases_are_masks(attention):
+    q, k, v = operands(20, 20)
+    whole = attention(q, k, v, is_causal=True)
+    assert_same_bits(attention(q[:, :, :5], k, v, causal_upper_left(5, 20)), whole[:, :, :5])
+    last = attention(q[:, :, 15:], k, v, attn_mask=causal_lower_right(5, 20))
+    assert_same_bits(last, whole[:, :, 15:])

@@ -121,6 +121,15 @@ def test_a_norm_has_stocks_results_statistics_and_gradients(mode, make, device):
     torch.testing.assert_close(*outcomes, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_an_exported_programs_norms_have_the_modules_bits():
+    model, x = nn.Sequential(nn.BatchNorm1d(6), nn.InstanceNorm1d(6)), torch.randn(5, 6, 11)
+    model(x)
+    exported = torch.export.export(model.eval(), (x,)).run_decompositions().module()
+    with torch.no_grad(), lastbit.reproducible():
+        assert_same_bits(exported(x), model(x))
+
+
 def test_pooling_resizing_and_norms_are_near_pytorchs():
     for name, call in layers(torch.float32).items():
         # Only the CPU ignores the factor of an axis that keeps its length.

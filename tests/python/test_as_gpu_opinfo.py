@@ -229,6 +229,7 @@ def test_every_replacement_has_pytorchs_values_dtypes_strides_and_errors(monkeyp
     assert not faults, "\n".join(faults)
     # PyTorch has no samples of these on a CPU. The tests of models and of layers cover them.
     unsampled = {"_grouped_mm", "_scaled_mm", "_scaled_mm_v2", "cudnn_batch_norm"}
+    unsampled |= {"_native_batch_norm_legit_no_training", "_native_batch_norm_legit.no_stats"}
     unsampled |= {"_weight_norm_interface", "_upsample_bicubic2d_aa"}
     assert {name for name in replacements if replacements[name] not in reached} <= unsampled
 

@@ -98,6 +98,13 @@ def norm_from_native_code(x):
             "in no recording",
             lambda: ones(4).long().index_reduce(0, torch.arange(4), ones(4).long(), "amax"),
         ),
+        ("lastbit's own", lambda: lastbit.attention(*[ones(1, 1, 2, 8)] * 3)),
+        ("lastbit's own", lambda: lastbit.matmul(ones(8, 8), ones(8, 8), order="portable")),
+        (
+            "lastbit's own",
+            lambda: lastbit.quantized_matmul(ones(1, 32), ones(1, 34).byte(), format="q8_0"),
+        ),
+        ("other statistics", lambda: torch.native_batch_norm(ones(2, 4), *ones(4, 4), False, 0, 1)),
         ("rounds their count", lambda: ones(1, 1).expand(8197, 4099).contiguous().mean(-1)),
         (
             "lastbit's own",
@@ -124,6 +131,8 @@ def test_what_no_recording_vouches_for_is_named(words, function):
         lambda: ones(4) / torch.tensor(3.0, device="cpu"),
         lambda: ones(2) / ones(2).sum(),
         lambda: lastbit.swiglu(ones(2, 8)),
+        lambda: lastbit.attention(*[ones(1, 1, 2, 8)] * 3, order="stock"),
+        lambda: lastbit.matmul(ones(8, 8), ones(8, 8)),
     ],
 )
 def test_what_one_does_is_not(function):

@@ -134,7 +134,7 @@ def test_the_innermost_block_chooses_the_order():
         assert_same_bits([row.sum(-1) for row in x], sums["stock"])
         with lastbit.reproducible():
             pass
-    assert "fewer than 16 rows" in str(outer) and "reproducible: an inner block" in str(outer)
+    assert "fewer than 16 rows" in str(outer) and "reproducible: a block" in str(outer)
     with pytest.raises(TypeError, match="stock: expected a bool, got 'yes'"):
         lastbit.as_gpu(stock="yes")
 

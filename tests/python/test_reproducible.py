@@ -135,3 +135,9 @@ def test_the_report_names_only_what_depends_on_the_machine():
     assert [line.split(":")[0] for line in report.outside] == ["aten.rand"]
     with pytest.raises(TypeError, match="report: expected a GpuReport, got Report"):
         lastbit.as_gpu(report=report)
+
+
+def test_a_gpus_report_that_it_is_given_does_not_stay_clean():
+    with lastbit.reproducible(report=lastbit.GpuReport()) as report:
+        torch.ones(2) + 1
+    assert "orders are not a GPU's" in str(report)

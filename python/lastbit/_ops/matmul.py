@@ -21,7 +21,7 @@ def _as_matrix(scale: Any, model: Any) -> Any:
     return scale.reshape(1, 1) if scale.ndim < 2 and tuple(scale.shape) in ((), (1,)) else scale
 
 
-def _scaling_of(b: Any, a_scale: Any, b_scale: Any) -> Scaling:
+def scaling_of(b: Any, a_scale: Any, b_scale: Any) -> Scaling:
     """The first that the scales' shapes can mean. The library checks the rest of them."""
     if not (is_array(a_scale) and is_array(b_scale) and a_scale.ndim == b_scale.ndim == 2):
         return "tensor"
@@ -60,7 +60,7 @@ def matmul(
         out = output("matmul", a, (*a.shape[:-1], b.shape[-1]), dtype, out)
         if a_scale is not None or b_scale is not None:
             a_scale, b_scale = _as_matrix(a_scale, a), _as_matrix(b_scale, a)
-            scaling = scaling or _scaling_of(b, a_scale, b_scale)
+            scaling = scaling or scaling_of(b, a_scale, b_scale)
     return _MATMUL.call(
         a,
         b,

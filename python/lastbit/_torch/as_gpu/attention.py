@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -33,6 +34,21 @@ _UNSET_PRIORITY = [*_BACKENDS][1:] + [SDPBackend.CUDNN_ATTENTION]
 def any_backend() -> contextlib.AbstractContextManager[Any]:
     """For running PyTorch's own attention, since `sdpa_kernel` may allow only a GPU's kernel."""
     return contextlib.nullcontext() if cuda.math_sdp_enabled() else sdpa_kernel([*_BACKENDS])
+
+
+def without_causal_bias(note: Note, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The call's arguments by name, if its mask is one of `torch.nn.attention.bias`. Else none."""
+    names = "query", "key", "value", "attn_mask", "dropout_p", "is_causal"
+    named = dict(zip(names, args, strict=False)) | kwargs
+    bias: Any = named.get("attn_mask")
+    if type(bias).__name__ != "CausalBias" or named.get("is_causal"):
+        return {}
+    queries, keys = bias.seq_len_q, bias.seq_len_kv
+    if queries == keys or bias.variant.name == "UPPER_LEFT":
+        return named | {"attn_mask": None, "is_causal": True}
+    note("causal_lower_right, for which the GPU has kernels of its own")
+    mask = torch.ones(queries, keys, dtype=torch.bool, device=named["query"].device)
+    return named | {"attn_mask": mask.tril_(keys - queries)}
 
 
 def _on_two_tokens(operator: Any, *tensors: Any, **options: Any) -> Tensor:

@@ -91,9 +91,23 @@ def _batch_norm(
     return y, *saved
 
 
-for _name in ("native_batch_norm", "cudnn_batch_norm"):
+for _name in ("native_batch_norm", "cudnn_batch_norm", "_native_batch_norm_legit"):
     _operator = getattr(torch.ops.aten, _name).default
     replaces(_name, rehearsal=_on_copies)(functools.partial(_batch_norm, _operator))
+
+
+_native_batch_norm = functools.partial(_batch_norm, torch.ops.aten.native_batch_norm.default)
+
+
+@replaces("_native_batch_norm_legit_no_training")
+def exported_batch_norm(note: Note, *args: Any) -> tuple[Tensor, ...] | None:
+    *tensors, momentum, eps = args
+    return _native_batch_norm(note, *[*tensors, False, momentum, eps])
+
+
+@replaces("_native_batch_norm_legit.no_stats")
+def exported_instance_norm(note: Note, *args: Any) -> tuple[Tensor, ...] | None:
+    return _native_batch_norm(note, *[*args[:3], None, None, *args[3:]])
 
 
 @replaces("native_group_norm")

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lastbit._torch.as_gpu.operands import is_integral
 from lastbit._torch.as_gpu.table import Note, Unknown, family_of, watches
-from lastbit._torch.hooks import OpOverload
+from lastbit._torch.hooks import OpOverload, schema_of
 
 _MAKING = """
     empty empty_like empty_permuted empty_strided eye fill full full_like lift_fresh_copy new_empty
@@ -58,8 +58,26 @@ EXACT_ON_INTEGERS = frozenset(
 )
 # Even on integers, the index that these return among equal values is the device's choice.
 UNSPECIFIED_TIES = frozenset(("kthvalue", "median", "mode", "nanmedian"))
-# lastbit's own operations whose GPU originals have no fixed order of summation.
-WITHOUT_GPU_ORDER = ("causal_conv1d_backward", "gated_delta_rule", "mamba3_siso", "selective_scan")
+# lastbit's own operations whose originals have no fixed order of summation, or are no GPU's.
+WITHOUT_GPU_ORDER = (
+    *("causal_conv1d_backward", "gated_delta_rule", "mamba3_siso", "selective_scan"),
+    *("expert_matmul", "quantized_matmul"),
+)
+
+
+def may_lack_gpu_order(operator: OpOverload) -> bool:
+    has_orders = any(parameter.name == "order" for parameter in schema_of(operator).arguments)
+    return has_orders or family_of(operator).startswith(WITHOUT_GPU_ORDER)
+
+
+def watch_own_operation(operator: OpOverload, note: Note, *args: Any, **kwargs: Any) -> None:
+    parameters = schema_of(operator).arguments
+    named = {p.name: p.default_value for p in parameters} | kwargs
+    named |= {p.name: value for p, value in zip(parameters, args, strict=False)}
+    family, order = family_of(operator), named.get("order")
+    is_portable = order == "portable" or (order is None and family.startswith("attention"))
+    if is_portable or family.startswith(WITHOUT_GPU_ORDER):
+        note("an order of lastbit's own")
 
 
 def is_exact(operator: OpOverload) -> bool:

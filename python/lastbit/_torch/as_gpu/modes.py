@@ -69,8 +69,8 @@ def _route_of(operator: OpOverload) -> _Route:
     family, replaced = family_of(operator), is_replaced(operator)
     is_known = replaced or exact.is_exact(operator)
     replacement = replacement_of(operator) if is_known else None
-    if operator.namespace == "lastbit" and family.startswith(exact.WITHOUT_GPU_ORDER):
-        replacement = lambda note, *args, **kwargs: note("an order of lastbit's own")  # noqa: E731
+    if operator.namespace == "lastbit" and is_known and exact.may_lack_gpu_order(operator):
+        replacement = functools.partial(exact.watch_own_operation, operator)
     return _Route(
         str(operator.overloadpacket),
         replacement,
@@ -238,8 +238,8 @@ class Functions(TorchFunctionMode):
         return self._by_operators(func, args, kwargs)
 
     def _by_operators(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if func in whole_calls.FUSED_ON_THE_GPU:
-            self._open.note_varying(f"{whole_calls.FUSED_ON_THE_GPU[func]}: the stock GPU fuses it")
+        if func in whole_calls.DEVICE_DEPENDENT:
+            self._open.note_varying(whole_calls.DEVICE_DEPENDENT[func])
         result = func(*args, **kwargs)
         if type(result) is Tensor:
             WIDENED.discard(result)  # The program asked for this cast, so a GPU makes it too.
@@ -293,6 +293,8 @@ class Functions(TorchFunctionMode):
             self._open.meet_unknown(f"{packet} under torch.func or forward-mode autograd")
             return func(*args, **kwargs)
         if not _PLAIN_TYPES.issuperset(map(type, tensors)):
+            if plain := attention.without_causal_bias(Note(str(packet), self._open), args, kwargs):
+                return self._whole_call(func, (), plain)
             if packet is not torch.ops.aten.linear:  # Its parts are the same on every device.
                 self._open.meet_unknown(f"{packet} on a subclass of Tensor")
             return func(*args, **kwargs)

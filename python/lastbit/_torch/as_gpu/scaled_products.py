@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lastbit._functions import matmul
+from lastbit._ops.matmul import scaling_of
 from lastbit._report import Mode
 from lastbit._torch.as_gpu.operands import FLOATS, FP8
 from lastbit._torch.as_gpu.products import NEEDS_SETTING
@@ -14,23 +15,6 @@ from lastbit._torch.as_gpu.table import Note, Unknown, replaces
 
 _BLOCK = 128
 _WHOLE_TENSOR, _ROWS = 0, 1  # PyTorch's numbers for a `ScalingType`.
-
-
-def _scaling_of(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor) -> Any:
-    if a_scale.numel() == b_scale.numel() == 1:
-        return "tensor"
-    rows, columns, blocks = len(a), b.shape[1], -(-len(b) // _BLOCK)
-    shapes = {
-        "row": ((rows, 1), (1, columns)),
-        "strip": ((rows, blocks), (blocks, columns)),
-        "block": ((rows, blocks), (blocks, -(-columns // _BLOCK))),
-    }
-    for scaling, expected in shapes.items():
-        if (a_scale.shape, b_scale.shape) == expected:
-            return scaling
-    choices = ", ".join(f"{[*first]} and {[*second]}" for first, second in shapes.values())
-    got = f"{[*a_scale.shape]} and {[*b_scale.shape]}"
-    raise RuntimeError(f"_scaled_mm: scales: expected one element each, or {choices}, got {got}")
 
 
 def _note_call(note: Note, a: Tensor, b: Tensor, scaling: str, dtype: torch.dtype) -> None:
@@ -66,11 +50,9 @@ def scaled_mm(
     if a.ndim != 2 or b.ndim != 2:
         got = f"{[*a.shape]} and {[*b.shape]}"
         raise RuntimeError(f"_scaled_mm: expected two matrices, got {got}")
-    scaling = _scaling_of(a, b, a_scale, b_scale)
+    scaling = scaling_of(b, a_scale, b_scale)
     if use_fast_accum and scaling in ("block", "strip"):
         raise RuntimeError("_scaled_mm: use_fast_accum: expected False with block scales, got True")
-    if scaling == "tensor":
-        a_scale, b_scale = a_scale.reshape(1, 1), b_scale.reshape(1, 1)
     _note_call(note, a, b, scaling, dtype)
     is_portable = note.mode is Mode.PORTABLE
     return matmul(

@@ -26,7 +26,16 @@ def _spellings(names: str) -> dict[Any, Any]:
 
 
 REPLACED = _spellings("linear rms_norm scaled_dot_product_attention")
-FUSED_ON_THE_GPU = _spellings("gru gru_cell lstm lstm_cell rnn_relu rnn_tanh")
+_REASONS = {
+    "gru gru_cell lstm lstm_cell rnn_relu rnn_tanh": "the stock GPU fuses it",
+    "native_batch_norm _native_batch_norm_legit": "each device returns other statistics",
+}
+DEVICE_DEPENDENT = {
+    function: f"{packet}: {reason}"
+    for names, reason in _REASONS.items()
+    for function, packet in _spellings(names).items()
+}
+"""With the report's line."""
 
 
 def _without_handover(function: Any) -> Callable[..., Any]:
