@@ -18,19 +18,15 @@ from .mutations import mutants
 from .subjects import SUBJECTS
 from .trials import Outcome, Trial, run
 
-#: A mutant whose errors are all within this factor of the kernel's has only rounded otherwise.
-_AS_ACCURATE = 1.1
 _TARGET = 0.95
 _COLUMNS = {
     "right": "Right kernels' runs",
     "right pass": "pass",
     "right close": "pass `assert_close`",
-    "wrong": "Wrong mutants",
+    "wrong": "Mutants that change a bit",
     "wrong fail": "fail",
     "wrong far": "fail `assert_close`",
-    "other": "As accurate, in other bits",
-    "other pass": "pass",
-    "same": "Same bits",
+    "same": "Mutants that change none",
     "invalid": "Do not compile",
 }
 Results = list[tuple[Trial, list[Outcome] | str]]
@@ -75,11 +71,10 @@ def _run_all(trials: list[Trial], jobs: int, seconds: float) -> Results:
     return results
 
 
-def _kind(mutant: Outcome, kernel: Outcome) -> str:
-    if mutant.bits == kernel.bits:
-        return "same"
-    pairs = zip(mutant.errors, kernel.errors, strict=True)
-    return "other" if all(own <= _AS_ACCURATE * usual for own, usual in pairs) else "wrong"
+def _kind(trial: Trial, outcome: Outcome, kernel: Outcome) -> str:
+    if not trial.mutant.change:
+        return "right"
+    return "same" if outcome.bits == kernel.bits else "wrong"
 
 
 def _count(results: Results) -> tuple[dict[str, collections.Counter[str]], Results]:
@@ -95,11 +90,11 @@ def _count(results: Results) -> tuple[dict[str, collections.Counter[str]], Resul
                 print(f"{trial.op} in {trial.dtype} does not run: {outcomes}")
             continue
         for outcome in outcomes:
-            kind = _kind(outcome, kernel[0]) if trial.mutant.change else "right"
+            kind = _kind(trial, outcome, kernel[0])
             own[kind] += 1
             own[f"{kind} {'fail' if outcome.refusal else 'pass'}"] += 1
             own[f"{kind} {'close' if outcome.is_close else 'far'}"] += 1
-            if bool(outcome.refusal) == (kind == "right") and kind in ("right", "wrong"):
+            if bool(outcome.refusal) != (kind == "wrong"):
                 label = trial.mutant.change or trial.dtype
                 print(f"{trial.op}, {label}: {outcome.refusal or 'passes'}")
                 misses.append((trial, [outcome]))

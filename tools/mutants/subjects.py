@@ -93,7 +93,7 @@ class Subject:
     rounds: bool = False
 
     def cases(self, op: str, dtype: str, seed: int) -> list[testing.Case]:
-        settings = dict(self.common, dtype=dtype, seed=seed, framework="torch")
+        settings: Any = dict(self.common, dtype=dtype, seed=seed, framework="torch")
         return [testing.generate(op, **(settings | own)) for own in self.variations]
 
 

@@ -30,7 +30,6 @@ class Outcome:
 
     refusal: str = ""  # lastbit's first, if it has any.
     is_close: bool = True  # By `torch.testing.assert_close` with the float64 result, rounded.
-    errors: list[float] = dataclasses.field(default_factory=list)  # Each output's, in the rms.
     bits: list[bytes] = dataclasses.field(default_factory=list)
 
 
@@ -61,7 +60,6 @@ def _outcome(trial: Trial, kernel: Any, seed: int) -> Outcome:
         outputs = [y.cpu() for y in subject.launch(kernel, Arguments(**inputs, **case.params))]
         for output, exact in zip(outputs, exacts, strict=True):
             outcome.is_close &= _is_close(output, exact)
-            outcome.errors.append((output.double() - exact).square().mean().sqrt().item())
             outcome.bits.append(output.flatten().view(torch.uint8).numpy().tobytes())
         if not outcome.refusal:
             report = testing.check_case(
