@@ -15,7 +15,7 @@ from lastbit._torch.as_gpu.operands import (
     require_float,
     takes_channels_last_order,
 )
-from lastbit._torch.as_gpu.table import Note, Unknown, replaces
+from lastbit._torch.as_gpu.table import Note, Replacement, Unknown, replaces
 
 _NO_CHANGE: tuple[Any, ...] = 0, 1, 1, 0  # As a mean, a reciprocal deviation, a weight and a bias.
 
@@ -96,18 +96,20 @@ for _name in ("native_batch_norm", "cudnn_batch_norm", "_native_batch_norm_legit
     replaces(_name, rehearsal=_on_copies)(functools.partial(_batch_norm, _operator))
 
 
-_native_batch_norm = functools.partial(_batch_norm, torch.ops.aten.native_batch_norm.default)
+_native_batch_norm: Replacement = functools.partial(
+    _batch_norm, torch.ops.aten.native_batch_norm.default
+)
 
 
 @replaces("_native_batch_norm_legit_no_training")
 def exported_batch_norm(note: Note, *args: Any) -> tuple[Tensor, ...] | None:
     *tensors, momentum, eps = args
-    return _native_batch_norm(note, *[*tensors, False, momentum, eps])
+    return _native_batch_norm(note, *tensors, False, momentum, eps)
 
 
 @replaces("_native_batch_norm_legit.no_stats")
 def exported_instance_norm(note: Note, *args: Any) -> tuple[Tensor, ...] | None:
-    return _native_batch_norm(note, *[*args[:3], None, None, *args[3:]])
+    return _native_batch_norm(note, *args[:3], None, None, *args[3:])
 
 
 @replaces("native_group_norm")
