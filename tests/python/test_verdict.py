@@ -186,6 +186,11 @@ def test_two_tensors_alone_get_a_verdict_too():
         wrong = kernels.layer_norm(**case.inputs, mistake="one_less")
         assert not testing.compare(wrong, case.outputs["y"], inexact=True)
 
+        rows = generated(("softmax", "8,1000", {}), seed)
+        testing.assert_equal(kernels.softmax(**rows.inputs), rows.outputs["y"], inexact=True)
+        wrong = kernels.softmax(**rows.inputs, mistake="zeros")
+        assert not testing.compare(wrong, rows.outputs["y"], inexact=True)
+
         flash = functools.partial(
             kernels.flash_attention, **generated(ATTENTION, seed).inputs, scale=1.5
         )

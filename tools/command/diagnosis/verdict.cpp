@@ -72,6 +72,8 @@ Verdict judge_by_neighbours(const Array& actual, const Array& reference,
                             std::optional<DType> intermediates) {
   const Encoding encoding = actual.encoding();
   const double share = relative_deviation(encoding, intermediates);
+  // The row is a rough measure, and chunked scans stray further from it than sums do.
+  const double deviations = 2 * kDeviations;
   const int64_t width = actual.view.width();
   const int64_t run = run_length(width);
   const int64_t size = actual.size();
@@ -92,8 +94,9 @@ Verdict judge_by_neighbours(const Array& actual, const Array& reference,
       }
       const double step = step_at(encoding, std::abs(right));
       const double deviation = share * std::hypot(right, typical);
-      verdict.consider({i, given, right, std::abs(given - right), step + kDeviations * deviation});
-      if (size_of(encoding.dtype) > 2) continue;
+      verdict.consider({i, given, right, std::abs(given - right), step + deviations * deviation});
+      // Any kernel may misround the small values, so they would only hide a mistake.
+      if (size_of(encoding.dtype) > 2 || 4 * std::abs(right) < typical) continue;
       ++verdict.sampled;
       verdict.misrounded += given != right ? 1 : 0;
       verdict.bias += outward_error(given, right, deviation, step);
