@@ -2,6 +2,7 @@
 
 import json
 
+import ml_dtypes
 import numpy as np
 import pytest
 from command_line import BF16, CASE, generate, lastbit, load, refusal, reports, same, save
@@ -196,3 +197,18 @@ def test_run_writes_one_output_in_the_authors_layout():
     lastbit(f"{command} --layout y=120 --only out -o y.bin")
     assert same(np.fromfile("y.bin", np.float32), tensors["out.y"].transpose(1, 2, 0).ravel())
     assert "--only" in refusal(f"{command} --only dx -o y.npy")
+
+
+def test_run_gives_y_the_dtype_that_is_asked_for():
+    x = np.float32([[0.3, 464, -17]])
+    np.save("x.npy", x)
+    lastbit("run --op cast x.npy --output-dtype e4m3 -o y.npy")
+    assert np.load("y.npy").tobytes() == x.astype(ml_dtypes.float8_e4m3fn).tobytes()
+    message = refusal("run --op softmax x.npy --output-dtype e4m3 -o y.npy")
+    assert "--output-dtype: softmax: y: expected f32, f16 or bf16, got e4m3" in message
+
+
+@pytest.mark.parametrize("shape", [(), (1,)])
+def test_a_whole_tensors_scale_needs_no_axes(shape):
+    loose("matmul --scaling tensor", lambda name, x: x.reshape(shape) if "scale" in name else x)
+    assert PASSED in lastbit("check --op matmul loose.safetensors --scaling tensor").stdout

@@ -80,7 +80,8 @@ void reshape_parameters(Case& contents) {
     if (found == contents.inputs.end()) continue;
     Array& array = found->second;
     const Texts& lengths = blueprint_of(*contents.operation).shapes.at(plan.name);
-    if (plan.storage != Storage::parameter) {
+    const bool is_single_scale = plan.storage == Storage::f32 && array.size() == 1;
+    if (plan.storage != Storage::parameter && !is_single_scale) {
       for (int axis = 0; axis < array.view.rank && array.view.rank == std::ssize(lengths); ++axis) {
         sizes.emplace(lengths[static_cast<size_t>(axis)], array.view.shape[axis]);
       }

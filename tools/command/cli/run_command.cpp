@@ -18,7 +18,7 @@ class Run final : public Command {
     const Case given = source_.load(paths_);
     const Case result = within(source_.describe(paths_), [&] {
       require_valid({given.operation, given.params, given.inputs});
-      return complete(given, context, source_.read_options().max_bytes);
+      return complete(with_output_dtype(given), context, source_.read_options().max_bytes);
     });
     const std::string path = output_.value_or("");
     if (!source_.forms().has_dtype()) note_widening(given);
@@ -42,6 +42,20 @@ class Run final : public Command {
   }
 
  private:
+  /// An output that a case holds chooses its dtype, and needs no values for that.
+  Case with_output_dtype(Case contents) const {
+    if (!output_dtype_) return contents;
+    const DType dtype = parse_float_dtype("--output-dtype", *output_dtype_, kAnyFloats);
+    within("--output-dtype", [&] {
+      const Dims shape = described_output(contents, require_output(*contents.operation, "y"))
+                             .value_or(Tensor{})
+                             .dims();
+      contents.outputs = {{"y", {Tensor::contiguous(nullptr, dtype, shape), {}}}};
+      validate(contents);
+    });
+    return contents;
+  }
+
   void write_alone(const std::string& path, const Case& result, const std::string& name) const {
     if (!result.outputs.contains(name)) {
       fail("--only: expected one of this case's outputs, ", join(keys_of(result.outputs)), ", got ",
@@ -62,6 +76,8 @@ class Run final : public Command {
   const Text& only_ =
       flags.text({"--only", "NAME",
                   "Write this output alone, in the layout that you name; to .bin as bare bytes"});
+  const Text& output_dtype_ =
+      flags.text({"--output-dtype", "NAME", "Of y, if the operation offers a choice"});
   ContextFlags context_flags_{flags};
   CaseSource source_{flags};
 };
