@@ -81,8 +81,9 @@ def offset_of(array: Any) -> int:
 
 def axis_of(operation: str, argument: str, array: Any, axis: Any) -> int:
     """Counted from the front."""
-    if not hasattr(axis, "__index__") or not -array.ndim <= axis < array.ndim:
-        kind = ValueError if hasattr(axis, "__index__") else TypeError
+    is_integer = hasattr(axis, "__index__") and getattr(axis, "ndim", 0) == 0
+    if not is_integer or not -array.ndim <= axis < array.ndim:
+        kind = ValueError if is_integer else TypeError
         raise kind(f"{operation}: {argument}: expected an axis of {[*array.shape]}, got {axis!r}")
     return int(axis % array.ndim)
 

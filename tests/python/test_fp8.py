@@ -119,6 +119,17 @@ def test_numbers_are_the_scales_of_whole_tensors():
         lastbit.matmul(a, a.T, a_scale=0.5)
 
 
+@pytest.mark.parametrize("terms", [64, 200])
+def test_a_number_beside_scales_by_row_is_the_scale_of_each_row(terms):
+    a = torch.randn(3, terms).to(torch.float8_e4m3fn)
+    b = torch.randn(terms, 50).to(torch.float8_e4m3fn)
+    by_row = {"a_scale": torch.rand(3, 1), "b_scale": torch.rand(1, 50)}
+    for name, number in (("a_scale", 0.3), ("b_scale", 0.3), ("b_scale", torch.tensor(0.3))):
+        whole = by_row | {name: torch.full_like(by_row[name], 0.3)}
+        expected = lastbit.matmul(a, b, scaling="row", **whole)
+        assert_same_bits(lastbit.matmul(a, b, **by_row | {name: number}), expected)
+
+
 PUBLISHED = os.environ.get("LASTBIT_TENSOR_CORE_RECORDINGS")
 FORMATS = {"fp16": "float16", "bf16": "bfloat16", "tf32": "float32"}
 FORMATS |= dict(zip(("E4M3", "E5M2"), NAMES, strict=True))

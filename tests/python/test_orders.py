@@ -132,3 +132,25 @@ X = np.ones((2, 6), np.float32)
 def test_bad_input(kind, words, function):
     with pytest.raises(kind, match=words):
         function()
+
+
+def test_errors_speak_of_the_callers_function_and_axes():
+    x = torch.ones(3, 4, 5)
+    with pytest.raises(ValueError, match=r"y: expected shape \[3, 4, 5\], got \[3, 6, 5\]"):
+        lastbit.softmax(x, axis=1, out=torch.empty(3, 6, 5))
+    with pytest.raises(ValueError, match="row_sum: order: expected 'fixed' or 'stock', got 'gpu'"):
+        lastbit.row_sum(x, order="gpu")
+    with pytest.raises(TypeError, match="reduce: axes: expected an axis"):
+        lastbit.reduce(x, axes=np.array([0, 1]))
+
+
+@pytest.mark.parametrize("function", [lastbit.row_sum, lastbit.softmax])
+def test_a_compiled_stock_order_follows_the_offset_of_each_call(function):
+    def last_row(x):
+        return function(x[1:], order="stock")
+
+    compiled = torch.compile(last_row, backend="aot_eager")
+    storage = torch.randn(40008, generator=torch.Generator().manual_seed(0))
+    for offset in range(4):
+        x = storage[offset : offset + 40002].view(2, 20001)
+        assert_same_bits(compiled(x), last_row(x))

@@ -16,9 +16,11 @@ def _softmax(x: Any, axis: int, dtype: Any, out: Any, order: Any, log: bool) -> 
         return _SOFTMAX.call(x, y=out, log=log)[0]
     axis = axis_of("softmax", "axis", x, axis)
     out = output("softmax", x, x.shape, x.dtype, None) if out is None else out
+    if is_array(out) and tuple(out.shape) != tuple(x.shape):  # The library sees swapped axes.
+        raise ValueError(f"softmax: y: expected shape {[*x.shape]}, got {[*out.shape]}")
     _SOFTMAX.call(
         x.swapaxes(axis, -1),
-        y=out.swapaxes(axis, -1) if is_array(out) and out.ndim == x.ndim else out,
+        y=out.swapaxes(axis, -1) if is_array(out) else out,
         log=log,
         order=order,
         inner=max(math.prod(x.shape[axis + 1 :]), 1),

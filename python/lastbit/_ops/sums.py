@@ -13,8 +13,14 @@ _REDUCE = _forms.Reduce()
 _MOST_KEPT_AXES = 5
 
 
+def _is_stock(operation: str, order: Any) -> bool:
+    if order not in ("fixed", "stock"):
+        raise ValueError(f"{operation}: order: expected 'fixed' or 'stock', got {order!r}")
+    return bool(order == "stock")
+
+
 def _row_sum(x: Any, dtype: Any, out: Any, order: Any, mean: bool) -> Any:
-    if order != "fixed" and getattr(x, "ndim", 0) <= _MOST_KEPT_AXES + 1:
+    if _is_stock("row_sum", order) and getattr(x, "ndim", 0) <= _MOST_KEPT_AXES + 1:
         statistic = "mean" if mean else "sum"
         return _reduce(x, -1, False, order, None, dtype, [out], statistic=statistic)[0]
     if is_array(x):
@@ -91,9 +97,7 @@ def _reduce(
     kept = [axis for axis in range(x.ndim) if axis not in summed]
     shape = [x.shape[axis] for axis in kept]
     final = [1 if axis in summed else n for axis, n in enumerate(x.shape)] if keepdim else shape
-    if order not in ("fixed", "stock"):
-        raise ValueError(f"reduce: order: expected 'fixed' or 'stock', got {order!r}")
-    if order == "stock":
+    if _is_stock("reduce", order):
         whole = x if whole is None else _checked_whole(x, whole, summed)
         summed = _reductions.fastest_first(whole, summed)
         order = _reductions.stock_order(whole, summed, kept)
