@@ -1,7 +1,8 @@
 from typing import Any
 
-from lastbit._arrays import common_shape, constant, expanded, is_array, output
+from lastbit._arrays import common_shape, expanded, is_array, output
 from lastbit._ops import _forms
+from lastbit._ops._scales import scale_matrices, scaling_of
 from lastbit._types import Array, Card, ProductOrder, Scaling
 
 _MATMUL = _forms.Matmul()
@@ -12,39 +13,6 @@ def _with_one_batch(a: Any, b: Any) -> tuple[Any, Any]:
         return a, b
     batch = common_shape("matmul", {"a": a.shape[:-2], "b": b.shape[:-2]})
     return expanded(a, (*batch, *a.shape[-2:])), expanded(b, (*batch, *b.shape[-2:]))
-
-
-def _as_matrix(scale: Any, model: Any) -> Any:
-    """A number, or an array of one element, is the scale of a whole tensor."""
-    if not is_array(scale):
-        return constant(model, float(scale)).reshape(1, 1) if hasattr(scale, "__float__") else scale
-    return scale.reshape(1, 1) if scale.ndim < 2 and tuple(scale.shape) in ((), (1,)) else scale
-
-
-def _has_shape(scale: Any, shape: tuple[int, int]) -> bool:
-    return is_array(scale) and tuple(scale.shape) == shape
-
-
-def _scale_matrices(a: Any, b: Any, a_scale: Any, b_scale: Any) -> tuple[Any, Any]:
-    """Beside the other operand's scales by row, a number is the scale of each row."""
-    left, right = _as_matrix(a_scale, a), _as_matrix(b_scale, a)
-    rows, columns = (a.shape[-2], 1), (1, b.shape[-1])
-    if left is not a_scale and _has_shape(b_scale, columns):
-        return expanded(left, rows), right
-    if right is not b_scale and _has_shape(a_scale, rows):
-        return left, expanded(right, columns)
-    return left, right
-
-
-def scaling_of(b: Any, a_scale: Any, b_scale: Any) -> Scaling:
-    """The first that the scales' shapes can mean. The library checks the rest of them."""
-    if not (is_array(a_scale) and is_array(b_scale) and a_scale.ndim == b_scale.ndim == 2):
-        return "tensor"
-    if tuple(a_scale.shape) == tuple(b_scale.shape) == (1, 1):
-        return "tensor"
-    if b_scale.shape[1] != b.shape[-1]:
-        return "block"
-    return "row" if b_scale.shape[0] == 1 else "strip"
 
 
 def matmul(
@@ -74,7 +42,7 @@ def matmul(
         a, b = _with_one_batch(a, b)
         out = output("matmul", a, (*a.shape[:-1], b.shape[-1]), dtype, out)
         if a_scale is not None or b_scale is not None:
-            a_scale, b_scale = _scale_matrices(a, b, a_scale, b_scale)
+            a_scale, b_scale = scale_matrices(a, b, a_scale, b_scale)
             scaling = scaling or scaling_of(b, a_scale, b_scale)
     return _MATMUL.call(
         a,

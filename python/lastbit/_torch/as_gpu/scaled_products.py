@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lastbit._functions import matmul
-from lastbit._ops.matmul import scaling_of
+from lastbit._ops._scales import scaling_of
 from lastbit._report import Mode
 from lastbit._torch.as_gpu.operands import FLOATS, FP8
 from lastbit._torch.as_gpu.products import NEEDS_SETTING
