@@ -24,12 +24,17 @@ nb::tuple attention_plan(const char* order, const nb::tuple& q, const nb::tuple&
                          const nb::tuple& v, const nb::tuple& mask, bool causal) {
   const detail::FloatMode mode;
   AttentionArgs args{.causal = causal};
-  check(parse("order", order, args.order));
+  check(parse("attention_plan: order", order, args.order));
   if (args.order == AttentionOrder::portable || !describe(q, args.q) || !describe(k, args.k) ||
-      !describe(v, args.v) || !describe(mask, args.mask) || !kUsualFloats.has(args.q.dtype) ||
-      detail::attend::unmet_need(args.order, args) != nullptr) {
+      !describe(v, args.v) || !describe(mask, args.mask)) {
     return nb::make_tuple();
   }
+  // As the Python function broadcasts.
+  for (Tensor* cache : {&args.k, &args.v}) {
+    if (cache->shape[0] == 1) cache->shape[0] = args.q.shape[0];
+  }
+  if (args.mask.shape[3] == 1) args.mask.shape[3] = args.k.shape[2];
+  if (!describe_outputs(args).ok()) return nb::make_tuple();
   const detail::attend::Choice choice = detail::attend::choose(args);
   return nb::make_tuple(name_of(choice.kernel), choice.block, choice.splits, choice.lanes);
 }

@@ -211,6 +211,23 @@ def attention(tensors, faults):
     return k.store(total / (np.maximum(units, 1).astype(F32) / F32(2**30)))
 
 
+def flash_attention(tensors, faults):
+    """With a running maximum over blocks of 64 keys, and NumPy's own products and powers."""
+    k = Kernel(tensors, faults, tensors["in.q"].dtype)
+    q, keys, values = k.load("q"), k.load("k"), k.load("v")
+    x = q @ keys.swapaxes(-1, -2) * F32(2 if k.has("dropped_log2e") else 2 * np.log2(np.e))
+    top, total, sums = F32(-np.inf), F32(0), F32(0)
+    for first in range(0, keys.shape[2], 64):
+        block = slice(first, first + 64)
+        old, top = top, np.maximum(top, x[..., block].max(-1, keepdims=True))
+        alpha, p = np.exp2(old - top), np.exp2(x[..., block] - top)
+        total = total * (ONE if k.has("unrescaled_denominator") else alpha) + p.sum(-1)[..., None]
+        sums = (
+            sums * (ONE if k.has("unrescaled_output") else alpha) + k.round(p) @ values[:, :, block]
+        )
+    return k.store(sums / total)
+
+
 def row_sum(tensors, faults):
     x = tensors["in.x"]
     if "float64_sum" in faults:

@@ -7,6 +7,8 @@ CONV = "causal_conv1d --with bias"
 SILU = f"{CONV} --activation silu"
 DELTA = "gated_delta_rule --shape K=16 --with initial_state"
 ATTENTION = "attention --shape 1,4,12,20,16,2 --causal"
+STOCK = f"{ATTENTION} --order stock"
+FLASH = "attention --shape 1,2,12,200,16 --order triton --scale 2"
 PRODUCT = "matmul --dtype f32 --with bias"
 
 # The variants, the case, the kernel, and its switches if they have other names.
@@ -86,6 +88,13 @@ FAULTS = [
     ("causal_shows_next", ATTENTION, kernels.attention),
     ("alternating_heads", ATTENTION, kernels.attention),
     ("dropped_scale", ATTENTION, kernels.attention),
+    ("dropped_log2e", FLASH, kernels.flash_attention),
+    ("unrescaled_output", FLASH, kernels.flash_attention),
+    ("unrescaled_denominator", FLASH, kernels.flash_attention),
+    # Unlike cuDNN, this kernel does not round its weights.
+    ("causal_other_corner dropped_rounding", STOCK, kernels.attention),
+    ("other_option dropped_rounding", STOCK, kernels.attention, "dropped_scale"),
+    ("head_grouping dropped_rounding", STOCK, kernels.attention, "alternating_heads"),
     ("sequential_sum accumulate_16bit", "rms_rope", kernels.rms_rope),
     ("dropped_rounding truncated_store", "swiglu --dtype f16", kernels.swiglu),
     ("math_portable bias_first unfused_fma", f"{SILU} --dtype f32", kernels.conv_silu),

@@ -99,6 +99,9 @@ def test_the_plan_needs_only_shapes_and_is_none_where_pytorch_fuses_nothing():
     assert lastbit.attention_plan(q, q, q, order="cudnn") is None
     assert lastbit.attention_plan(q, k, k) is None
     assert lastbit.attention_plan(q.double(), q.double(), q.double()) is None
+    assert lastbit.attention_plan(q, q[..., :32], q) is None
+    with pytest.raises(TypeError, match="attention_plan: query: expected an array, got int"):
+        lastbit.attention_plan(3, k, k)
     half = np.zeros((9, 64), np.float16)
     assert lastbit.attention_plan(half, half, half, half[:, :9] > 0).kernel == "cudnn_prefill"
     with pytest.raises(

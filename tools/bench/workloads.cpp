@@ -16,7 +16,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cut, axes, parts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Workload, op, variant, size, sizes, tensors,
                                                 options, default_math, cuts, token_axes,
                                                 lane_operations, multiplying_share, scratch_grows,
-                                                quick, in_f32_only, targets, precise_target)
+                                                quick, in_f32_only, in_16_bits_only, targets,
+                                                precise_target)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AwkwardKind, note, work, fitted, friendly, awkward)
 
 namespace {
@@ -68,6 +69,7 @@ std::vector<Row> cpu_rows() {
     add_row(rows, workload, workload.in_f32_only ? DType::f32 : DType::bf16);
     if (workload.in_f32_only || workload.variant == kFixedCost || workload.is_tenfold()) continue;
     add_row(rows, workload, DType::f16);
+    if (workload.in_16_bits_only) continue;
     if (workload.default_math.empty()) add_row(rows, workload, DType::f32);
     for (const char* math : {"portable", "cuda_fast", "cuda_precise"}) {
       if (!workload.default_math.empty()) add_row(rows, workload, DType::f32, math);
@@ -83,7 +85,8 @@ std::vector<Row> gpu_rows() {
     add_row(rows, workload, workload.in_f32_only ? DType::f32 : DType::bf16);
     if (workload.in_f32_only || !workload.is_large()) continue;
     if (workload.precise_target > 0) add_row(rows, workload, DType::bf16, "cuda_precise");
-    for (const DType dtype : {DType::f16, DType::f32}) add_row(rows, workload, dtype);
+    add_row(rows, workload, DType::f16);
+    if (!workload.in_16_bits_only) add_row(rows, workload, DType::f32);
   }
   return rows;
 }

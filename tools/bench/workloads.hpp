@@ -60,6 +60,7 @@ struct Workload {
   bool scratch_grows = false;  // Whether it may, with the length.
   bool quick = false;
   bool in_f32_only = false;
+  bool in_16_bits_only = false;
   /// By dtype, the least share of the limit that a large row should reach; for a scan on a GPU, the
   /// most milliseconds.
   std::map<std::string, double> targets;

@@ -10,7 +10,7 @@ from .description import ROOT, Operation, Tensor, names_in, read_toml
 Keys = dict[str, Any]
 _KEYS = """generate sizes sizes_with options spelled when suite awkward bench inputs outputs states
 transposed side_by_side verified lane_operations multiplying_share scratch_grows variants rows
-in_f32_only"""
+in_f32_only in_16_bits_only"""
 #: The defaults of an operation whose only sizes are `R` rows of `D` elements.
 _ON_ROWS: Keys = {
     "bench": {"verified": {"R": 512}},

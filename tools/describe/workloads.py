@@ -15,7 +15,7 @@ from .knowledge import (
 )
 
 _MARKS = ("spiked", "scaled", "sliced")
-_COPIED_KEYS = ("multiplying_share", "scratch_grows", "quick", "in_f32_only")
+_COPIED_KEYS = ("multiplying_share", "scratch_grows", "quick", "in_f32_only", "in_16_bits_only")
 
 
 def _tensor(op: Operation, x: Tensor, words: list[str], fused: list[str]) -> Keys:

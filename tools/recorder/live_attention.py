@@ -50,7 +50,8 @@ def _sizes(draw: random.Random, order: str) -> list[int]:
 def _call(draw: random.Random, order: str) -> Case:
     sizes = _sizes(draw, order)
     wide = ["float32"] * (order in ("stock", "efficient"))
-    case = {"order": order, "dtype": draw.choice(["bfloat16", "float16", *wide]), "sizes": sizes}
+    dtype = draw.choice(["bfloat16", "float16", *wide])
+    case: Case = {"order": order, "dtype": dtype, "sizes": sizes}
     case["causal"] = draw.random() < (0.6 if sizes[3] == sizes[4] else 0.1)
     if order == "triton":
         case["tile"] = draw.choice(_TILES)
@@ -94,10 +95,9 @@ def drawn_cases(seed: int) -> Iterator[Case]:
 def _stock_or_none(case: Case, inputs: Inputs) -> list[Tensor] | None:
     """None if PyTorch refuses a forced backend, or would fuse nothing."""
     options = {"is_causal": case["causal"], "enable_gqa": True}
-    if case["order"] == "stock" and torch._fused_sdp_choice(*inputs, **options) == int(
-        SDPBackend.MATH
-    ):
-        return None
+    if case["order"] == "stock":
+        if torch._fused_sdp_choice(*inputs, **options) == SDPBackend.MATH.value:
+            return None
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -129,7 +129,7 @@ def compare(case: Case, devices: list[str]) -> dict[str, Any]:
     found = {device: ours(case, copies[device]) for device in devices}
     own = {device: [*map(digest_of, found[device])] for device in devices}
     wrong = [device for device in devices if own[device] != digests]
-    result = {"plan": plan, "digests": digests, "differs_on": wrong, "kind": plan.kernel}
+    result: Case = {"plan": plan, "digests": digests, "differs_on": wrong, "kind": plan.kernel}
     if wrong and races and own["cpu"] == own[devices[-1]]:
         if _may_have_raced(found["cpu"][0], expected[0]):
             return result | {"differs_on": [], "kind": "cudnn_long, but for the race,"}

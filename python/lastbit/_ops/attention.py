@@ -120,9 +120,9 @@ def attention_with_logsumexp(
     )
 
 
-def _described(array: Any) -> tuple[Any, ...]:
-    if array is None:
-        return ()
+def _described(name: str, array: Any) -> tuple[Any, ...]:
+    if not is_array(array):
+        raise TypeError(f"attention_plan: {name}: expected an array, got {type(array).__name__}")
     return str(array.dtype), *[1] * (4 - len(array.shape)), *map(int, array.shape)
 
 
@@ -139,6 +139,7 @@ def attention_plan(
 
     None if the order does not take the call. For `"stock"`, PyTorch then fuses nothing.
     """
-    q, k, v, mask = map(_described, (query, key, value, attn_mask))
+    q, k, v = map(_described, ("query", "key", "value"), (query, key, value))
+    mask = () if attn_mask is None else _described("attn_mask", attn_mask)
     found = _native.attention_plan(order, q, k, v, mask, bool(is_causal))
     return AttentionPlan(*found) if found else None

@@ -60,3 +60,6 @@ VARIANT(causal_hides_diagonal, causal, "a query does not see the key at its own 
 VARIANT(causal_shows_next, causal, "a query sees the key after its own position")
 VARIANT(alternating_heads, none, "head h reads key head h mod G, not h / (H / G)")
 VARIANT(dropped_scale, none, "the scores are not scaled")
+VARIANT(dropped_log2e, none, "the weights are powers of 2, but the scale lacks log2(e)")
+VARIANT(unrescaled_output, none, "the weighted sums are not rescaled when the maximum rises")
+VARIANT(unrescaled_denominator, none, "the denominator is not rescaled when the maximum rises")

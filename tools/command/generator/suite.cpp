@@ -17,9 +17,15 @@ void add_word(const std::string& word, Recipe& recipe) {
     recipe.parameter_dtype = DType::f32;
   } else if (contains(kValuesNames, word)) {
     recipe.set("values", word);
-  } else if (word != "fp8") {
+  } else if (word != "fp8" && word != "16_bits") {
     recipe.with.push_back(word);
   }
+}
+
+std::vector<DType> dtypes_of(const Texts& words) {
+  if (contains(words, "fp8")) return {DType::e4m3, DType::e5m2};
+  if (contains(words, "16_bits")) return {DType::bf16, DType::f16};
+  return {DType::bf16, DType::f16, DType::f32};
 }
 
 }  // namespace
@@ -37,9 +43,7 @@ std::vector<SuiteCase> suite(const Recipe& common, const Texts& ops, const Texts
       Recipe recipe{.operation = operation, .shape = words[0], .seed = common.seed};
       if (has_tables(*operation)) recipe.tables = common.tables;
       for (size_t i = 1; i < words.size(); ++i) add_word(words[i], recipe);
-      const auto own = contains(words, "fp8") ? std::vector{DType::e4m3, DType::e5m2}
-                                              : std::vector{DType::bf16, DType::f16, DType::f32};
-      for (const DType dtype : own) {
+      for (const DType dtype : dtypes_of(words)) {
         if (!dtypes.empty() && !contains(chosen_dtypes, name_of(dtype))) continue;
         recipe.dtype = dtype;
         cases.push_back({concat(operation->name, "-", label, "-", dtype), recipe});

@@ -1,9 +1,11 @@
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from torch import Tensor
 from torch.nn import functional
 
-from ..peer import Peer, Tensors
+from ..peer import Function, Peer, Tensors
 
 
 def fused(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -24,10 +26,27 @@ def heads_as_queries(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return functional.scaled_dot_product_attention(grouped, k, v).view(*q.shape[:-1], -1)
 
 
-def _arguments(t: Tensors) -> dict[str, Tensor | bool]:
-    return {"query": t["q"], "key": t["k"], "value": t["v"], "is_causal": t["q"].shape[2] > 1}
+def _operands(t: Tensors) -> dict[str, Any]:
+    return {"query": t["q"], "key": t["k"], "value": t["v"]}
+
+
+def _arguments(t: Tensors) -> dict[str, Any]:
+    return _operands(t) | {"is_causal": t["q"].shape[2] > 1}
 
 
 _PROMPT = Peer([fused, fused_in_float32], worth_compiling=False, arguments=_arguments)
 _STEP = replace(_PROMPT, eager=[fused, heads_as_queries])
-ATTENTION = replace(_PROMPT, variants={"one query": _STEP})
+
+
+def _in_order(order: str, eager: Sequence[Function]) -> Peer:
+    return replace(_PROMPT, eager=eager, arguments=lambda t: _operands(t) | {"order": order})
+
+
+ATTENTION = replace(
+    _PROMPT,
+    variants={
+        "one query": _STEP,
+        "cudnn": _in_order("cudnn_prefill", [heads_as_queries]),
+        "cudnn one query": _in_order("cudnn_short", _STEP.eager),
+    },
+)
