@@ -55,9 +55,10 @@ class Noise {
     return value == 0 ? value : blurred(value, kStep * std::max(std::abs(value), kTiny));
   }
 
-  /// A GPU's functions flush their subnormal results.
+  /// A GPU's functions flush their subnormal results. So do half of the draws, and the others
+  /// shrink them.
   double flushed(double value) {
-    return std::abs(value) < kTiny ? blurred(value, std::abs(value)) : value;
+    return std::abs(value) < kTiny ? value * std::max(blurred(0, 1), 0.0) : value;
   }
 
   /// After so many roundings to `dtype`. A value that the dtype holds has none.
