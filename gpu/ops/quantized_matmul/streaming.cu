@@ -31,7 +31,7 @@ struct Stream {
   };
   /// Few enough that several thread blocks fit in a multiprocessor.
   static constexpr int kStages = static_cast<int>(
-      least(clamp((30 << 10) / Source::kBufferBytes, 2, 4),
+      least(clamp((20 << 10) / Source::kBufferBytes, 2, 4),
             (kMostSharedBytes - kLines * int{sizeof(Line)}) / Source::kBufferBytes));
   struct Shared {
     alignas(kPackBytes) uint8_t buffers[kStages][Source::kBufferBytes];
@@ -39,7 +39,7 @@ struct Stream {
   };
   /// The thread blocks that should fit, which limits their registers.
   static constexpr int kResident =
-      static_cast<int>(least((220 << 10) / int{sizeof(Shared)}, kLines > 1 ? 3 : 6));
+      static_cast<int>(least((220 << 10) / int{sizeof(Shared)}, kLines > 1 ? 3 : 8));
 
   /// A thread's blocks, from `first` of the step on.
   static LASTBIT_DEVICE void multiply(Shared& shared, const StagedRow& staged, int first) {
