@@ -80,7 +80,7 @@ struct Expanded {
   HWY_INLINE float* at(int pair, int vector) const { return group + (2 * pair + vector) * lanes(); }
   template <int kStep>
   HWY_INLINE VBytes codes(int /*group*/, int vector) const {
-    return hn::BitCast(dbytes, hn::LoadU(df, at(kStep, vector)));
+    return hn::BitCast(du8, hn::LoadU(df, at(kStep, vector)));
   }
   HWY_INLINE VF scale(int /*group*/, int vector) const { return hn::LoadU(df, at(kSteps, vector)); }
   HWY_INLINE VF minimum(int /*group*/, int vector) const {
@@ -102,7 +102,7 @@ HWY_NOINLINE void expand(const Pass& given) {
         unrolled<To::kSteps / 2>([&](auto pair) LASTBIT_INLINED {
           VBytes first = from.template codes<2 * pair>(group, 0);
           VBytes second = from.template codes<2 * pair + 1>(group, 0);
-          if constexpr (To::kIsZipped) zip<uint32_t>(dbytes, first, second);
+          if constexpr (To::kIsZipped) zip<uint32_t>(du8, first, second);
           hn::StoreU(hn::BitCast(df, first), df, to.at(2 * pair, 0));
           hn::StoreU(hn::BitCast(df, second), df, to.at(2 * pair + 1, 0));
         });

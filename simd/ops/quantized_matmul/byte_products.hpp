@@ -56,7 +56,7 @@ struct ByteProducts {
     if constexpr (kNarrowSteps > 0) {
       const auto pairs = kBits < 8 ? hn::SatWidenMulPairwiseAdd(di16, codes, four)
                                    : hn::SatWidenMulPairwiseAdd(
-                                         di16, hn::BitCast(dbytes, hn::Abs(signed_codes)),
+                                         di16, hn::BitCast(du8, hn::Abs(signed_codes)),
                                          hn::IfNegativeThenNegOrUndefIfZero(signed_codes, four));
       return hn::BitCast(di, is_first ? pairs : hn::Add(hn::BitCast(di16, sums), pairs));
     } else if constexpr (kExtension == Extension::none) {
@@ -90,7 +90,7 @@ struct ByteProducts {
 
  private:
   static HWY_INLINE VBytes sixteen(const std::byte* levels) {
-    return hn::LoadDup128(dbytes, reinterpret_cast<const uint8_t*>(levels));
+    return hn::LoadDup128(du8, reinterpret_cast<const uint8_t*>(levels));
   }
 };
 

@@ -61,10 +61,10 @@ struct PackedRows {
   template <int kTerm>
   HWY_INLINE VBytes codes() const {
     constexpr weights::Field kField = weights::code_field(kFormat, kTerm, true);
-    const VBytes stored = hn::BitCast(dbytes, read<kField, 0x01010101>());
-    if constexpr (weights::has_table(kFormat)) return look_up(dbytes, kFormat, stored, kBias);
+    const VBytes stored = hn::BitCast(du8, read<kField, 0x01010101>());
+    if constexpr (weights::has_table(kFormat)) return look_up(du8, kFormat, stored, kBias);
     constexpr auto kChange = static_cast<uint8_t>(kBias - kLayout.zero_code);
-    return kChange == 0 ? stored : hn::Add(stored, hn::Set(dbytes, kChange));
+    return kChange == 0 ? stored : hn::Add(stored, hn::Set(du8, kChange));
   }
 
   template <int kGroup>
@@ -104,7 +104,7 @@ struct PackedRows {
   HWY_INLINE VU cell() const {
     constexpr weights::Cell kCell = weights::cell_of(kLayout, kByte);
     const uint8_t* const from = block + stored::kPanelRows * kCell.first + kCell.bytes * row;
-    if constexpr (kCell.bytes == 4) return hn::BitCast(du, hn::LoadU(dbytes, from));
+    if constexpr (kCell.bytes == 4) return hn::BitCast(du, hn::LoadU(du8, from));
     if constexpr (kCell.bytes == 2) return hn::PromoteTo(du, half_bits(kCell.first));
     return hn::PromoteTo(du, hn::LoadU(hn::Rebind<uint8_t, DF>(), from));
   }
@@ -117,7 +117,7 @@ struct PackedRows {
     constexpr uint32_t kMask = (((1U << kBits.count) - 1) << kTo) * kBytes;
     VU bits = cell<kBits.byte>();
     if constexpr (HWY_ARCH_ARM && kBytes != 1 && kTo == 0 && kFrom + kBits.count == 8 && kFrom > 0)
-      return hn::BitCast(du, hn::ShiftRight<kFrom>(hn::BitCast(dbytes, bits)));  // Needs no mask.
+      return hn::BitCast(du, hn::ShiftRight<kFrom>(hn::BitCast(du8, bits)));  // Needs no mask.
     if constexpr (kFrom > kTo) bits = hn::ShiftRight<kFrom - kTo>(bits);
     if constexpr (kFrom < kTo) bits = hn::ShiftLeft<kTo - kFrom>(bits);
     return kMask == UINT32_MAX ? bits : hn::And(bits, hn::Set(du, kMask));

@@ -62,7 +62,7 @@ HWY_INLINE void decode(uint8_t* bytes, float* to) {
       codes = hn::Or(codes, hn::ShiftLeftSame(read(field.high), field.low.count));
     }
     if constexpr (weights::has_table(kFormat))
-      codes = hn::BitCast(di, look_up(dbytes, kFormat, hn::BitCast(dbytes, codes), 0));
+      codes = hn::BitCast(di, look_up(du8, kFormat, hn::BitCast(du8, codes), 0));
     const VI levels =
         hn::Sub(hn::ShiftRight<24>(hn::ShiftLeft<24>(codes)), hn::Set(di, kLayout.zero_code));
     VF values = hn::Mul(splat(block.scale(term / kLayout.group)), hn::ConvertTo(df, levels));

@@ -19,7 +19,7 @@ struct Packed {
     const uint8_t* const from =
         pass.panels[first / kPanelRows] + (term * kPanelRows + first % kPanelRows) * size_of(kType);
     if constexpr (kType == DType::f32) {
-      return hn::BitCast(df, hn::LoadU(dbytes, from));
+      return hn::BitCast(df, hn::LoadU(du8, from));
     } else {
       const hn::Repartition<uint8_t, decltype(dhalf)> d;
       return widen<kType>(hn::BitCast(dhalf, hn::LoadU(d, from)));

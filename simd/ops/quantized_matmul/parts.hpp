@@ -89,7 +89,7 @@ HWY_BEFORE_NAMESPACE();
 namespace lastbit::detail::simd::LASTBIT_TARGET {
 
 using DBytes = hn::Repartition<uint8_t, DF>;
-inline constexpr DBytes dbytes;
+inline constexpr DBytes du8;
 using VBytes = hn::Vec<DBytes>;
 
 stored::Kernels block_kernels(WeightFormat format, const Launch& launch);
