@@ -26,7 +26,6 @@ struct Tiling {
   unsigned tiles;  // Of a head's queries.
   unsigned slices;
   bool is_packable;
-  int stages = 2;  // Or 1, if no more fit.
 
   Tiling(const AttentionJob& job, int channels)
       : shares_queries(job.r.accumulators() > 1),
@@ -53,12 +52,13 @@ class Operands {
  public:
   static constexpr int kKeyStripBytes = kKeys * kStripRowBytes;
   static constexpr int kQueryStripBytes = kTileRows * kStripRowBytes;
-  /// A *stage* has a block's values and then its keys. The queries follow the stages.
+  /// The values come first, then the keys, then the queries.
   static constexpr int kKeysAt = kChannels / kStripChannels * kKeyStripBytes;
-  static constexpr int stage_bytes(const Tiling& t) { return kKeysAt + t.strips * kKeyStripBytes; }
-  static constexpr int queries_at(const Tiling& t) { return t.stages * stage_bytes(t); }
-  static constexpr int shared_bytes(const Tiling& t) {
-    return queries_at(t) + t.halves * t.strips * kQueryStripBytes;
+  static constexpr int queries_at(const Tiling& t, int half = 0) {
+    return kKeysAt + t.strips * (kKeyStripBytes + half * kQueryStripBytes);
+  }
+  static constexpr size_t shared_bytes(const Tiling& t) {
+    return static_cast<size_t>(queries_at(t, t.halves));
   }
 
   /// Blocks that run together share a band of heads, which stays in the second-level cache. The
@@ -114,19 +114,17 @@ class Operands {
     }
   }
 
-  /// Each takes so many keys from `first` on, and zeros fill the block. A stage is named by its
-  /// offset.
-  LASTBIT_DEVICE void request_keys(int stage, int64_t first, int count) const {
+  /// Each takes so many keys from `first` on, and zeros fill the block.
+  LASTBIT_DEVICE void request_keys(int64_t first, int count) const {
 #pragma unroll 1
     for (int i = 0; i < t_.strips; ++i) {
-      request_strip(stage + kKeysAt + i * kKeyStripBytes, p_.k, first, count, i * kStripChannels);
+      request_strip(kKeysAt + i * kKeyStripBytes, p_.k, first, count, i * kStripChannels);
     }
   }
-  LASTBIT_DEVICE void request_values(int stage, int64_t first, int count) const {
+  LASTBIT_DEVICE void request_values(int64_t first, int count) const {
 #pragma unroll 1
     for (int i = 0; i < kChannels / kStripChannels; ++i) {
-      request_strip(stage + i * kKeyStripBytes, p_.v, first, count,
-                    first_channel + i * kStripChannels);
+      request_strip(i * kKeyStripBytes, p_.v, first, count, first_channel + i * kStripChannels);
     }
   }
 

@@ -105,8 +105,7 @@ class Loop {
     }
   }
 
-  /// With two stages the next block arrives during this one, and one half of the tile can weigh
-  /// while the other multiplies. With one, the values and the next keys arrive in turn.
+  /// The values arrive during the scores, and the next keys during the values' steps.
   LASTBIT_DEVICE void run() {
     const Span earliest = p_.span_of(source_.row(0).m);
     const Span latest = p_.span_of(source_.row(kTileRows - 1).m);
@@ -114,38 +113,27 @@ class Loop {
     const auto count = [&](int64_t first) {
       return static_cast<int>(least(r_.block, latest.end - first));
     };
-    const auto request = [&](int stage, int64_t first, bool keys, bool values) {
-      if (keys) source_.request_keys(stage, first, count(first));
-      if (values) source_.request_values(stage, first, count(first));
-      close_copy_group();
-    };
-    const bool looks_ahead = t_.stages > 1;
     if (walk.count > 0) {
       source_.request_queries();
-      request(0, walk.first, true, looks_ahead);
+      source_.request_keys(walk.first, count(walk.first));
+      close_copy_group();
     }
     int64_t first = walk.first;
-    int stage = 0;
 #pragma unroll 1
     for (auto left = static_cast<int>(walk.count); left > 0; --left, first += walk.step) {
-      const int next_stage = looks_ahead ? Source::stage_bytes(t_) - stage : 0;
       Pack<4> x[kKeys / 8] = {};
       await_operands<0>();
-      start_scores(x, stage);
-      if (left > 1 || !looks_ahead) {
-        request(next_stage, looks_ahead ? first + walk.step : first, looks_ahead, true);
-      }
+      start_scores(x);
+      source_.request_values(first, count(first));
+      close_copy_group();
       await_steps(x);
-      if (!looks_ahead) {
-        __syncthreads();
-        request(0, first + walk.step, left > 1, false);
-      }
+      __syncthreads();
+      if (left > 1) source_.request_keys(first + walk.step, count(first + walk.step));
+      close_copy_group();
       const bool may_hide =
           r_.mask_hides || r_.block < kKeys || first < latest.begin || first + kKeys > earliest.end;
       weigh(x, first, may_hide);
-      if (!looks_ahead) await_operands<1>();
-      add_values(x, stage);
-      stage = next_stage;
+      add_values(x);
     }
 #pragma unroll
     for (int row = 0; row < 2; ++row) store(row);
@@ -159,10 +147,10 @@ class Loop {
     return t_.shares_queries ? static_cast<int>(threadIdx.x / kWarp % 4) : 0;
   }
 
-  LASTBIT_DEVICE void start_scores(Scores& x, int stage) const {
+  LASTBIT_DEVICE void start_scores(Scores& x) const {
     const uint32_t queries = source_.address() + Source::queries_at(t_) +
                              threadIdx.x / (4 * kWarp) * kGroupRows * kStripRowBytes;
-    const uint32_t keys = source_.address() + stage + Source::kKeysAt;
+    const uint32_t keys = source_.address() + Source::kKeysAt;
     pin(x);
     open_step_group();
 #pragma unroll 1
@@ -256,7 +244,7 @@ class Loop {
     }
   }
 
-  LASTBIT_DEVICE void add_values(const Scores& x, int stage) {
+  LASTBIT_DEVICE void add_values(const Scores& x) {
     Bits<4> weights[kKeys / 16];
 #pragma unroll
     for (int i = 0; i < kKeys / 4; ++i) {
@@ -266,11 +254,12 @@ class Loop {
       asm volatile("" : "+r"(word) : : "memory");
     }
     pin(sums_);
+    await_operands<1>();
     const auto start = [&](int step, const Bits<4>& own) {
 #pragma unroll
       for (int strip = 0; strip < kChannels / kStripChannels; ++strip) {
         start_value_step<kType>(
-            own, source_.address() + stage + strip * Source::kKeyStripBytes + step * 2 * kEightRows,
+            own, source_.address() + strip * Source::kKeyStripBytes + step * 2 * kEightRows,
             sums_ + strip * kStripChannels / 8);
       }
     };
@@ -361,15 +350,12 @@ __global__ void __launch_bounds__(kTileThreads, 1)
 
 template <int kKeys, int kChannels, bool kIsPrefill>
 void launch(Queue& queue, const AttentionJob& job) {
-  using Source = Operands<kKeys, kChannels>;
-  Tiling t(job, kChannels);
-  if (Source::shared_bytes(t) > queue.attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin))
-    t.stages = 1;
+  const Tiling t(job, kChannels);
   queue.launch(job.r.dtype == DType::bf16
                    ? attention_kernel<DType::bf16, kKeys, kChannels, kIsPrefill>
                    : attention_kernel<DType::f16, kKeys, kChannels, kIsPrefill>,
                {int64_t{t.heads} * t.tiles * t.slices * job.r.splits, kTileThreads,
-                static_cast<size_t>(Source::shared_bytes(t))},
+                Operands<kKeys, kChannels>::shared_bytes(t)},
                job, t);
 }
 
