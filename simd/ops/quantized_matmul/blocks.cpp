@@ -197,7 +197,7 @@ HWY_NOINLINE void multiply(const Pass& given) {
       with_registers<kCount>(df, [&](auto& totals) LASTBIT_INLINED {
         unrolled<kCount>([&](int i) LASTBIT_INLINED { totals[i] = splat(-0.0F); });
         source.next_block([&](auto group) LASTBIT_INLINED {
-          requests.next();
+          kRows == 1 && kShape.groups() > 1 ? requests.next_in_place() : requests.next();
           with_registers<kCount>(di, [&](auto& dots) LASTBIT_INLINED {
             if constexpr (Source::kIsZipped) {
               Dots::by_squares(source, group, records, dots);

@@ -41,6 +41,16 @@ class Requests {
     address_ += static_cast<uintptr_t>(bytes_);
   }
 
+  /// The same within unrolled code, where GCC would otherwise make all of a block's requests at
+  /// once, in any order, and leave memory idle for the rest of it.
+  HWY_INLINE void next_in_place() {
+    for (int64_t i = 0; i < bytes_; i += kCacheLine) {
+      asm volatile("" : "+r"(address_));
+      prefetch<Cache::second>(address_ + static_cast<uintptr_t>(i));
+    }
+    address_ += static_cast<uintptr_t>(bytes_);
+  }
+
  private:
   uintptr_t address_;
   int64_t bytes_;
