@@ -78,3 +78,12 @@ class KeptInputs(dict[str, Any]):
             copy = self._copies.get(name)
             if copy is not None and any(_holds(tensor, output) for output in tensors):
                 self[name] = copy
+
+    def originals(self) -> dict[str, Any]:
+        """The former self of each input that has changed since it was put in."""
+        copies = ((name, self._copies.get(name)) for name in self)
+        return {
+            name: copy
+            for name, copy in copies
+            if copy is not None and _bytes(copy) != _bytes(self[name])
+        }

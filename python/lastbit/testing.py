@@ -324,11 +324,30 @@ def check_case(
     if not isinstance(case, Case):
         raise TypeError(f"case: expected a lastbit.testing.Case, got {type(case).__name__}")
     inputs = cast(KeptInputs, case.inputs)
+    given = case
     if outputs is not _Default.STORED:
-        case = dataclasses.replace(case, outputs=_named_outputs(case, outputs), origin="")
-    inputs.restore(case.outputs.values())
-    file = _as_file(_with_rule(case, inexact, tolerance, intermediates))
-    return _report(*_native.check_case(*file, title or str(case.__name__), search_seconds))
+        given = dataclasses.replace(case, outputs=_named_outputs(case, outputs), origin="")
+    inputs.restore(given.outputs.values())
+    metadata, tensors = _as_file(_with_rule(given, inexact, tolerance, intermediates))
+    title = title or str(case.__name__)
+
+    # A kernel may also have updated a state in place, and its caller have left that output out.
+    changed = inputs.originals()
+    left_out = [
+        tuple(t.shape)
+        for name, t in case.outputs.items()
+        if name not in given.outputs and t is not None
+    ]
+    if states := {name: old for name, old in changed.items() if tuple(old.shape) in left_out}:
+        before = tensors | {f"in.{name}": _on_host(old) for name, old in states.items()}
+        if report := _report(*_native.check_case(metadata, before, title, 0)):
+            inputs.update(states)
+            return report
+    report = _report(*_native.check_case(metadata, tensors, title, search_seconds))
+    if report or not changed:
+        return report
+    note = f"  note: judged on {', '.join(changed)} as changed in place; did your kernel do that?"
+    return dataclasses.replace(report, text=f"{report.text}\n{note}")
 
 
 def _parts(actual: Any, reference: Any, name: str) -> dict[str, tuple[Any, Any]]:

@@ -215,6 +215,19 @@ def test_a_kernel_may_work_in_place(framework):
         testing.assert_case(case, case.inputs["x"])
 
 
+def test_a_state_that_is_updated_in_place_need_not_be_checked():
+    case = testing.generate("causal_conv1d_update")
+    y, before = case.outputs["y"], case.inputs["state"].tobytes()
+    case.inputs["state"][:] = case.outputs["state"]
+    assert not testing.check_case(case, {"y": -y}, search_seconds=0)
+    testing.assert_case(case, {"y": y})
+    assert case.inputs["state"].tobytes() == before
+
+    case.inputs["weight"][0] = 0
+    with pytest.raises(testing.Mismatch, match="judged on weight as changed in place"):
+        testing.assert_case(case, {"y": y}, search_seconds=0)
+
+
 @pytest.mark.parametrize(
     "dtype",
     "float64 int8 uint8 int16 uint16 uint32 uint64 int64 bool float8_e4m3fn float8_e5m2".split(),

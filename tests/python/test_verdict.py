@@ -249,3 +249,68 @@ def test_a_flipped_filter_is_named_beside_an_ignored_state():
     )
     report = testing.check_case(case, testing.run_case(slipped).outputs["y"], search_seconds=60)
     assert "flipped_axis" in report.text and "ignored_state" in report.text
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f16"])
+def test_declared_intermediates_do_not_excuse_a_16_bit_accumulator(dtype):
+    for seed in SEEDS:
+        case = generated(("matmul", "16,4096,16", {"dtype": dtype}), seed)
+        a, b = case.inputs["a"], case.inputs["b"]
+        parts = [
+            x.float() @ w.float() for x, w in zip(a.split(32, -1), b.split(32, -2), strict=True)
+        ]
+        rule = {"intermediates": dtype, "search_seconds": 0}
+        testing.assert_case(case, sum(p.to(a.dtype).float() for p in parts).to(a.dtype), **rule)
+        running = functools.reduce(lambda y, part: (y + part).to(a.dtype), parts)
+        assert not testing.check_case(case, running, **rule), seed
+
+
+@pytest.mark.parametrize("name", ["q4_0", "q6_k"])
+def test_activations_may_be_rounded_in_a_declared_way_of_the_kernels_own(name):
+    for seed in SEEDS:
+        case = generated(("quantized_matmul", "4,512,8", {"format": name, "dtype": "f32"}), seed)
+        encoded = testing.Case(
+            "dequantize", {"weight": case.inputs["weight"]}, params={"format": name, "terms": 512}
+        )
+        weights = testing.run_case(encoded).outputs["y"].float()
+        blocks = case.inputs["x"].unflatten(-1, (-1, 32))
+        for levels, passes in [(127, True), (7, False)]:
+            scales = blocks.abs().amax(-1, keepdim=True) / levels
+            y = ((blocks / scales).round() * scales.half()).flatten(-2) @ weights.T
+            assert (
+                bool(testing.check_case(case, y, intermediates="f16", search_seconds=0)) == passes
+            )
+            assert not testing.check_case(case, y, inexact=True, search_seconds=0)
+
+
+def test_a_large_decay_costs_the_rest_of_its_chunk_some_digits():
+    for seed in SEEDS:
+        case = generated(DELTA, seed, dtype="f32", values="slow")
+        case.inputs["g"][0, 3] = -80
+        assert (report := checked(case, kernels.chunked_delta_rule)), report.text
+        assert not checked(case, with_mistake(kernels.chunked_delta_rule, "dropped_state"))
+
+
+@pytest.mark.parametrize("value", [1e36, torch.inf])
+def test_attention_may_keep_a_weight_that_lastbit_drops(value):
+    q, k = torch.ones(1, 1, 1, 1), torch.tensor([0.0, -70]).view(1, 1, 2, 1)
+    v = torch.tensor([[[[1, 1], [value, 1]]]])
+    case = testing.Case("attention", {"q": q, "k": k, "v": v})
+    y = torch.softmax(q @ k.mT, -1) @ v
+    testing.assert_case(case, y, inexact=True)
+    assert not testing.check_case(case, y * 1.001, inexact=True, search_seconds=0)
+
+
+def test_a_factor_that_is_rounded_to_zero_makes_nan_of_an_infinity():
+    a, b = torch.tensor([[1e-10]]), torch.tensor([[torch.inf]])
+    case, y = testing.Case("matmul", {"a": a, "b": b}), a.half().float() @ b
+    testing.assert_case(case, y, intermediates="f16")
+    assert not testing.check_case(case, y, inexact=True, search_seconds=0)
+
+
+def test_equal_values_are_misrounded_together():
+    case = generated(("softmax", "2,5000", {"values": "shifted"}), 17)
+    x = case.inputs["x"].float()
+    y = (x - x.logsumexp(-1, keepdim=True)).exp().bfloat16()
+    assert (y != case.outputs["y"]).sum() > 400
+    testing.assert_case(case, y, inexact=True)

@@ -2,6 +2,8 @@
 
 // What the models of the scans share.
 
+#include <algorithm>
+#include <cmath>
 #include <map>
 #include <string>
 #include <vector>
@@ -36,6 +38,28 @@ struct Numbers {
 /// How often the chunked form of a scan rounds a token's update to 16 bits: as it solves for it,
 /// scales it and multiplies it by its key.
 inline constexpr int kUpdateRoundings = 4;
+
+/// The decays of a scan, one token after another. Its chunked form takes each as the difference of
+/// two running sums of the exponents, so one large exponent costs the later ones their digits.
+class Decays {
+ public:
+  explicit Decays(int64_t count) : sums_(count) {}
+
+  /// That of the `i`th, at a sequence's `token`.
+  double next(Arithmetic& a, int64_t token, int64_t i, double exponent) {
+    if (token % kLongestChunk == 0) sums_[i] = 0;
+    const double reach = Noise::kStep / 2 * sums_[i];
+    sums_[i] = std::min(kLargestSum, sums_[i] + std::abs(exponent));
+    return a.decay(a.blurred(exponent, reach));
+  }
+
+ private:
+  static constexpr int64_t kLongestChunk = 256;
+  /// A kernel must cope with more, such as an exponent of -inf that resets the state.
+  static constexpr double kLargestSum = 4096;
+
+  Numbers sums_;
+};
 
 /// The states that one draft leaves to the next, by name.
 using Relay = std::map<std::string, std::vector<double>>;

@@ -38,7 +38,9 @@ Json verdict_json(const Comparison& result, const Verdict& verdict) {
           {"misrounded", verdict.misrounded},
           {"misrounded_limit", verdict.most_misrounded},
           {"bias", verdict.bias},
-          {"bias_limit", verdict.most_bias}};
+          {"bias_limit", verdict.most_bias},
+          {"spread", verdict.spread},
+          {"spread_limit", verdict.most_spread}};
 }
 
 Json match_json(const Match& match) {

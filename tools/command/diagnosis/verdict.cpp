@@ -56,6 +56,10 @@ std::string Verdict::failure(const Dims& shape) const {
                   has_formula ? "correctly rounded" : "the reference's",
                   ", where a right kernel has at most ", most_misrounded);
   }
+  if (spread > most_spread) {
+    return concat("less accurate than a right kernel: the errors' mean size, ", spread,
+                  " deviations, is past its limit, ", most_spread);
+  }
   return {};
 }
 

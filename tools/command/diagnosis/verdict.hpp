@@ -42,6 +42,8 @@ struct Verdict {
   int64_t most_misrounded = 0;
   double bias = 0;  // The mean error of the magnitudes, in deviations.
   double most_bias = 0;
+  double spread = 0;  // The mean size of the errors, in deviations. Only a formula sets it.
+  double most_spread = 0;
 
   void consider(const Value& value) {
     if (tightest.position < 0 || value.use() > tightest.use()) tightest = value;

@@ -5,7 +5,9 @@
 #include <atomic>
 #include <cmath>
 #include <future>
+#include <numbers>
 #include <numeric>
+#include <unordered_set>
 #include <vector>
 
 #include "cases/text.hpp"
@@ -20,6 +22,10 @@ constexpr size_t kDraws = 16;
 /// Where the sample ends.
 constexpr int64_t kSampledValues = 1 << 15;
 constexpr int64_t kSampledSteps = 1 << 21;
+/// With kRoundingMargin, errors may on average be twice as large as the expected ones.
+constexpr double kSpreadMargin = 2 / kRoundingMargin;
+/// The most deviations that an error of one step can count for: the root of 12.
+constexpr double kOneStep = 2 * std::numbers::sqrt3;
 
 double nearest(DType dtype, double value) {
   return value_of(dtype, bits_of(dtype, static_cast<float>(value)));
@@ -107,8 +113,12 @@ class Unit {
       return value;
     }
     // Another order can turn a NaN into an infinity, and an overflow into anything.
+    // A rounding can turn an infinity's factor into zero.
+    const bool may_be_nan =
+        output_.precedes_non_finite(entry.position) ||
+        (std::isinf(exact) && output_.subject.contents.intermediates.has_value());
     const bool is_right = std::isinf(reach) || (std::isnan(exact) && std::isinf(actual)) ||
-                          (std::isnan(actual) && output_.precedes_non_finite(entry.position)) ||
+                          (std::isnan(actual) && may_be_nan) ||
                           same_number(actual, nearest(dtype, exact + std::copysign(reach, exact)));
     value.error = is_right ? 0 : INFINITY;
     return value;
@@ -122,15 +132,18 @@ class Unit {
   int64_t index_;
 };
 
-/// How often a kernel's values are not correctly rounded, and to which side.
+/// How often a kernel's values are not correctly rounded, to which side, and how far.
 struct Roundings {
   int64_t wrong = 0;
   double outward = 0;
+  double distance = 0;
 
   void add(double value, double correct, double lastbits, double deviation, double step) {
     if (value == correct || value == lastbits || !std::isfinite(value)) return;
     ++wrong;
-    outward += outward_error(value, correct, deviation, step);
+    const double error = outward_error(value, correct, deviation, step);
+    outward += error;
+    distance += std::abs(error);
   }
 };
 
@@ -163,12 +176,18 @@ class Sample {
     Verdict verdict = verdict_;
     const auto count = static_cast<double>(std::max<int64_t>(verdict.sampled, 1));
     double most = 0;
+    double farthest = 0;
     for (const Roundings& kernel : drawn_) {
       most = std::max(most, static_cast<double>(kernel.wrong));
+      farthest = std::max(farthest, kernel.distance);
       verdict.most_bias = std::max(verdict.most_bias, std::abs(kernel.outward) / count);
     }
     verdict.misrounded = actual_.wrong;
-    verdict.most_misrounded = std::llround(most + 3 * std::sqrt(most)) + 2;
+    const double by_chance = 3 * std::sqrt(most) + 2;
+    verdict.most_misrounded = std::llround(most + by_chance);
+    // Errors of several steps misround nearly every value, so the count stops growing with them.
+    verdict.spread = actual_.distance / count;
+    verdict.most_spread = (kSpreadMargin * farthest + kOneStep * by_chance) / count;
     verdict.bias = actual_.outward / count;
     verdict.most_bias +=
         kLeastBiasLimit + 2 / std::sqrt(count) + 7 / count;  // Chance, among few values.
@@ -181,6 +200,8 @@ class Sample {
     const double correct = nearest(dtype, entry.exact);
     const double deviation = entry.deviation();
     if (!std::isfinite(correct) || !std::isfinite(deviation)) return;
+    // A kernel rounds equal values alike, so they are one trial, and 16-bit inputs repeat often.
+    if (!counted_.insert(entry.exact).second) return;
     const double lastbits = output_.reference.value(entry.position);
     const double step = step_at({dtype}, std::abs(correct));
     ++verdict_.sampled;
@@ -195,6 +216,7 @@ class Sample {
   Verdict verdict_;
   Roundings actual_;
   std::array<Roundings, 2 * kDraws> drawn_;  // Each draw with both signs.
+  std::unordered_set<double> counted_;
   int64_t values_ = 0;
   int64_t steps_ = 0;
 };
@@ -276,13 +298,16 @@ Verdict judge_by_formula(const Case& contents, const std::string& output, const 
   try {
     Output judged{.subject = {contents, output}, .reference = reference};
     const Verdict verdict = judge(judged, focus, threads);
-    if (verdict.tightest.passed()) return verdict;
-    // A product with quantised weights may keep its activations as they are.
+    const auto passes = [&](const Verdict& one) {
+      return one.failure(reference.view.dims()).empty();
+    };
+    if (passes(verdict)) return verdict;
+    // A product with quantised weights need not round its activations as lastbit does.
     const Array* const weight = judged.subject.find("weight");
     if (weight == nullptr || weight->dtype() != DType::u8) return verdict;
     judged.reading = bit_of(Fault::unrounded_activations);
     const Verdict other = judge(judged, focus, threads);
-    return other.tightest.use() < verdict.tightest.use() ? other : verdict;
+    return passes(other) || other.tightest.use() < verdict.tightest.use() ? other : verdict;
   } catch (const Exhausted&) {
     fail(output, ": a head's state is too large for the exact result; give a tolerance");
   }

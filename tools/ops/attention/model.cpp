@@ -34,13 +34,21 @@ class Query : Sight {
   double channel(int64_t e) const {
     std::vector<double> weights;
     std::vector<double> values;
+    // A value that is not finite, under a weight of about zero, may be skipped or multiplied.
+    double unknown = 0;
     for (size_t j = 0; j < rows_.size(); ++j) {
-      if (weights_[j] == 0) continue;
+      if (weights_[j] == 0 && !a_.is_float64()) continue;
       const double weight = recipe_ ? a_.round(p.q.dtype, weights_[j]) : weights_[j];
+      const double value = cached(v_, rows_[j], e);
+      if (!std::isfinite(value) && weight < std::exp(double{attend::kLeastExponent})) {
+        unknown = a_.blurred(0, HUGE_VAL);
+        continue;
+      }
+      if (weight == 0) continue;
       weights.push_back(a_.factor(p.q.dtype, weight));
-      values.push_back(cached(v_, rows_[j], e));
+      values.push_back(value);
     }
-    return a_.div(a_.add(dot(weights, values), 0), total_);
+    return a_.div(a_.add(dot(weights, values), unknown), total_);
   }
 
  private:
@@ -96,7 +104,8 @@ class Query : Sight {
     double exact = 0;
     for (double& x : weights_) {
       const double exponent = a_.add(x, -top_);
-      x = exponent >= attend::kLeastExponent ? a_.exp(exponent) : 0;
+      const double least = a_.is_float64() ? -HUGE_VAL : attend::kLeastExponent;
+      x = exponent >= least && std::isfinite(exponent) ? a_.exp(exponent) : 0;
       units += attend::units_of(static_cast<float>(x));
       exact += x;
     }

@@ -23,6 +23,7 @@ void run_delta_rule(const Head& h) {
   Numbers q(keys);
   Numbers k(keys);
   Numbers decays(keys);
+  Decays chunked(keys);
   Numbers stored(keys * width);
   Numbers state(keys * width);  // Column after column.
   const auto stored_at = [&](int64_t i) { return i % keys * width + i / keys; };
@@ -38,11 +39,12 @@ void run_delta_rule(const Head& h) {
     read("q", t, q);
     read("k", t, k);
     for (double& value : q.values) value = a.mul(value, scale);
+    const int64_t token = t - h.sequence.begin;
     decays.load(a, h.subject.find("gk"), h.at(t));
     if (const Array* const g = h.subject.find("g")) {
-      std::ranges::fill(decays.values, a.decay(a.load(*g, h.at(t))));
+      std::ranges::fill(decays.values, chunked.next(a, token, 0, a.load(*g, h.at(t))));
     } else {
-      for (double& decay : decays.values) decay = a.decay(decay);
+      for (int64_t i = 0; i < keys; ++i) decays[i] = chunked.next(a, token, i, decays[i]);
     }
     const double beta = a.load(h.subject.input("beta"), h.at(t));
     for (int64_t j = 0; j < width; ++j) {

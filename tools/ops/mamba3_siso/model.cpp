@@ -110,7 +110,8 @@ class Mamba3 : private Head {
     rotate(q_, subject.input("Q").dtype());
     rotate(k_, dtype_);
     v_.load(a, &subject.input("V"), at(t));
-    const double decay = a.decay(a.load(subject.input("ADT"), scalar_at));
+    const double decay =
+        decays_.next(a, t - sequence.begin, 0, a.load(subject.input("ADT"), scalar_at));
     for (double& s : state_.values) s = updated(a.mul(s, decay));
     if (subject.output == "y") yield_token(t);
     carry(state_);
@@ -135,6 +136,7 @@ class Mamba3 : private Head {
   Numbers v_;
   Numbers theta_;
   Numbers state_;
+  Decays decays_{1};
   double gamma_ = 0;
   bool term_waits_ = false;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 #include <vector>
 
 #include "ops/quantized_matmul/blocks.hpp"
@@ -94,9 +95,19 @@ struct Levels {
   }
 };
 
+/// The error of a block of activations that a kernel rounds to 8 bits in its own way.
+void blur_by_half_a_level(Arithmetic& a, std::span<double> block) {
+  double largest = 0;
+  for (const double value : block) largest = std::max(largest, std::abs(value));
+  const double half = largest / weights::kLargestLevel / 2;
+  for (double& value : block) value = a.blurred(value, std::min(half, 2 * std::abs(value)));
+}
+
 /// Continues `sum` with a row of `x` and a row of one matrix.
-double add_products(Arithmetic& a, const Array& x, int64_t line, const Weights& w, int64_t matrix,
-                    int64_t row, double sum) {
+double add_products(Arithmetic& a, const Subject& subject, int64_t line, const Weights& w,
+                    int64_t matrix, int64_t row, double sum) {
+  const Array& x = subject.input("x");
+  const bool own_levels = subject.contents.intermediates.has_value();
   const weights::Format& format = w.format();
   std::vector<double> totals;
   std::vector<double> scales;
@@ -108,6 +119,8 @@ double add_products(Arithmetic& a, const Array& x, int64_t line, const Weights& 
           totals.push_back(block.value(i));
           scales.push_back(a.load(x, first + i));
         }
+        if (own_levels && !format.is_float())
+          blur_by_half_a_level(a, std::span(scales).last(static_cast<size_t>(format.terms)));
       } else {
         const Levels levels(a, x, first, format.terms);
         totals.push_back(levels.dot(a, block, format));
@@ -135,16 +148,17 @@ Model quantized_matmul_model(const Subject& subject) {
   const Weights w(subject, args.format, args.layout);
   const Array& x = subject.input("x");
   const Array* const bias = subject.find("bias");
-  return pointwise_sums(subject, x.dtype(), x.view.width(), [=, &x](Arithmetic& a, int64_t i) {
-    const int64_t column = i % w.rows();
-    const auto from = [&](double start) {
-      return add_products(a, x, i / w.rows(), w, 0, column, start);
-    };
-    if (bias == nullptr || a.has(Fault::dropped_bias)) return from(0);
-    const double offset = carried_bias(a, *bias, column, x.view.width());
-    if (a.has(Fault::bias_first)) return from(offset);
-    return a.add(a.round_if(Fault::rounded_before_bias, from(0)), offset);
-  });
+  return pointwise_sums(subject, x.dtype(), x.view.width(),
+                        [=, &subject, &x](Arithmetic& a, int64_t i) {
+                          const int64_t column = i % w.rows();
+                          const auto from = [&](double start) {
+                            return add_products(a, subject, i / w.rows(), w, 0, column, start);
+                          };
+                          if (bias == nullptr || a.has(Fault::dropped_bias)) return from(0);
+                          const double offset = carried_bias(a, *bias, column, x.view.width());
+                          if (a.has(Fault::bias_first)) return from(offset);
+                          return a.add(a.round_if(Fault::rounded_before_bias, from(0)), offset);
+                        });
 }
 
 Model expert_matmul_model(const Subject& subject) {
@@ -154,9 +168,9 @@ Model expert_matmul_model(const Subject& subject) {
   const Array& experts = subject.input("experts");
   const int64_t sharing = x.view.shape[1] == 1 ? experts.view.width() : 1;
   return pointwise_sums(
-      subject, x.dtype(), x.view.width(), [=, &x, &experts](Arithmetic& a, int64_t i) {
+      subject, x.dtype(), x.view.width(), [=, &subject, &experts](Arithmetic& a, int64_t i) {
         const int64_t line = i / w.rows();
-        return add_products(a, x, line / sharing, w, experts.integer(line), i % w.rows(), 0);
+        return add_products(a, subject, line / sharing, w, experts.integer(line), i % w.rows(), 0);
       });
 }
 

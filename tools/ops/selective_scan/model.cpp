@@ -22,6 +22,7 @@ void run_selective_scan(const Head& h) {
   Numbers b(args.B.width());
   Numbers c(b.count);
   Numbers state(width * b.count);
+  Decays chunked(state.count);
   h.read("initial_state", state);
   for (int64_t t = h.sequence.begin; t < h.sequence.end; ++t) {
     b.load(a, &h.subject.input("B"), h.grouped(h.subject.input("B"), t));
@@ -42,7 +43,8 @@ void run_selective_scan(const Head& h) {
       for (int64_t n = 0; n < b.count; ++n) {
         if (n == 0 || rates.view.width() > 1) {
           const double given = a.load(rates, at(rates, rate_row, n));
-          decay = a.decay(a.mul(step, args.log_rates ? -a.exp(given) : given));
+          decay = chunked.next(a, t - h.sequence.begin, p * b.count + n,
+                               a.mul(step, args.log_rates ? -a.exp(given) : given));
         }
         const double term = a.narrowed(a.mul(a.mul(step, x), b[n]), kUpdateRoundings);
         row[n] = h.updated(a.has(Fault::decay_after_update) ? a.mul(a.add(row[n], term), decay)
