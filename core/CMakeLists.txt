@@ -37,6 +37,8 @@ if(LASTBIT_EMBEDDED)
   list(APPEND options -fno-threadsafe-statics -fno-unwind-tables -fno-asynchronous-unwind-tables)
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     list(APPEND options -fno-tree-loop-distribute-patterns) # A short loop is smaller than memmove.
+    # An inline function is shared by all operations, so no file may grow its copy to shrink itself.
+    list(APPEND options --param=comdat-sharing-probability=100)
   endif()
   target_link_options(lastbit INTERFACE LINKER:--gc-sections)
 endif()

@@ -12,9 +12,17 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/processor\\.cpp$")
 get_target_property(position_independent lastbit POSITION_INDEPENDENT_CODE)
 
-# GCC's early scheduling moves every load to the top of a tile's loop, which spills the tile on Arm.
+set(unrolled_options "")
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # Its early scheduling moves every load to the top of a tile's loop, which spills the tile on Arm.
+  set(unrolled_options -fno-schedule-insns)
+elseif(CMAKE_CXX_FLAGS MATCHES sanitize=address)
+  # With a branch at every access, Clang takes many minutes over these long loops.
+  set(unrolled_options -fno-sanitize=undefined -fno-sanitize-address-use-after-scope
+                       -fsanitize-address-outline-instrumentation)
+endif()
 set_source_files_properties(ops/quantized_matmul/blocks.cpp ops/quantized_matmul/floats.cpp PROPERTIES
-  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns> SKIP_PRECOMPILE_HEADERS ON)
+  COMPILE_OPTIONS "${unrolled_options}" SKIP_PRECOMPILE_HEADERS ON)
 
 # Highway is used as headers alone, with one static target for each copy of the sources.
 foreach(target IN LISTS LASTBIT_SIMD_TARGETS)

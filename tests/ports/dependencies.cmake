@@ -41,7 +41,7 @@ endif()
 # Each dependency has its notice, unless nothing that is installed or packaged contains it.
 file(STRINGS ${SOURCE}/cmake/dependencies.cmake pinned REGEX "^set\\(lastbit_pin_")
 list(TRANSFORM pinned REPLACE "^set\\(lastbit_pin_([^ ]+).*" "\\1")
-list(REMOVE_ITEM pinned benchmark doctest eigen)
+list(REMOVE_ITEM pinned benchmark doctest eigen llama.cpp)
 file(READ ${SOURCE}/cmake/notices/README.txt index)
 foreach(package nanobind robin_map ${pinned})
   file(READ ${SOURCE}/cmake/notices/${package}.txt notice)

@@ -1,6 +1,5 @@
 // What the description of attention cannot state.
 
-#include <bit>
 #include <cfloat>
 
 #include "checker.hpp"
@@ -31,7 +30,7 @@ bool has_known_block(Checker& c, const AttentionArgs& a) {
   if (a.order != AttentionOrder::triton)
     return c.fail("order", "triton, since block is set", name_of(a.order));
   return (*a.block >= attend::kLeastBlock && *a.block <= attend::kMostBlock &&
-          std::has_single_bit(static_cast<uint64_t>(*a.block))) ||
+          (*a.block & (*a.block - 1)) == 0) ||
          c.fail("block", "16, 32, 64, 128 or 256", *a.block);
 }
 

@@ -65,7 +65,7 @@ inline const char* common_need(const AttentionArgs& a) {
 }
 
 /// What an order needs and the call lacks, or null if the order takes the call.
-inline const char* unmet_need(AttentionOrder order, const AttentionArgs& a) {
+inline const char* own_need(AttentionOrder order, const AttentionArgs& a) {
   using enum AttentionOrder;
   if (order == portable) return nullptr;
   if (const char* need = common_need(a)) return need;
@@ -74,11 +74,7 @@ inline const char* unmet_need(AttentionOrder order, const AttentionArgs& a) {
     if (a.offset != 0 || a.window) return "a call without offset and window";
     if (n.keys == 0) return "a key";
   }
-  if (order == stock) {
-    const bool is_fused =
-        !unmet_need(cudnn, a) || !unmet_need(flash, a) || !unmet_need(efficient, a);
-    return is_fused ? nullptr : "a call that PyTorch fuses";
-  }
+  if (order == stock) return nullptr;
   if (order == efficient) {
     if (n.heads != n.key_heads) return "a key head for each query head";
     return (n.depth | n.channels) % (16 / size_of(a.q.dtype)) == 0
@@ -95,6 +91,15 @@ inline const char* unmet_need(AttentionOrder order, const AttentionArgs& a) {
   }
   if (order == cudnn && n.keys == 1) return "more than one key";
   return (n.depth | n.channels) % 8 == 0 ? nullptr : "heads of a multiple of 8 channels";
+}
+
+/// The same, but `stock` also needs one of the kernels that PyTorch chooses among.
+inline const char* unmet_need(AttentionOrder order, const AttentionArgs& a) {
+  using enum AttentionOrder;
+  const char* const need = own_need(order, a);
+  if (need != nullptr || order != stock) return need;
+  const bool is_fused = !own_need(cudnn, a) || !own_need(flash, a) || !own_need(efficient, a);
+  return is_fused ? nullptr : "a call that PyTorch fuses";
 }
 
 constexpr int long_splits(const Lengths& n) {
