@@ -66,7 +66,8 @@ def test_one_command_verifies_times_and_writes_the_page(tmp_path):
     assert done.returncode == 0, done.stderr
     figures = Figures.load(tmp_path / "performance.json")
     timed = {row.op for row in figures.peers.values()}
-    assert timed == {row.op for row in figures.limits.values()}
+    in_llama_cpp = {"quantized_matmul", "expert_matmul"}  # Their peer is tools.bench.llama's.
+    assert timed == {row.op for row in figures.limits.values()} - in_llama_cpp
     with_onnx = {row.op for row in figures.peers.values() if "onnxruntime" in row.seconds}
     assert {"causal_conv1d_update", "gated_delta_rule", "matmul", "rope"} <= with_onnx
     assert (

@@ -108,8 +108,10 @@ Verdict judge_by_neighbours(const Array& actual, const Array& reference,
     }
   }
   verdict.most_misrounded = std::llround(expected + 5 * std::sqrt(expected)) + 2;
-  verdict.bias /= static_cast<double>(std::max<int64_t>(verdict.sampled, 1));
-  verdict.most_bias = kLeastBiasLimit + 3 / std::sqrt(runs);  // A row may share one error.
+  const auto count = static_cast<double>(std::max<int64_t>(verdict.sampled, 1));
+  verdict.bias /= count;
+  // A row may share one error, and among few values a single ULP moves the mean.
+  verdict.most_bias = kLeastBiasLimit + 3 / std::sqrt(runs) + 7 / count;
   return verdict;
 }
 

@@ -18,6 +18,7 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
 
 BINARY = Peer(
     [binary],
+    arguments=lambda t: t | {"binary_function": "add"},
     worth_compiling=False,
     onnx=one_node(Node("Add", ["a", "b"], ["y"])),
     onnx_dtypes=("f32",),

@@ -46,3 +46,18 @@ LAYER_NORM = replace(
     worth_compiling=False,
     onnx=one_node(_LAYER_NODE, ["weight", "bias"]),
 )
+
+
+def group_norm(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    y = torch.group_norm(x.flatten(1, 2), x.shape[1], weight.flatten(), bias.flatten())
+    return y.view_as(x)
+
+
+GROUP_NORM = Peer(
+    [group_norm],
+    worth_compiling=False,
+    arguments=lambda t: (
+        {"x": t["x"].flatten(1, 2), "groups": t["x"].shape[1]}
+        | {name: t[name].flatten() for name in ("weight", "bias")}
+    ),
+)
