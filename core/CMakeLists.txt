@@ -1,6 +1,13 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/src/threads/[^/]*$")
 if(LASTBIT_EMBEDDED)
+  # A linker takes an inline function from the first file that has it, and the compiler's copies
+  # differ in size. So the convolution, which must fit 16 KiB, comes first among the operations.
+  set(operations ${sources})
+  list(FILTER operations INCLUDE REGEX "/src/ops/")
+  list(REMOVE_ITEM sources ${operations})
+  list(APPEND sources ${CMAKE_CURRENT_SOURCE_DIR}/src/ops/causal_conv1d/reference.cpp ${operations})
+  list(REMOVE_DUPLICATES sources)
   add_library(lastbit STATIC ${sources})
 else()
   add_library(lastbit ${sources})
@@ -37,8 +44,6 @@ if(LASTBIT_EMBEDDED)
   list(APPEND options -fno-threadsafe-statics -fno-unwind-tables -fno-asynchronous-unwind-tables)
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     list(APPEND options -fno-tree-loop-distribute-patterns) # A short loop is smaller than memmove.
-    # An inline function is shared by all operations, so no file may grow its copy to shrink itself.
-    list(APPEND options --param=comdat-sharing-probability=100)
   endif()
   target_link_options(lastbit INTERFACE LINKER:--gc-sections)
 endif()

@@ -7,6 +7,11 @@ import sys
 import zipfile
 from pathlib import Path
 
+#: The size that an operation or an optional input needs in whole quantised blocks.
+WHOLE_BLOCKS = {"q8_0": "D=32"} | dict.fromkeys(
+    ("quantized_matmul", "expert_matmul", "pack_weights", "dequantize"), "K=32"
+)
+
 
 def generate(lastbit: str, folder: Path) -> None:
     """Each operation with tiny sizes, alone and with each of its optional inputs."""
@@ -15,7 +20,9 @@ def generate(lastbit: str, folder: Path) -> None:
     for op, sizes, extras in re.findall(pattern, listing, re.MULTILINE):
         tiny = [f"{name}={min(int(n), 2)}" for name, n in re.findall(r"(\w+)=(\d+)", sizes)[1:]]
         for extra in {"", *extras.split(",")}:
-            flags = ["--shape", ",".join(["1", *tiny]), *["--with", extra] * bool(extra)]
+            blocks = WHOLE_BLOCKS.get(extra) or WHOLE_BLOCKS.get(op)
+            lengths = [blocks if blocks and x[:2] == blocks[:2] else x for x in tiny]
+            flags = ["--shape", ",".join(["1", *lengths]), *["--with", extra] * bool(extra)]
             for path in (f"case/{op}-{extra}.safetensors", f"npz/{op}-{extra}.npz"):
                 subprocess.run([lastbit, "gen", op, *flags, "-o", folder / path], check=True)
 

@@ -76,7 +76,7 @@ class Query : Sight {
     double x = a_.mul(product, a_.constant(scale / cap));
     if (args.soft_cap) x = a_.mul(a_.apply(Function::tanh_precise, x), a_.constant(cap));
     if (p.adds_mask()) return a_.fma(p.slope_of(h), detail::load(p.mask, place), x);
-    if (has_finite_mask()) return a_.add(x, recipe_->bias(p.mask, place));
+    if (recipe_ && has_finite_mask()) return a_.add(x, recipe_->bias(p.mask, place));
     const double distance = a_.constant(static_cast<double>(std::abs(m + p.offset - n)));
     return p.slopes.present() ? a_.fma(p.slope_of(h), -distance, x) : x;
   }
