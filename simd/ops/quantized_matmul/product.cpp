@@ -83,6 +83,9 @@ struct Band {
   int64_t first;
   int64_t rows;
   int64_t weight_offset = 0;
+
+  /// Several rows go through the kernels in pairs.
+  int64_t padded_rows() const { return rows == 1 ? 1 : round_up(rows, 2); }
 };
 
 struct Product {
@@ -117,7 +120,7 @@ struct Product {
   void prepare(const Band& band, const Buffers& buffers) const {
     for (int64_t i = 0; i < band.rows; ++i) buffers.places[i] = row_offset(y, row_of(band, i));
     std::byte* records = buffers.records;
-    const int64_t padded = band.rows == 1 ? 1 : round_up(band.rows, 2);
+    const int64_t padded = band.padded_rows();
     for (int64_t first = 0; first < padded; first += kTileRows) {
       const int64_t rows = std::min<int64_t>(kTileRows, padded - first);
       for (int64_t i = 0; i < rows; ++i) {
@@ -176,7 +179,7 @@ struct Product {
       load_floats(run_at(bias, column * bias.step(), bias.step()), offsets,
                   std::min<int64_t>(kTileColumns, y.width() - column));
     }
-    const int64_t padded = band.rows == 1 ? 1 : round_up(band.rows, 2);
+    const int64_t padded = band.padded_rows();
     const bool is_direct =
         padded == 1 && matrix.is_dense() && matrix.is_packed(column + kTileColumns - 1);
     // Only one row of blocks reads in address order. Otherwise it is the next tile that is
@@ -224,17 +227,15 @@ struct Product {
   void compute(int64_t index, const Band& band, int64_t column, const stored::Shortcut* shortcut,
                const Buffers& buffers) const {
     Prepared& prepared = *buffers.prepared;
-    if (prepared.band != index) {
+    const bool is_new = prepared.band != index;
+    if (is_new) {
       prepare(band, buffers);
       prepared = {index, shortcut != nullptr && band.rows > 1};
-      if (prepared.is_for_shortcut &&
-          !shortcut->adopt(buffers.records, round_up(band.rows, 2) * plan.units)) {
-        prepared.is_for_shortcut = false;
-        prepare(band, buffers);
-      }
     }
     if (prepared.is_for_shortcut) {
-      if (multiply(shortcut->kernels, band, column, buffers)) return;
+      const bool is_adopted =
+          !is_new || shortcut->adopt(buffers.records, band.padded_rows() * plan.units);
+      if (is_adopted && multiply(shortcut->kernels, band, column, buffers)) return;
       prepared.is_for_shortcut = false;
       prepare(band, buffers);
     }
