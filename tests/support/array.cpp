@@ -5,6 +5,7 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "cases/encoding.hpp"
 #include "lastbit/convert.hpp"
 #include "lastbit/names.hpp"
 #include "math/fp8.hpp"
@@ -22,29 +23,6 @@ uint64_t read(DType dtype, const std::byte* address) {
 
 void write(DType dtype, std::byte* address, uint64_t bits) {
   std::memcpy(address, &bits, static_cast<size_t>(size_of(dtype)));
-}
-
-double decode(DType dtype, uint64_t bits) {
-  switch (dtype) {
-    case DType::f32:
-      return std::bit_cast<float>(static_cast<uint32_t>(bits));
-    case DType::f16:
-      return f16_to_float(static_cast<uint16_t>(bits));
-    case DType::bf16:
-      return bf16_to_float(static_cast<uint16_t>(bits));
-    case DType::i32:
-      return static_cast<int32_t>(bits);
-    case DType::i64:
-      return static_cast<double>(static_cast<int64_t>(bits));
-    case DType::u8:
-      return static_cast<uint8_t>(bits);
-    case DType::boolean:
-      return bits != 0 ? 1 : 0;
-    case DType::e4m3:
-    case DType::e5m2:
-      return detail::from_fp8(dtype, static_cast<uint8_t>(bits));
-  }
-  throw std::invalid_argument("an unknown dtype");
 }
 
 /// A NaN keeps its sign and part of its payload, unlike in the library's conversions.
@@ -144,7 +122,7 @@ Array copy_of(const Tensor& source) {
 }
 
 double value_at(const Tensor& tensor, int64_t flat) {
-  return decode(tensor.dtype, bits_at(tensor, flat));
+  return cases::value_of(tensor.dtype, bits_at(tensor, flat));
 }
 
 double value_at(const Tensor& tensor, std::initializer_list<int64_t> index) {
@@ -169,7 +147,7 @@ void set_bits(const Tensor& tensor, int64_t flat, uint64_t bits) {
 
 std::vector<double> values_of(const Tensor& tensor) {
   std::vector<double> values;
-  for (const uint64_t bits : bits_of(tensor)) values.push_back(decode(tensor.dtype, bits));
+  for (const uint64_t bits : bits_of(tensor)) values.push_back(cases::value_of(tensor.dtype, bits));
   return values;
 }
 

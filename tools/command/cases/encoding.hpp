@@ -34,7 +34,8 @@ inline double value_of(DType dtype, uint64_t bits) {
     case DType::e5m2:
       return detail::from_fp8(dtype, static_cast<uint8_t>(bits));
   }
-  fail("expected a dtype, got ", dtype);
+  // Without `fail`, since the tests' harness shares this and does not link the command.
+  throw std::invalid_argument(std::string("expected a dtype, got ") + name_of(dtype));
 }
 
 /// A type that no operation takes, but whose tensors can be compared. A dtype of the same size
